@@ -1,0 +1,1 @@
+"""The node's side: finds the cards and hands each container its placement."""

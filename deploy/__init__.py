@@ -1,0 +1,1 @@
+"""How gpuslice gets onto a cluster, and the local cluster that runs it without GPUs."""

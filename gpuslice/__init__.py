@@ -1,0 +1,1 @@
+"""What all parts share: the three records, units, reason codes and the Kubernetes adapter."""
