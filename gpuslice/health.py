@@ -1,0 +1,51 @@
+"""Each part's status port, kept apart from its real routes so that it can be reached more widely."""
+
+import http.server
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from gpuslice import addresses
+
+
+def serve(
+    address: addresses.Address,
+    not_ready: Callable[[], str | None],
+    pages: Mapping[str, Callable[[], object]] | None = None,
+) -> http.server.HTTPServer:
+    """Serves `/healthz`, `/readyz` and JSON `pages` on a thread. `not_ready` gives a reason, or None."""
+    json_pages = pages or {}
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path in json_pages:
+                self.reply(200, msgspec.json.encode(json_pages[path]()), "application/json")
+            elif path == "/readyz" and (reason := not_ready()):
+                self.reply(503, f"{reason}\n".encode())
+            elif path in ("/healthz", "/readyz"):
+                self.reply(200, b"ok\n")
+            else:
+                self.reply(404, f"try {', '.join(['/healthz', '/readyz', *json_pages])}\n".encode())
+
+        def reply(self, status: int, body: bytes, content_type: str = "text/plain; charset=utf-8") -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: Any) -> None:
+            """Probes come every few seconds and would drown the log."""
+
+    class Server(http.server.ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+
+    server = Server(address, Handler)
+    threading.Thread(target=server.serve_forever, name="health", daemon=True).start()
+    return server

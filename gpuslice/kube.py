@@ -1,0 +1,195 @@
+"""The one adapter to the Kubernetes API.
+
+The official client finds credentials, refreshes tokens and pools connections. Bodies go as raw JSON:
+its models are a hundred times slower, and it raises after a Binding that succeeded.
+"""
+
+import contextlib
+import datetime
+import os
+import urllib.parse
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+import urllib3
+from kubernetes import client as kubernetes_client
+from kubernetes import config as kubernetes_config
+
+from gpuslice import objects
+
+T = TypeVar("T")
+Query = Mapping[str, str]
+
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+_CONNECT_SECONDS = 3.0
+_READ_SECONDS = 30.0
+_CONNECTIONS = 64
+_LONGEST_EVENT = 1024
+# Only a request that never left is sent again: a write may have landed though its answer was lost.
+_RETRY = urllib3.Retry(connect=1, read=0, other=0, redirect=0, status=0, respect_retry_after_header=False)
+
+
+class ApiError(Exception):
+    """A call failed. `status` is the HTTP status, or 0 when no answer came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def definite(self) -> bool:
+        """Whether it is certain that the call changed nothing."""
+        return 400 <= self.status < 500
+
+
+class Client:
+    """Thread-safe. Paths are the API's own, such as `/api/v1/nodes/node-1`."""
+
+    def __init__(self, configuration: Any) -> None:
+        configuration.connection_pool_maxsize = _CONNECTIONS
+        self._configuration = configuration
+        self._pool = kubernetes_client.ApiClient(configuration).rest_client.pool_manager
+
+    def get(self, path: str, query: Query | None = None) -> Any:
+        return self.request("GET", path, query=query)
+
+    def read(self, path: str, kind: type[T], query: Query | None = None) -> T:
+        """Like `get`, but decodes only the fields that `kind` has."""
+        return msgspec.json.decode(self._open("GET", path, query).data, type=kind)
+
+    def create(self, path: str, body: object, query: Query | None = None) -> Any:
+        return self.request("POST", path, body, query)
+
+    def patch(self, path: str, body: object, query: Query | None = None) -> Any:
+        """A list is a JSON patch, anything else a merge patch."""
+        return self.request("PATCH", path, body, query, JSON_PATCH if isinstance(body, list) else MERGE_PATCH)
+
+    def delete(self, path: str, query: Query | None = None) -> Any:
+        return self.request("DELETE", path, query=query)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Query | None = None,
+        content_type: str = "application/json",
+    ) -> Any:
+        return msgspec.json.decode(self._open(method, path, query, body, content_type).data)
+
+    def lines(self, path: str, query: Query, *, silence_seconds: float) -> Iterator[bytes]:
+        """The lines of a streamed answer, as they arrive."""
+        response = self._open("GET", path, query, stream_seconds=silence_seconds)
+        try:
+            with self._translated():
+                rest = b""
+                for chunk in response.stream(2**16):
+                    *whole, rest = (rest + chunk).split(b"\n")
+                    yield from whole
+        finally:
+            response.close()
+            response.release_conn()
+
+    def bind(self, pod: objects.Metadata, node: str, annotations: Mapping[str, str]) -> None:
+        """Sets the node and the annotations in one write, and only on the pod with this UID."""
+        metadata = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
+        self.create(
+            f"{pod_path(pod)}/binding", {"metadata": metadata, "target": {"kind": "Node", "name": node}}
+        )
+
+    def annotate(self, path: str, annotations: Mapping[str, str | None], *, uid: str = "") -> None:
+        """With a `uid`, a newer object of the same name is left alone."""
+        self.patch(path, {"metadata": {"annotations": annotations, **({"uid": uid} if uid else {})}})
+
+    def event(
+        self,
+        kind: str,
+        about: objects.Metadata,
+        *,
+        reason: str,
+        message: str,
+        source: str,
+        warning: bool = True,
+    ) -> None:
+        now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        subject = {"apiVersion": "v1", "kind": kind, "name": about.name, "namespace": about.namespace}
+        body = {
+            "metadata": {"generateName": "gpuslice-"},
+            "involvedObject": {**subject, "uid": about.uid},
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message[:_LONGEST_EVENT],
+            "source": {"component": source},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        self.create(f"/api/v1/namespaces/{about.namespace or 'default'}/events", body)
+
+    def _open(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: object = None,
+        content_type: str = "application/json",
+        stream_seconds: float | None = None,
+    ) -> Any:
+        url = self._configuration.host + path + (f"?{urllib.parse.urlencode(query)}" if query else "")
+        # Asked for on every call, because that is what makes the client reread an expiring token.
+        headers = {auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values()}
+        headers |= {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "gpuslice"}
+        with self._translated():
+            response = self._pool.request(
+                method,
+                url,
+                body=None if body is None else msgspec.json.encode(body),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=stream_seconds or _READ_SECONDS),
+                retries=_RETRY,
+                preload_content=stream_seconds is None,
+            )
+            if response.status >= 300:
+                raise ApiError(response.status, _message(response.status, response.data))
+        return response
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            cause = getattr(error, "reason", None) or error
+            raise ApiError(
+                0, f"no answer from the API server at {self._configuration.host}: {cause}"
+            ) from error
+
+
+def _message(status: int, body: bytes) -> str:
+    try:
+        return str(msgspec.json.decode(body)["message"])
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return f"HTTP {status}: {body[:200].decode(errors='replace')}"
+
+
+def pod_path(pod: objects.Metadata) -> str:
+    namespace, name = (urllib.parse.quote(part, safe="") for part in (pod.namespace, pod.name))
+    return f"/api/v1/namespaces/{namespace}/pods/{name}"
+
+
+def connect(kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None) -> Client:
+    """Uses the given kubeconfig; else, as kubectl does, `KUBECONFIG`, the user's, or the pod's account."""
+    configuration = kubernetes_client.Configuration()
+    path = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
+    try:
+        try:
+            kubernetes_config.load_kube_config(path, context, configuration, persist_config=False)
+        except kubernetes_config.ConfigException:
+            if path or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
+                raise
+            kubernetes_config.load_incluster_config(configuration)
+    except Exception as error:  # a malformed kubeconfig raises whatever its parser trips over
+        where = path or "the default kubeconfig"
+        raise ApiError(0, f"cannot use {where}: {error} Pass --kubeconfig or set KUBECONFIG.") from error
+    return Client(configuration)

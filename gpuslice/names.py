@@ -1,0 +1,38 @@
+"""The names that gpuslice puts on Kubernetes objects. They are public and never change."""
+
+PREFIX = "gpuslice.io/"
+SCHEDULER = "gpuslice"
+NAMESPACE = "gpuslice-system"
+
+# Container resources
+MEMORY = PREFIX + "memory"
+MEMORY_PERCENT = PREFIX + "memory-percent"
+CORE = PREFIX + "core"
+PERCENT = PREFIX + "percent"
+CARDS = PREFIX + "cards"
+SLOT = PREFIX + "slot"
+
+# Pod annotations that users write
+REQUEST = PREFIX + "request"
+SPLIT = PREFIX + "split"
+CONTAINERS = PREFIX + "containers"
+MODELS = PREFIX + "models"
+EXCLUDE_MODELS = PREFIX + "exclude-models"
+UUIDS = PREFIX + "uuids"
+EXCLUDE_UUIDS = PREFIX + "exclude-uuids"
+STRATEGY = PREFIX + "strategy"
+
+# Annotations that gpuslice writes
+INTENT = PREFIX + "intent"
+PLACEMENT = PREFIX + "placement"
+INVENTORY = PREFIX + "inventory"
+RETRY = PREFIX + "retry"  # changed only to make the scheduler try a waiting pod again
+
+# ConfigMap label
+POLICY = PREFIX + "policy"
+
+# Container variables
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+MEMORY_VARIABLE = "GPUSLICE_MEMORY_MIB"
+CORE_VARIABLE = "GPUSLICE_CORE"
+NO_DEVICES = "void"

@@ -1,0 +1,99 @@
+"""The few fields of Kubernetes objects that gpuslice reads.
+
+Decoding straight into these skips the rest of each object, which is many times faster and smaller
+than the client's models.
+"""
+
+from typing import Any
+
+import msgspec
+
+from gpuslice import names
+
+
+class Fields(msgspec.Struct, rename="camel"):
+    pass
+
+
+class Metadata(Fields):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class Object(Fields):
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+
+    @property
+    def key(self) -> str:
+        """`namespace/name`, or the name alone outside a namespace."""
+        return f"{self.metadata.namespace}/{self.metadata.name}".lstrip("/")
+
+
+class Resources(Fields):
+    limits: dict[str, str] = {}
+    requests: dict[str, str] = {}
+
+
+class Container(Fields):
+    name: str
+    resources: Resources = msgspec.field(default_factory=Resources)
+    restart_policy: str = ""
+
+    @property
+    def has_slot(self) -> bool:
+        """Whether the kubelet calls the agent for this container."""
+        return self.resources.limits.get(names.SLOT, "0") != "0"
+
+
+class PodSpec(Fields):
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    node_name: str = ""
+    scheduler_name: str = ""
+    affinity: dict[str, dict[str, Any]] = {}
+    topology_spread_constraints: list[dict[str, Any]] = []
+
+
+class PodStatus(Fields):
+    phase: str = ""
+
+
+class Pod(Object):
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+    status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def gpu_containers(self) -> list[str]:
+        """In the order in which the kubelet serves them: init containers and sidecars first."""
+        return [each.name for each in (*self.spec.init_containers, *self.spec.containers) if each.has_slot]
+
+
+class Taint(Fields):
+    key: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Fields):
+    taints: list[Taint] = []
+
+
+class NodeStatus(Fields):
+    allocatable: dict[str, str] = {}
+
+
+class Node(Object):
+    spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
+    status: NodeStatus = msgspec.field(default_factory=NodeStatus)
+
+
+class ConfigMap(Object):
+    data: dict[str, str] = {}

@@ -1,0 +1,109 @@
+"""The three records that carry everything: intent, placement and inventory.
+
+Each is versioned JSON in an annotation and has one writer. They live on in running clusters, so a
+field may be added, with a default, but never renamed or given another meaning.
+"""
+
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+
+VERSION = 1
+MAX_CARDS = 64
+MAX_MIB = 2**30
+
+Arrangement = Literal["any", "together", "apart"]
+Strategy = Literal["binpack", "spread"]
+Mib = Annotated[int, msgspec.Meta(ge=0, le=MAX_MIB)]
+Percent = Annotated[int, msgspec.Meta(ge=0, le=100)]
+
+
+class RecordError(ValueError):
+    """An annotation does not hold a record that this release can read."""
+
+
+class Value(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """Immutable, with camelCase keys and without the fields that are at their default."""
+
+
+class Selector(Value, frozen=True):
+    """Which cards will do. An empty list sets no condition."""
+
+    models: tuple[str, ...] = ()
+    exclude_models: tuple[str, ...] = ()
+    uuids: tuple[str, ...] = ()
+    exclude_uuids: tuple[str, ...] = ()
+
+
+class Ask(Value, frozen=True):
+    """What a container wants of one card, with memory in MiB or as a percent of that card."""
+
+    memory_mib: Mib = msgspec.field(default=0, name="memoryMiB")
+    memory_percent: Percent = 0
+    core: Percent = 0
+    select: Selector = Selector()
+
+    def __post_init__(self) -> None:
+        if bool(self.memory_mib) == bool(self.memory_percent):
+            raise ValueError("a share needs exactly one of memoryMiB and memoryPercent")
+
+
+class Intent(Value, frozen=True):
+    """What a pod wants. The asks of one container go to different cards."""
+
+    containers: dict[str, Annotated[tuple[Ask, ...], msgspec.Meta(min_length=1, max_length=MAX_CARDS)]]
+    select: Selector = Selector()
+    arrangement: Arrangement | None = None
+    strategy: Strategy | None = None
+
+
+class Share(Value, frozen=True, omit_defaults=False):
+    """What a container is granted of one card."""
+
+    uuid: str
+    memory_mib: Mib = msgspec.field(name="memoryMiB")
+    core: Percent = 0
+
+
+class Placement(Value, frozen=True):
+    """What a pod is granted. A container's shares are in the order of its asks."""
+
+    containers: dict[str, tuple[Share, ...]]
+    policy: str = ""
+
+
+class Card(Value, frozen=True):
+    uuid: str
+    model: str
+    memory_mib: Mib = msgspec.field(name="memoryMiB")
+    healthy: bool
+
+
+class Inventory(Value, frozen=True):
+    cards: Annotated[tuple[Card, ...], msgspec.Meta(max_length=MAX_CARDS)]
+
+    def __post_init__(self) -> None:
+        if len({card.uuid for card in self.cards}) < len(self.cards):
+            raise ValueError("two cards have the same UUID")
+
+
+class _Versioned(msgspec.Struct):
+    v: int
+
+
+Record = TypeVar("Record", Intent, Placement, Inventory)
+
+
+def encode(record: Intent | Placement | Inventory) -> str:
+    return msgspec.json.encode({"v": VERSION, **msgspec.to_builtins(record)}).decode()
+
+
+def decode(kind: type[Record], text: str) -> Record:
+    name = kind.__name__.lower()
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).v
+        if version == VERSION:
+            return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise RecordError(f"the {name} record is unreadable: {error}") from error
+    raise RecordError(f"the {name} record has version {version}, and this release reads only {VERSION}")

@@ -1,0 +1,144 @@
+"""Keeps a mirror of some Kubernetes objects current: list, then watch, and list again when it must."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from gpuslice import kube, objects
+
+T = TypeVar("T", bound=objects.Object)
+T_contra = TypeVar("T_contra", bound=objects.Object, contravariant=True)
+
+log = logging.getLogger(__name__)
+
+_PAGE = 1000
+_WATCH_SECONDS = 60  # the server ends each watch by then, so a longer silence is a dead connection
+_RETRY_SECONDS = 0.5
+
+
+class Mirror(Protocol[T_contra]):
+    """Receives every change, on the watch's thread."""
+
+    def put(self, item: T_contra, /) -> None: ...
+
+    def remove(self, item: objects.Object, /) -> None:
+        """The object is gone or no longer matches the query. Its name, namespace and UID are set."""
+
+
+class _ListMetadata(objects.Fields):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(objects.Fields):
+    metadata: _ListMetadata
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(objects.Fields):
+    type: str
+    object: msgspec.Raw
+
+
+def _pages(api: kube.Client, path: str, query: kube.Query) -> Iterator[_Page]:
+    token = ""
+    while True:
+        page = api.read(path, _Page, {**query, "limit": str(_PAGE), "continue": token})
+        yield page
+        if not (token := page.metadata.next_page):
+            return
+
+
+def list_all(api: kube.Client, path: str, kind: type[T], query: kube.Query | None = None) -> Iterator[T]:
+    for page in _pages(api, path, query or {}):
+        yield from (msgspec.json.decode(raw, type=kind) for raw in page.items or ())
+
+
+class Watch(Generic[T]):
+    """`synced` is set while the mirror has everything up to the last list and follows from there."""
+
+    def __init__(
+        self, api: kube.Client, path: str, kind: type[T], mirror: Mirror[T], query: kube.Query | None = None
+    ) -> None:
+        self.synced = threading.Event()
+        self._api = api
+        self._path = path
+        self._query = query or {}
+        self._decoder = msgspec.json.Decoder(kind)
+        self._mirror = mirror
+        self._known: dict[str, tuple[str, str]] = {}  # UID: namespace and name
+        self._version = ""
+        self._stopped = threading.Event()
+
+    def start(self) -> "Watch[T]":
+        threading.Thread(target=self._run, name=f"watch {self._path}", daemon=True).start()
+        return self
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        while not self._stopped.is_set():
+            try:
+                if not self._version:
+                    self.synced.clear()
+                    self._list()
+                    self.synced.set()
+                self._follow()
+            except kube.ApiError as error:
+                log.warning("watch of %s interrupted: %s", self._path, error)
+                if error.status:
+                    self._version = ""
+                self._stopped.wait(_RETRY_SECONDS)
+            except Exception:
+                log.exception("watch of %s failed, listing again", self._path)
+                self._version = ""
+                self._stopped.wait(_RETRY_SECONDS)
+
+    def _list(self) -> None:
+        missing = set(self._known)
+        for page in _pages(self._api, self._path, self._query):
+            for raw in page.items or ():
+                item = self._decoder.decode(raw)
+                missing.discard(item.metadata.uid)
+                self._put(item)
+        # Removals come last, so that a reader in between sees too much in use and never too little.
+        for uid in missing:
+            namespace, name = self._known.pop(uid)
+            self._mirror.remove(objects.Object(objects.Metadata(name=name, namespace=namespace, uid=uid)))
+        self._version = page.metadata.resource_version
+
+    def _follow(self) -> None:
+        query = {
+            **self._query,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        }
+        for line in self._api.lines(self._path, query, silence_seconds=_WATCH_SECONDS + 10):
+            if self._stopped.is_set():
+                return
+            event = msgspec.json.decode(line, type=_Event)
+            if event.type == "ERROR":
+                status = msgspec.json.decode(event.object)
+                raise kube.ApiError(status.get("code") or 500, status.get("message", ""))
+            if event.type == "BOOKMARK":
+                self._version = msgspec.json.decode(
+                    event.object, type=objects.Object
+                ).metadata.resource_version
+                continue
+            item = self._decoder.decode(event.object)
+            if event.type == "DELETED":
+                self._known.pop(item.metadata.uid, None)
+                self._mirror.remove(item)
+            else:
+                self._put(item)
+            self._version = item.metadata.resource_version
+
+    def _put(self, item: T) -> None:
+        self._known[item.metadata.uid] = (item.metadata.namespace, item.metadata.name)
+        self._mirror.put(item)
