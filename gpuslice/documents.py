@@ -28,7 +28,7 @@ class DocumentError(ValueError):
         super().__init__(f"{source}, line {line}: {problem}" if line else f"{source}: {problem}")
 
 
-class _Constructor(yaml.constructor.SafeConstructor):
+class _Constructor(yaml.SafeLoader):
     """Keeps dates and `=` as text, as Kubernetes does."""
 
 
@@ -40,18 +40,20 @@ _Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 def to_text(content: bytes | str) -> str:
     """Text with Unix line ends, from UTF-8, from UTF-16 or UTF-32 with a mark, or else Windows-1252."""
-    if isinstance(content, bytes):
-        encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
-        try:
-            content = content.decode(encoding)
-        except UnicodeDecodeError:
-            content = content.decode("cp1252", errors="replace")
+    text = _decode(content) if isinstance(content, bytes) else content
     # Files joined with `cat` carry a byte-order mark at the start of each part.
-    return re.sub(r"(?m)^\ufeff", "", re.sub(r"\r\n?", "\n", content))
+    return re.sub(r"(?m)^\ufeff", "", re.sub(r"\r\n?", "\n", text))
 
 
-def line_of(node: yaml.Node) -> int:
-    return int(node.start_mark.line) + 1
+def _decode(content: bytes) -> str:
+    try:
+        return content.decode(next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8"))
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def line_of(part: yaml.Node | yaml.Event) -> int:
+    return int(part.start_mark.line) + 1 if part.start_mark else 0
 
 
 def is_null(node: yaml.Node) -> bool:
@@ -80,7 +82,7 @@ def compose(content: bytes | str, source: str) -> list[yaml.Node]:
 def construct(node: yaml.Node, source: str) -> Any:
     """The plain value of a node from `compose`."""
     try:
-        return _Constructor().construct_document(node)  # type: ignore[no-untyped-call]
+        return _Constructor("").construct_document(node)
     except (yaml.YAMLError, ValueError, KeyError, IndexError) as error:
         mark = getattr(error, "problem_mark", None) or node.start_mark
         problem = f"{getattr(error, 'problem', error)}; put the value in quotes"
@@ -120,10 +122,10 @@ def _check_size(text: str, source: str) -> None:
             problem = (
                 f"with aliases expanded it has over {MAX_VALUES:,} values; use fewer aliases or split it"
             )
-            raise DocumentError(source, event.start_mark.line + 1, problem)
+            raise DocumentError(source, line_of(event), problem)
         if len(unclosed) > MAX_DEPTH:
             problem = f"it is nested more than {MAX_DEPTH} levels deep; flatten it"
-            raise DocumentError(source, event.start_mark.line + 1, problem)
+            raise DocumentError(source, line_of(event), problem)
 
 
 def _mappings(root: yaml.Node) -> Iterator[yaml.MappingNode]:

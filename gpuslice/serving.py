@@ -12,7 +12,7 @@ _SETTINGS = {
     "workers": 1,
     "worker_class": "gthread",
     "threads": 16,
-    "keepalive": 120,  # longer than Go's 90 s, so the client closes first and no request meets a closing socket
+    "keepalive": 120,  # longer than Go's 90 s, so that no request meets a socket that we are closing
     "graceful_timeout": 10,
     "loglevel": "warning",
     "control_socket_disable": True,

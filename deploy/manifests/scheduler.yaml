@@ -1,0 +1,33 @@
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection:
+  leaderElect: true
+  resourceName: gpuslice-scheduler
+  resourceNamespace: gpuslice-system
+clientConnection: {qps: 500, burst: 1000}
+# Sampling happens before the extender is asked, and could hide the only node that fits.
+percentageOfNodesToScore: 100
+podInitialBackoffSeconds: 1
+podMaxBackoffSeconds: 2
+profiles:
+  - schedulerName: gpuslice
+    plugins:
+      score:
+        # These spread pods over nodes, against the extender's packing.
+        disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
+extenders:
+  - urlPrefix: http://127.0.0.1:8900
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    bindVerb: bind
+    weight: 1
+    nodeCacheCapable: true
+    # Otherwise a failed bind falls through to the stock binder, and the pod has no placement.
+    ignorable: false
+    managedResources:
+      - {name: gpuslice.io/slot}
+      - {name: gpuslice.io/memory, ignoredByScheduler: true}
+      - {name: gpuslice.io/memory-percent, ignoredByScheduler: true}
+      - {name: gpuslice.io/core, ignoredByScheduler: true}
+      - {name: gpuslice.io/percent, ignoredByScheduler: true}
+      - {name: gpuslice.io/cards, ignoredByScheduler: true}
