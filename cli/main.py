@@ -1,0 +1,49 @@
+"""The `gpuslice` command. Each subcommand is the `command` of a module here, loaded when it is named."""
+
+import importlib
+import importlib.util
+
+import click
+
+_COMMANDS = ("agent", "explain", "extender", "webhook")
+# Faults in the input or the surroundings, whose text tells the user what to do. They go by name,
+# because importing the Kubernetes client only to catch its error would slow every command.
+_EXPECTED_ERRORS = {
+    "builtins.OSError",
+    "certs.rotation.CertificateError",
+    "gpuslice.documents.DocumentError",
+    "gpuslice.kube.ApiError",
+    "gpuslice.records.RecordError",
+}
+
+
+def _is_expected(error: Exception) -> bool:
+    return any(f"{kind.__module__}.{kind.__name__}" in _EXPECTED_ERRORS for kind in type(error).__mro__)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in _COMMANDS if importlib.util.find_spec(f"cli.{name}")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"cli.{cmd_name}").command
+        command.name = cmd_name
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader, such as `head`, has had enough
+        except Exception as error:
+            if not _is_expected(error):
+                raise
+            raise click.ClickException(" ".join(str(error).splitlines())) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="gpuslice", message="gpuslice %(version)s")
+def main() -> None:
+    """GPU sharing for Kubernetes: a container gets exactly its share of exactly its card."""

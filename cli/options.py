@@ -1,0 +1,37 @@
+"""Options that mean the same in every command that has them."""
+
+import pathlib
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from gpuslice import addresses, names
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _to_address(_context: click.Context, _option: click.Parameter, text: str) -> addresses.Address:
+    try:
+        return addresses.parse(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+def address(flag: str, *, default: str, help: str) -> Decorator:
+    """An option whose value is an `addresses.Address`."""
+    return click.option(flag, default=default, metavar="HOST:PORT", callback=_to_address, help=help)
+
+
+def health_listen(*, default: str) -> Decorator:
+    return address("--health-listen", default=default, help="Where to serve /healthz and /readyz.")
+
+
+kubeconfig = click.option(
+    "--kubeconfig",
+    type=click.Path(dir_okay=False, path_type=pathlib.Path),
+    help="Without it: KUBECONFIG, the user's kubeconfig, or the pod's service account.",
+)
+namespace = click.option(
+    "--namespace", default=names.NAMESPACE, metavar="NS", help="The namespace of the policy ConfigMaps."
+)
