@@ -1,0 +1,190 @@
+"""The local cluster as tests, the demo and benchmarks use it: `with cluster.running() as c`."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from deploy.local import (
+    cardfiles,
+    control_plane,
+    kubelets,
+    layout,
+    messages,
+    nodes,
+    parts,
+    preflight,
+    runner,
+    tools,
+)
+from gpuslice import records
+
+DEFAULT_VERSION = "1.34"
+STANDIN_ENVIRONMENT = "standin.gpuslice.io/env"
+
+
+def _cards_from_environment() -> cardfiles.Cards:
+    return cardfiles.load(Path(path)) if (path := os.environ.get("CARDS")) else cardfiles.DEFAULT
+
+
+def _kept_logs_from_environment() -> Path | None:
+    return Path(path) if (path := os.environ.get("KEEP_LOGS")) else None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """What is left out comes from KUBERNETES_VERSION, CARDS, KUBELET and KEEP_LOGS."""
+
+    version: str = dataclasses.field(
+        default_factory=lambda: os.environ.get("KUBERNETES_VERSION") or DEFAULT_VERSION
+    )
+    cards: cardfiles.Cards = dataclasses.field(default_factory=_cards_from_environment)
+    kubelet: str = dataclasses.field(default_factory=lambda: os.environ.get("KUBELET") or "auto")
+    keep_logs: Path | None = dataclasses.field(default_factory=_kept_logs_from_environment)
+    bare: bool = False  # Kubernetes alone, without gpuslice.
+    node: bool = True  # Without a node there is no kubelet, and so no need for root or namespaces.
+
+
+class Cluster:
+    """A `part` is webhook, extender, scheduler, agent or kubelet, or any other name in `processes`."""
+
+    def __init__(
+        self, options: Options, processes: runner.Runner, prefix: Path, runtime: tools.Runtime | None
+    ) -> None:
+        self.processes = processes
+        self.real_kubelet = runtime is not None
+        self.kubeconfig = processes.state.kubeconfig
+        self._programs = prefix / "bin"
+        if runtime:
+            kubelets.start_containerd(processes, prefix)
+        self.api = control_plane.start(processes)
+        self._parts = None if options.bare else parts.Parts(processes, self.api)
+        if self._parts:
+            self._parts.install()
+        self._nodes = nodes.Nodes(processes, self.api, self._parts)
+        if options.node:
+            self._nodes.add(layout.NODE, options.cards, runtime)
+
+    def wait_ready(self) -> None:
+        """Wait until a GPU pod would run. Fails at once if a part is down."""
+        control_plane.wait_ready(self.processes, self.api)
+        self._nodes.wait_ready()
+        if self._parts:
+            self._parts.wait_ready()
+
+    def shell_environment(self) -> dict[str, str]:
+        """The caller's variables, changed so that kubectl, helm and gpuslice reach this cluster."""
+        unproxied = ",".join(
+            filter(None, ["127.0.0.1", os.environ.get("NO_PROXY") or os.environ.get("no_proxy")])
+        )
+        return {
+            **os.environ,
+            "PATH": layout.search_path(self._programs),
+            "KUBECONFIG": str(self.kubeconfig),
+            "KUBECACHEDIR": str(self.processes.state.directory / "kubectl"),
+            "NO_PROXY": unproxied,
+            "no_proxy": unproxied,
+        }
+
+    def kubectl(
+        self, *args: str | Path, input: str | None = None, check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        result = subprocess.run(
+            ["kubectl", *args],
+            input=input or "",
+            env=self.shell_environment(),
+            capture_output=True,
+            text=True,
+        )
+        if check and result.returncode != 0:
+            raise messages.ClusterError(f"kubectl {' '.join(map(str, args))}: {result.stderr.strip()}")
+        return result
+
+    def environment(self, namespace: str, pod: str, container: str) -> dict[str, str]:
+        """The variables that a container sees. One that has finished must have printed `env`."""
+        found = self.api.get(f"/api/v1/namespaces/{namespace}/pods/{pod}")
+        place = f"container {container} of pod {namespace}/{pod}"
+        if recorded := found["metadata"].get("annotations", {}).get(STANDIN_ENVIRONMENT):
+            if container not in (containers := json.loads(recorded)):
+                raise messages.ClusterError(f"the stand-in kubelet has not started {place}")
+            return dict(containers[container])
+        if not self.real_kubelet:
+            raise messages.ClusterError(f"the stand-in kubelet has not started {place}: wait until it runs")
+        target = (f"--namespace={namespace}", pod, f"--container={container}")
+        inside = self.kubectl("exec", *target, "--", "env", check=False)
+        if inside.returncode == 0:
+            return parse_variables(inside.stdout)
+        if printed := parse_variables(self.kubectl("logs", *target, check=False).stdout):
+            return printed
+        raise messages.ClusterError(
+            f"{place} is not running, and its log has no output of `env`: {inside.stderr.strip()}"
+        )
+
+    def kill(self, part: str) -> None:
+        """SIGKILL the part's whole process group, and wait until it is gone."""
+        self.processes.kill(part)
+
+    def stop(self, part: str) -> None:
+        self.processes.stop(part)
+
+    def start(self, part: str) -> None:
+        """Start the part again unless it runs. Follow with `wait_ready`."""
+        if not self.processes.is_running(part):
+            self.processes.start(part)
+
+    def log(self, part: str) -> str:
+        """All that the part has printed, over all its restarts."""
+        return self.processes.log(part)
+
+    def get(self, part: str, path: str) -> str:
+        """The body of a GET on the part's health port. Any answer but 200 is a ClusterError."""
+        if not self._parts:
+            raise messages.ClusterError(f"a bare cluster has no {part}: start it without bare=True")
+        return self._parts.get(part, path)
+
+    def inventory(self, node: str = layout.NODE) -> records.Inventory:
+        if (inventory := self._nodes.inventory(node)) is None:
+            raise messages.ClusterError(f"node {node} has no inventory: is its agent running?")
+        return inventory
+
+    def set_cards(self, cards: cardfiles.Cards, node: str = layout.NODE) -> None:
+        """Give a node other cards, as [{"model": ..., "memory": ...}], and wait for its inventory."""
+        self._nodes.set_cards(node, cards)
+
+    def add_node(self, name: str, cards: cardfiles.Cards) -> None:
+        """Add a stand-in node and wait until it is ready. Its parts are agent-NAME and kubelet-NAME."""
+        self._nodes.add(name, cards)
+        self._nodes.wait_ready(name)
+
+    def remove_node(self, name: str) -> None:
+        """Remove a node that `add_node` added, with its pods."""
+        if name == layout.NODE:
+            raise messages.ClusterError(f"{name} stays: only a node from add_node can be removed")
+        self._nodes.remove(name)
+
+
+@contextlib.contextmanager
+def running(options: Options | None = None) -> Iterator[Cluster]:
+    """A ready cluster. It stops and leaves nothing behind, however the block or this process ends."""
+    options = options or Options()
+    preflight.check_host()
+    real = options.node and preflight.use_real_kubelet(options.kubelet)
+    prefix = tools.kubernetes(options.version)
+    runtime = tools.runtime() if real else None
+    path = layout.search_path(prefix / "bin", *([runtime.containerd_dir] if runtime else []))
+    with contextlib.closing(
+        runner.Runner(path=path, isolated=real, keep_logs=options.keep_logs)
+    ) as processes:
+        if options.keep_logs:
+            messages.say(f"its logs will be kept in {options.keep_logs / processes.state.directory.name}")
+        started = Cluster(options, processes, prefix, runtime)
+        started.wait_ready()
+        yield started
+
+
+def parse_variables(text: str) -> dict[str, str]:
+    return dict(re.findall(r"^([A-Za-z_][\w.-]*)=(.*)$", text, re.MULTILINE))

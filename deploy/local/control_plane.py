@@ -1,0 +1,151 @@
+"""etcd, the API server, the controller manager and the default scheduler: all the real programs."""
+
+import functools
+import secrets
+from pathlib import Path
+from typing import Any
+
+import yaml
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from deploy.local import layout, runner
+from gpuslice import kube
+
+ETCD_QUOTA_BYTES = 8 << 30  # Benchmarks store 100,000 pods.
+
+
+def start(processes: runner.Runner) -> kube.Client:
+    """Return once the API server is ready."""
+    state = processes.state
+    signing_key = state.write("service-accounts.key", _new_key())
+    certificate = state.directory / "apiserver" / "apiserver.crt"
+    token, port = secrets.token_hex(16), processes.port()
+    state.write(state.kubeconfig.name, _kubeconfig(port, certificate, token))
+    processes.launch(
+        "apiserver",
+        [
+            "kube-apiserver",
+            f"--etcd-servers={_start_etcd(processes)}",
+            f"--secure-port={port}",
+            *_address_flags(isolated=processes.isolated),
+            f"--cert-dir={certificate.parent}",
+            f"--token-auth-file={state.write('tokens.csv', f'{token},admin,admin,system:masters')}",
+            "--authorization-mode=Node,RBAC",
+            "--allow-privileged",
+            f"--service-cluster-ip-range={layout.SERVICE_NETWORK}",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={signing_key}",
+            f"--service-account-signing-key-file={signing_key}",
+            "--kubelet-preferred-address-types=InternalIP",
+            # Only the node lifecycle controller lifts this plugin's taint, and that is off.
+            "--disable-admission-plugins=TaintNodesByCondition",
+            "--shutdown-watch-termination-grace-period=1s",
+        ],
+    )
+    # The key is written after the certificate, so the certificate is then whole.
+    processes.wait(
+        "the API server's certificate", certificate.with_suffix(".key").exists, "etcd", "apiserver"
+    )
+    api = kube.connect(state.kubeconfig)
+    processes.wait("the API server to be ready", lambda: _is_ready(api), "etcd", "apiserver")
+    _start_controllers(processes, signing_key, certificate)
+    return api
+
+
+def wait_ready(processes: runner.Runner, api: kube.Client) -> None:
+    processes.wait("the API server to be ready", lambda: _is_ready(api), "etcd", "apiserver")
+    # A pod is refused until the first exists, and cannot start until the second does.
+    for needed in ("serviceaccounts/default", "configmaps/kube-root-ca.crt"):
+        path = f"/api/v1/namespaces/default/{needed}"
+        processes.wait(path, functools.partial(find, api, path), "controller-manager")
+
+
+def find(api: kube.Client, path: str) -> dict[str, Any]:
+    """The object, or an empty one while it or the API server is not there."""
+    try:
+        return dict(api.get(path))
+    except kube.ApiError:
+        return {}
+
+
+def _is_ready(api: kube.Client) -> bool:
+    try:
+        list(api.lines("/readyz", {}, silence_seconds=5))  # Not `get`: the answer is not JSON.
+    except kube.ApiError:
+        return False
+    return True
+
+
+def _start_etcd(processes: runner.Runner) -> str:
+    clients, peers = (f"http://127.0.0.1:{processes.port()}" for _ in range(2))
+    processes.launch(
+        "etcd",
+        [
+            "etcd",
+            f"--data-dir={processes.state.directory / 'etcd'}",
+            "--unsafe-no-fsync",
+            f"--quota-backend-bytes={ETCD_QUOTA_BYTES}",
+            f"--listen-client-urls={clients}",
+            f"--advertise-client-urls={clients}",
+            f"--listen-peer-urls={peers}",
+            f"--initial-advertise-peer-urls={peers}",
+            f"--initial-cluster=default={peers}",
+            # A lone member still waits for an election before it serves.
+            "--heartbeat-interval=20",
+            "--election-timeout=100",
+        ],
+    )
+    return clients
+
+
+def _address_flags(*, isolated: bool) -> list[str]:
+    if isolated:
+        return [f"--advertise-address={layout.NODE_ADDRESS}"]
+    return ["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]
+
+
+def _start_controllers(processes: runner.Runner, signing_key: Path, certificate: Path) -> None:
+    common = [
+        f"--kubeconfig={processes.state.kubeconfig}",
+        "--leader-elect=false",
+        "--secure-port=0",
+        "--kube-api-qps=1000",
+        "--kube-api-burst=2000",
+    ]
+    processes.launch(
+        "controller-manager",
+        [
+            "kube-controller-manager",
+            *common,
+            f"--service-account-private-key-file={signing_key}",
+            f"--root-ca-file={certificate}",
+            # It would evict from the nodes that benchmarks make, which have no kubelet.
+            "--controllers=*,-node-lifecycle-controller",
+            # By default it makes a directory under /usr.
+            f"--flex-volume-plugin-dir={processes.state.directory / 'volume-plugins'}",
+        ],
+    )
+    processes.launch("default-scheduler", ["kube-scheduler", *common])
+
+
+def _new_key() -> bytes:
+    return ec.generate_private_key(ec.SECP256R1()).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.TraditionalOpenSSL,
+        serialization.NoEncryption(),
+    )
+
+
+def _kubeconfig(port: int, certificate: Path, token: str) -> str:
+    server = {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(certificate)}
+    return yaml.safe_dump(
+        {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "local", "cluster": server}],
+            "users": [{"name": "admin", "user": {"token": token}}],
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "admin"}}],
+            "current-context": "local",
+        }
+    )

@@ -1,0 +1,58 @@
+"""Builds the busybox image as an archive for containerd to import, so that no registry is needed."""
+
+import hashlib
+import io
+import json
+import platform
+import subprocess
+import tarfile
+from collections.abc import Iterable
+from pathlib import Path
+
+NAME = "local/box:1"
+FULL_NAME = f"docker.io/{NAME}"  # How the kubelet spells a name that has no registry.
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+def box(busybox: Path) -> bytes:
+    listed = subprocess.run([busybox, "--list"], check=True, capture_output=True, text=True)
+    return archive(layer(busybox.read_bytes(), listed.stdout.split()))
+
+
+def layer(busybox: bytes, applets: Iterable[str]) -> bytes:
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as tar:
+        for name, mode in (("bin", 0o755), ("etc", 0o755), ("tmp", 0o1777)):
+            directory = tarfile.TarInfo(name)
+            directory.type, directory.mode = tarfile.DIRTYPE, mode
+            tar.addfile(directory)
+        _add_file(tar, "bin/busybox", busybox, mode=0o755)
+        _add_file(tar, "etc/passwd", b"root:x:0:0::/:/bin/sh\n")
+        for applet in sorted(set(applets) - {"busybox"}):
+            link = tarfile.TarInfo(f"bin/{applet}")
+            link.type, link.linkname = tarfile.SYMTYPE, "busybox"
+            tar.addfile(link)
+    return content.getvalue()
+
+
+def archive(files: bytes) -> bytes:
+    config = {
+        "os": "linux",
+        "architecture": ARCHITECTURES.get(platform.machine(), platform.machine()),
+        # The image is also every pod's sandbox, so its default command must never end.
+        "config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", str(2**31 - 1)]},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(files).hexdigest()}"]},
+    }
+    manifest = [{"RepoTags": [FULL_NAME], "Config": "config.json", "Layers": ["layer.tar"]}]
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as tar:
+        _add_file(tar, "layer.tar", files)
+        _add_file(tar, "config.json", json.dumps(config).encode())
+        _add_file(tar, "manifest.json", json.dumps(manifest).encode())
+    return content.getvalue()
+
+
+def _add_file(tar: tarfile.TarFile, name: str, data: bytes, *, mode: int = 0o644) -> None:
+    member = tarfile.TarInfo(name)
+    member.size, member.mode = len(data), mode
+    tar.addfile(member, io.BytesIO(data))

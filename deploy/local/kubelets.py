@@ -1,0 +1,108 @@
+"""Starts a node's kubelet: the real one on containerd, or the stand-in."""
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+
+import yaml
+
+from deploy.local import image, layout, runner, teardown, tools
+
+REAL_DIRECTORY = Path("/var/lib/kubelet")
+
+
+@dataclasses.dataclass(frozen=True)
+class Node:
+    name: str
+    kubelet_dir: Path  # As the cluster's processes see it.
+    files: Path  # The node's own directory in the cluster's state.
+
+    @property
+    def cards_file(self) -> Path:
+        return self.files / "cards.yaml"
+
+    def process(self, part: str) -> str:
+        """The name under which this node's `agent` or `kubelet` is started, stopped and logged."""
+        return part if self.name == layout.NODE else f"{part}-{self.name}"
+
+
+def start_standin(processes: runner.Runner, node: Node) -> None:
+    node.kubelet_dir.mkdir(parents=True)
+    processes.launch(
+        node.process("kubelet"),
+        [
+            *(sys.executable, "-m", "deploy.local.standin"),
+            *("--node", node.name),
+            *("--kubelet-dir", node.kubelet_dir),
+            *("--kubeconfig", processes.state.kubeconfig),
+        ],
+    )
+
+
+def start_containerd(processes: runner.Runner, prefix: Path) -> None:
+    state = processes.state
+    addresses = {"type": "host-local", "subnet": layout.POD_NETWORK, "routes": [{"dst": "0.0.0.0/0"}]}
+    bridge = {"type": "bridge", "bridge": "pods0", "isGateway": True, "ipam": addresses}
+    network = {"cniVersion": "0.4.0", "name": "local", "plugins": [bridge]}
+    network_file = state.write("cni/local.conflist", json.dumps(network))
+    config = f"""
+        version = 2
+        # It would make /opt/containerd on the host.
+        disabled_plugins = ["io.containerd.internal.v1.opt"]
+
+        [plugins."io.containerd.grpc.v1.cri"]
+        sandbox_image = "{image.FULL_NAME}"
+        cni = {{ bin_dir = {json.dumps(str(prefix / "lib/cni"))}, conf_dir = "{network_file.parent}" }}
+        # These need rights or kernel features that a nested host may lack.
+        disable_apparmor = true
+        disable_hugetlb_controller = true
+        restrict_oom_score_adj = true
+    """
+    processes.launch("containerd", ["containerd", "--config", state.write("containerd.toml", config)])
+
+
+def start_real(processes: runner.Runner, runtime: tools.Runtime) -> None:
+    state = processes.state
+    load = [*teardown.CTR, "images", "import", str(state.write("box.tar", image.box(runtime.busybox)))]
+    processes.wait("containerd", lambda: "successfully booted" in processes.log("containerd"), "containerd")
+    if not processes.succeeds("image-import", load):
+        raise processes.failure(
+            f"containerd did not take the image {image.NAME}", "image-import", "containerd"
+        )
+    processes.launch(
+        "kubelet",
+        [
+            "kubelet",
+            f"--config={state.write('kubelet.yaml', yaml.safe_dump(_kubelet_config()))}",
+            f"--kubeconfig={state.kubeconfig}",
+            f"--node-ip={layout.NODE_ADDRESS}",
+        ],
+    )
+
+
+def _kubelet_config() -> dict[str, object]:
+    return {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        # Its port exists only in the cluster's own network.
+        "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+        "authorization": {"mode": "AlwaysAllow"},
+        # The machine is the host's: the kubelet must not manage its memory, disk or firewall.
+        "cgroupsPerQOS": False,
+        "enforceNodeAllocatable": [],
+        "failSwapOn": False,
+        "oomScoreAdj": 0,
+        "evictionHard": {"memory.available": "1Mi"},
+        "localStorageCapacityIsolation": False,
+        "imageGCHighThresholdPercent": 100,
+        "makeIPTablesUtilChains": False,
+        "resolvConf": "",
+        "volumePluginDir": str(REAL_DIRECTORY / "volume-plugins"),
+        # A device plugin's resource reaches the node's status only with the next update.
+        "nodeStatusUpdateFrequency": "1s",
+        "maxPods": 250,
+        "kubeAPIQPS": 500,
+        "kubeAPIBurst": 1000,
+    }

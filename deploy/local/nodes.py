@@ -1,0 +1,105 @@
+"""The cluster's nodes: each a kubelet, and with gpuslice an agent and its simulated cards."""
+
+import functools
+import http
+import itertools
+from typing import Any
+
+from deploy.local import cardfiles, control_plane, kubelets, messages, parts, runner, tools
+from gpuslice import kube, names, records
+
+
+class Nodes:
+    def __init__(self, processes: runner.Runner, api: kube.Client, installed: parts.Parts | None) -> None:
+        self._processes = processes
+        self._api = api
+        self._parts = installed
+        self._nodes: dict[str, kubelets.Node] = {}
+        self._numbers = itertools.count(1)
+
+    def add(self, name: str, cards: cardfiles.Cards, runtime: tools.Runtime | None = None) -> None:
+        """With a runtime the node gets the real kubelet, else the stand-in."""
+        if name in self._nodes:
+            raise messages.ClusterError(f"there is already a node {name!r}: choose another name")
+        # Numbered, because a node's name may be too long for the path of a socket.
+        files = self._processes.state.directory / f"node{next(self._numbers)}"
+        node = kubelets.Node(name, kubelets.REAL_DIRECTORY if runtime else files / "kubelet", files)
+        self._nodes[name] = node
+        self._write_cards(node, cards)
+        (files / "agent").mkdir()
+        if runtime:
+            kubelets.start_real(self._processes, runtime)
+        else:
+            kubelets.start_standin(self._processes, node)
+        if self._parts:
+            # The agent needs the kubelet's sockets at its start.
+            self._wait_for_kubelet(node)
+            self._parts.start_agent(node)
+
+    def remove(self, name: str) -> None:
+        node = self._node(name)
+        if self._parts:
+            self._processes.stop(node.process("agent"))
+        self._processes.stop(node.process("kubelet"))
+        del self._nodes[name]
+        # Left to the garbage collector, the node's pods would stay for a minute.
+        for pod in self._api.get("/api/v1/pods", {"fieldSelector": f"spec.nodeName={name}"})["items"]:
+            self._delete("/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"]))
+        self._delete(f"/api/v1/nodes/{name}")
+
+    def set_cards(self, name: str, cards: cardfiles.Cards) -> None:
+        node = self._node(name)
+        self._write_cards(node, cards)
+
+        def is_published() -> bool:
+            inventory = self.inventory(name)
+            return inventory is not None and cardfiles.are_published(cards, inventory)
+
+        self._processes.wait(f"the inventory of {name} to show {cards}", is_published, node.process("agent"))
+
+    def inventory(self, name: str) -> records.Inventory | None:
+        text = self._object(name).get("metadata", {}).get("annotations", {}).get(names.INVENTORY)
+        return records.decode(records.Inventory, text) if text else None
+
+    def wait_ready(self, *only: str) -> None:
+        for node in map(self._node, only or self._nodes):
+            self._wait_for_kubelet(node)
+            if self._parts:
+                self._parts.wait_for(node.process("agent"))
+                self._processes.wait(
+                    f"{node.name} to have an inventory and {names.SLOT}",
+                    functools.partial(self._offers_cards, node.name),
+                    node.process("agent"),
+                    node.process("kubelet"),
+                )
+
+    def _wait_for_kubelet(self, node: kubelets.Node) -> None:
+        def is_ready() -> bool:
+            conditions = self._object(node.name).get("status", {}).get("conditions", [])
+            return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+
+        self._processes.wait(f"{node.name} to be Ready", is_ready, node.process("kubelet"))
+
+    def _offers_cards(self, name: str) -> bool:
+        inventory = self.inventory(name)
+        slots = self._object(name).get("status", {}).get("allocatable", {}).get(names.SLOT, "0")
+        return inventory is not None and (slots != "0" or not any(card.healthy for card in inventory.cards))
+
+    def _write_cards(self, node: kubelets.Node, cards: cardfiles.Cards) -> None:
+        state = self._processes.state
+        state.write(str(node.cards_file.relative_to(state.directory)), cardfiles.dump(cards))
+
+    def _object(self, name: str) -> dict[str, Any]:
+        return control_plane.find(self._api, f"/api/v1/nodes/{name}")
+
+    def _delete(self, path: str) -> None:
+        try:
+            self._api.delete(path, {"gracePeriodSeconds": "0"})
+        except kube.ApiError as error:
+            if error.status != http.HTTPStatus.NOT_FOUND:
+                raise
+
+    def _node(self, name: str) -> kubelets.Node:
+        if name not in self._nodes:
+            raise messages.ClusterError(f"there is no node {name!r}: there are {list(self._nodes)}")
+        return self._nodes[name]

@@ -1,0 +1,63 @@
+"""Stops the cluster from the top down, so that the kernel never has to tear down running pods."""
+
+import subprocess
+import time
+
+from deploy.local import children, layout
+
+FOUNDATION = ("kubelet", "containerd", "apiserver", "etcd")  # In the order they stop.
+PATIENCE_SECONDS = 3
+POD_DELETION_SECONDS = 30
+CTR = ("ctr", "--namespace", "k8s.io")
+
+
+def run(processes: children.Children, state: layout.State) -> None:
+    # Controllers and schedulers go first, or they would replace the pods.
+    processes.stop(set(processes.running) - set(FOUNDATION), patience=PATIENCE_SECONDS)
+    if {"containerd", "kubelet", "apiserver"} <= set(processes.running) and _delete_pods(state):
+        _await_no_containers(processes, POD_DELETION_SECONDS)
+    processes.stop(["kubelet"], patience=PATIENCE_SECONDS)
+    if "containerd" in processes.running and (left := _containers()):
+        _output(*CTR, "tasks", "delete", "--force", *left)
+        _await_no_containers(processes, PATIENCE_SECONDS)
+    for name in FOUNDATION:
+        processes.stop([name], patience=PATIENCE_SECONDS)
+
+
+def _delete_pods(state: layout.State) -> bool:
+    kubectl = ("kubectl", f"--kubeconfig={state.kubeconfig}", f"--cache-dir={state.directory}/kubectl")
+    here = f"spec.nodeName={layout.NODE}"
+    listed = _output(
+        *kubectl,
+        "get",
+        "pods",
+        "-A",
+        f"--field-selector={here}",
+        "-o=jsonpath={.items[*].metadata.namespace}",
+    )
+    if listed is None:
+        return False
+    for namespace in set(listed.split()):
+        pods = f"/api/v1/namespaces/{namespace}/pods?fieldSelector={here}&gracePeriodSeconds=1"
+        if _output(*kubectl, "delete", "--raw", pods) is None:
+            return False
+    return True
+
+
+def _await_no_containers(processes: children.Children, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while _containers() and time.monotonic() < deadline:
+        time.sleep(0.2)
+        processes.reap()
+
+
+def _containers() -> list[str]:
+    return (_output(*CTR, "tasks", "list", "--quiet") or "").split()
+
+
+def _output(*command: str) -> str | None:
+    """None on any failure, since the stop has to go on whatever is broken."""
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None

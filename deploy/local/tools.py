@@ -1,0 +1,123 @@
+"""Gets the cluster's programs: Kubernetes from conda-forge, the container runtime from the system."""
+
+import asyncio
+import dataclasses
+import re
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+from deploy.local import cache, messages
+
+CHANNEL = "conda-forge"
+KUBERNETES_PACKAGES = ("kubernetes-server", "kubernetes-node", "kubernetes-client")
+OTHER_PACKAGES = ("etcd", "runc", "cni-plugins", "kubernetes-helm")
+CONTAINERD_PROGRAMS = ("containerd", "containerd-shim-runc-v2", "ctr")
+ELF_INTERPRETER_SEGMENT = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Runtime:
+    """What only the real kubelet needs."""
+
+    containerd_dir: Path
+    busybox: Path
+
+
+def kubernetes(version: str) -> Path:
+    """Return a prefix whose `bin` has this Kubernetes release, etcd, runc and helm."""
+    version = version.removeprefix("v")
+    if not re.fullmatch(r"1\.\d+(\.\d+)?", version):
+        raise messages.ClusterError(
+            f"KUBERNETES_VERSION is {version!r}: give a release such as 1.34 or 1.34.3"
+        )
+    return cache.entry(f"kubernetes-{version}", lambda prefix: _install_kubernetes(version, prefix))
+
+
+def runtime() -> Runtime:
+    return Runtime(containerd_dir=_containerd_dir(), busybox=_busybox())
+
+
+def is_static(program: Path) -> bool:
+    """Whether this is a 64-bit ELF program that runs in an image with no libraries."""
+    data = program.read_bytes()
+    if not data.startswith(b"\x7fELF\x02"):
+        return False
+    (table,) = struct.unpack_from("=Q", data, 32)
+    size, count = struct.unpack_from("=HH", data, 54)
+    segments = [struct.unpack_from("=I", data, table + index * size)[0] for index in range(count)]
+    return ELF_INTERPRETER_SEGMENT not in segments
+
+
+def _install_kubernetes(version: str, prefix: Path) -> None:
+    import rattler  # Slow to load, and a warm start never needs it.
+
+    async def install() -> None:
+        records = await rattler.solve(
+            [CHANNEL],
+            [*(f"{name} {version}.*" for name in KUBERNETES_PACKAGES), *OTHER_PACKAGES],
+            gateway=rattler.Gateway(cache_dir=cache.root() / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=cache.root() / "packages", show_progress=False)
+
+    messages.say(f"fetching Kubernetes {version} from {CHANNEL} into {prefix}")
+    try:
+        asyncio.run(install())
+    except Exception as error:  # rattler's errors share no base class.
+        raise messages.ClusterError(
+            f"cannot fetch Kubernetes {version} from {CHANNEL}; check the network and KUBERNETES_VERSION:\n{error}"
+        ) from error
+
+
+def _containerd_dir() -> Path:
+    if installed := shutil.which("containerd"):
+        directory = Path(installed).parent
+        if all((directory / name).exists() for name in CONTAINERD_PROGRAMS):
+            return directory
+    return _unpacked("containerd", "containerd").parent
+
+
+def _busybox() -> Path:
+    for name in ("busybox", "busybox.static"):
+        if (installed := shutil.which(name)) and is_static(Path(installed)):
+            return Path(installed)
+    return _unpacked("busybox-static", "busybox")
+
+
+def _unpacked(package: str, program: str) -> Path:
+    if not (shutil.which("apt-get") and shutil.which("dpkg")):
+        raise messages.Unavailable(
+            f"the real kubelet needs {package}: install it with the system's package manager, "
+            "or set KUBELET=standin"
+        )
+    directory = cache.entry(package, lambda target: _download(package, target))
+    return next(directory.glob(f"**/bin/{program}"))
+
+
+def _download(package: str, directory: Path) -> None:
+    """Unpack a Debian package without installing it, so that no service starts on the host."""
+
+    def run(*command: str) -> None:
+        subprocess.run(command, cwd=directory, check=True, capture_output=True, text=True)
+
+    messages.say(f"fetching {package} from the system's packages into {directory}")
+    try:
+        try:
+            run("apt-get", "download", package)
+        except subprocess.CalledProcessError:
+            # The system's package lists are missing or stale: fetch our own and leave those alone.
+            lists = directory / "lists"
+            (lists / "partial").mkdir(parents=True)
+            private = ("-o", f"Dir::State::Lists={lists}", "-o", f"Dir::Cache={lists}")
+            run("apt-get", *private, "update")
+            run("apt-get", *private, "download", package)
+            shutil.rmtree(lists)
+        for archive in directory.glob("*.deb"):
+            run("dpkg", "-x", archive.name, ".")
+            archive.unlink()
+    except subprocess.CalledProcessError as error:
+        raise messages.ClusterError(
+            f"cannot fetch {package}; install it yourself, or set KUBELET=standin:\n{error.stderr.strip()}"
+        ) from error
