@@ -67,7 +67,8 @@ def _install_kubernetes(version: str, prefix: Path) -> None:
         asyncio.run(install())
     except Exception as error:  # rattler's errors share no base class.
         raise messages.ClusterError(
-            f"cannot fetch Kubernetes {version} from {CHANNEL}; check the network and KUBERNETES_VERSION:\n{error}"
+            f"cannot fetch Kubernetes {version} from {CHANNEL}; "
+            f"check the network and KUBERNETES_VERSION:\n{error}"
         ) from error
 
 
