@@ -9,9 +9,11 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from certs import authority
 from deploy.local import layout, runner
 from gpuslice import kube
 
+API_SERVER_HOSTS = ("127.0.0.1", layout.NODE_ADDRESS, layout.API_SERVICE_ADDRESS, "kubernetes.default.svc")
 ETCD_QUOTA_BYTES = 8 << 30  # Benchmarks store 100,000 pods.
 
 
@@ -19,7 +21,9 @@ def start(processes: runner.Runner) -> kube.Client:
     """Return once the API server is ready."""
     state = processes.state
     signing_key = state.write("service-accounts.key", _new_key())
-    certificate = state.directory / "apiserver" / "apiserver.crt"
+    issuer = authority.create_authority("local cluster")
+    serving = authority.issue(issuer, API_SERVER_HOSTS)
+    certificate = state.write("authority.crt", issuer.certificate)
     token, port = secrets.token_hex(16), processes.port()
     state.write(state.kubeconfig.name, _kubeconfig(port, certificate, token))
     processes.launch(
@@ -29,7 +33,8 @@ def start(processes: runner.Runner) -> kube.Client:
             f"--etcd-servers={_start_etcd(processes)}",
             f"--secure-port={port}",
             *_address_flags(isolated=processes.isolated),
-            f"--cert-dir={certificate.parent}",
+            f"--tls-cert-file={state.write('apiserver.crt', serving.certificate)}",
+            f"--tls-private-key-file={state.write('apiserver.key', serving.key)}",
             f"--token-auth-file={state.write('tokens.csv', f'{token},admin,admin,system:masters')}",
             "--authorization-mode=Node,RBAC",
             "--allow-privileged",
@@ -42,10 +47,6 @@ def start(processes: runner.Runner) -> kube.Client:
             "--disable-admission-plugins=TaintNodesByCondition",
             "--shutdown-watch-termination-grace-period=1s",
         ],
-    )
-    # The key is written after the certificate, so the certificate is then whole.
-    processes.wait(
-        "the API server's certificate", certificate.with_suffix(".key").exists, "etcd", "apiserver"
     )
     api = kube.connect(state.kubeconfig)
     processes.wait("the API server to be ready", lambda: _is_ready(api), "etcd", "apiserver")

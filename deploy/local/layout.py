@@ -13,6 +13,7 @@ NODE = "node-1"
 NODE_ADDRESS = "192.0.2.10"
 POD_NETWORK = "198.51.100.0/24"
 SERVICE_NETWORK = "203.0.113.0/24"
+API_SERVICE_ADDRESS = "203.0.113.1"
 # A unix socket's path has 107 bytes at most, and the kubelet's lie well below the state directory.
 LONGEST_TEMPORARY_DIRECTORY = 32
 

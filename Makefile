@@ -1,0 +1,48 @@
+# Every target sets up what it needs. KUBERNETES_VERSION, KUBELET, CARDS and KEEP_LOGS change the
+# local cluster: see docs/local-cluster.md.
+PYTHON ?= python3
+BIN := .venv/bin
+
+# Make would expand the $ in these. CMD goes through the environment, so no shell reads it twice.
+unexport CMD ARGS MAKEFLAGS
+MAKEOVERRIDES :=
+export GPUSLICE_SHELL_COMMAND := $(value CMD)
+
+.PHONY: help demo test lint shell
+
+help:
+	@echo "make demo              run the examples on a local cluster and show who got what"
+	@echo "make test [ARGS=...]   run the tests; ARGS go to pytest"
+	@echo "make lint              check style, types and layers"
+	@echo "make shell [CMD=...]   run CMD, or a shell, against a local cluster"
+
+demo: .venv/.has-cluster
+	@exec $(BIN)/python -m deploy.local demo
+
+shell: .venv/.has-cluster
+	@exec $(BIN)/python -m deploy.local shell -- "$$GPUSLICE_SHELL_COMMAND"
+
+test: .venv/.has-dev
+	@exec $(BIN)/pytest $(value ARGS)
+
+lint: .venv/.has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "$(PYTHON) is not Python 3.11 or newer: name one, as in PYTHON=python3.11" >&2; exit 1; }
+	@$(PYTHON) -m venv .venv >&2
+
+# The demo does not wait for the development tools.
+.venv/.has-cluster: setup.cfg | $(BIN)/pip
+	@echo "installing gpuslice into .venv" >&2
+	@$(BIN)/pip install --quiet --no-compile --editable '.[cluster]' >&2
+	@touch $@
+
+.venv/.has-dev: setup.cfg | $(BIN)/pip
+	@echo "installing gpuslice and the development tools into .venv" >&2
+	@$(BIN)/pip install --quiet --no-compile --editable '.[cluster,dev]' >&2
+	@touch $@ .venv/.has-cluster

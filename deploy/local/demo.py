@@ -1,0 +1,90 @@
+"""Runs the examples, and shows what each container sees of the cards."""
+
+import concurrent.futures
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from deploy.local import cluster, layout, messages
+from gpuslice import names, records, units
+
+EXAMPLES = layout.CHECKOUT / "examples"
+NAMESPACE = "default"
+START_SECONDS = 60
+HEADINGS = ("POD", "CONTAINER", "CARD", "MODEL", "MEMORY", "CORE")
+SHORT_UUID = len("GPU-01234567")
+
+Row = tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Container:
+    pod: str
+    name: str
+    role: str = ""  # "init" or "sidecar", else an app container.
+
+
+def run(local: cluster.Cluster) -> None:
+    messages.say("applying examples/*.yaml")
+    local.kubectl("apply", "--filename", EXAMPLES)
+    try:
+        local.processes.wait("the examples to run", lambda: _all_run(local), seconds=START_SECONDS)
+    except messages.ClusterError as error:
+        pods = local.kubectl("get", "pods").stdout
+        warnings = local.kubectl("events", "--types=Warning").stdout
+        raise messages.ClusterError(f"not all of the examples run:\n{pods}\n{warnings}") from error
+    containers = [container for pod in _pods(local) for container in containers_of(pod)]
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        seen = list(pool.map(lambda each: local.environment(NAMESPACE, each.pod, each.name), containers))
+    cards = {card.uuid: card for card in local.inventory().cards}
+    lines = [row for pair in zip(containers, seen, strict=True) for row in rows(*pair, cards)]
+    source = (
+        "read from inside each container" if local.real_kubelet else "as the stand-in kubelet recorded it"
+    )
+    print(f"\nWho got what on {layout.NODE}, {source}:\n\n{table([HEADINGS, *lines])}\n", flush=True)
+
+
+def containers_of(pod: Mapping[str, Any]) -> list[Container]:
+    name, spec = pod["metadata"]["name"], pod["spec"]
+    early = [
+        Container(name, each["name"], "sidecar" if each.get("restartPolicy") == "Always" else "init")
+        for each in spec.get("initContainers", [])
+    ]
+    return early + [Container(name, each["name"]) for each in spec["containers"]]
+
+
+def rows(container: Container, variables: Mapping[str, str], cards: Mapping[str, records.Card]) -> list[Row]:
+    """One row for each card that the container sees."""
+    who = (container.pod, f"{container.name} ({container.role})" if container.role else container.name)
+    if variables.get(names.VISIBLE_DEVICES) == names.NO_DEVICES:
+        return [(*who, "none", "-", "-", "-")]
+    try:
+        lists = (names.VISIBLE_DEVICES, names.MEMORY_VARIABLE, names.CORE_VARIABLE)
+        shares = zip(*(variables[name].split(",") for name in lists), strict=True)
+        return [(*who, *_share(cards[uuid], int(mib), int(core))) for uuid, mib, core in shares]
+    except (KeyError, ValueError) as error:
+        raise messages.ClusterError(
+            f"container {container.name} of pod {container.pod} holds no share of this node's cards: {variables}"
+        ) from error
+
+
+def table(lines: Sequence[Row]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _share(card: records.Card, mib: int, core: int) -> Row:
+    memory = f"{units.format_mib(mib)} of {units.format_mib(card.memory_mib)}"
+    return card.uuid[:SHORT_UUID], card.model, memory, f"{core}%" if core else "-"
+
+
+def _pods(local: cluster.Cluster) -> list[dict[str, Any]]:
+    return list(local.api.get(f"/api/v1/namespaces/{NAMESPACE}/pods")["items"])
+
+
+def _all_run(local: cluster.Cluster) -> bool:
+    # Deployments first: once they are available, none of their pods is still to be made.
+    deployments = local.api.get(f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments")["items"]
+    if any(each["status"].get("availableReplicas", 0) < each["spec"]["replicas"] for each in deployments):
+        return False
+    return all(pod["status"]["phase"] in ("Running", "Succeeded") for pod in _pods(local))

@@ -1,0 +1,53 @@
+"""Runs the user's command, or a shell, against the cluster."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Mapping
+
+from deploy.local import messages
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+SIGNALLED = 128  # A shell's status for a process that a signal ended is this plus the signal.
+
+
+def run(command: str, environment: Mapping[str, str]) -> int:
+    """Return the command's exit status. An empty command is an interactive shell."""
+    if command:
+        arguments = [shutil.which("bash") or "/bin/sh", "-c", command]
+    else:
+        messages.say("leave this shell to stop the cluster")
+        arguments = [os.environ.get("SHELL") or "/bin/sh"]
+    at_terminal = _is_in_foreground()
+    # At a terminal the command shares our process group, or it could not read the keyboard.
+    child = subprocess.Popen(arguments, env=environment, process_group=None if at_terminal else 0)
+
+    def pass_on(number: int, _: object) -> None:
+        if not at_terminal:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, number)
+        elif number != signal.SIGINT:  # The terminal has given it Ctrl-C already.
+            os.kill(child.pid, number if command else signal.SIGHUP)  # An interactive shell ignores SIGTERM.
+
+    earlier = {number: signal.signal(number, pass_on) for number in STOP_SIGNALS}
+    try:
+        # Not reaped yet, so that its number is still its own if a signal comes just now.
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+    status = child.wait()
+    return status if status >= 0 else SIGNALLED - status
+
+
+def _is_in_foreground() -> bool:
+    try:
+        terminal = os.open("/dev/tty", os.O_RDONLY)
+    except OSError:
+        return False
+    try:
+        return os.tcgetpgrp(terminal) == os.getpgrp()
+    finally:
+        os.close(terminal)
