@@ -33,7 +33,7 @@ class _Constructor(yaml.SafeLoader):
 
 
 for _tag in ("timestamp", "value"):
-    _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _Constructor.construct_yaml_str)
+    _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 _Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 

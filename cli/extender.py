@@ -1,0 +1,37 @@
+"""`gpuslice extender`."""
+
+import pathlib
+from wsgiref.types import WSGIApplication
+
+import click
+
+from cli import options
+from gpuslice import addresses
+
+
+@click.command()
+@options.address(
+    "--listen", default="127.0.0.1:8900", help="Where to serve the scheduler. Keep it on loopback."
+)
+@options.health_listen(default=":8081")
+@options.kubeconfig
+@options.namespace
+def command(
+    listen: addresses.Address,
+    health_listen: addresses.Address,
+    kubeconfig: pathlib.Path | None,
+    namespace: str,
+) -> None:
+    """Choose nodes and cards for kube-scheduler."""
+    from extender import routes, service
+    from gpuslice import health, kube, logs, serving
+
+    logs.configure("extender")
+    api = kube.connect(kubeconfig)
+
+    def build() -> WSGIApplication:
+        extender = service.Service(api, namespace)
+        health.serve(health_listen, extender.not_ready, {"/ledger": extender.ledger_page})
+        return routes.create_app(extender)
+
+    serving.serve(build, listen)

@@ -1,0 +1,55 @@
+"""Says why nodes cannot take a demand."""
+
+import collections
+from collections.abc import Iterator
+
+import numpy as np
+
+from extender import demands, fleets
+from gpuslice import reasons, records
+
+Reason = reasons.Reason
+_ORDER = list(Reason)
+
+
+def explain(
+    fleet: fleets.Fleet, demand: demands.Demand, rows: fleets.Indexes, cost: fleets.Floats
+) -> list[Reason]:
+    """By row, the first thing in the way. It means nothing for rows whose `cost` is finite."""
+    view = fleet.view(rows)
+    first = np.where(np.isnan(cost), _ORDER.index(Reason.TOO_COMPLEX), _ORDER.index(Reason.NO_COMBINATION))
+    counts = collections.Counter((part.container, part.ask) for part in demand.parts)
+    for ask, count in {(ask, count) for (_, ask), count in counts.items()}:
+        for reason, blocked in _obstacles(view, demand, ask, count):
+            first[blocked] = np.minimum(first[blocked], _ORDER.index(reason))
+    return [
+        fleet.nodes[row].fault or _ORDER[index]
+        for row, index in zip(rows.tolist(), first.tolist(), strict=True)
+    ]
+
+
+def _obstacles(
+    view: fleets.View, demand: demands.Demand, ask: records.Ask, count: int
+) -> Iterator[tuple[Reason, fleets.Flags]]:
+    """Narrows the cards test by test, and yields the nodes that are left with fewer than `count`."""
+    memory_mib = view.memory_for(ask)
+    accepted = view.accepted_by(demand.selectors)
+    cards = accepted & view.accepted_by([ask.select])
+    yield Reason.NO_MATCH, ~cards.any(axis=0)
+    cards &= memory_mib <= view.size_mib
+    yield Reason.TOO_LARGE, ~cards.any(axis=0)
+    yield Reason.TOO_FEW_CARDS, (cards.sum(axis=0) < count) | (accepted.sum(axis=0) < _fewest_cards(demand))
+    for reason, passes in (
+        (Reason.UNHEALTHY, view.open),
+        (Reason.NO_MEMORY, view.free[0] >= memory_mib),
+        (Reason.NO_CORE, view.free[1] >= ask.core),
+        (Reason.CROWDED, view.free[2] >= 1),
+    ):
+        cards &= passes
+        yield reason, cards.sum(axis=0) < count
+
+
+def _fewest_cards(demand: demands.Demand) -> int:
+    if demand.arrangement != "apart":
+        return demand.width
+    return max(sum(stage in part.stages for part in demand.parts) for stage in range(len(demand.stages)))

@@ -1,0 +1,78 @@
+"""The scheduler's extender protocol over HTTP."""
+
+import time
+from typing import TypeVar
+
+import flask
+import msgspec
+from werkzeug import exceptions
+
+from extender import scheduling, service
+from gpuslice import objects
+
+T = TypeVar("T")
+
+MAX_BODY_BYTES = 16 * 2**20
+
+
+class _Candidates(msgspec.Struct, rename="pascal"):
+    pod: objects.Pod
+    node_names: list[str]  # absent unless the scheduler's configuration has nodeCacheCapable
+
+
+class _Binding(msgspec.Struct, rename="pascal"):
+    node: str
+    pod_uid: str = msgspec.field(name="PodUID")
+
+
+def create_app(extender: service.Service) -> flask.Flask:
+    app = flask.Flask(__name__)
+    app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
+
+    # The scheduler ignores readiness, so each route checks for itself that the ledger has caught up.
+    @app.post("/filter")
+    def filter_nodes() -> flask.Response:
+        asked = _body(_Candidates)
+        if reason := extender.not_ready():
+            return _reply({"Error": reason})
+        verdict = extender.scheduler.filter(asked.pod, asked.node_names, time.monotonic())
+        refused = {node: f"gpuslice: {why}" for node, why in verdict.refused.items()}
+        return _reply({"NodeNames": verdict.nodes, "FailedAndUnresolvableNodes": refused})
+
+    @app.post("/prioritize")
+    def prioritize() -> flask.Response:
+        asked = _body(_Candidates)
+        if reason := extender.not_ready():
+            raise exceptions.ServiceUnavailable(reason)
+        scores = extender.scheduler.prioritize(asked.pod, asked.node_names)
+        return _reply([{"Host": node, "Score": n} for node, n in zip(asked.node_names, scores, strict=True)])
+
+    @app.post("/bind")
+    def bind() -> flask.Response:
+        asked = _body(_Binding)
+        if reason := extender.not_ready():
+            return _reply({"Error": reason})
+        try:
+            extender.bind(asked.pod_uid, asked.node)
+        except scheduling.Refusal as refusal:
+            return _reply({"Error": f"gpuslice: {refusal}"})
+        return _reply({})
+
+    app.register_error_handler(exceptions.HTTPException, _error)
+    return app
+
+
+def _body(kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(flask.request.get_data(), type=kind)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        problem = f"the body is not what a kube-scheduler with nodeCacheCapable sends: {error}"
+        raise exceptions.BadRequest(problem) from error
+
+
+def _reply(body: object, status: int = 200) -> flask.Response:
+    return flask.Response(msgspec.json.encode(body), status, content_type="application/json")
+
+
+def _error(error: exceptions.HTTPException) -> flask.Response:
+    return _reply({"Error": error.description}, error.code or 500)

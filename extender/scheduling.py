@@ -1,0 +1,218 @@
+"""The scheduling cycle over the ledger: hold at filter, check at bind.
+
+Nothing here does I/O or reads a clock. Each method is one step under the lock, so that any order of
+calls and watch events can be replayed in a test.
+"""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from extender import claims, demands, diagnosis, ledgers, placing, waiting
+from gpuslice import objects
+from policies import policyset
+
+HOLD_SECONDS = 30.0
+# The API server gives up on a request after 60 s. Until then an unanswered Binding may still land.
+DOUBT_SECONDS = 70.0
+TOP_SCORE = 10
+
+
+class Refusal(Exception):
+    """A bind that must not happen. The scheduler tries the pod again."""
+
+
+class Verdict(NamedTuple):
+    nodes: list[str]
+    refused: dict[str, str]
+
+
+@dataclasses.dataclass
+class Attempt:
+    """A pod between filter and the watch's word that it is bound."""
+
+    pod: objects.Pod
+    expires: float
+    choice: placing.Choice | None = None
+    basis: tuple[object, ...] = ()  # what the choice rested on, apart from other pods' claims
+    # Once a Binding was sent, the clock alone never frees the hold: the pod may be running.
+    sent: bool = False
+    unanswered: int = 0
+
+
+class Scheduler:
+    def __init__(self, policies: Callable[[], policyset.PolicySet]) -> None:
+        self.lock = threading.RLock()
+        self.ledger = ledgers.Ledger()
+        self.attempts: dict[str, Attempt] = {}
+        self.waiting = waiting.Room(self.ledger, self.lock, policies)
+        self._policies = policies
+
+    # What the watches report
+
+    def put_pod(self, pod: objects.Pod) -> None:
+        if not pod.spec.node_name and not pod.finished:
+            return
+        claim = claims.of_bound(pod)
+        with self.lock:
+            self.attempts.pop(pod.metadata.uid, None)
+            self.waiting.leave(pod.metadata.uid)
+            if claim:
+                self.ledger.book(pod.metadata.uid, claim)
+            else:
+                self.ledger.release(pod.metadata.uid)
+
+    def remove_pod(self, pod: objects.Object) -> None:
+        with self.lock:
+            self.waiting.leave(pod.metadata.uid)
+            self._drop(pod.metadata.uid)
+
+    def put_node(self, node: objects.Node) -> None:
+        with self.lock:
+            self.ledger.put_node(node)
+
+    def remove_node(self, node: objects.Object) -> None:
+        with self.lock:
+            self.ledger.remove_node(node)
+
+    # What the scheduler asks
+
+    def filter(self, pod: objects.Pod, nodes: Sequence[str], now: float) -> Verdict:
+        uid = pod.metadata.uid
+        with self.lock:
+            if settled := self._settled_node(uid):
+                if settled in nodes:
+                    return Verdict([settled], {})
+                return Verdict([], dict.fromkeys(nodes, f"the pod is being bound to {settled}"))
+            self._drop(uid)
+            self.waiting.leave(uid)
+            policies = self._policies()
+            try:
+                verdict = self._filter(pod, demands.of(pod, policies), nodes, now)
+            except demands.Unplaceable as error:
+                verdict = Verdict([], dict.fromkeys(nodes, str(error)))
+            if not verdict.nodes:
+                self.waiting.enter(pod, nodes, policies, now)
+            return verdict
+
+    def prioritize(self, pod: objects.Pod, nodes: Sequence[str]) -> list[int]:
+        """The best node alone scores: graded scores let weak stock scorers undo the packing."""
+        with self.lock:
+            fleet = self.ledger.fleet()
+            try:
+                best = placing.cheapest(
+                    placing.costs(fleet, demands.of(pod, self._policies()), fleet.rows(nodes))
+                )
+            except demands.Unplaceable:
+                best = None
+            return [TOP_SCORE if index == best else 0 for index in range(len(nodes))]
+
+    def begin_bind(self, uid: str, node: str, now: float) -> tuple[objects.Pod, placing.Choice]:
+        """Checks the placement once more and pins its hold. `end_bind` must follow."""
+        with self.lock:
+            attempt = self.attempts.get(uid)
+            if attempt is None:
+                raise Refusal("the pod is already bound or gone, or its hold has expired")
+            if not attempt.sent:
+                attempt.choice = self._recheck(attempt, node)
+            if attempt.choice is None or attempt.choice.node != node:
+                raise Refusal(f"an earlier Binding to another node than {node} may still land")
+            attempt.sent = True
+            attempt.unanswered += 1
+            attempt.expires = now + DOUBT_SECONDS
+            return attempt.pod, attempt.choice
+
+    def end_bind(self, uid: str, *, rejected: bool) -> None:
+        """`rejected` means that this Binding certainly changed nothing."""
+        with self.lock:
+            if rejected and (attempt := self.attempts.get(uid)):
+                attempt.unanswered -= 1
+                if not attempt.unanswered:
+                    self._drop(uid)
+
+    # Housekeeping
+
+    def expire(self, now: float) -> list[objects.Pod]:
+        """Frees overdue holds. Returns the pods whose hold only `settle` may free."""
+        with self.lock:
+            overdue = [attempt for attempt in self.attempts.values() if attempt.expires <= now]
+            for attempt in overdue:
+                if not attempt.sent:
+                    self._drop(attempt.pod.metadata.uid)
+            return [attempt.pod for attempt in overdue if attempt.sent]
+
+    def settle(self, uid: str, live: objects.Pod | None, asked_at: float) -> None:
+        """Ends the doubt about a Binding, given the pod of that name as the API server had it."""
+        with self.lock:
+            attempt = self.attempts.get(uid)
+            if attempt is None or attempt.expires > asked_at:
+                return
+            if live and live.metadata.uid == uid and claims.of_bound(live):
+                attempt.expires = asked_at + HOLD_SECONDS  # the watch is behind, and will bring it
+            else:
+                self._drop(uid)
+
+    def _filter(self, pod: objects.Pod, demand: demands.Demand, nodes: Sequence[str], now: float) -> Verdict:
+        fleet = self.ledger.fleet()
+        rows = fleet.rows(nodes)
+        cost = placing.costs(fleet, demand, rows)
+        best = placing.cheapest(cost)
+        if best is None:
+            why = diagnosis.explain(fleet, demand, rows, cost)
+            return Verdict([], {node: reason.value for node, reason in zip(nodes, why, strict=True)})
+        attempt = self.attempts[pod.metadata.uid] = Attempt(pod, now + HOLD_SECONDS)
+        if _has_preferences(pod) or (
+            self.ledger.discouraged and not self.ledger.discouraged.isdisjoint(nodes)
+        ):
+            fitting = [nodes[index] for index in np.flatnonzero(np.isfinite(cost)).tolist()]
+            if len(fitting) > 1:
+                return Verdict(fitting, {})
+        attempt.choice, attempt.basis = self._hold(pod, demand, nodes[best]), self._basis(nodes[best])
+        return Verdict([nodes[best]], {})
+
+    def _recheck(self, attempt: Attempt, node: str) -> placing.Choice:
+        """Keeps the held cards if nothing has changed under them, and otherwise places the pod anew."""
+        pod = attempt.pod
+        if attempt.choice and attempt.basis == self._basis(node) and self.ledger.is_sound(node):
+            return attempt.choice
+        try:
+            demand = demands.of(pod, self._policies())
+        except demands.Unplaceable as error:
+            self._drop(pod.metadata.uid)
+            raise Refusal(str(error)) from error
+        self.ledger.release(pod.metadata.uid)
+        choice = self._hold(pod, demand, node)
+        if choice is None:
+            self._drop(pod.metadata.uid)
+            raise Refusal(f"node {node} no longer has room for the pod")
+        return choice
+
+    def _hold(self, pod: objects.Pod, demand: demands.Demand, node: str) -> placing.Choice | None:
+        fleet = self.ledger.fleet()
+        choice = placing.place_on(fleet, demand, int(fleet.rows([node])[0]))
+        if choice:
+            self.ledger.book(pod.metadata.uid, claims.of_placed(pod, node, choice.placement))
+        return choice
+
+    def _basis(self, node: str) -> tuple[object, ...]:
+        return node, self.ledger.nodes.get(node), self._policies()
+
+    def _settled_node(self, uid: str) -> str | None:
+        """Where the pod is or may already be bound. Placing it anew would free room that is in use."""
+        attempt, claim = self.attempts.get(uid), self.ledger.claims.get(uid)
+        return claim.node if claim and (attempt is None or attempt.sent) else None
+
+    def _drop(self, uid: str) -> None:
+        self.attempts.pop(uid, None)
+        self.ledger.release(uid)
+
+
+def _has_preferences(pod: objects.Pod) -> bool:
+    """Whether the stock scorers should have a say in the choice of node."""
+    spec = pod.spec
+    return any(
+        affinity.get("preferredDuringSchedulingIgnoredDuringExecution") for affinity in spec.affinity.values()
+    ) or any(each.get("whenUnsatisfiable") == "ScheduleAnyway" for each in spec.topology_spread_constraints)

@@ -1,0 +1,142 @@
+"""Searches the assignments of a pod's parts to one node's cards, so that a pod that can fit does."""
+
+from extender import demands, fitting, fleets
+
+Amount = tuple[int, ...]
+
+
+class OutOfSteps(Exception):
+    """Bin packing has no quick answer in general, and the scheduler must get one."""
+
+
+class Budget:
+    """Counts steps, not seconds, so that the same question always gets the same answer."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+
+    def spend(self, steps: int) -> None:
+        self.steps -= steps
+        if self.steps < 0:
+            raise OutOfSteps
+
+
+def search(view: fleets.View, demand: demands.Demand, budget: Budget) -> list[int] | None:
+    """A card for each part on the view's only node, or None if there is no such assignment."""
+    state = _Search(view, demand, budget)
+    return state.chosen if state.extend() else None
+
+
+class _Search:
+    def __init__(self, view: fleets.View, demand: demands.Demand, budget: Budget) -> None:
+        self.chosen: list[int] = []
+        self._demand = demand
+        self._budget = budget
+        self._max_cards = demand.max_cards
+        parts = demand.parts
+        budget.spend(len(parts) ** 2)
+        # By part: what it takes on each card where it fits alone.
+        self._options: list[dict[int, Amount]] = [
+            {
+                card: tuple(amount)
+                for card, amount in enumerate(need.amount[:, :, 0].T.astype(int).tolist())
+                if need.fits_alone[card, 0]
+            }
+            for need in fitting.needs_of(view, demand)
+        ]
+        free: list[Amount] = [tuple(each) for each in view.free[:, :, 0].T.astype(int).tolist()]
+        self._free = [list(free) for _ in demand.stages]
+        self._rivals = [
+            [earlier for earlier in range(index) if demand.must_differ(parts[earlier], part)]
+            for index, part in enumerate(parts)
+        ]
+        # Cards that every part sees alike can stand in for each other.
+        looks = [tuple(options.get(card) for options in self._options) for card in range(len(free))]
+        self._kind = [looks.index(look) for look in looks]
+        # Who is on a card matters later only if it keeps a later part off, or counts against `together`.
+        self._watched = [
+            sorted({rival for rivals in self._rivals[index:] for rival in rivals if rival < index})
+            if demand.arrangement != "together"
+            else list(range(index))
+            for index in range(len(parts))
+        ]
+        self._remaining = [self._least_needed_from(index) for index in range(len(parts))]
+        self._dead_ends: set[tuple[object, ...]] = set()
+
+    def extend(self) -> bool:
+        """Places the parts that are not in `chosen` yet, or leaves it as it was."""
+        index = len(self.chosen)
+        if index == len(self._options):
+            return True
+        self._budget.spend(len(self._kind))
+        faces = self._faces(index)
+        position = (index, *sorted(faces))
+        if position in self._dead_ends or not self._has_room(index):
+            return False
+        tried = set()
+        for card in self._candidates(index):
+            if faces[card] in tried:
+                continue
+            tried.add(faces[card])
+            self._book(index, card, 1)
+            self.chosen.append(card)
+            if self.extend():
+                return True
+            self._book(index, self.chosen.pop(), -1)
+        self._dead_ends.add(position)
+        return False
+
+    def _faces(self, index: int) -> list[tuple[object, ...]]:
+        """All that the rest of the search can tell about each card."""
+        tenants = [0] * len(self._kind)
+        for earlier in self._watched[index]:
+            tenants[self.chosen[earlier]] |= 1 << earlier
+        return list(zip(self._kind, tenants, *self._free, strict=True))
+
+    def _candidates(self, index: int) -> list[int]:
+        """The cards that can take a part now, tightest first."""
+        barred = {self.chosen[rival] for rival in self._rivals[index]}
+        in_use = set(self.chosen)
+        stages = [self._free[stage] for stage in self._demand.parts[index].stages]
+        cards = [
+            card
+            for card, (memory, core, seats) in self._options[index].items()
+            if card not in barred
+            and (card in in_use or len(in_use) < self._max_cards)
+            and all(
+                free[card][0] >= memory and free[card][1] >= core and free[card][2] >= seats
+                for free in stages
+            )
+        ]
+        return sorted(cards, key=stages[-1].__getitem__)
+
+    def _book(self, index: int, card: int, sign: int) -> None:
+        memory, core, seats = self._options[index][card]
+        for stage in self._demand.parts[index].stages:
+            free = self._free[stage][card]
+            self._free[stage][card] = (free[0] - sign * memory, free[1] - sign * core, free[2] - sign * seats)
+
+    def _least_needed_from(self, index: int) -> tuple[Amount, Amount, int]:
+        """Of the running pod's parts from here on: the smallest amounts, their sums, and their number."""
+        last = len(self._free) - 1
+        least = [
+            tuple(map(min, zip(*options.values(), strict=True)))
+            for part, options in zip(self._demand.parts[index:], self._options[index:], strict=True)
+            if last in part.stages and options
+        ]
+        columns = list(zip(*least, strict=True))
+        return tuple(map(min, columns)), tuple(map(sum, columns)), len(least)
+
+    def _has_room(self, index: int) -> bool:
+        """False if the rest cannot fit, counting only leftovers that some part is small enough for."""
+        smallest, total, count = self._remaining[index]
+        if not count:
+            return True
+        memory = core = places = 0
+        for free_memory, free_core, free_seats in self._free[-1]:
+            room = min(
+                free_memory // smallest[0], free_core // smallest[1] if smallest[1] else count, free_seats
+            )
+            if room > 0:
+                memory, core, places = memory + free_memory, core + max(free_core, 0), places + room
+        return memory >= total[0] and core >= total[1] and places >= count

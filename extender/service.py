@@ -1,0 +1,107 @@
+"""Connects the scheduling cycle to a cluster: the watches that feed it and the writes that follow from it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from extender import scheduling
+from gpuslice import kube, logs, names, objects, records, watching
+from policies import following
+
+T = TypeVar("T", bound=objects.Object)
+
+log = logging.getLogger(__name__)
+
+SOURCE = "gpuslice-extender"
+_TICK_SECONDS = 0.2
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+
+class _Feed(NamedTuple, Generic[T]):
+    put: Callable[[T], None]
+    remove: Callable[[objects.Object], None]
+
+
+class Service:
+    def __init__(self, api: kube.Client, namespace: str) -> None:
+        self._api = api
+        policies = following.follow(api, namespace, event_source=SOURCE)
+        self.scheduler = scheduler = scheduling.Scheduler(lambda: policies.current)
+        nodes = _Feed(scheduler.put_node, scheduler.remove_node)
+        pods = _Feed(scheduler.put_pod, scheduler.remove_pod)
+        self._synced = {
+            "policies": policies.synced,
+            "nodes": watching.Watch(api, "/api/v1/nodes", objects.Node, nodes).start().synced,
+            "pods": watching.Watch(api, "/api/v1/pods", objects.Pod, pods, _UNFINISHED).start().synced,
+        }
+        threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
+
+    def not_ready(self) -> str | None:
+        behind = [what for what, synced in self._synced.items() if not synced.is_set()]
+        return f"gpuslice is still reading the cluster's {' and '.join(behind)}" if behind else None
+
+    def bind(self, uid: str, node: str) -> None:
+        pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
+        placement = records.encode(choice.placement)
+        try:
+            self._api.bind(pod.metadata, node, {names.PLACEMENT: placement})
+        except kube.ApiError as error:
+            self.scheduler.end_bind(uid, rejected=error.definite)
+            log.warning("cannot bind to %s: %s", node, error, extra=logs.about(pod))
+            raise scheduling.Refusal(str(error)) from error
+        self.scheduler.end_bind(uid, rejected=False)
+        log.info("bound to %s with %s", node, placement, extra=logs.about(pod))
+
+    def ledger_page(self) -> dict[str, object]:
+        with self.scheduler.lock:
+            booked = list(self.scheduler.ledger.claims.items())
+            held = set(self.scheduler.attempts)
+        return {
+            "claims": [
+                {
+                    "uid": uid,
+                    "pod": f"{claim.namespace}/{claim.name}",
+                    "node": claim.node,
+                    "hold": uid in held,
+                    "cards": claim.cards
+                    and {
+                        uuid: {"memoryMiB": load.memory_mib, "core": load.core, "containers": load.containers}
+                        for uuid, load in claim.cards.items()
+                    },
+                }
+                for uid, claim in booked
+            ]
+        }
+
+    def _keep_house(self) -> None:
+        while True:
+            time.sleep(_TICK_SECONDS)
+            try:
+                for pod in self.scheduler.expire(time.monotonic()):
+                    self._settle(pod)
+                for pod in self.scheduler.waiting.ready(time.monotonic()):
+                    self._wake(pod)
+            except kube.ApiError as error:
+                log.warning("housekeeping will be tried again: %s", error)
+            except Exception:
+                log.exception("housekeeping failed")
+
+    def _settle(self, pod: objects.Pod) -> None:
+        asked_at = time.monotonic()
+        try:
+            live = self._api.read(kube.pod_path(pod.metadata), objects.Pod)
+        except kube.ApiError as error:
+            if error.status != 404:
+                raise
+            live = None
+        self.scheduler.settle(pod.metadata.uid, live, asked_at)
+
+    def _wake(self, pod: objects.Pod) -> None:
+        uid = pod.metadata.uid
+        try:
+            self._api.annotate(kube.pod_path(pod.metadata), {names.RETRY: f"{time.time():.3f}"}, uid=uid)
+        except kube.ApiError as error:
+            if error.status not in (404, 409, 422):  # gone, or its name now belongs to another pod
+                raise

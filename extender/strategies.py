@@ -1,0 +1,57 @@
+"""Which of the cards and nodes that fit is best. Lower costs win, and the first of equals."""
+
+from typing import Protocol
+
+import numpy as np
+
+from extender import demands, fleets
+from gpuslice import records
+
+_TIE = 1e-12  # times a card's MiB, this is still less than one MiB of any card
+
+
+class Strategy(Protocol):
+    """`before` and `after` are what is free, in the shape of `View.free`."""
+
+    def card_cost(self, view: fleets.View, before: fleets.Floats, after: fleets.Floats) -> fleets.Floats: ...
+
+    def node_cost(self, view: fleets.View, after: fleets.Floats, demand: demands.Demand) -> fleets.Floats: ...
+
+
+def card_fill(view: fleets.View, free: fleets.Floats) -> fleets.Floats:
+    """The mean of the granted parts of memory and of compute, from 0 to 1."""
+    fill: fleets.Floats = ((view.limit[:2] - free[:2]) / np.maximum(view.limit[:2], 1)).sum(axis=0) / 2
+    return fill
+
+
+def node_fill(view: fleets.View, free: fleets.Floats) -> fleets.Floats:
+    """The mean fill of the node's usable cards."""
+    fill: fleets.Floats = (card_fill(view, free) * view.open).sum(axis=0) / np.maximum(
+        view.open.sum(axis=0), 1
+    )
+    return fill
+
+
+class Binpack:
+    """The node that ends fullest; on it the fullest card, then the smallest."""
+
+    def card_cost(self, view: fleets.View, before: fleets.Floats, after: fleets.Floats) -> fleets.Floats:
+        cost: fleets.Floats = _TIE * view.size_mib - card_fill(view, before)
+        return cost
+
+    def node_cost(self, view: fleets.View, after: fleets.Floats, demand: demands.Demand) -> fleets.Floats:
+        return -node_fill(view, after)
+
+
+class Spread:
+    """The emptiest node; on it the emptiest card, then the smallest."""
+
+    def card_cost(self, view: fleets.View, before: fleets.Floats, after: fleets.Floats) -> fleets.Floats:
+        cost: fleets.Floats = _TIE * view.size_mib + card_fill(view, before)
+        return cost
+
+    def node_cost(self, view: fleets.View, after: fleets.Floats, demand: demands.Demand) -> fleets.Floats:
+        return node_fill(view, view.free)
+
+
+BY_NAME: dict[records.Strategy, Strategy] = {"binpack": Binpack(), "spread": Spread()}

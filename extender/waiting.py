@@ -1,0 +1,72 @@
+"""The pods that filter refused. Room made by a policy edit or an expired hold wakes nothing in the
+scheduler, and it may hear of a deleted pod before the ledger does, so the extender must tell it."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from extender import demands, fleets, ledgers, placing
+from gpuslice import objects
+from policies import policyset
+
+# The scheduler retries every pod within 5.5 minutes, so a pod unseen for this long is not waiting on us.
+FORGET_SECONDS = 600.0
+
+
+@dataclasses.dataclass
+class _Entry:
+    pod: objects.Pod
+    rows: fleets.Indexes
+    refused_at: float
+    judged_under: tuple[int, policyset.PolicySet]
+
+
+class Room:
+    """`enter` and `leave` are called with the lock held. `ready` takes it for one pod at a time."""
+
+    def __init__(
+        self, ledger: ledgers.Ledger, lock: threading.RLock, policies: Callable[[], policyset.PolicySet]
+    ) -> None:
+        self._ledger = ledger
+        self._lock = lock
+        self._policies = policies
+        self._entries: dict[str, _Entry] = {}
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def enter(
+        self, pod: objects.Pod, nodes: Sequence[str], policies: policyset.PolicySet, now: float
+    ) -> None:
+        rows = self._ledger.fleet().rows(nodes)
+        self._entries[pod.metadata.uid] = _Entry(pod, rows, now, (self._ledger.room_version, policies))
+
+    def leave(self, uid: str) -> None:
+        self._entries.pop(uid, None)
+
+    def ready(self, now: float) -> Iterator[objects.Pod]:
+        """Yields each pod that has come to fit. It leaves once the caller has woken it and comes back."""
+        with self._lock:
+            entries = list(self._entries.items())
+        for uid, entry in entries:
+            with self._lock:
+                state = (self._ledger.room_version, self._policies())
+                fits = self._entries.get(uid) is entry and entry.judged_under != state and self._fits(entry)
+            if fits:
+                yield entry.pod
+            entry.judged_under = state
+            with self._lock:
+                if (fits or now - entry.refused_at > FORGET_SECONDS) and self._entries.get(uid) is entry:
+                    self.leave(uid)
+
+    def _fits(self, entry: _Entry) -> bool:
+        fleet = self._ledger.fleet()
+        # A node that the scheduler knew before the ledger did may have any row by now.
+        rows = np.arange(len(fleet.nodes)) if fleets.UNKNOWN_NODE in entry.rows else entry.rows
+        try:
+            cost = placing.costs(fleet, demands.of(entry.pod, self._policies()), rows)
+        except demands.Unplaceable:
+            return False
+        return placing.cheapest(cost) is not None

@@ -1,0 +1,20 @@
+"""Why a node cannot take a pod. The texts are fixed, so that the scheduler's event counts nodes by them."""
+
+import enum
+
+
+class Reason(enum.Enum):
+    """In the order of checking: the further down, the nearer the node came to taking the pod."""
+
+    NO_AGENT = "no gpuslice agent has published cards"
+    BAD_INVENTORY = "the inventory record is unreadable"
+    BAD_PLACEMENT = "a pod there has an unreadable placement, so what is free is unknown"
+    NO_MATCH = "no card of the required model or UUID"
+    TOO_LARGE = "no card is large enough"
+    TOO_FEW_CARDS = "too few suitable cards"
+    UNHEALTHY = "the suitable cards are unhealthy"
+    NO_MEMORY = "not enough free memory on any one card"
+    NO_CORE = "not enough free compute on any one card"
+    CROWDED = "the cards with room have reached their limit of containers"
+    NO_COMBINATION = "each share fits alone, but not all together"
+    TOO_COMPLEX = "too many ways to combine the shares to try them all"
