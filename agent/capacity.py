@@ -1,0 +1,75 @@
+"""The last check that a card is not handed out twice, made on the node and apart from the extender."""
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+
+from agent import grants
+from gpuslice import holdings, names, objects, records, spelling
+
+_WHOLE_CORE = 100
+_NAMED_HOLDERS = 5
+_RECREATE = (
+    f"create the pod again without spec.nodeName, so that the {names.SCHEDULER} scheduler places it, "
+    f"and leave its {names.PLACEMENT} annotation alone"
+)
+
+Holding = Mapping[str, holdings.Load]
+
+
+def grant(
+    pod: objects.Pod,
+    container: str,
+    *,
+    cards: Sequence[records.Card],
+    pods: Iterable[objects.Pod],
+    entries: Iterable[grants.Entry],
+) -> grants.Grant:
+    """The container's shares, if its whole pod fits beside those of `pods` that have been served.
+
+    What was served counts as the kubelet recorded it, so editing an annotation frees nothing.
+    """
+    try:
+        placement = holdings.placement_of(pod)
+    except records.RecordError as error:
+        raise grants.Refusal(f"{error}; {_RECREATE}") from error
+    for name, shares in placement.containers.items():
+        if len({share.uuid for share in shares}) < len(shares):
+            raise grants.Refusal(f"the placement gives {spelling.quote(name)} one card twice; {_RECREATE}")
+
+    given: dict[str, dict[str, tuple[records.Share, ...]]] = collections.defaultdict(dict)
+    for entry in entries:
+        if entry.rightful:
+            given[entry.uid][entry.container] = entry.grant.shares
+    uid = pod.metadata.uid
+    others = {
+        other.key: _holding(other, given[other.metadata.uid])
+        for other in pods
+        if other.metadata.uid in given and other.metadata.uid != uid and not other.finished
+    }
+    check(_holding(pod, {**placement.containers, **given[uid]}), others, cards)
+    return grants.Grant(uid=uid, container=container, shares=placement.containers[container])
+
+
+def check(wanted: Holding, others: Mapping[str, Holding], cards: Sequence[records.Card]) -> None:
+    """Refuses unless each wanted card is here and has room beside `others`, which are by pod name."""
+    memory_mib = {card.uuid: card.memory_mib for card in cards}
+    for uuid, load in wanted.items():
+        if uuid not in memory_mib:
+            raise grants.Refusal(
+                f"card {spelling.quote(uuid)} is not on this node, which has "
+                f"{', '.join(memory_mib) or 'none'}; {_RECREATE}"
+            )
+        holders = {key: holding[uuid] for key, holding in others.items() if uuid in holding}
+        used = holdings.total(holders.values())
+        if used.memory_mib + load.memory_mib > memory_mib[uuid] or used.core + load.core > _WHOLE_CORE:
+            named = f" ({', '.join(sorted(holders)[:_NAMED_HOLDERS])})" if holders else ""
+            raise grants.Refusal(
+                f"the pod needs {load.memory_mib} MiB and {load.core} core of card {uuid}, which has "
+                f"{memory_mib[uuid]} MiB and {_WHOLE_CORE} core, with {used.memory_mib} MiB and "
+                f"{used.core} core held by other pods{named}; {_RECREATE}"
+            )
+
+
+def _holding(pod: objects.Pod, shares: Mapping[str, tuple[records.Share, ...]]) -> Holding:
+    placement = records.Placement({name: shares.get(name, ()) for name in pod.gpu_containers})
+    return holdings.held(placement, holdings.stages(pod.spec))

@@ -1,0 +1,88 @@
+"""What a container was given, and the check that it went to the container that it was meant for.
+
+Each answer to Allocate carries its grant as a container annotation. The kubelet saves the answer
+next to the pod UID and container that really got it, so the agent needs no record of its own.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from gpuslice import names, records
+
+ANNOTATION = names.PREFIX + "grant"
+
+
+class Refusal(Exception):
+    """A container must not have a card. The text reaches the pod's status."""
+
+
+class Grant(records.Value, frozen=True, omit_defaults=False):
+    """Outlives the agent that wrote it, so it changes by the rules of the records."""
+
+    v: Literal[1] = 1
+    uid: str = ""
+    container: str = ""
+    shares: tuple[records.Share, ...] = ()
+
+
+NOTHING = Grant()
+
+
+class Entry(NamedTuple):
+    """A container that the kubelet has on record as served."""
+
+    uid: str
+    container: str
+    device_ids: frozenset[str]
+    grant: Grant = NOTHING
+
+    @property
+    def rightful(self) -> bool:
+        return (self.grant.uid, self.grant.container) == (self.uid, self.container)
+
+
+def variables(grant: Grant) -> dict[str, str]:
+    if not grant.shares:
+        return {names.VISIBLE_DEVICES: names.NO_DEVICES}
+    return {
+        names.VISIBLE_DEVICES: ",".join(share.uuid for share in grant.shares),
+        names.MEMORY_VARIABLE: ",".join(str(share.memory_mib) for share in grant.shares),
+        names.CORE_VARIABLE: ",".join(str(share.core) for share in grant.shares),
+    }
+
+
+def encode(grant: Grant) -> str:
+    return msgspec.json.encode(grant).decode()
+
+
+def decode(text: str) -> Grant:
+    """An unreadable grant is no grant: its container does not start."""
+    try:
+        return msgspec.json.decode(text, type=Grant)
+    except msgspec.DecodeError:
+        return NOTHING
+
+
+def verify(device_ids: Sequence[str], entries: Iterable[Entry]) -> None:
+    """Refuses unless all containers with these IDs hold their own grants.
+
+    There may be several, of one pod: the kubelet hands an init container's ID on.
+    """
+    holders = [entry for entry in entries if entry.device_ids.intersection(device_ids)]
+    if not holders:
+        raise Refusal(
+            f"the kubelet records no holder of {', '.join(device_ids)}; delete the pod and create it again"
+        )
+    for entry in holders:
+        if not entry.grant.shares:
+            raise Refusal(
+                f"container {entry.container!r} got no card, because at admission its pod was deleted, "
+                "finished or unknown to the API server; create the pod again, and not as a static pod"
+            )
+        if not entry.rightful:
+            raise Refusal(
+                f"container {entry.container!r} of pod {entry.uid} holds the share of container "
+                f"{entry.grant.container!r} of pod {entry.grant.uid}; delete the pod and create it again"
+            )

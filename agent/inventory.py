@@ -1,0 +1,88 @@
+"""Keeps the node's inventory annotation equal to its cards, with no write while it is."""
+
+import logging
+import threading
+import urllib.parse
+
+from agent import cards
+from gpuslice import kube, names, objects, records, watching
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 0.2
+
+
+class Publisher:
+    """`cards` holds the last good reading. Making one fails if there is no first."""
+
+    def __init__(self, api: kube.Client, node: str, source: cards.Source) -> None:
+        self.cards = source.read()
+        self._api = api
+        self._name = node
+        self._source = source
+        self._node: objects.Node | None = None
+        self._written: tuple[objects.Node, str] | None = None
+        self._problems: dict[str, str | None] = {}
+        self.watch = watching.Watch(
+            api, "/api/v1/nodes", objects.Node, self, {"fieldSelector": f"metadata.name={node}"}
+        )
+
+    def put(self, node: objects.Node, /) -> None:
+        self._node = node
+
+    def remove(self, node: objects.Object, /) -> None:
+        if self._node and self._node.metadata.uid == node.metadata.uid:
+            self._node = None
+
+    def not_ready(self) -> str | None:
+        if not self._node:
+            return f"node {self._name!r} has not been seen in the API; check --node"
+        if names.INVENTORY not in self._node.metadata.annotations:
+            return self._problems.get("publish") or "the inventory is not published yet"
+        return None
+
+    def start(self, stopped: threading.Event) -> None:
+        """Reading and publishing have a thread each, so that neither waits for the other's peer."""
+
+        def keep_reading() -> None:
+            while not stopped.wait(self._source.poll_seconds):
+                self.read()
+
+        def keep_publishing() -> None:
+            while not stopped.wait(_CHECK_SECONDS):
+                self.publish()
+
+        self.watch.start()
+        for loop in (keep_reading, keep_publishing):
+            threading.Thread(target=loop, name=loop.__name__, daemon=True).start()
+
+    def read(self) -> None:
+        try:
+            self.cards = self._source.read()
+            self._note("read", None)
+        except cards.CardsError as error:
+            self._note("read", f"keeping the last good cards: {error}")
+
+    def publish(self) -> None:
+        node, found = self._node, self.cards
+        text = records.encode(records.Inventory(found))
+        if not node:
+            return
+        # Until the watch brings a newer node, it is our last write that stands.
+        written = self._written[1] if self._written and self._written[0] is node else None
+        if text == (written or node.metadata.annotations.get(names.INVENTORY)):
+            return
+        try:
+            path = f"/api/v1/nodes/{urllib.parse.quote(self._name, safe='')}"
+            self._api.annotate(path, {names.INVENTORY: text})
+        except kube.ApiError as error:
+            self._note("publish", f"cannot publish the inventory on node {self._name!r}: {error}")
+            return
+        self._written = (node, text)
+        self._note("publish", None)
+        log.info("published an inventory of %d cards", len(found))
+
+    def _note(self, step: str, problem: str | None) -> None:
+        if problem and problem != self._problems.get(step):
+            log.warning("%s", problem)
+        self._problems[step] = problem

@@ -1,0 +1,83 @@
+"""The pods of this node: a mirror kept by a watch, and reads from the API for when that may be behind."""
+
+import itertools
+import threading
+from collections.abc import Sequence
+
+import msgspec
+
+from agent import identity
+from gpuslice import kube, objects, watching
+
+_PATH = "/api/v1/pods"
+_REMEMBERED = 512  # deleted pods; forgetting one that the kubelet still lists costs only a list from the API
+
+
+class _Status(objects.PodStatus):
+    start_time: str | None = None  # set by the kubelet once it has admitted the pod
+
+
+class _Pod(objects.Pod):
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+class NodePods:
+    def __init__(self, api: kube.Client, node: str) -> None:
+        self._api = api
+        self._query = {"fieldSelector": f"spec.nodeName={node}"}
+        self._changed = threading.Condition()
+        self._clock = itertools.count()
+        self._live: dict[str, _Pod] = {}
+        self._deleted: dict[str, _Pod] = {}
+        self._changed_at: dict[str, int] = {}
+        self.watch = watching.Watch(api, _PATH, _Pod, self, self._query)
+
+    def put(self, pod: _Pod, /) -> None:
+        with self._changed:
+            self._changed_at.setdefault(pod.metadata.uid, next(self._clock))
+            self._live[pod.metadata.uid] = pod
+            self._changed.notify_all()
+
+    def remove(self, item: objects.Object, /) -> None:
+        uid = item.metadata.uid
+        with self._changed:
+            if pod := self._live.pop(uid, None):
+                self._deleted[uid] = pod
+                self._changed_at[uid] = next(self._clock)
+            if len(self._deleted) > _REMEMBERED:
+                oldest = next(iter(self._deleted))
+                del self._deleted[oldest], self._changed_at[oldest]
+
+    def watched(self, expected_keys: set[str], seconds: float) -> identity.View:
+        """Gives the watch a moment to bring the expected pods: the kubelet often hears of them first."""
+
+        def complete() -> bool:
+            return expected_keys <= {pod.key for pod in (*self._live.values(), *self._deleted.values())}
+
+        with self._changed:
+            self._changed.wait_for(complete, seconds)
+            return _view([*self._live.values()], [*self._deleted.values()], dict(self._changed_at))
+
+    def current(self) -> identity.View:
+        """Asks the API. The answer is not merged into the mirror, where older events would undo it."""
+        with self._changed:
+            known = self._live | self._deleted
+            changed_at, watched_live = dict(self._changed_at), set(self._live)
+        pods = list(watching.list_all(self._api, _PATH, _Pod, self._query))
+        live = {pod.metadata.uid for pod in pods}
+        for uid in watched_live - live:
+            del changed_at[uid]  # it went later than anything that the watch has seen
+        return _view(pods, [pod for uid, pod in known.items() if uid not in live], changed_at)
+
+    def confirms(self, pod: objects.Pod) -> bool:
+        """Whether the API has this very version of the pod."""
+        try:
+            latest = self._api.read(kube.pod_path(pod.metadata), objects.Object).metadata
+        except kube.ApiError:
+            return False
+        return (latest.uid, latest.resource_version) == (pod.metadata.uid, pod.metadata.resource_version)
+
+
+def _view(pods: Sequence[_Pod], deleted: Sequence[_Pod], changed_at: dict[str, int]) -> identity.View:
+    started = frozenset(pod.metadata.uid for pod in pods if pod.status.start_time)
+    return identity.View(pods, deleted, started, changed_at)

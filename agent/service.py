@@ -1,0 +1,107 @@
+"""Starts the agent's parts in order, and runs them until it is told to stop."""
+
+import contextlib
+import fcntl
+import logging
+import pathlib
+import threading
+import time
+from collections.abc import Iterator
+
+from agent import admission, cards, inventory, kubelet, plugin, pods, rpc
+from gpuslice import addresses, health, kube
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.1
+_SOCKET_SECONDS = 5.0  # a kubelet that is just starting opens its sockets by then
+
+
+class StartError(Exception):
+    """The agent cannot run here. The text says what to do."""
+
+
+def run(
+    *,
+    api: kube.Client,
+    node: str,
+    source: cards.Source,
+    paths: kubelet.Paths,
+    state_dir: pathlib.Path,
+    health_address: addresses.Address,
+    stopped: threading.Event,
+) -> None:
+    publisher = inventory.Publisher(api, node, source)
+    if not publisher.cards:
+        log.warning("this node has no usable card; check nvidia-smi or the --cards file")
+    _require_sockets(paths, stopped)
+    node_pods = pods.NodePods(api, node)
+    slots = plugin.Plugin(
+        paths,
+        lambda: admission.Admission(
+            kubelet.Kubelet(paths), node_pods, lambda: publisher.cards, admission.Patience()
+        ),
+    )
+
+    def not_ready() -> str | None:
+        return slots.not_ready() or publisher.not_ready()
+
+    with contextlib.ExitStack() as stack:
+        try:
+            status = health.serve(health_address, not_ready)
+        except OSError as error:
+            problem = f"cannot listen on {health_address}: {error.strerror}; pass another --health-listen"
+            raise StartError(problem) from error
+        stack.callback(status.server_close)
+        stack.callback(status.shutdown)
+        stack.enter_context(_sole_agent(state_dir, stopped))
+        if stopped.is_set():
+            return
+        stack.callback(node_pods.watch.start().stop)
+        publisher.start(stopped)
+        stack.callback(publisher.watch.stop)
+        stack.callback(slots.stop)
+        # Registering waits for no watch: containers must restart while the API server is away.
+        while not stopped.is_set():
+            try:
+                slots.keep_registered()
+            except rpc.RpcError as error:
+                raise StartError(str(error)) from error
+            time.sleep(_TICK_SECONDS)
+
+
+def _require_sockets(paths: kubelet.Paths, stopped: threading.Event) -> None:
+    deadline = time.monotonic() + _SOCKET_SECONDS
+    for name, socket in (("pod-resources", paths.pod_resources), ("device-plugin", paths.registration)):
+        fix = f"set --kubelet-dir to the kubelet's root directory, and mount {socket.parent} into the agent"
+        try:
+            while not socket.is_socket() and not stopped.is_set():
+                if time.monotonic() > deadline:
+                    raise StartError(f"the kubelet's {name} socket {socket} is missing; {fix}")
+                time.sleep(_TICK_SECONDS)
+        except OSError as error:
+            raise StartError(f"cannot reach {socket}: {error.strerror}; run the agent as root") from error
+
+
+@contextlib.contextmanager
+def _sole_agent(state_dir: pathlib.Path, stopped: threading.Event) -> Iterator[None]:
+    """Waits for an earlier agent to end, whose leaving would make the kubelet drop this one too."""
+    path = state_dir / "agent.lock"
+    try:
+        state_dir.mkdir(parents=True, exist_ok=True)
+        file = path.open("a")
+    except OSError as error:
+        raise StartError(f"cannot write {path}: {error.strerror}; pass a writable --state-dir") from error
+
+    def locked() -> bool:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        return False
+
+    with file:
+        if not locked():
+            log.warning("another agent holds %s; waiting for it to end", path)
+            while not stopped.is_set() and not locked():
+                time.sleep(_TICK_SECONDS)
+        yield

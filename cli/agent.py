@@ -1,0 +1,74 @@
+"""`gpuslice agent`: the device plugin of one node."""
+
+import pathlib
+import signal
+import threading
+
+import click
+
+from gpuslice import addresses
+
+_PATH = click.Path(path_type=pathlib.Path)
+
+
+@click.command("agent", context_settings={"show_default": True})
+@click.option("--node", envvar="NODE_NAME", show_envvar=True, required=True, help="Name of this node.")
+@click.option(
+    "--kubelet-dir",
+    type=_PATH,
+    metavar="DIR",
+    default="/var/lib/kubelet",
+    help="The kubelet's root directory.",
+)
+@click.option(
+    "--cards", "cards_file", type=_PATH, metavar="FILE", help="Simulate these cards; else use NVML."
+)
+@click.option(
+    "--state-dir",
+    type=_PATH,
+    metavar="DIR",
+    default="/var/lib/gpuslice",
+    help="Holds the lock that keeps two agents from serving one node.",
+)
+@click.option(
+    "--health-listen",
+    type=addresses.parse,
+    metavar="HOST:PORT",
+    default=":8083",
+    help="Serves /healthz and /readyz.",
+)
+@click.option("--kubeconfig", type=_PATH, metavar="FILE", help="Default: as kubectl, else the pod's account.")
+def command(
+    node: str,
+    kubelet_dir: pathlib.Path,
+    cards_file: pathlib.Path | None,
+    state_dir: pathlib.Path,
+    health_listen: addresses.Address,
+    kubeconfig: pathlib.Path | None,
+) -> None:
+    """Publish a node's cards and hand each container its share."""
+    from agent import cards, kubelet, nvml, service, simulated
+    from gpuslice import kube, logs
+
+    if not node.strip():
+        raise click.BadParameter(
+            "it is empty; give the name that `kubectl get nodes` shows", param_hint="--node"
+        )
+    logs.configure("agent")
+    stopped = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopped.set())
+    try:
+        source: cards.Source = simulated.File(cards_file, node) if cards_file else nvml.Driver()
+        source.read()  # a fault in the cards is named before any in the cluster
+        service.run(
+            api=kube.connect(kubeconfig),
+            node=node,
+            source=source,
+            paths=kubelet.Paths(kubelet_dir.absolute()),
+            state_dir=state_dir,
+            health_address=health_listen,
+            stopped=stopped,
+        )
+    except (cards.CardsError, kube.ApiError, service.StartError) as error:
+        raise click.ClickException(str(error)) from error
