@@ -11,6 +11,8 @@ from pathlib import Path
 
 NAME = "local/box:1"
 FULL_NAME = f"docker.io/{NAME}"  # How the kubelet spells a name that has no registry.
+# The image is also every pod's sandbox, so its command never ends. A bare `sleep` would ignore SIGTERM.
+IDLE = "trap 'exit 0' TERM; while :; do sleep 86400 & wait; done"
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
@@ -39,8 +41,7 @@ def archive(files: bytes) -> bytes:
     config = {
         "os": "linux",
         "architecture": ARCHITECTURES.get(platform.machine(), platform.machine()),
-        # The image is also every pod's sandbox, so its default command must never end.
-        "config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", str(2**31 - 1)]},
+        "config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", IDLE]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(files).hexdigest()}"]},
     }
     manifest = [{"RepoTags": [FULL_NAME], "Config": "config.json", "Layers": ["layer.tar"]}]

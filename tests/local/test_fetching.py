@@ -1,0 +1,67 @@
+import concurrent.futures
+import hashlib
+import io
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from deploy.local import cache, image, messages, tools
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+
+def test_fetches_at_once_build_an_entry_only_once(tmp_path):
+    built = []
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        entries = set(pool.map(lambda _: cache.entry("tool", built.append), range(8)))
+    assert built == list(entries) == [tmp_path / "gpuslice/tool"]
+
+
+def test_an_interrupted_fetch_is_done_again_from_nothing():
+    def interrupted(directory):
+        (directory / "half").touch()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cache.entry("tool", interrupted)
+    entry = cache.entry("tool", lambda directory: (directory / "whole").touch())
+    assert (entry / "whole").exists()
+    assert not (entry / "half").exists()
+
+
+@pytest.mark.parametrize("version", ["latest", "1", "1.34.*", "../1.34"])
+def test_a_bad_version_is_refused_before_any_fetch(version):
+    with pytest.raises(messages.ClusterError, match=r"KUBERNETES_VERSION is .* such as 1\.34"):
+        tools.kubernetes(version)
+
+
+def test_without_apt_the_error_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(messages.Unavailable, match="needs containerd: install it"):
+        tools.runtime()
+
+
+def test_a_script_or_a_linked_program_cannot_be_the_images_busybox():
+    assert not tools.is_static(Path(__file__))
+    assert not tools.is_static(Path(shutil.which("setpriv")))
+
+
+def test_the_image_has_busybox_its_applets_and_a_matching_digest():
+    with tarfile.open(
+        fileobj=io.BytesIO(image.archive(image.layer(b"program", ["sh", "busybox"])))
+    ) as archive:
+        files = {member.name: archive.extractfile(member).read() for member in archive}
+    (manifest,) = json.loads(files["manifest.json"])
+    layer = files[manifest["Layers"][0]]
+    assert manifest["RepoTags"] == ["docker.io/local/box:1"]
+    assert json.loads(files[manifest["Config"]])["rootfs"]["diff_ids"] == [
+        f"sha256:{hashlib.sha256(layer).hexdigest()}"
+    ]
+    with tarfile.open(fileobj=io.BytesIO(layer)) as root:
+        assert root.extractfile("bin/sh").read() == b"program"
