@@ -64,7 +64,7 @@ def rows(container: Container, variables: Mapping[str, str], cards: Mapping[str,
         return [(*who, *_share(cards[uuid], int(mib), int(core))) for uuid, mib, core in shares]
     except (KeyError, ValueError) as error:
         raise messages.ClusterError(
-            f"container {container.name} of pod {container.pod} holds no share of this node's cards: {variables}"
+            f"container {container.name} of pod {container.pod} holds no share of a card: {variables}"
         ) from error
 
 
