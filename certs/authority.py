@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509 import oid
 
 _AUTHORITY_LIFE = datetime.timedelta(days=3650)
 _CERTIFICATE_LIFE = datetime.timedelta(days=365)
@@ -41,7 +42,7 @@ def issue(authority: Pair, hosts: Iterable[str]) -> Pair:
         _begin(host_names[0], key, _CERTIFICATE_LIFE, is_authority=False)
         .issuer_name(x509.load_pem_x509_certificate(authority.certificate).subject)
         .add_extension(x509.SubjectAlternativeName(map(_alternative_name, host_names)), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([oid.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(
             x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
         )
@@ -78,7 +79,7 @@ def _begin(
 
 
 def _subject(name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name[:_LONGEST_COMMON_NAME])])
+    return x509.Name([x509.NameAttribute(oid.NameOID.COMMON_NAME, name[:_LONGEST_COMMON_NAME])])
 
 
 def _alternative_name(host: str) -> x509.GeneralName:

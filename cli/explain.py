@@ -1,0 +1,64 @@
+"""`gpuslice explain`"""
+
+import json
+import pathlib
+import sys
+from typing import Any
+
+import click
+
+
+@click.command("explain")
+@click.argument("file")
+@click.option("--policy", "policy_file", metavar="FILE", help="Policies to apply, bare or in ConfigMaps.")
+@click.option(
+    "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="json is the admitted pod."
+)
+def command(file: str, policy_file: str | None, output: str) -> None:
+    """Show what admission does to a manifest, without a cluster.
+
+    FILE holds Pods or workloads as YAML or JSON; - is standard input. A refusal exits 1.
+    """
+    from policies import loader, policyset
+    from webhook import accounts, manifests, refusals
+
+    if file == policy_file == "-":
+        raise click.UsageError("standard input can hold the manifest or the policies, not both")
+    policies = policyset.PolicySet(loader.load(*_read(policy_file)) if policy_file else ())
+    subjects = manifests.find(*_read(file))
+    admitted = []
+    for subject in subjects:
+        try:
+            decision = manifests.decide(subject, policies)
+        except refusals.Refusal as refusal:
+            click.echo(f"{subject} is refused: {refusal}", err=True)
+            continue
+        admitted.append(manifests.admitted(subject, decision))
+        if output == "text":
+            lines = accounts.describe(decision, with_policy=policy_file is not None)
+            click.echo("\n  ".join([str(subject), *lines]))
+        for warning in decision.warnings:
+            click.echo(f"Warning: {subject}: {warning}", err=True)
+    if len(admitted) < len(subjects):
+        sys.exit(1)
+    if output == "json":
+        click.echo(json.dumps(_one_object(admitted), indent=2))
+
+
+def _read(file: str) -> tuple[bytes, str]:
+    """The content, cut just past the size that is refused, and what to call it in messages."""
+    from gpuslice import documents
+
+    if file == "-":
+        return sys.stdin.buffer.read(documents.MAX_BYTES + 1), "standard input"
+    try:
+        with pathlib.Path(file).open("rb") as stream:
+            return stream.read(documents.MAX_BYTES + 1), file
+    except OSError as error:
+        raise click.ClickException(
+            f"cannot read {file}: {error.strerror}; give a YAML or JSON file"
+        ) from error
+
+
+def _one_object(pods: list[Any]) -> Any:
+    return pods[0] if len(pods) == 1 else {"apiVersion": "v1", "kind": "List", "items": pods}

@@ -1,0 +1,72 @@
+"""A decision in plain words."""
+
+import collections
+from collections.abc import Iterator
+
+from gpuslice import names, records, units
+from policies import schema
+from webhook import admission, totals
+
+_ARRANGEMENTS = {
+    "together": "together, on as few cards as the widest needs",
+    "apart": "apart, sharing no card",
+}
+
+
+def describe(decision: admission.Decision, *, with_policy: bool) -> list[str]:
+    """One aligned line for each container, then one for each choice that the pod made."""
+    rows = [(demand.member.label, _demand(demand)) for demand in decision.demands]
+    if decision.intent:
+        rows += _choices(decision.intent)
+        if with_policy:
+            rows.append(("policy", _policy(decision.policy)))
+        rows.append(("scheduler", names.SCHEDULER))
+    width = max(len(label) for label, _ in rows)
+    return [f"{label:{width}}  {text}" for label, text in rows]
+
+
+def _demand(demand: admission.Demand) -> str:
+    if demand.nvidia_resource:
+        return f"{demand.nvidia_resource} is left to NVIDIA's plugin"
+    if not demand.asks:
+        return f"no GPU ({names.VISIBLE_DEVICES}={names.NO_DEVICES})"
+    return " + ".join(_cards(ask, count) for ask, count in collections.Counter(demand.asks).items())
+
+
+def _cards(ask: records.Ask, count: int) -> str:
+    plural = count > 1
+    if ask.memory_percent == ask.core == totals.WHOLE_CARD:
+        return f"{count} whole card{'s' * plural}"
+    memory = units.format_mib(ask.memory_mib) if ask.memory_mib else f"{ask.memory_percent}%"
+    compute = f"{ask.core}% of compute" if ask.core else "no compute reserved"
+    return f"{count} card{'s, each' * plural} with {memory} of memory and {compute}"
+
+
+def _choices(intent: records.Intent) -> Iterator[tuple[str, str]]:
+    if cards := _selector(intent.select):
+        yield "cards", cards
+    if intent.arrangement in _ARRANGEMENTS:
+        yield "containers", _ARRANGEMENTS[intent.arrangement]
+    if intent.strategy:
+        yield "strategy", intent.strategy
+
+
+def _selector(selector: records.Selector) -> str:
+    conditions = (
+        ("model", selector.models),
+        ("not model", selector.exclude_models),
+        ("UUID", selector.uuids),
+        ("not UUID", selector.exclude_uuids),
+    )
+    return ", ".join(f"{label} {' or '.join(values)}" for label, values in conditions if values)
+
+
+def _policy(policy: schema.PlacementPolicy) -> str:
+    if not policy.name:
+        return "none matches"
+    rules = (
+        _selector(policy.require.selector),
+        f"containers {policy.containers}" if policy.containers != "any" else "",
+        f"strategy {policy.strategy}" if policy.strategy else "",
+    )
+    return f"{policy.name} ({'; '.join(filter(None, rules)) or 'no rules'})"

@@ -1,0 +1,132 @@
+"""Admission without a cluster: finds the pods in a file and presents them as the API server would."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jsonpatch
+import msgspec
+
+from gpuslice import documents
+from policies import policyset
+from webhook import admission, pods, refusals
+
+_TEMPLATE = ("spec", "template")
+_PATH_TO_POD = {
+    "Pod": (),
+    "Deployment": _TEMPLATE,
+    "StatefulSet": _TEMPLATE,
+    "DaemonSet": _TEMPLATE,
+    "ReplicaSet": _TEMPLATE,
+    "ReplicationController": _TEMPLATE,
+    "Job": _TEMPLATE,
+    "CronJob": ("spec", "jobTemplate", *_TEMPLATE),
+}
+
+
+class Subject(NamedTuple):
+    """A pod, and the object that it is or comes from."""
+
+    kind: str
+    name: str
+    namespace: str
+    body: dict[str, Any]
+    pod: pods.Pod
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+def find(content: bytes, source: str) -> list[Subject]:
+    """Objects without a pod, such as Services, are passed over."""
+    subjects = [
+        _subject(item, source)
+        for document in documents.load(content, source)
+        for item in _items(_plain(document))
+        if str(item.get("kind")) in _PATH_TO_POD
+    ]
+    if not subjects:
+        problem = f"it holds no pod; give a manifest whose kind is one of {', '.join(_PATH_TO_POD)}"
+        raise documents.DocumentError(source, None, problem)
+    return subjects
+
+
+def decide(subject: Subject, policies: policyset.PolicySet) -> admission.Decision:
+    decision = admission.decide(subject.pod, subject.namespace, policies)
+    if subject.kind != "Pod":
+        for demand in decision.demands:
+            _check_template(subject.kind, demand)
+    return decision
+
+
+def admitted(subject: Subject, decision: admission.Decision) -> Any:
+    return jsonpatch.apply_patch(subject.body, decision.patch)
+
+
+def _check_template(kind: str, demand: admission.Demand) -> None:
+    """The API server validates a workload's template before any pod reaches the webhook."""
+    if demand.reading and (rewrites := demand.reading.rewrites):
+        fields = demand.reading.written.items()
+        written = ", ".join(f"{name}: {text}" for name, text in fields if name in rewrites)
+        wanted = ", ".join(f"{name}: {text}" for name, text in rewrites.items() if text)
+        raise refusals.Refusal(
+            f"{demand.member.label}: Kubernetes takes only whole numbers in a {kind}, not {written}; "
+            f"write {wanted}"
+        )
+
+
+def _plain(value: Any) -> Any:
+    """JSON's types only, without empty fields, and with no two places sharing a YAML anchor's value."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def _items(document: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(document, list):
+        for item in document:
+            yield from _items(item)
+    elif isinstance(document, dict) and str(document.get("kind")).endswith("List"):
+        yield from _items(document.get("items"))
+    elif isinstance(document, dict):
+        yield document
+
+
+def _subject(item: dict[str, Any], source: str) -> Subject:
+    kind = item["kind"]
+    try:
+        owner = msgspec.convert(item.get("metadata", {}), pods.Metadata)
+        name, namespace = owner.name or owner.generate_name or "", owner.namespace or "default"
+        body = item if kind == "Pod" else _from_template(item, name, namespace)
+        if not msgspec.convert(body, pods.Pod).spec.containers:
+            where = ".".join((*_PATH_TO_POD[kind], "spec", "containers"))
+            raise documents.DocumentError(source, None, f"{kind} {name!r} has no containers; add {where}")
+    except msgspec.ValidationError as error:
+        problem = f"not a valid {kind}: {error}; check the indentation, and quote numbers where text belongs"
+        raise documents.DocumentError(source, None, problem) from error
+    for container in (*body["spec"].get("initContainers", ()), *body["spec"]["containers"]):
+        _default_resources(container.get("resources", {}))
+    return Subject(kind, name, namespace, body, msgspec.convert(body, pods.Pod))
+
+
+def _from_template(workload: dict[str, Any], name: str, namespace: str) -> dict[str, Any]:
+    template = workload
+    for key in _PATH_TO_POD[workload["kind"]]:
+        template = msgspec.convert(template.get(key, {}), dict[str, Any])
+    metadata = msgspec.convert(template.get("metadata", {}), dict[str, Any])
+    inherited = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"generateName": f"{name}-", "namespace": namespace, **inherited},
+        "spec": template.get("spec", {}),
+    }
+
+
+def _default_resources(resources: dict[str, Any]) -> None:
+    """Quantities become text, and a limit without a request is its own request."""
+    if resources.get("limits"):
+        resources["requests"] = resources["limits"] | resources.get("requests", {})
+    for side in resources.keys() & {"limits", "requests"}:
+        resources[side] = {name: str(quantity) for name, quantity in resources[side].items()}

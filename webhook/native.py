@@ -1,0 +1,174 @@
+"""Reads gpuslice's own resources from a container."""
+
+import math
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+from gpuslice import names, records, spelling, units
+from webhook import pods, refusals, totals
+
+RESOURCES = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.PERCENT, names.CARDS)
+
+# Includes slips in the prefix, which would leave a pod waiting for a resource that no node has.
+_MEANT_FOR_US = re.compile(r"gpu-?slices?(\.[a-z]+)?/", re.IGNORECASE)
+_MAX_PERCENT = records.MAX_CARDS * totals.WHOLE_CARD
+
+
+class Reading(NamedTuple):
+    """What a container asks for, however it asked."""
+
+    totals: totals.Totals
+    written: Mapping[str, str]  # the fields as they stand, for messages
+    rewrites: Mapping[str, str | None]  # what makes them valid extended resources; None removes one
+    warnings: tuple[str, ...]
+
+
+class _Field(NamedTuple):
+    name: str
+    text: str
+    value: Fraction
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.text}"
+
+
+def read(container: pods.Container) -> Reading | None:
+    """None if the container asks for nothing."""
+    fields = _fields(container)
+    if not fields:
+        return None
+    amounts: dict[str, tuple[int, _Field]] = {}
+    rewrites: dict[str, str | None] = {}
+    warnings = []
+    for field in fields:
+        name, amount = _amount(field)
+        _set(amounts, name, amount, field)
+        if field.value.denominator > 1:
+            text = units.format_mib(amount) if name == names.MEMORY else str(amount)
+            rewrites |= {field.name: None, name: text}
+            if name != names.MEMORY and amount != field.value * (1 if name == field.name else 100):
+                warnings.append(f"{field} is rounded down to {name}: {text}")
+    if names.CARDS in container.limits and not any(field.name == names.CARDS for field in fields):
+        warnings.append(f"{names.CARDS}: 0 is ignored; for no GPU, set the other amounts to 0 too")
+    return Reading(_totals(amounts), {field.name: field.text for field in fields}, rewrites, tuple(warnings))
+
+
+def is_zero(quantity: object) -> bool:
+    try:
+        return not units.parse_quantity(str(quantity).strip())
+    except units.QuantityError:
+        return False
+
+
+def _fields(container: pods.Container) -> list[_Field]:
+    """Our resources that are not zero. The slot is not one: it is the webhook's to give."""
+    limits, requests = container.limits, container.requests
+    fields = []
+    for name in limits | requests:
+        if not _MEANT_FOR_US.match(name) or name == names.SLOT:
+            continue
+        if is_zero(limits.get(name, 0)) and is_zero(requests.get(name, 0)):
+            continue
+        if name not in RESOURCES:
+            raise refusals.Refusal(f"{spelling.quote(name)} is not a gpuslice resource; {_advice(name)}")
+        field = _parse(name, limits.get(name, requests.get(name)))
+        if name not in limits:
+            raise refusals.Refusal(f"{field} is only under requests; put it under limits")
+        if name in requests and (request := _parse(name, requests[name])).value != field.value:
+            raise refusals.Refusal(
+                f"{name} is {field.text} under limits but {request.text} under requests; "
+                "make them equal, or leave it out of requests"
+            )
+        fields.append(field)
+    return fields
+
+
+def _advice(name: str) -> str:
+    # The shared prefix would make any two names look alike.
+    meant = spelling.nearest(name.partition("/")[2], (each.removeprefix(names.PREFIX) for each in RESOURCES))
+    return f"did you mean {names.PREFIX}{meant}?" if meant else f"use one of: {', '.join(RESOURCES)}"
+
+
+def _parse(name: str, quantity: object) -> _Field:
+    text = str(quantity).strip()
+    example = {names.MEMORY: "4Gi", names.CARDS: "2"}.get(name, "30")
+    try:
+        value = units.parse_quantity(text)
+    except units.QuantityError:
+        problem = f"{name}: {spelling.quote(text)} is not a Kubernetes quantity; write it like {example}"
+        raise refusals.Refusal(problem) from None
+    if value < 0:
+        raise refusals.Refusal(f"{name}: {text} is negative; write an amount like {example}, or 0 for none")
+    if value.denominator > 1:
+        value = Fraction(math.ceil(value * 1000), 1000)  # as the API server rounds it
+    return _Field(name, text, value)
+
+
+def _amount(field: _Field) -> tuple[str, int]:
+    """The resource that the field stands for, and how much of it in MiB, percent or cards."""
+    if field.name == names.MEMORY:
+        return field.name, _mib(field)
+    if field.name != names.CARDS:
+        return field.name, _percent(field, field.value)
+    if field.value > records.MAX_CARDS:
+        raise refusals.Refusal(f"{field} is too many; a container can have at most {records.MAX_CARDS} cards")
+    if field.value.denominator == 1:
+        return field.name, int(field.value)
+    return names.PERCENT, _percent(field, field.value * totals.WHOLE_CARD)
+
+
+def _mib(field: _Field) -> int:
+    if field.value < units.MIB:
+        raise refusals.Refusal(
+            f"{field} is less than 1Mi, as a plain number counts bytes; did you mean {_likely_memory(field)}?"
+        )
+    mib = math.ceil(field.value / units.MIB)
+    if mib > records.MAX_MIB:
+        raise refusals.Refusal(f"{field} is more than any node has; check the unit, as in 4Gi")
+    return mib
+
+
+def _likely_memory(field: _Field) -> str:
+    if (
+        field.value.denominator > 1
+    ):  # `512m` for `512Mi`, or `1.5` for `1.5Gi`: the API server spells both in m
+        return f"{field.value * 1000}Mi or {float(field.value):g}Gi"
+    return f"{field.value}Mi or {field.value}Gi" if field.value < 256 else f"{field.value}Mi"
+
+
+def _percent(field: _Field, percent: Fraction) -> int:
+    if percent > _MAX_PERCENT:
+        raise refusals.Refusal(
+            f"{field} is more than {records.MAX_CARDS} cards; write a percent, up to {_MAX_PERCENT}"
+        )
+    if percent >= 1:
+        return int(percent)
+    if field.name == names.CARDS:
+        raise refusals.Refusal(f"{field} is less than 1% of a card; write at least 0.01")
+    meant = max(1, int(percent * totals.WHOLE_CARD))
+    raise refusals.Refusal(
+        f"{field} is less than 1% of a card, as 100 is a whole card; did you mean {meant}?"
+    )
+
+
+def _set(amounts: dict[str, tuple[int, _Field]], name: str, amount: int, field: _Field) -> None:
+    for each in (names.CORE, names.MEMORY_PERCENT) if name == names.PERCENT else (name,):
+        earlier_amount, earlier = amounts.setdefault(each, (amount, field))
+        if earlier_amount != amount:
+            raise refusals.Refusal(
+                f"{earlier} and {field} disagree about {each.removeprefix(names.PREFIX)}; "
+                f"keep one, or use {names.CORE} with {names.MEMORY_PERCENT}"
+            )
+
+
+def _totals(amounts: Mapping[str, tuple[int, _Field]]) -> totals.Totals:
+    if names.MEMORY in amounts and names.MEMORY_PERCENT in amounts:
+        percent, field = amounts[names.MEMORY_PERCENT]
+        fix = (
+            "keep one" if field.name == names.MEMORY_PERCENT else f"for compute, use {names.CORE}: {percent}"
+        )
+        raise refusals.Refusal(f"{amounts[names.MEMORY][1]} and {field} both set the memory; {fix}")
+    order = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.CARDS)
+    return totals.Totals(*(amounts[name][0] if name in amounts else 0 for name in order))

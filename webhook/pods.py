@@ -1,0 +1,88 @@
+"""The fields of a new pod that admission reads.
+
+Unlike `gpuslice.objects`, these tell an absent map or list (None) from an empty one, because a JSON
+patch must create the former before it adds to it.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from gpuslice import objects, spelling
+
+Quantities = dict[str, str | int | float]
+
+
+class Resources(objects.Fields):
+    limits: Quantities | None = None
+    requests: Quantities | None = None
+
+
+class Variable(objects.Fields):
+    name: str = ""
+    value: str | None = None
+    value_from: dict[str, Any] | None = None
+
+
+class Container(objects.Fields):
+    name: str = ""
+    resources: Resources | None = None
+    env: list[Variable] | None = None
+    restart_policy: str | None = None
+
+    @property
+    def limits(self) -> Quantities:
+        return (self.resources and self.resources.limits) or {}
+
+    @property
+    def requests(self) -> Quantities:
+        return (self.resources and self.resources.requests) or {}
+
+
+class Member(NamedTuple):
+    """A container, with its role and the JSON pointer to it in its pod."""
+
+    container: Container
+    role: Literal["container", "init container", "sidecar"]
+    pointer: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.role} {spelling.quote(self.container.name)}"
+
+
+class Metadata(objects.Fields):
+    name: str | None = None
+    generate_name: str | None = None
+    namespace: str | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class Spec(objects.Fields):
+    containers: list[Container] | None = None
+    init_containers: list[Container] | None = None
+    scheduler_name: str | None = None
+
+
+class Pod(objects.Fields):
+    metadata: Metadata | None = None
+    spec: Spec = msgspec.field(default_factory=Spec)
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return (self.metadata and self.metadata.annotations) or {}
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return (self.metadata and self.metadata.labels) or {}
+
+    def members(self) -> Iterator[Member]:
+        """In the order in which the kubelet starts them."""
+        for index, container in enumerate(self.spec.init_containers or ()):
+            is_sidecar = container.restart_policy == "Always"
+            pointer = f"/spec/initContainers/{index}"
+            yield Member(container, "sidecar" if is_sidecar else "init container", pointer)
+        for index, container in enumerate(self.spec.containers or ()):
+            yield Member(container, "container", f"/spec/containers/{index}")

@@ -1,0 +1,56 @@
+"""Puts the webhook together: TLS, the policies, the status port and the route."""
+
+import logging
+import pathlib
+import socket
+import threading
+from wsgiref.types import WSGIApplication
+
+from certs import rotation
+from gpuslice import addresses, health, kube, serving
+from policies import following
+from webhook import app
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    *,
+    listen: addresses.Address,
+    health_listen: addresses.Address,
+    tls_dir: pathlib.Path,
+    api: kube.Client,
+    namespace: str,
+) -> None:
+    """Serves until SIGTERM."""
+    certificates = rotation.Rotation(tls_dir)
+    with _claim(listen, "--listen"), _claim(health_listen, "--health-listen"):
+        pass
+
+    def build() -> WSGIApplication:
+        follower = following.follow(api, namespace)
+        # Readiness latches: the last policies are still good while the watch lists again, and an
+        # unready webhook would refuse every GPU pod.
+        caught_up = threading.Event()
+
+        def not_ready() -> str | None:
+            if follower.synced.is_set():
+                caught_up.set()
+            return None if caught_up.is_set() else f"the policies in namespace {namespace} are not read yet"
+
+        application = app.create(lambda: follower.current)
+        health.serve(health_listen, not_ready)
+        log.info("admitting pods at https://%s%s", listen, app.PATH)
+        return application
+
+    serving.serve(build, listen, **certificates.gunicorn_settings())
+
+
+def _claim(address: addresses.Address, option: str) -> socket.socket:
+    """Finds a bad address now, since gunicorn would report it late and with a traceback."""
+    try:
+        return socket.create_server(
+            address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        )
+    except OSError as error:
+        raise OSError(f"cannot listen on {address}: {error.strerror}; choose another {option}") from error
