@@ -123,6 +123,6 @@ def _warn(pod: pods.Pod, demands: Sequence[Demand]) -> Iterator[str]:
         if not demand.reading:
             continue
         yield from (f"{demand.member.label}: {warning}" for warning in demand.reading.warnings)
-        for variable in demand.member.container.env or ():
-            if variable.name == names.VISIBLE_DEVICES and variable.value != names.NO_DEVICES:
-                yield f"{demand.member.label}: {variable.name} is removed, as gpuslice sets it"
+        env = demand.member.container.env or ()
+        if any(each.name == names.VISIBLE_DEVICES and each.value != names.NO_DEVICES for each in env):
+            yield f"{demand.member.label}: {names.VISIBLE_DEVICES} is removed, as gpuslice sets it"
