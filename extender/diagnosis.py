@@ -35,9 +35,9 @@ def _obstacles(
     memory_mib = view.memory_for(ask)
     accepted = view.accepted_by(demand.selectors)
     cards = accepted & view.accepted_by([ask.select])
-    yield Reason.NO_MATCH, ~cards.any(axis=0)
+    yield Reason.NO_MATCH, cards.sum(axis=0) == 0
     cards &= memory_mib <= view.size_mib
-    yield Reason.TOO_LARGE, ~cards.any(axis=0)
+    yield Reason.TOO_LARGE, cards.sum(axis=0) == 0
     yield Reason.TOO_FEW_CARDS, (cards.sum(axis=0) < count) | (accepted.sum(axis=0) < _fewest_cards(demand))
     for reason, passes in (
         (Reason.UNHEALTHY, view.open),

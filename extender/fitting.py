@@ -119,4 +119,5 @@ def _may_fit(view: fleets.View, demand: demands.Demand, needs: list[Need]) -> fl
         possible &= (least <= (view.free * useful).sum(axis=1)).all(axis=0)
         if demand.arrangement == "apart":
             possible &= useful.sum(axis=0) >= len(running)
-    return possible & (np.logical_or.reduce([need.fits_alone for need in needs]).sum(axis=0) >= demand.width)
+    possible &= np.logical_or.reduce([need.fits_alone for need in needs]).sum(axis=0) >= demand.width
+    return possible

@@ -55,7 +55,7 @@ class View:
     def memory_for(self, ask: records.Ask) -> Floats:
         """The MiB that an ask comes to on each card."""
         if ask.memory_mib:
-            return np.full_like(self.size_mib, ask.memory_mib)
+            return np.full(self.size_mib.shape, float(ask.memory_mib))
         memory_mib: Floats = np.maximum(np.floor(self.size_mib * ask.memory_percent / 100), 1)
         return memory_mib
 

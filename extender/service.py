@@ -1,5 +1,6 @@
 """Connects the scheduling cycle to a cluster: the watches that feed it and the writes that follow from it."""
 
+import datetime
 import logging
 import threading
 import time
@@ -7,7 +8,7 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from extender import scheduling
-from gpuslice import kube, logs, names, objects, records, watching
+from gpuslice import holdings, kube, logs, names, objects, records, watching
 from policies import following
 
 T = TypeVar("T", bound=objects.Object)
@@ -27,6 +28,7 @@ class _Feed(NamedTuple, Generic[T]):
 class Service:
     def __init__(self, api: kube.Client, namespace: str) -> None:
         self._api = api
+        self._started = datetime.datetime.now(datetime.UTC)
         policies = following.follow(api, namespace, event_source=SOURCE)
         self.scheduler = scheduler = scheduling.Scheduler(lambda: policies.current)
         nodes = _Feed(scheduler.put_node, scheduler.remove_node)
@@ -59,20 +61,17 @@ class Service:
             booked = list(self.scheduler.ledger.claims.items())
             held = set(self.scheduler.attempts)
         return {
+            "started": self._started,
             "claims": [
                 {
                     "uid": uid,
                     "pod": f"{claim.namespace}/{claim.name}",
                     "node": claim.node,
                     "hold": uid in held,
-                    "cards": claim.cards
-                    and {
-                        uuid: {"memoryMiB": load.memory_mib, "core": load.core, "containers": load.containers}
-                        for uuid, load in claim.cards.items()
-                    },
+                    "cards": None if claim.cards is None else _loads(claim.cards),
                 }
                 for uid, claim in booked
-            ]
+            ],
         }
 
     def _keep_house(self) -> None:
@@ -105,3 +104,10 @@ class Service:
         except kube.ApiError as error:
             if error.status not in (404, 409, 422):  # gone, or its name now belongs to another pod
                 raise
+
+
+def _loads(cards: dict[str, holdings.Load]) -> dict[str, dict[str, int]]:
+    return {
+        uuid: {"memoryMiB": load.memory_mib, "core": load.core, "containers": load.containers}
+        for uuid, load in cards.items()
+    }

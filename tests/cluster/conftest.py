@@ -1,5 +1,7 @@
 """One local cluster for the whole run. With CI=true, a cluster test that is skipped fails."""
 
+import contextlib
+import itertools
 import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -8,8 +10,10 @@ import pytest
 
 from deploy.local import cluster as local_cluster
 from deploy.local import messages
+from tests.cluster import workspace
 
 HERE = Path(__file__).parent
+_serial = itertools.count()
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects by marker.
@@ -44,3 +48,9 @@ def cluster() -> Iterator[local_cluster.Cluster]:
 def real_kubelet(cluster: local_cluster.Cluster) -> None:
     if not cluster.real_kubelet:
         pytest.skip("needs the real kubelet; KUBELET=real says why it is not in use")
+
+
+@pytest.fixture
+def space(cluster: local_cluster.Cluster) -> Iterator[workspace.Workspace]:
+    with contextlib.closing(workspace.Workspace(cluster, f"test-{next(_serial)}")) as made:
+        yield made

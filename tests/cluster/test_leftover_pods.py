@@ -1,0 +1,37 @@
+"""Before 1.34 the kubelet lists finished and rejected pods as if they were waiting for a card."""
+
+import contextlib
+
+import pytest
+
+from deploy.local import cluster as local_cluster
+from gpuslice import names
+from tests.cluster import workspace
+from tests.cluster.workspace import FINISH, container, pod
+
+
+@pytest.fixture(params=["1.34", "1.33"])
+def versioned(request, cluster, real_kubelet):
+    with contextlib.ExitStack() as stack:
+        if not cluster.api.get("/version")["gitVersion"].startswith(f"v{request.param}."):
+            cluster = stack.enter_context(local_cluster.running(local_cluster.Options(version=request.param)))
+        kubelet = cluster.api.get("/api/v1/nodes/node-1")["status"]["nodeInfo"]["kubeletVersion"]
+        assert kubelet.startswith(f"v{request.param}.")
+        yield stack.enter_context(contextlib.closing(workspace.Workspace(cluster, "leftovers")))
+
+
+def test_a_gpu_pod_starts_beside_a_finished_job_and_a_rejected_pod(versioned):
+    space = versioned
+    space.apply(workspace.workload("Job", pod("job", container(script=FINISH, memory="111Mi"))))
+    space.wait(*workspace.until(space.pods, "the Job's pod"), phases=("Succeeded",))
+
+    # Bound by hand, since the scheduler would never send the kubelet a pod that it must reject.
+    space.create(pod("rejected", container(memory="222Mi"), nodeSelector={"no-such": "label"}))
+    space.api.create(
+        f"{space.path}/rejected/binding", {"metadata": {"name": "rejected"}, "target": {"name": "node-1"}}
+    )
+    space.wait("rejected", phases=("Failed",))
+
+    for live in space.run(*(pod(f"new-{n}", container(memory=f"{333 + n}Mi")) for n in range(3))):
+        wanted = workspace.record(live, names.INTENT)["containers"]["main"][0]["memoryMiB"]
+        assert space.check_placement(live)["main"][0][1] == wanted

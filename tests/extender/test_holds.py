@@ -1,0 +1,144 @@
+import pytest
+
+from extender import scheduling, waiting
+from gpuslice import objects
+from tests.builders import GI, ask, bound, card, node, pod
+from tests.extender import helpers
+from tests.extender.helpers import World
+
+
+@pytest.fixture
+def world():
+    return World(node("n", 4 * GI))
+
+
+def send_binding(world, asked):
+    world.filter(asked)
+    return world.scheduler.begin_bind(asked.metadata.uid, "n", world.now)[1]
+
+
+def test_a_hold_keeps_the_next_pod_out_until_it_expires(world):
+    first, second = pod(ask(4 * GI)), pod(ask(4 * GI), name="second")
+    assert world.filter(first).nodes == ["n"]
+    assert world.filter(second).nodes == []
+    assert world.woken() == []
+    world.scheduler.expire(scheduling.HOLD_SECONDS)
+    assert world.woken() == ["second"]
+    world.place(second)
+    with pytest.raises(scheduling.Refusal, match="expired"):
+        world.bind(first, "n")
+
+
+def test_a_pod_filtered_again_does_not_compete_with_itself(world):
+    asked = pod(ask(4 * GI))
+    assert world.filter(asked).nodes == world.filter(asked).nodes == ["n"]
+    assert world.used()["n-0"].containers == 1
+
+
+def test_a_rejected_binding_frees_its_hold(world):
+    asked = pod(ask(4 * GI))
+    send_binding(world, asked)
+    world.scheduler.end_bind(asked.metadata.uid, rejected=True)
+    assert world.used() == {}
+
+
+def test_an_unanswered_binding_keeps_its_hold_though_a_retry_is_rejected(world):
+    asked = pod(ask(4 * GI))
+    first = send_binding(world, asked)
+    world.scheduler.end_bind(asked.metadata.uid, rejected=False)
+    assert send_binding(world, asked) == first
+    world.scheduler.end_bind(asked.metadata.uid, rejected=True)
+    assert world.used()["n-0"].memory_mib == 4 * GI
+
+
+@pytest.mark.parametrize(
+    ("live", "kept"), [("bound", True), ("unbound", False), ("gone", False), ("new", False)]
+)
+def test_only_the_api_server_ends_the_doubt_about_a_binding(world, live, kept):
+    asked = pod(ask(4 * GI), name="same")
+    choice = send_binding(world, asked)
+    later = scheduling.DOUBT_SECONDS
+    assert world.scheduler.expire(later) == [asked]
+    assert world.used()
+    answer = {
+        "bound": bound(asked, "n", choice.placement),
+        "unbound": asked,
+        "gone": None,
+        "new": bound(pod(ask(GI), name="same"), "n", choice.placement),
+    }[live]
+    world.scheduler.settle(asked.metadata.uid, answer, later)
+    assert bool(world.used()) == kept
+
+
+def test_bind_notices_a_card_that_failed_since_filter(world):
+    asked = pod(ask(GI))
+    world.filter(asked)
+    world.scheduler.put_node(node("n", card("n-0", 4 * GI, healthy=False)))
+    with pytest.raises(scheduling.Refusal, match="no longer has room"):
+        world.bind(asked, "n")
+    assert world.used() == {}
+
+
+def test_bind_notices_a_pod_that_another_scheduler_bound_since_filter(world):
+    asked, rival = pod(ask(3 * GI)), pod(ask(3 * GI))
+    world.filter(asked)
+    world.scheduler.put_pod(bound(rival, "n", World(node("n", 4 * GI)).place(rival).placement))
+    with pytest.raises(scheduling.Refusal, match="no longer has room"):
+        world.bind(asked, "n")
+
+
+def test_a_terminating_pod_keeps_its_share_and_a_finished_one_does_not(world):
+    asked = pod(ask(4 * GI))
+    live = bound(asked, "n", world.place(asked).placement)
+    live.metadata.deletion_timestamp = "2030-01-01T00:00:00Z"
+    world.scheduler.put_pod(live)
+    assert world.used()
+    live.status = objects.PodStatus(phase="Succeeded")
+    world.scheduler.put_pod(live)
+    assert world.used() == {}
+
+
+def test_a_node_that_comes_back_still_has_its_tenants(world):
+    world.place(pod(ask(4 * GI)))
+    world.scheduler.remove_node(node("n"))
+    assert "no gpuslice agent" in world.refusal(pod(ask(GI)))
+    world.scheduler.put_node(node("n", 4 * GI))
+    assert "free memory" in world.refusal(pod(ask(GI)))
+
+
+@pytest.mark.parametrize("preference", ["affinity", "spread", "taint"])
+def test_a_pod_with_preferences_keeps_its_say_and_is_checked_at_bind(preference):
+    taints = ["PreferNoSchedule"] if preference == "taint" else []
+    world = World(
+        node("a", 8 * GI, taints=taints), node("b", 4 * GI), node("small", GI), policy="strategy: binpack"
+    )
+    first, second = pod(ask(4 * GI)), pod(ask(4 * GI))
+    for each in (first, second):
+        if preference == "affinity":
+            each.spec.affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}
+        if preference == "spread":
+            each.spec.topology_spread_constraints = [{"whenUnsatisfiable": "ScheduleAnyway"}]
+        assert world.filter(each).nodes == ["a", "b"]
+    assert world.scheduler.prioritize(first, ["a", "b"]) == [0, 10]
+    world.bind(first, "b")
+    with pytest.raises(scheduling.Refusal):
+        world.bind(second, "b")
+
+
+def test_a_policy_edit_wakes_only_the_pods_that_it_helps():
+    world = World(node("n", 4 * GI), policy="require: {models: [H100]}")
+    world.refusal(pod(ask(GI), name="helped"))
+    world.refusal(pod(ask(5 * GI), name="too-large"))
+    world.policies = helpers.policies()
+    assert world.woken() == ["helped"]
+    assert world.woken() == []
+    world.now += waiting.FORGET_SECONDS + 1
+    world.woken()
+    assert len(world.scheduler.waiting) == 0
+
+
+def test_a_pod_is_woken_for_a_node_that_the_scheduler_saw_first():
+    world = World()
+    world.filter(pod(ask(GI), name="early"), ["n"])
+    world.scheduler.put_node(node("n", 4 * GI))
+    assert world.woken() == ["early"]

@@ -1,0 +1,95 @@
+"""The assignment search against brute force, which shares no code with it."""
+
+import collections
+import itertools
+import random
+
+import pytest
+
+from tests.builders import ask, card, node, pod
+from tests.extender.helpers import World
+
+
+def memory_on(each, size):
+    return each.memory_mib or size * each.memory_percent // 100
+
+
+def is_valid(assignment, roles, arrangement, cards, free):
+    """`assignment` maps each container to its (ask, UUID) pairs."""
+    used = {name: [uuid for _, uuid in pairs] for name, pairs in assignment.items()}
+    if any(len(set(uuids)) < len(uuids) for uuids in used.values()):
+        return False
+    if arrangement == "together" and len(set().union(*used.values())) > max(map(len, used.values())):
+        return False
+    order = list(assignment)
+    moments = [[name for name in order if roles.get(name) != "init"]]
+    for index, name in enumerate(order):
+        if roles.get(name) == "init":
+            moments.append([name, *(other for other in order[:index] if roles.get(other) == "sidecar")])
+    for running in moments:
+        pairs = [pair for name in running for pair in assignment[name]]
+        if arrangement == "apart" and len({uuid for _, uuid in pairs}) < len(pairs):
+            return False
+        memory, core = collections.Counter(), collections.Counter()
+        for each, uuid in pairs:
+            if each.select.models and cards[uuid].model not in each.select.models:
+                return False
+            memory[uuid] += memory_on(each, cards[uuid].memory_mib)
+            core[uuid] += each.core
+        if any(memory[uuid] > free[uuid][0] or core[uuid] > free[uuid][1] for uuid in memory):
+            return False
+    return True
+
+
+def every_assignment(containers, uuids):
+    choices = [itertools.permutations(uuids, len(asks)) for asks in containers.values()]
+    for picked in itertools.product(*choices):
+        yield {
+            name: list(zip(asks, chosen, strict=True))
+            for (name, asks), chosen in zip(containers.items(), picked, strict=True)
+        }
+
+
+def random_ask(rng):
+    memory = {"mib": rng.randint(1, 7) * 100} if rng.random() < 0.7 else {"percent": rng.choice([25, 50, 60])}
+    select = {"models": (rng.choice("XY"),)} if rng.random() < 0.1 else {}
+    return ask(**memory, core=rng.choice([0, 0, 20, 40, 50, 60]), **select)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_pod_is_placed_exactly_when_brute_force_finds_a_way(seed):
+    rng = random.Random(seed)
+    outcomes = collections.Counter()
+    for _ in range(200):
+        sizes = [rng.choice([800, 1000, 1000, 1600]) for _ in range(rng.randint(2, 4))]
+        cards = {f"c{n}": card(f"c{n}", size, rng.choice("XXY")) for n, size in enumerate(sizes)}
+        world = World(node("n", *cards.values()))
+        free = {}
+        for uuid, each in cards.items():
+            mib, core = rng.choice([(0, 0), (0, 0), (200, 0), (300, 30), (500, 50)])
+            if mib:
+                world.place(pod(ask(mib, core=core, uuids=(uuid,))))
+            free[uuid] = (each.memory_mib - mib, 100 - core)
+        count = rng.randint(2, 7 - len(cards))
+        containers = {
+            f"k{n}": [random_ask(rng) for _ in range(rng.choice([1, 1, 1, 2]))] for n in range(count)
+        }
+        roles = {f"k{n}": rng.choice(["init", "sidecar"]) for n in range(rng.choice([0, 0, 1, count - 1]))}
+        arrangement = rng.choice(["any", "any", "any", "together", "apart"])
+        strategy = rng.choice([None, "binpack", "spread"])
+        asked = pod(containers=containers, roles=roles, arrangement=arrangement, strategy=strategy)
+
+        possible = any(
+            is_valid(each, roles, arrangement, cards, free)
+            for each in every_assignment(containers, list(cards))
+        )
+        assert bool(world.filter(asked).nodes) == possible, (cards, free, containers, roles, arrangement)
+        outcomes[possible] += 1
+        if possible:
+            shares = world.bind(asked, "n").placement.containers
+            chosen = {
+                name: [(each, share.uuid) for each, share in zip(asks, shares[name], strict=True)]
+                for name, asks in containers.items()
+            }
+            assert is_valid(chosen, roles, arrangement, cards, free)
+    assert min(outcomes[True], outcomes[False]) > 40
