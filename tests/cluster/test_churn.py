@@ -9,7 +9,7 @@ import pytest
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 
-ENDINGS = ["deleted"] * 20 + ["force-deleted"] * 80 + ["fails"] * 20 + ["deleted while binding"] * 80
+ENDINGS = ["deleted"] * 30 + ["force-deleted"] * 100 + ["fails"] * 20 + ["deleted while binding"] * 50
 FOREIGN = {"example.com/sidecar-status": '{"v":7}', "ALIYUN_COM_GPU_MEM_IDX": "3", "example.com/intent": "x"}
 
 

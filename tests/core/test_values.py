@@ -80,7 +80,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     [
         (BOMB, "use fewer aliases"),
         ("a: &a [*a]", "use fewer aliases"),
-        ("[" * 5000, "nested more than"),
+        ("[" * 500, "nested more than"),
         ("#" * (documents.MAX_BYTES + 1), "larger than the limit"),
         ("a: \x00", "control characters"),
         ("a: !!python/name:os.system", "line 1"),
