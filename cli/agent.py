@@ -6,6 +6,7 @@ import threading
 
 import click
 
+from cli import options
 from gpuslice import addresses
 
 _PATH = click.Path(path_type=pathlib.Path)
@@ -30,14 +31,8 @@ _PATH = click.Path(path_type=pathlib.Path)
     default="/var/lib/gpuslice",
     help="Holds the lock that keeps two agents from serving one node.",
 )
-@click.option(
-    "--health-listen",
-    type=addresses.parse,
-    metavar="HOST:PORT",
-    default=":8083",
-    help="Serves /healthz and /readyz.",
-)
-@click.option("--kubeconfig", type=_PATH, metavar="FILE", help="Default: as kubectl, else the pod's account.")
+@options.health_listen(default=":8082")
+@options.kubeconfig
 def command(
     node: str,
     kubelet_dir: pathlib.Path,
