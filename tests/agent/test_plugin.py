@@ -1,0 +1,225 @@
+"""The plugin over real gRPC, driven by the stand-in's device manager as a kubelet before 1.34."""
+
+import contextlib
+import pathlib
+import tempfile
+
+import pytest
+
+from agent import admission, kubelet, plugin, pods, wire
+from deploy.local.standin import devices
+from gpuslice import names
+from tests.agent import helpers
+
+
+class Node:
+    def __init__(self, root):
+        self.paths = kubelet.Paths(root)
+        self.api = helpers.Api()
+        self.patience = admission.Patience(for_watch=0)
+        self.running = contextlib.ExitStack()
+        self.plugin = None
+        self.restart_kubelet()
+
+    def restart_kubelet(self):
+        self.running.close()
+        self.kubelet = self.running.enter_context(devices.Manager(self.paths, lists_inactive=True).serving())
+        if self.plugin:
+            self._register()
+
+    def restart_agent(self):
+        if self.plugin:
+            self.plugin.stop()
+            helpers.until(lambda: not self.kubelet.counts()[names.SLOT][1])
+        mirror = self.api.mirror = pods.NodePods(self.api, "node")
+        self.plugin = plugin.Plugin(
+            self.paths,
+            lambda: admission.Admission(
+                kubelet.Kubelet(self.paths), mirror, lambda: [helpers.CARD], self.patience
+            ),
+        )
+        self._register()
+
+    def _register(self):
+        def registered():
+            self.plugin.keep_registered()
+            return not self.plugin.not_ready() and self.kubelet.counts().get(names.SLOT) == (4096, 4096)
+
+        helpers.until(registered)
+
+    def run(self, pod):
+        """Admits and starts the pod, and gives the memory of each GPU container."""
+        self.kubelet.admit(pod)
+        return {
+            name: int(self.kubelet.start(pod.metadata.uid, name)[names.MEMORY_VARIABLE])
+            for name in pod.gpu_containers
+        }
+
+    def reject(self, pod):
+        """Lists the pod as the kubelet does after a rejection of its own, which the agent never hears of."""
+        self.kubelet._listed[pod.metadata.uid] = pod
+
+
+@pytest.fixture
+def node():
+    with tempfile.TemporaryDirectory() as root:  # pytest's own directories are too long for a socket
+        made = Node(pathlib.Path(root))
+        with made.running:
+            made.restart_agent()
+            yield made
+            made.plugin.stop()
+
+
+def test_a_burst_is_served_from_the_watch_alone(node):
+    burst = [node.api.put(helpers.pod(f"p{n}", main=n + 1)) for n in range(20)]
+    assert [node.run(pod)["main"] for pod in reversed(burst)] == list(range(20, 0, -1))
+    assert node.api.lists == 0
+
+
+def test_a_container_gets_its_card_memory_and_core(node):
+    pod = node.api.put(helpers.pod("p", main=[helpers.share(300, 30)]))
+    node.kubelet.admit(pod)
+    assert node.kubelet.start(pod.metadata.uid, "main") == {
+        "NVIDIA_VISIBLE_DEVICES": "GPU-a",
+        "GPUSLICE_MEMORY_MIB": "300",
+        "GPUSLICE_CORE": "30",
+    }
+
+
+def test_containers_that_share_an_id_restart_after_the_agent_and_the_kubelet_did(node):
+    sizes = {"init": 1, "side": 2, "init2": 3, "a": 4, "b": 5}
+    pod = node.api.put(helpers.pod("p", **sizes))
+    assert node.run(pod) == sizes
+    ids = {entry.container: entry.device_ids for entry in kubelet.Kubelet(node.paths).entries()}
+    assert ids["init"] == ids["side"]
+    node.restart_agent()
+    node.restart_kubelet()
+    assert node.run(pod) == sizes
+    assert node.run(node.api.put(helpers.pod("next", main=6))) == {"main": 6}
+
+
+def test_a_new_agent_carries_on_between_two_containers(node):
+    pod = node.api.put(helpers.pod("p", init=1, main=2))
+    allocate = node.kubelet._allocate
+
+    def after_restart(*args):
+        node.restart_agent()
+        return allocate(*args)
+
+    node.kubelet._allocate = after_restart
+    assert node.run(pod) == {"init": 1, "main": 2}
+
+
+def test_an_answer_that_the_kubelet_did_not_save_is_given_again(node):
+    pod = node.api.put(helpers.pod("p", a=1, b=2))
+    node.run(pod)
+    node.paths.checkpoint.unlink()
+    node.restart_kubelet()
+    assert node.run(pod) == {"a": 1, "b": 2}
+
+
+def test_a_rejection_is_awaited_and_not_guessed_at(node):
+    rejected = node.api.put(helpers.pod("rejected", main=1))
+    node.reject(rejected)
+    node.api.on_list = lambda: node.api.lists == 3 and node.api.finish(rejected)
+    assert node.run(node.api.put(helpers.pod("p", main=2))) == {"main": 2}
+    assert node.api.lists == 3
+
+
+def test_lasting_ambiguity_fails_with_both_names(node):
+    node.patience = admission.Patience(0, 0, 0)
+    node.restart_agent()
+    node.reject(node.api.put(helpers.pod("a")))
+    with pytest.raises(devices.DeviceError, match="default/a and default/b all wait for a card"):
+        node.run(node.api.put(helpers.pod("b")))
+
+
+def test_a_pod_refused_here_does_not_hold_up_the_next(node):
+    with pytest.raises(devices.DeviceError, match=r"gpuslice: container 'main' gets no card: .* 5000 MiB"):
+        node.run(node.api.put(helpers.pod("greedy", main=5000)))
+    assert node.run(node.api.put(helpers.pod("p", main=2))) == {"main": 2}
+
+
+def test_a_stale_watch_does_not_serve_the_placement_of_a_namesake(node):
+    old = node.api.put(helpers.pod("p", main=1))
+    node.api.watching = False
+    node.api.remove(old)
+    assert node.run(node.api.put(helpers.pod("p", main=2))) == {"main": 2}
+
+
+def test_room_is_found_when_the_watch_missed_the_holder_leaving(node):
+    holder = node.api.put(helpers.pod("holder", main=4096))
+    node.run(holder)
+    pod = node.api.put(helpers.pod("p", main=4096))
+    node.api.watching = False
+    node.api.remove(holder)
+    assert node.run(pod) == {"main": 4096}
+
+
+def test_a_holder_that_the_watch_missed_still_counts(node):
+    node.api.watching = False
+    node.run(node.api.put(helpers.pod("holder", main=4096)))
+    node.api.watching = True
+    with pytest.raises(devices.DeviceError, match="default/holder"):
+        node.run(node.api.put(helpers.pod("p")))
+
+
+@pytest.mark.parametrize("fate", ["deleted", "terminating", "failed", "never seen"])
+def test_a_departed_pod_is_admitted_without_a_card_and_cannot_start(node, fate):
+    node.run(node.api.put(helpers.pod("successor", main=4096)))
+    pod = helpers.pod("p", "Failed" if fate == "failed" else "Pending", a=2048, b=2048)
+    pod.metadata.deletion_timestamp = "2030-01-01T00:00:00Z" if fate == "terminating" else None
+    if fate != "never seen":
+        node.api.put(pod)
+    if fate == "deleted":
+        node.api.remove(pod)
+    node.kubelet.admit(pod)
+    answers = [wire.Answer.FromString(each.answer) for each in kubelet.saved_entries(node.paths)[1:]]
+    assert [dict(each.variables) for each in answers] == [{names.VISIBLE_DEVICES: "void"}] * 2
+    with pytest.raises(devices.DeviceError, match="got no card"):
+        node.kubelet.start(pod.metadata.uid, "a")
+
+
+def test_a_deleted_pod_cannot_start_on_the_share_of_its_namesake(node):
+    old = node.api.put(helpers.pod("p", main=4096))
+    node.api.remove(old)
+    new = node.api.put(helpers.pod("p", main=4000))
+    with pytest.raises(devices.DeviceError, match=r"PreStartContainer failed.*holds the share of"):
+        node.run(old)
+    node.kubelet.release(old.metadata.uid, deleted=True)
+    assert node.run(new) == {"main": 4000}
+
+
+def test_a_short_outage_of_the_api_fails_no_pod(node):
+    node.api.failures = 4
+    assert node.run(node.api.put(helpers.pod("p"))) == {"main": 100}
+
+
+def test_two_slots_are_refused(node):
+    pod = helpers.pod("p")
+    pod.spec.containers[0].resources.limits[names.SLOT] = "2"
+    with pytest.raises(devices.DeviceError, match=r"asks for 2 of gpuslice\.io/slot, which must be 1"):
+        node.run(node.api.put(pod))
+
+
+def test_an_unreadable_checkpoint_stops_a_start(node):
+    pod = node.api.put(helpers.pod("p"))
+    node.run(pod)
+    node.paths.checkpoint.write_text("{")
+    with pytest.raises(devices.DeviceError, match="cannot read the kubelet's checkpoint"):
+        node.kubelet.start(pod.metadata.uid, "main")
+
+
+def test_field_numbers_are_the_kubelets():
+    """Both sides here share `wire`, so only bytes can show a wrong number."""
+    answer = wire.Answer(variables={"k": "v"}, annotations={"a": "b"})
+    assert answer.SerializeToString() == b"\n\x06\n\x01k\x12\x01v\x22\x06\n\x01a\x12\x01b"
+    pod = wire.PodList.FromString(b"\n\x13\n\x01p\x12\x01n\x1a\x0b\n\x01c\x12\x06\n\x01r\x12\x01d").pods[0]
+    held = pod.containers[0].devices[0]
+    assert (pod.name, pod.namespace, pod.containers[0].name, held.resource, held.ids) == (
+        "p",
+        "n",
+        "c",
+        "r",
+        ["d"],
+    )

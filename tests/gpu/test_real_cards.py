@@ -1,0 +1,48 @@
+"""`pytest -m gpu`: what the agent finds on a machine with a real card, against NVIDIA's own tool."""
+
+import csv
+import shutil
+import subprocess
+
+import pytest
+
+from agent import nvml
+from gpuslice import records
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module")
+def reported():
+    """By UUID: model, total MiB and reserved MiB."""
+    if not shutil.which("nvidia-smi"):
+        pytest.skip("needs an NVIDIA card: nvidia-smi is not installed")
+    query = ["--query-gpu=uuid,name,memory.total,memory.reserved", "--format=csv,noheader,nounits"]
+    result = subprocess.run(["nvidia-smi", *query], capture_output=True, text=True)
+    if result.returncode:
+        pytest.skip(f"needs an NVIDIA card: nvidia-smi says {(result.stdout + result.stderr).strip()}")
+    rows = csv.reader(result.stdout.splitlines(), skipinitialspace=True)
+    found = {uuid: (model, int(total), int(kept)) for uuid, model, total, kept in rows if total.isdecimal()}
+    if not found:
+        pytest.skip("needs an NVIDIA card with memory of its own")
+    return found
+
+
+@pytest.fixture(scope="module")
+def found(reported):
+    return nvml.Driver().read()
+
+
+def test_every_card_is_found_with_its_model(reported, found):
+    assert {card.uuid: card.model for card in found} == {uuid: row[0] for uuid, row in reported.items()}
+
+
+def test_memory_is_total_minus_reserved(reported, found):
+    wanted = {uuid: total - reserved for uuid, (_, total, reserved) in reported.items()}
+    # nvidia-smi rounds each figure by itself.
+    assert {card.uuid: card.memory_mib for card in found} == pytest.approx(wanted, abs=2)
+
+
+def test_the_inventory_is_valid_and_does_not_change_by_itself(found):
+    text = records.encode(records.Inventory(found))
+    assert records.decode(records.Inventory, text).cards == nvml.Driver().read()
