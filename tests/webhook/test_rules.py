@@ -1,0 +1,78 @@
+"""The two rules of the webhook's manifest, as a real API server evaluates them."""
+
+import pytest
+
+from deploy.local import cluster, messages
+from gpuslice import kube, names
+from tests.webhook import helpers
+
+pytestmark = pytest.mark.cluster
+
+PLAIN_PODS = {
+    "no resources": helpers.pod({"name": "app", "image": "local/box:1"}),
+    "requests only": helpers.pod(helpers.container() | {"resources": {"requests": {"cpu": "1"}}}),
+    "zeros": helpers.pod(helpers.container(memory="0Gi"), init=[helpers.container("first", cards="0.0")]),
+    "a copied intent": helpers.pod(helpers.container(), intent="{}"),
+}
+GPU_PODS = {
+    "app container": helpers.pod(helpers.container("proxy"), helpers.container(cards="0.5")),
+    "init container": helpers.pod(helpers.container(), init=[helpers.container("first", memory="1.1Gi")]),
+    "a copied intent": helpers.pod(helpers.container(core=1000), intent="{}"),
+}
+
+
+@pytest.fixture(scope="module")
+def control_plane():
+    try:
+        with cluster.running(cluster.Options(node=False)) as started:
+            yield started
+    except messages.Unavailable as error:
+        pytest.skip(f"the local cluster cannot run here: {error}")
+
+
+@pytest.fixture
+def webhook_down(control_plane):
+    control_plane.kill("webhook")
+    yield
+    control_plane.start("webhook")
+    control_plane.wait_ready()
+
+
+def create(control_plane, pod, namespace="default"):
+    body = pod | {"metadata": pod["metadata"] | {"namespace": namespace}}
+    return control_plane.api.create(f"/api/v1/namespaces/{namespace}/pods", body, {"dryRun": "All"})
+
+
+@pytest.mark.parametrize("pod", GPU_PODS.values(), ids=GPU_PODS)
+def test_a_gpu_pod_is_admitted_and_a_copy_of_it_stays_the_same(control_plane, pod):
+    admitted = create(control_plane, pod)
+    assert helpers.intent_of(admitted) == helpers.intent_of(helpers.admit(pod))
+    assert helpers.patch_of(helpers.respond(admitted)) == []
+
+
+@pytest.mark.parametrize("pod", PLAIN_PODS.values(), ids=PLAIN_PODS)
+def test_a_plain_pod_has_the_cards_hidden(control_plane, pod):
+    admitted = create(control_plane, pod)
+    assert admitted["spec"]["containers"][0]["env"] == [helpers.VOID]
+    assert names.INTENT not in admitted["metadata"].get("annotations", {})
+
+
+def test_our_own_plain_pods_are_left_alone(control_plane):
+    assert "env" not in create(control_plane, PLAIN_PODS["zeros"], names.NAMESPACE)["spec"]["containers"][0]
+
+
+def test_a_refusal_reaches_the_user(control_plane):
+    with pytest.raises(kube.ApiError, match=r"container 'app'.*: 4k .*did you mean 4000Mi"):
+        create(control_plane, helpers.pod(helpers.container(memory=4000)))
+
+
+@pytest.mark.usefixtures("webhook_down")
+def test_only_gpu_pods_need_the_webhook(control_plane):
+    for pod in PLAIN_PODS.values():
+        assert "env" not in create(control_plane, pod)["spec"]["containers"][0]
+    for pod in GPU_PODS.values():
+        with pytest.raises(kube.ApiError, match=r"failed calling webhook .gpu-pods"):
+            create(control_plane, pod)
+    # Validation comes after admission, so reaching it shows that the condition did not trip.
+    with pytest.raises(kube.ApiError, match=r"spec\.containers: Required value"):
+        create(control_plane, helpers.pod())
