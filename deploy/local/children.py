@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from deploy.local import layout, messages
 
 POLL_SECONDS = 0.02
+KILL_SECONDS = 10
 
 
 class Children:
@@ -29,8 +30,8 @@ class Children:
             raise messages.ClusterError(f"{name} is already running: stop it first")
         log = str(self._state.log(name))
         self._pids[name] = os.posix_spawnp(
-            "setpriv",
-            ["setpriv", "--pdeathsig", "KILL", "--", *command],
+            layout.ENDS_WITH_PARENT[0],
+            [*layout.ENDS_WITH_PARENT, *command],
             {**os.environ, **environment},
             file_actions=[
                 (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
@@ -63,11 +64,11 @@ class Children:
     def stop(self, names: Iterable[str], *, patience: float) -> None:
         """SIGTERM them all, then SIGKILL those that outlast the patience."""
         names = set(names)
-        for number in (signal.SIGTERM, signal.SIGKILL):
+        for number, seconds in ((signal.SIGTERM, patience), (signal.SIGKILL, KILL_SECONDS)):
             for name in names:
                 self.send(name, number)
                 self.send(name, signal.SIGCONT)
-            deadline = time.monotonic() + patience
+            deadline = time.monotonic() + seconds
             while names & self._pids.keys() and time.monotonic() < deadline:
                 time.sleep(POLL_SECONDS)
                 self.reap()

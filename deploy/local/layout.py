@@ -16,6 +16,7 @@ SERVICE_NETWORK = "203.0.113.0/24"
 API_SERVICE_ADDRESS = "203.0.113.1"
 # A unix socket's path has 107 bytes at most, and the kubelet's lie well below the state directory.
 LONGEST_TEMPORARY_DIRECTORY = 32
+ENDS_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL", "--")  # Goes before a command.
 
 
 @dataclasses.dataclass(frozen=True)

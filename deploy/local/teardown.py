@@ -7,13 +7,14 @@ from deploy.local import children, layout
 
 FOUNDATION = ("kubelet", "containerd", "apiserver", "etcd")  # In the order they stop.
 PATIENCE_SECONDS = 3
+SERVER_PATIENCE_SECONDS = 0.5  # Given longer, gunicorn only waits for idle connections.
 POD_DELETION_SECONDS = 30
 CTR = ("ctr", "--namespace", "k8s.io")
 
 
 def run(processes: children.Children, state: layout.State) -> None:
     # Controllers and schedulers go first, or they would replace the pods.
-    processes.stop(set(processes.running) - set(FOUNDATION), patience=PATIENCE_SECONDS)
+    processes.stop(set(processes.running) - set(FOUNDATION), patience=SERVER_PATIENCE_SECONDS)
     if {"containerd", "kubelet", "apiserver"} <= set(processes.running) and _delete_pods(state):
         _await_no_containers(processes, POD_DELETION_SECONDS)
     processes.stop(["kubelet"], patience=PATIENCE_SECONDS)

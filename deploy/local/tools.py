@@ -1,14 +1,14 @@
 """Gets the cluster's programs: Kubernetes from conda-forge, the container runtime from the system."""
 
-import asyncio
 import dataclasses
 import re
 import shutil
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
-from deploy.local import cache, messages
+from deploy.local import cache, layout, messages
 
 CHANNEL = "conda-forge"
 KUBERNETES_PACKAGES = ("kubernetes-server", "kubernetes-node", "kubernetes-client")
@@ -51,25 +51,21 @@ def is_static(program: Path) -> bool:
 
 
 def _install_kubernetes(version: str, prefix: Path) -> None:
-    import rattler  # Slow to load, and a warm start never needs it.
-
-    async def install() -> None:
-        records = await rattler.solve(
-            [CHANNEL],
-            [*(f"{name} {version}.*" for name in KUBERNETES_PACKAGES), *OTHER_PACKAGES],
-            gateway=rattler.Gateway(cache_dir=cache.root() / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, prefix, cache_dir=cache.root() / "packages", show_progress=False)
-
     messages.say(f"fetching Kubernetes {version} from {CHANNEL} into {prefix}")
-    try:
-        asyncio.run(install())
-    except Exception as error:  # rattler's errors share no base class.
+    specs = [*(f"{name} {version}.*" for name in KUBERNETES_PACKAGES), *OTHER_PACKAGES]
+    arguments = [CHANNEL, str(prefix), str(cache.root()), *specs]
+    # It must not write on after this process, which holds the cache's lock, has been killed.
+    result = subprocess.run(
+        [*layout.ENDS_WITH_PARENT, sys.executable, "-m", "deploy.local.conda", *arguments],
+        cwd=layout.CHECKOUT,
+        capture_output=True,
+        text=True,
+    )
+    if result.returncode != 0:
         raise messages.ClusterError(
             f"cannot fetch Kubernetes {version} from {CHANNEL}; "
-            f"check the network and KUBERNETES_VERSION:\n{error}"
-        ) from error
+            f"check the network and KUBERNETES_VERSION:\n{result.stderr.strip()}"
+        )
 
 
 def _containerd_dir() -> Path:
