@@ -17,12 +17,9 @@ from tests.certs import mounts
 from tests.webhook import helpers, servers
 
 CHECKOUT = pathlib.Path(__file__).parents[1]
-# Nothing may lead Python, or git, back to the checkout.
-ENVIRONMENT = {
-    name: value
-    for name, value in os.environ.items()
-    if name not in ("PYTHONPATH", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-}
+# The first four could lead back to the checkout. The last would make every start compile its imports.
+UNSET = ("PYTHONPATH", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "PYTHONDONTWRITEBYTECODE")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in UNSET}
 
 
 def run(*command, cwd: pathlib.Path, stdin: str = "") -> str:

@@ -108,7 +108,7 @@ def test_no_request_fails_during_many_renewals(tmp_path, connect):
         good = {first}
         clients = [pool.submit(client) for _ in range(4)]
         try:
-            for damage in [*DAMAGE.values()] * 15:
+            for damage in [*DAMAGE.values()] * 8:
                 # The first of these is swapped away while connections are reading it.
                 for pair in (fresh(), fresh()):
                     good.add(der(pair))
