@@ -27,6 +27,7 @@ def command(
     from gpuslice import health, kube, logs, serving
 
     logs.configure("extender")
+    serving.check_free(listen, health_listen)
     api = kube.connect(kubeconfig)
 
     def build() -> WSGIApplication:

@@ -12,6 +12,7 @@ MAX_CONTAINERS = 32
 class Node(NamedTuple):
     uid: str
     inventory: str | None
+    served: bool
     cards: tuple[records.Card, ...] = ()
     fault: reasons.Reason | None = None
 
@@ -49,8 +50,9 @@ class Ledger:
         else:
             self.discouraged.discard(name)
         inventory = node.metadata.annotations.get(names.INVENTORY)
-        if name not in self.nodes or self.nodes[name][:2] != (uid, inventory):
-            self.nodes[name] = _read_node(uid, inventory)
+        seen = Node(uid, inventory, served=node.status.allocatable.get(names.SLOT, "0") != "0")
+        if name not in self.nodes or self.nodes[name][:3] != seen[:3]:
+            self.nodes[name] = _with_cards(seen)
             self._stale[name] = None
             self.room_version += 1
 
@@ -80,13 +82,14 @@ class Ledger:
         return self._fleet
 
 
-def _read_node(uid: str, inventory: str | None) -> Node:
-    if inventory is None:
-        return Node(uid, inventory, fault=reasons.Reason.NO_AGENT)
+def _with_cards(node: Node) -> Node:
+    if node.inventory is None:
+        return node._replace(fault=reasons.Reason.NO_AGENT)
     try:
-        return Node(uid, inventory, records.decode(records.Inventory, inventory).cards)
+        cards = records.decode(records.Inventory, node.inventory).cards
     except records.RecordError:
-        return Node(uid, inventory, fault=reasons.Reason.BAD_INVENTORY)
+        return node._replace(fault=reasons.Reason.BAD_INVENTORY)
+    return node._replace(cards=cards, fault=None if node.served else reasons.Reason.AGENT_AWAY)
 
 
 def _count(node: Node, tenants: Iterable[claims.Claim]) -> fleets.NodeState:

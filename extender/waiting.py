@@ -11,7 +11,7 @@ from extender import demands, fleets, ledgers, placing
 from gpuslice import objects
 from policies import policyset
 
-# The scheduler retries every pod within 5.5 minutes, so a pod unseen for this long is not waiting on us.
+# By default the scheduler retries each pod within 5.5 minutes, so after this it is not waiting on us.
 FORGET_SECONDS = 600.0
 
 

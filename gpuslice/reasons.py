@@ -7,6 +7,7 @@ class Reason(enum.Enum):
     """In the order of checking: the further down, the nearer the node came to taking the pod."""
 
     NO_AGENT = "no gpuslice agent has published cards"
+    AGENT_AWAY = "the gpuslice agent is not registered with the kubelet"
     BAD_INVENTORY = "the inventory record is unreadable"
     BAD_PLACEMENT = "a pod there has an unreadable placement, so what is free is unknown"
     NO_MATCH = "no card of the required model or UUID"

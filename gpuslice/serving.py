@@ -1,5 +1,7 @@
 """Runs a WSGI app under gunicorn, as one worker with threads, because each app keeps state in memory."""
 
+import contextlib
+import socket
 from collections.abc import Callable
 from typing import Any
 from wsgiref.types import WSGIApplication
@@ -17,6 +19,19 @@ _SETTINGS = {
     "loglevel": "warning",
     "control_socket_disable": True,
 }
+
+
+def check_free(listen: addresses.Address, health_listen: addresses.Address) -> None:
+    """Finds a bad address now, since gunicorn would report it late and with a traceback."""
+    with contextlib.ExitStack() as taken:
+        for option, address in (("--listen", listen), ("--health-listen", health_listen)):
+            family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+            try:
+                taken.enter_context(socket.create_server(address, family=family))
+            except OSError as error:
+                raise OSError(
+                    f"cannot listen on {address}: {error.strerror}; choose another {option}"
+                ) from error
 
 
 def serve(build: Callable[[], WSGIApplication], address: addresses.Address, **settings: Any) -> None:

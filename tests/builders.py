@@ -28,7 +28,9 @@ def node(name, *cards, labels=None, taints=(), allocatable=None):
     annotations = {names.INVENTORY: records.encode(records.Inventory(tuple(cards)))}
     metadata = objects.Metadata(name=name, uid=f"uid-{name}", annotations=annotations, labels=labels or {})
     spec = objects.NodeSpec(taints=[objects.Taint("key", effect) for effect in taints])
-    return objects.Node(metadata, spec, objects.NodeStatus(allocatable=allocatable or {}))
+    return objects.Node(
+        metadata, spec, objects.NodeStatus(allocatable={names.SLOT: "99", **(allocatable or {})})
+    )
 
 
 def pod(*asks, name=None, namespace="default", labels=None, containers=None, roles=None, **intent):

@@ -2,7 +2,6 @@
 
 import logging
 import pathlib
-import socket
 import threading
 from wsgiref.types import WSGIApplication
 
@@ -24,8 +23,7 @@ def run(
 ) -> None:
     """Serves until SIGTERM."""
     certificates = rotation.Rotation(tls_dir)
-    with _claim(listen, "--listen"), _claim(health_listen, "--health-listen"):
-        pass
+    serving.check_free(listen, health_listen)
 
     def build() -> WSGIApplication:
         follower = following.follow(api, namespace)
@@ -44,13 +42,3 @@ def run(
         return application
 
     serving.serve(build, listen, **certificates.gunicorn_settings())
-
-
-def _claim(address: addresses.Address, option: str) -> socket.socket:
-    """Finds a bad address now, since gunicorn would report it late and with a traceback."""
-    try:
-        return socket.create_server(
-            address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        )
-    except OSError as error:
-        raise OSError(f"cannot listen on {address}: {error.strerror}; choose another {option}") from error

@@ -16,6 +16,7 @@ from gpuslice import kube, names
 
 MANIFESTS = layout.CHECKOUT / "deploy" / "manifests"
 SERVERS = ("webhook", "extender")
+SCHEDULER_FLAGS = ("--secure-port=0", "--pod-max-in-unschedulable-pods-duration=20s")
 HTTP_SECONDS = 10
 GPU_POD = {
     "metadata": {"generateName": "ready-"},
@@ -100,7 +101,7 @@ class Parts:
         config["extenders"][0]["urlPrefix"] = f"http://{address}"
         config["leaderElection"] = {"leaderElect": False}
         config_file = state.write("scheduler.yaml", yaml.safe_dump(config))
-        self._processes.launch("scheduler", ["kube-scheduler", f"--config={config_file}", "--secure-port=0"])
+        self._processes.launch("scheduler", ["kube-scheduler", f"--config={config_file}", *SCHEDULER_FLAGS])
 
     def _is_ready(self, part: str) -> bool:
         try:

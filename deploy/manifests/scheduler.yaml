@@ -25,7 +25,9 @@ extenders:
     # Otherwise a failed bind falls through to the stock binder, and the pod has no placement.
     ignorable: false
     managedResources:
-      - {name: gpuslice.io/slot}
+      # The extender checks the slot too. The scheduler would not retry a pod when the slot came back,
+      # because its test of a changed node does not leave out the ignored resources.
+      - {name: gpuslice.io/slot, ignoredByScheduler: true}
       - {name: gpuslice.io/memory, ignoredByScheduler: true}
       - {name: gpuslice.io/memory-percent, ignoredByScheduler: true}
       - {name: gpuslice.io/core, ignoredByScheduler: true}

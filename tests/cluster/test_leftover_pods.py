@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from deploy.local import cluster as local_cluster
-from gpuslice import names
+from gpuslice import names, objects, records
 from tests.cluster import workspace
 from tests.cluster.workspace import FINISH, container, pod
 
@@ -26,11 +26,14 @@ def test_a_gpu_pod_starts_beside_a_finished_job_and_a_rejected_pod(versioned):
     space.wait(*workspace.until(space.pods, "the Job's pod"), phases=("Succeeded",))
 
     # Bound by hand, since the scheduler would never send the kubelet a pod that it must reject.
-    space.create(pod("rejected", container(memory="222Mi"), nodeSelector={"no-such": "label"}))
-    space.api.create(
-        f"{space.path}/rejected/binding", {"metadata": {"name": "rejected"}, "target": {"name": "node-1"}}
-    )
-    space.wait("rejected", phases=("Failed",))
+    # The kubelet turns one down for its node selector, and the agent the other for lack of a placement.
+    share = records.Share(space.cluster.inventory().cards[0].uuid, 222)
+    placed = {names.PLACEMENT: records.encode(records.Placement({"main": (share,)}))}
+    for name, annotations in (("misfit", placed), ("unplaced", {})):
+        space.create(pod(name, container(memory="222Mi"), nodeSelector={"no-such": "label"}))
+        space.api.bind(objects.Metadata(name=name, namespace=space.name), "node-1", annotations)
+    rejected = space.wait("misfit", "unplaced", phases=("Failed",))
+    assert [each["status"]["reason"] for each in rejected] == ["NodeAffinity", "UnexpectedAdmissionError"]
 
     for live in space.run(*(pod(f"new-{n}", container(memory=f"{333 + n}Mi")) for n in range(3))):
         wanted = workspace.record(live, names.INTENT)["containers"]["main"][0]["memoryMiB"]

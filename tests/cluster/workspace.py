@@ -195,6 +195,6 @@ class Workspace:
                 )
         for name in self._policies:
             self.api.delete(f"{POLICIES}/{name}")
-        until(lambda: not self.api.delete(self.path, {"gracePeriodSeconds": "1"})["items"], "the pods to go")
+        until(lambda: not self.api.delete(self.path, {"gracePeriodSeconds": "0"})["items"], "the pods to go")
         if self._cards:
             self.cluster.set_cards(self._cards)

@@ -1,7 +1,7 @@
 import pytest
 
 from extender import scheduling, waiting
-from gpuslice import objects
+from gpuslice import names, objects
 from tests.builders import GI, ask, bound, card, node, pod
 from tests.extender import helpers
 from tests.extender.helpers import World
@@ -142,3 +142,10 @@ def test_a_pod_is_woken_for_a_node_that_the_scheduler_saw_first():
     world.filter(pod(ask(GI), name="early"), ["n"])
     world.scheduler.put_node(node("n", 4 * GI))
     assert world.woken() == ["early"]
+
+
+def test_a_node_takes_no_pod_while_its_agent_is_away_and_wakes_them_when_it_is_back():
+    world = World(node("n", 4 * GI, allocatable={names.SLOT: "0"}))
+    assert "not registered" in world.refusal(pod(ask(GI), name="held-up"))
+    world.scheduler.put_node(node("n", 4 * GI))
+    assert world.woken() == ["held-up"]
