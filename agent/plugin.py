@@ -84,8 +84,10 @@ class Plugin:
         if self._endpoint and not self._forgotten(self._endpoint):
             return
         self.stop()
-        if not self._paths.registration.is_socket():
-            self._note(f"there is no socket at {self._paths.registration}")
+        # A starting kubelet empties the directory and then listens. A socket of ours made before
+        # that would be lost, and the kubelet would dial it for ten seconds while it rejects pods.
+        if not rpc.listens(self._paths.registration):
+            self._note(f"nothing listens at {self._paths.registration}")
             return
         self._endpoint = _Endpoint(self._socket, self._new_admission())
         request = wire.Registration(

@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import socket as sockets
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
@@ -41,6 +42,19 @@ def _serialize(message: Any) -> bytes:
 
 def _channel(socket: pathlib.Path) -> grpc.Channel:
     return grpc.insecure_channel(f"unix:{socket}", _OPTIONS)
+
+
+def listens(socket: pathlib.Path) -> bool:
+    """False also for the socket file that a killed server leaves behind."""
+    _check_length(socket)
+    with sockets.socket(sockets.AF_UNIX) as probe:
+        probe.settimeout(1)
+        return probe.connect_ex(os.fspath(socket)) == 0
+
+
+def _check_length(socket: pathlib.Path) -> None:
+    if len(os.fsencode(socket)) > _LONGEST_SOCKET_PATH:
+        raise RpcError(f"{socket} is over {_LONGEST_SOCKET_PATH} bytes long; use a shorter --kubelet-dir")
 
 
 def call(socket: pathlib.Path, service: str, method: str, request: Any, reply: Any, *, seconds: float) -> Any:
@@ -83,8 +97,7 @@ class Server:
     """Serves from the moment it is made, in place of whatever was at `socket`."""
 
     def __init__(self, socket: pathlib.Path, service: str, methods: Mapping[str, Unary | Stream]) -> None:
-        if len(os.fsencode(socket)) > _LONGEST_SOCKET_PATH:
-            raise RpcError(f"{socket} is over {_LONGEST_SOCKET_PATH} bytes long; use a shorter --kubelet-dir")
+        _check_length(socket)
         handlers = {name: _handler(method) for name, method in methods.items()}
         self._threads = futures.ThreadPoolExecutor(_THREADS)
         self._server = grpc.server(self._threads, [grpc.method_handlers_generic_handler(service, handlers)])

@@ -2,6 +2,7 @@
 
 import contextlib
 import pathlib
+import socket
 import tempfile
 
 import pytest
@@ -96,6 +97,17 @@ def test_containers_that_share_an_id_restart_after_the_agent_and_the_kubelet_did
     node.restart_kubelet()
     assert node.run(pod) == sizes
     assert node.run(node.api.put(helpers.pod("next", main=6))) == {"main": 6}
+
+
+def test_no_socket_is_made_while_the_kubelet_has_yet_to_empty_the_directory(node):
+    node.running.close()
+    node.plugin.stop()
+    node.paths.registration.unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as left_behind:
+        left_behind.bind(str(node.paths.registration))
+    waiting = plugin.Plugin(node.paths, lambda: pytest.fail("it began to serve"))
+    waiting.keep_registered()
+    assert "nothing listens at" in waiting.not_ready()
 
 
 def test_a_new_agent_carries_on_between_two_containers(node):
