@@ -8,10 +8,11 @@ from extender import demands, fitting, fleets, searching, strategies
 from gpuslice import records
 
 MAX_PARTS = 256
-_STEPS_PER_NODE = 30_000
-_STEPS_PER_POD = 40 * _STEPS_PER_NODE
-_OPTIONAL_SEARCHES = 16  # nodes searched for a better fit when another node is already known to fit
-_SETUP_STEPS = 200
+# A step costs a few microseconds. Every node gets a short search before any gets a long one.
+_SHORT_SEARCH = 4_000
+_LONG_SEARCH = 60_000
+_STEPS_PER_POD = 400_000
+_SETUP_STEPS = 250
 
 
 class Choice(NamedTuple):
@@ -19,22 +20,24 @@ class Choice(NamedTuple):
     placement: records.Placement
 
 
-def costs(fleet: fleets.Fleet, demand: demands.Demand, rows: fleets.Indexes) -> fleets.Floats:
+def costs(
+    fleet: fleets.Fleet, demand: demands.Demand, rows: fleets.Indexes, *, quick: bool = False
+) -> fleets.Floats:
     """By row: the cost of placing there. It is finite only where the demand is known to fit."""
     if len(demand.parts) > MAX_PARTS:
         raise demands.Unplaceable(f"the pod asks for {len(demand.parts)} shares; the limit is {MAX_PARTS}")
     cost = fitting.fit(fleet.view(rows), demand, strategies.BY_NAME[demand.strategy]).cost
     found = bool(np.isfinite(cost).any())
     spent = 0
-    for searched, index in enumerate(np.flatnonzero(np.isnan(cost))):
-        if spent > (_STEPS_PER_NODE if found else _STEPS_PER_POD) or (
-            found and searched >= _OPTIONAL_SEARCHES
-        ):
-            break
-        budget = searching.Budget(_STEPS_PER_NODE)
-        cost[index] = _searched(fleet.view(rows[index : index + 1]), demand, budget).cost[0]
-        found |= bool(np.isfinite(cost[index]))
-        spent += _SETUP_STEPS + _STEPS_PER_NODE - budget.steps
+    for steps in (_SHORT_SEARCH,) if quick else (_SHORT_SEARCH, _LONG_SEARCH + len(demand.parts) ** 2):
+        for index in np.flatnonzero(np.isnan(cost)):
+            # Once a node is known to fit, a better one is worth only a little more looking.
+            if spent >= (_SHORT_SEARCH if found or quick else _STEPS_PER_POD):
+                return cost
+            budget = searching.Budget(steps)
+            cost[index] = _searched(fleet.view(rows[index : index + 1]), demand, budget).cost[0]
+            found |= bool(np.isfinite(cost[index]))
+            spent += _SETUP_STEPS + steps - budget.steps
     return cost
 
 
@@ -48,7 +51,7 @@ def place_on(fleet: fleets.Fleet, demand: demands.Demand, row: int) -> Choice | 
     view = fleet.view(np.array([row]))
     fit = fitting.fit(view, demand, strategies.BY_NAME[demand.strategy])
     if np.isnan(fit.cost[0]):
-        fit = _searched(view, demand, searching.Budget(_STEPS_PER_NODE))
+        fit = _searched(view, demand, searching.Budget(_LONG_SEARCH + len(demand.parts) ** 2))
     if not np.isfinite(fit.cost[0]):
         return None
     shares: dict[str, list[records.Share]] = {}

@@ -86,6 +86,7 @@ class Scheduler:
             if settled := self._settled_node(uid):
                 if settled in nodes:
                     return Verdict([settled], {})
+                self.waiting.enter(pod, nodes, self._policies(), now)
                 return Verdict([], dict.fromkeys(nodes, f"the pod is being bound to {settled}"))
             self._drop(uid)
             self.waiting.leave(uid)

@@ -4,6 +4,9 @@ from extender import demands, fitting, fleets
 
 Amount = tuple[int, ...]
 
+_LARGEST_BITSET = 2**18
+_ALL_BITS = (1 << _LARGEST_BITSET) - 1
+
 
 class OutOfSteps(Exception):
     """Bin packing has no quick answer in general, and the scheduler must get one."""
@@ -61,6 +64,8 @@ class _Search:
             for index in range(len(parts))
         ]
         self._remaining = [self._least_needed_from(index) for index in range(len(parts))]
+        self._sums: dict[tuple[int, int, int], int] = {}
+        self._fills: dict[tuple[int, int, int, int], int] = {}
         self._dead_ends: set[tuple[object, ...]] = set()
 
     def extend(self) -> bool:
@@ -128,15 +133,38 @@ class _Search:
         return tuple(map(min, columns)), tuple(map(sum, columns)), len(least)
 
     def _has_room(self, index: int) -> bool:
-        """False if the rest cannot fit, counting only leftovers that some part is small enough for."""
+        """False if the rest cannot fit, counting of each card only what the remaining parts could fill."""
         smallest, total, count = self._remaining[index]
         if not count:
             return True
         memory = core = places = 0
-        for free_memory, free_core, free_seats in self._free[-1]:
-            room = min(
-                free_memory // smallest[0], free_core // smallest[1] if smallest[1] else count, free_seats
-            )
+        for kind, (free_memory, free_core, seats) in zip(self._kind, self._free[-1], strict=True):
+            room = min(free_memory // smallest[0], free_core // smallest[1] if smallest[1] else count, seats)
             if room > 0:
-                memory, core, places = memory + free_memory, core + max(free_core, 0), places + room
+                memory += self._fillable(index, kind, 0, free_memory)
+                core += self._fillable(index, kind, 1, free_core)
+                places += room
         return memory >= total[0] and core >= total[1] and places >= count
+
+    def _fillable(self, index: int, card: int, dimension: int, free: int) -> int:
+        """The largest sum of remaining parts that is at most `free`."""
+        if not 0 < free < _LARGEST_BITSET:
+            return max(free, 0)
+        key = (index, card, dimension, free)
+        if key not in self._fills:
+            self._budget.spend(1)
+            self._fills[key] = (self._reachable(index, card, dimension) & ((2 << free) - 1)).bit_length() - 1
+        return self._fills[key]
+
+    def _reachable(self, index: int, card: int, dimension: int) -> int:
+        """Bit n is set if some of the remaining parts add up to n on that card."""
+        if index == len(self._options):
+            return 1
+        key = (index, card, dimension)
+        if key not in self._sums:
+            sums = self._reachable(index + 1, card, dimension)
+            amount = self._options[index][card][dimension] if card in self._options[index] else 0
+            if amount < _LARGEST_BITSET:
+                sums = (sums | sums << amount) & _ALL_BITS
+            self._sums[key] = sums
+        return self._sums[key]

@@ -4,7 +4,7 @@ import datetime
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 from extender import scheduling
@@ -77,15 +77,21 @@ class Service:
     def _keep_house(self) -> None:
         while True:
             time.sleep(_TICK_SECONDS)
+            now = time.monotonic()
             try:
-                for pod in self.scheduler.expire(time.monotonic()):
-                    self._settle(pod)
-                for pod in self.scheduler.waiting.ready(time.monotonic()):
-                    self._wake(pod)
-            except kube.ApiError as error:
-                log.warning("housekeeping will be tried again: %s", error)
+                self._for_each(self.scheduler.expire(now), self._settle, "check on its hold")
+                self._for_each(self.scheduler.waiting.ready(now), self._wake, "wake the pod")
             except Exception:
                 log.exception("housekeeping failed")
+
+    def _for_each(self, pods: Iterable[objects.Pod], act: Callable[[objects.Pod], None], what: str) -> None:
+        for pod in pods:
+            try:
+                act(pod)
+            except kube.ApiError as error:
+                log.warning("cannot %s: %s", what, error, extra=logs.about(pod))
+                if not error.status:  # the API server is away, so the rest can wait for the next round
+                    return
 
     def _settle(self, pod: objects.Pod) -> None:
         asked_at = time.monotonic()

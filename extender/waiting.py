@@ -47,7 +47,7 @@ class Room:
         self._entries.pop(uid, None)
 
     def ready(self, now: float) -> Iterator[objects.Pod]:
-        """Yields each pod that has come to fit. It leaves once the caller has woken it and comes back."""
+        """Yields each pod that has come to fit. If waking it fails, the scheduler retries it in time."""
         with self._lock:
             entries = list(self._entries.items())
         for uid, entry in entries:
@@ -62,11 +62,13 @@ class Room:
                     self.leave(uid)
 
     def _fits(self, entry: _Entry) -> bool:
+        if entry.pod.metadata.uid in self._ledger.claims:  # an unanswered Binding comes first
+            return False
         fleet = self._ledger.fleet()
         # A node that the scheduler knew before the ledger did may have any row by now.
         rows = np.arange(len(fleet.nodes)) if fleets.UNKNOWN_NODE in entry.rows else entry.rows
         try:
-            cost = placing.costs(fleet, demands.of(entry.pod, self._policies()), rows)
+            cost = placing.costs(fleet, demands.of(entry.pod, self._policies()), rows, quick=True)
         except demands.Unplaceable:
             return False
         return placing.cheapest(cost) is not None

@@ -95,7 +95,7 @@ def load(content: bytes | str, source: str) -> list[Any]:
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> DocumentError:
     line = error.problem_mark.line if error.problem_mark else 0
-    tabbed = re.match(r" *\t", [*text.split("\n"), ""][line])
+    tabbed = re.match(r" *\t", "".join(text.splitlines()[line : line + 1]))
     fix = "indent with spaces, not tabs" if tabbed else "check the indentation, quotes and brackets there"
     return DocumentError(source, line + 1, f"not valid YAML: {error.problem}; {fix}")
 

@@ -21,6 +21,7 @@ extenders:
     prioritizeVerb: prioritize
     bindVerb: bind
     weight: 1
+    httpTimeout: 35s  # longer than the extender waits for a Binding
     nodeCacheCapable: true
     # Otherwise a failed bind falls through to the stock binder, and the pod has no placement.
     ignorable: false

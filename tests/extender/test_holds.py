@@ -149,3 +149,12 @@ def test_a_node_takes_no_pod_while_its_agent_is_away_and_wakes_them_when_it_is_b
     assert "not registered" in world.refusal(pod(ask(GI), name="held-up"))
     world.scheduler.put_node(node("n", 4 * GI))
     assert world.woken() == ["held-up"]
+
+
+def test_a_pod_whose_binding_was_lost_is_woken_for_another_node():
+    world = World(node("n", 4 * GI), node("other", 8 * GI))
+    asked = pod(ask(4 * GI), name="unlucky")
+    send_binding(world, asked)
+    assert world.filter(asked, ["other"]).refused == {"other": "the pod is being bound to n"}
+    world.scheduler.settle(asked.metadata.uid, asked, scheduling.DOUBT_SECONDS)
+    assert world.woken() == ["unlucky"]

@@ -93,3 +93,12 @@ def test_a_pod_is_placed_exactly_when_brute_force_finds_a_way(seed):
             }
             assert is_valid(chosen, roles, arrangement, cards, free)
     assert min(outcomes[True], outcomes[False]) > 40
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_sixteen_containers_that_only_just_fit_eight_cards_are_placed(seed):
+    rng = random.Random(seed)
+    pairs = [[rng.randint(4096, 13_312) for _ in range(2)] for _ in range(8)]
+    world = World(node("n", *(sum(pair) + 256 for pair in pairs)))
+    sizes = rng.sample([size for pair in pairs for size in pair], 16)
+    assert len(world.cards_for(pod(containers={f"c{n}": [ask(size)] for n, size in enumerate(sizes)}))) == 16

@@ -33,6 +33,7 @@ def test_every_example_loads(example):
         (HEAD + "name: q", "line 4: duplicate key 'name', first on line 3"),
         (HEAD + "---\n" + HEAD, "line 5: the PlacementPolicy name 'p' is already used in f, line 1"),
         (HEAD + "match:\n\tnamespaces: [a]", "line 5: not valid YAML"),
+        ("# \u2028\u2028\n" + HEAD + "match: {a: b\n", "line 8: not valid YAML"),
         (HEAD.replace("v1", "v2"), "line 1: apiVersion: 'gpuslice.io/v2' is not valid"),
         (HEAD.replace("name: p\n", ""), "line 1: 'name' is missing"),
         ("name: p", "line 1: 'apiVersion' is missing; add `apiVersion: gpuslice.io/v1`"),

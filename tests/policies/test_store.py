@@ -41,3 +41,14 @@ def test_a_policy_can_move_to_another_config_map(mirror, reports):
     assert "already used in ConfigMap old" in reports[0]
     mirror.remove(config_map("old", "p"))
     assert in_force(mirror) == [("p", "binpack")]
+
+
+def test_two_config_maps_can_swap_names(mirror):
+    for uid, name, strategy in [
+        ("a", "x", "spread"),
+        ("b", "y", "spread"),
+        ("a", "y", "binpack"),
+        ("b", "x", "binpack"),
+    ]:
+        mirror.put(config_map(uid, name, strategy))
+    assert in_force(mirror) == [("x", "binpack"), ("y", "binpack")]

@@ -6,8 +6,6 @@ from deploy.local import cluster, messages
 from gpuslice import kube, names
 from tests.webhook import helpers
 
-pytestmark = pytest.mark.cluster
-
 PLAIN_PODS = {
     "no resources": helpers.pod({"name": "app", "image": "local/box:1"}),
     "requests only": helpers.pod(helpers.container() | {"resources": {"requests": {"cpu": "1"}}}),
