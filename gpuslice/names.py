@@ -26,6 +26,7 @@ STRATEGY = PREFIX + "strategy"
 INTENT = PREFIX + "intent"
 PLACEMENT = PREFIX + "placement"
 INVENTORY = PREFIX + "inventory"
+DEVICES_PREFIX = "devices." + PREFIX  # then a container's name: its cards, for a fieldRef to read
 RETRY = PREFIX + "retry"  # changed only to make the scheduler try a waiting pod again
 
 # ConfigMap label

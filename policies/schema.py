@@ -47,5 +47,19 @@ class PlacementPolicy(Section, frozen=True):
     containers: records.Arrangement = "any"
 
 
-Policy = PlacementPolicy
-KINDS: dict[str, type[Policy]] = {"PlacementPolicy": PlacementPolicy}
+class Exemption(Section, frozen=True):
+    """Pods that keep their own view of the cards. Anyone can set a label, so namespaces are required."""
+
+    namespaces: tuple[Word, ...]
+    pod_labels: Labels = {}
+
+
+class Settings(Section, frozen=True):
+    """Choices for the whole cluster. There is at most one such document."""
+
+    name: Word = "settings"
+    exempt: tuple[Exemption, ...] = ()
+
+
+Policy = PlacementPolicy | Settings
+KINDS: dict[str, type[Policy]] = {"PlacementPolicy": PlacementPolicy, "Settings": Settings}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpuslice import names, records, units
 from policies import schema
-from webhook import admission, totals
+from webhook import admission, asking, totals
 
 _ARRANGEMENTS = {
     "together": "together, on as few cards as the widest needs",
@@ -25,9 +25,9 @@ def describe(decision: admission.Decision, *, with_policy: bool) -> list[str]:
     return [f"{label:{width}}  {text}" for label, text in rows]
 
 
-def _demand(demand: admission.Demand) -> str:
-    if demand.nvidia_resource:
-        return f"{demand.nvidia_resource} is left to NVIDIA's plugin"
+def _demand(demand: asking.Demand) -> str:
+    if demand.served_elsewhere:
+        return f"{demand.served_elsewhere} is left to NVIDIA's plugin"
     if not demand.asks:
         return f"no GPU ({names.VISIBLE_DEVICES}={names.NO_DEVICES})"
     return " + ".join(_cards(ask, count) for ask, count in collections.Counter(demand.asks).items())

@@ -8,7 +8,7 @@ import msgspec
 
 from gpuslice import documents
 from policies import policyset
-from webhook import admission, pods, refusals
+from webhook import admission, asking, pods, refusals
 
 _TEMPLATE = ("spec", "template")
 _PATH_TO_POD = {
@@ -62,7 +62,7 @@ def admitted(subject: Subject, decision: admission.Decision) -> Any:
     return jsonpatch.apply_patch(subject.body, decision.patch)
 
 
-def _check_template(kind: str, demand: admission.Demand) -> None:
+def _check_template(kind: str, demand: asking.Demand) -> None:
     """The API server validates a workload's template before any pod reaches the webhook."""
     if demand.reading and (rewrites := demand.reading.rewrites):
         fields = demand.reading.written.items()

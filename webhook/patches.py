@@ -3,16 +3,14 @@
 Each function gives nothing when the pod is already as wanted, which is what makes admission idempotent.
 """
 
-from collections.abc import Iterator, Mapping
+import copy
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from gpuslice import names
 from webhook import pods
 
 Operation = dict[str, Any]
 Changes = Mapping[str, str | None]  # None removes the key
-
-_NO_DEVICES = {"name": names.VISIBLE_DEVICES, "value": names.NO_DEVICES}
 
 
 def annotations(pod: pods.Pod, changes: Changes) -> Iterator[Operation]:
@@ -39,31 +37,21 @@ def resources(member: pods.Member, changes: Changes) -> Iterator[Operation]:
         yield from _edit(f"{path}/requests", current.requests, changes)
 
 
-def hide_cards(member: pods.Member) -> Iterator[Operation]:
-    """CUDA images default to every card, so a container that asked for none must be told so."""
-    path, settings = f"{member.pointer}/env", _device_settings(member.container)
+def variable(member: pods.Member, wanted: Mapping[str, Any]) -> Iterator[Operation]:
+    """Sets every `env` entry of that name, so that it does not matter which one wins."""
+    path, found = f"{member.pointer}/env", member.container.variables(wanted["name"])
     if member.container.env is None:
-        yield _add(path, [dict(_NO_DEVICES)])
-    elif not settings:
-        yield _add(f"{path}/-", dict(_NO_DEVICES))
-    for index, is_void in settings:
-        if not is_void:
-            yield {"op": "replace", "path": f"{path}/{index}", "value": dict(_NO_DEVICES)}
+        yield _add(path, [copy.deepcopy(wanted)])
+    elif not found:
+        yield _add(f"{path}/-", copy.deepcopy(wanted))
+    for index, entry in found:
+        if (entry.value, entry.value_from) != (wanted.get("value"), wanted.get("valueFrom")):
+            yield {"op": "replace", "path": f"{path}/{index}", "value": copy.deepcopy(wanted)}
 
 
-def unset_devices(member: pods.Member, *, only_void: bool = False) -> Iterator[Operation]:
-    """The pod's own value would win over the one that a device plugin hands out."""
-    for index, is_void in reversed(_device_settings(member.container)):
-        if is_void or not only_void:
-            yield {"op": "remove", "path": f"{member.pointer}/env/{index}"}
-
-
-def _device_settings(container: pods.Container) -> list[tuple[int, bool]]:
-    return [
-        (index, variable.value == names.NO_DEVICES and variable.value_from is None)
-        for index, variable in enumerate(container.env or ())
-        if variable.name == names.VISIBLE_DEVICES
-    ]
+def remove_items(path: str, indexes: Iterable[int]) -> Iterator[Operation]:
+    for index in sorted(indexes, reverse=True):
+        yield {"op": "remove", "path": f"{path}/{index}"}
 
 
 def _edit(path: str, current: Mapping[str, object] | None, changes: Changes) -> Iterator[Operation]:

@@ -25,11 +25,20 @@ class Variable(objects.Fields):
     value_from: dict[str, Any] | None = None
 
 
+class Mount(objects.Fields):
+    mount_path: str = ""
+
+
 class Container(objects.Fields):
     name: str = ""
     resources: Resources | None = None
     env: list[Variable] | None = None
+    env_from: list[Any] | None = None
+    volume_mounts: list[Mount] | None = None
     restart_policy: str | None = None
+
+    def variables(self, name: str) -> list[tuple[int, Variable]]:
+        return [(index, entry) for index, entry in enumerate(self.env or ()) if entry.name == name]
 
     @property
     def limits(self) -> Quantities:
@@ -44,7 +53,7 @@ class Member(NamedTuple):
     """A container, with its role and the JSON pointer to it in its pod."""
 
     container: Container
-    role: Literal["container", "init container", "sidecar"]
+    role: Literal["container", "init container", "sidecar", "ephemeral container"]
     pointer: str
 
     @property
@@ -63,7 +72,11 @@ class Metadata(objects.Fields):
 class Spec(objects.Fields):
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
+    ephemeral_containers: list[Container] | None = None
     scheduler_name: str | None = None
+    node_name: str | None = None
+    affinity: dict[str, Any] | None = None
+    tolerations: list[dict[str, Any]] | None = None
 
 
 class Pod(objects.Fields):
