@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterable, Mapping, Sequence
 
-from agent import grants
+from agent import compatibility, grants
 from gpuslice import holdings, names, objects, records, spelling
 
 _WHOLE_CORE = 100
@@ -47,7 +47,11 @@ def grant(
         if other.metadata.uid in given and other.metadata.uid != uid and not other.finished
     }
     check(_holding(pod, {**placement.containers, **given[uid]}), others, cards)
-    return grants.Grant(uid=uid, container=container, shares=placement.containers[container])
+    shares = placement.containers[container]
+    compatible = compatibility.variables(
+        pod.metadata.annotations.get(names.INTENT, ""), container, shares, cards
+    )
+    return grants.Grant(uid=uid, container=container, shares=shares, compatible=tuple(compatible.items()))
 
 
 def check(wanted: Holding, others: Mapping[str, Holding], cards: Sequence[records.Card]) -> None:

@@ -25,6 +25,7 @@ class Grant(records.Value, frozen=True, omit_defaults=False):
     uid: str = ""
     container: str = ""
     shares: tuple[records.Share, ...] = ()
+    compatible: tuple[tuple[str, str], ...] = ()  # the variables of other tools, with their values
 
 
 NOTHING = Grant()
@@ -47,6 +48,7 @@ def variables(grant: Grant) -> dict[str, str]:
     if not grant.shares:
         return {names.VISIBLE_DEVICES: names.NO_DEVICES}
     return {
+        **dict(grant.compatible),
         names.VISIBLE_DEVICES: ",".join(share.uuid for share in grant.shares),
         names.MEMORY_VARIABLE: ",".join(str(share.memory_mib) for share in grant.shares),
         names.CORE_VARIABLE: ",".join(str(share.core) for share in grant.shares),

@@ -24,6 +24,7 @@ STRATEGY = PREFIX + "strategy"
 
 # Annotations that gpuslice writes
 INTENT = PREFIX + "intent"
+ASKED = PREFIX + "asked"  # the request as it was before admission rewrote it
 PLACEMENT = PREFIX + "placement"
 INVENTORY = PREFIX + "inventory"
 DEVICES_PREFIX = "devices." + PREFIX  # then a container's name: its cards, for a fieldRef to read

@@ -48,6 +48,19 @@ class Ask(Value, frozen=True):
             raise ValueError("a share needs exactly one of memoryMiB and memoryPercent")
 
 
+class Variable(Value, frozen=True):
+    """A variable that another tool would have set: a fact about the container's card, if any, then `text`.
+
+    The facts are `memory`, `core`, `portion`, `cardMemory` and `cardIndex`. An agent skips one it does not know.
+    """
+
+    name: str
+    fact: str = ""
+    text: str = ""
+    unit_mib: Annotated[int, msgspec.Meta(ge=1)] = msgspec.field(default=1, name="unitMiB")
+    each_card: bool = False  # one for each card, with _0, _1, ... after the name
+
+
 class Intent(Value, frozen=True):
     """What a pod wants. The asks of one container go to different cards."""
 
@@ -55,6 +68,7 @@ class Intent(Value, frozen=True):
     select: Selector = Selector()
     arrangement: Arrangement | None = None
     strategy: Strategy | None = None
+    variables: dict[str, tuple[Variable, ...]] = {}
 
 
 class Share(Value, frozen=True, omit_defaults=False):

@@ -14,6 +14,7 @@ _SUFFIXES: dict[str, Fraction] = {
 _QUANTITY = re.compile(
     r"([+-]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40}))(?:[eE]([+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE])?)", re.ASCII
 )
+_TYPED_SIZE = re.compile(r"([+-]?[\d.]+) *([kmgtpe])(i?)(b?)", re.ASCII | re.IGNORECASE)
 
 
 class QuantityError(ValueError):
@@ -28,6 +29,24 @@ def parse_quantity(text: str) -> Fraction:
         raise QuantityError(f"{text!r} is not a quantity, such as 2, 0.5 or 4Gi")
     number, exponent, suffix = match.groups()
     return Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _SUFFIXES[suffix or ""])
+
+
+def size_as_quantity(text: str) -> str:
+    """`4 GiB` is `4Gi` and `4gb` is `4G`. Other text stays as it is, also `500m`, which is a half."""
+    match = _TYPED_SIZE.fullmatch(text)
+    if not match:
+        return text
+    number, letter, binary, byte = match.groups()
+    if binary:
+        return f"{number}{letter.upper()}i"
+    if letter in "kK":
+        return f"{number}e3" if byte else f"{number}k"
+    return number + (letter if letter == "m" and not byte else letter.upper())
+
+
+def format_count(mib: int, unit_mib: int) -> str:
+    """How many units that is: `4`, or `0.5`."""
+    return f"{mib / unit_mib:.3f}".rstrip("0").rstrip(".")
 
 
 def format_mib(mib: int) -> str:

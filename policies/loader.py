@@ -31,13 +31,16 @@ def locate(data: Mapping[str, str], source: str) -> list[Located]:
 
 
 def unique(found: Iterable[Located]) -> list[schema.Policy]:
-    """Refuses two policies of one kind and name, since neither could be said to win."""
+    """Refuses two policies of one kind and name, or two Settings, since neither could be said to win."""
     seen: dict[tuple[type, str], Located] = {}
     for each in found:
-        first = seen.setdefault((type(each.policy), each.policy.name), each)
+        is_settings = isinstance(each.policy, schema.Settings)
+        first = seen.setdefault((type(each.policy), "" if is_settings else each.policy.name), each)
         if first is not each:
             problem = (
-                f"the {type(each.policy).__name__} name {each.policy.name!r} is already used in "
+                f"there are already Settings in {first.source}, line {first.line}; merge the two into one"
+                if is_settings
+                else f"the {type(each.policy).__name__} name {each.policy.name!r} is already used in "
                 f"{first.source}, line {first.line}; rename one of them"
             )
             raise documents.DocumentError(each.source, each.line, problem)

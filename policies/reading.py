@@ -66,12 +66,17 @@ class Reader:
             case inspect.DictType():
                 entries = self.entries(node, path).items()
                 return {
-                    key: self._value(each, info.value_type, f"{path}.{key}") for key, (_, each) in entries
+                    self._value(key, info.key_type, path): self._value(
+                        each, info.value_type, f"{path}.{name}"
+                    )
+                    for name, (key, each) in entries
                 }
             case inspect.VarTupleType():
                 return tuple(self._value(item, info.item_type, path) for item in self._items(node, path))
             case inspect.LiteralType():
                 return self.word(node, path, [str(each) for each in info.values])
+            case inspect.BoolType():
+                return self.word(node, path, ["true", "false"]) == "true"
             case inspect.IntType():
                 return self._integer(node, path)
             case inspect.StrType():

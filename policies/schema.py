@@ -1,15 +1,29 @@
 """What a policy may say. Users store these documents, so a field never changes its name or meaning."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Literal
 
 import msgspec
 
-from gpuslice import records
+from gpuslice import names, records, selection, spelling, units
 
 API_VERSION = "gpuslice.io/v1"
 
 Word = Annotated[str, msgspec.Meta(min_length=1, max_length=253)]
 Labels = dict[str, str]
+DialectName = Literal[
+    "gpushare",
+    "elastic-gpu",
+    "nano-gpu",
+    "hami",
+    "volcano-vgpu",
+    "volcano-gpu-share",
+    "kai",
+    "koordinator",
+    "gpu-manager",
+]
+
+_EXTENDED_RESOURCE = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?/[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", re.ASCII)
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
@@ -54,11 +68,54 @@ class Exemption(Section, frozen=True):
     pod_labels: Labels = {}
 
 
+class Alias(Section, frozen=True):
+    """A cluster's own resource name for whole cards of these models, or of any model."""
+
+    resource: Word
+    models: tuple[Word, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not _EXTENDED_RESOURCE.fullmatch(self.resource) or self.resource.startswith(names.PREFIX):
+            raise ValueError(
+                f"{spelling.quote(self.resource)} cannot be an alias; "
+                f"write a resource name outside {names.PREFIX}, such as example.com/a10"
+            )
+        for model in self.models:
+            if not selection.words(model) or re.search(r"[*?|;,]", model):
+                raise ValueError(f"{spelling.quote(model)} is not a model; write a list like [A10, L4]")
+
+
 class Settings(Section, frozen=True):
     """Choices for the whole cluster. There is at most one such document."""
 
     name: Word = "settings"
     exempt: tuple[Exemption, ...] = ()
+    dialects: tuple[DialectName, ...] | None = None  # None is all of them
+    units: dict[DialectName, Word] = {}
+    aliases: tuple[Alias, ...] = ()
+    take_over_nvidia_gpu: bool = False
+
+    def __post_init__(self) -> None:
+        for dialect, unit in self.units.items():
+            if not unit_mib(unit):
+                raise ValueError(
+                    f"units.{dialect}: {spelling.quote(unit)} is not a unit; "
+                    "write GiB, MiB, or a whole number of MiB such as 10Mi"
+                )
+        resources = [alias.resource for alias in self.aliases]
+        for resource in resources:
+            if resources.count(resource) > 1:
+                raise ValueError(f"aliases: {resource!r} is listed twice; keep one, with all its models")
+
+
+def unit_mib(unit: str) -> int | None:
+    """The size of `GiB`, `MiB` or `10Mi`. None for anything that is not a whole number of MiB."""
+    try:
+        size = units.parse_quantity(units.size_as_quantity(f"1{unit}" if unit.isalpha() else unit))
+    except units.QuantityError:
+        return None
+    mib, rest = divmod(size, units.MIB)
+    return mib if 0 < mib <= records.MAX_MIB and not rest else None
 
 
 Policy = PlacementPolicy | Settings

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpuslice import names, records, units
 from policies import schema
-from webhook import admission, asking, totals
+from webhook import admission, asking, sources, totals
 
 _ARRANGEMENTS = {
     "together": "together, on as few cards as the widest needs",
@@ -27,10 +27,16 @@ def describe(decision: admission.Decision, *, with_policy: bool) -> list[str]:
 
 def _demand(demand: asking.Demand) -> str:
     if demand.served_elsewhere:
-        return f"{demand.served_elsewhere} is left to NVIDIA's plugin"
+        plugin = (
+            "NVIDIA's plugin"
+            if sources.NVIDIA_PLUGIN.fullmatch(demand.served_elsewhere)
+            else "its own plugin"
+        )
+        return f"{demand.served_elsewhere} is left to {plugin}"
     if not demand.asks:
         return f"no GPU ({names.VISIBLE_DEVICES}={names.NO_DEVICES})"
-    return " + ".join(_cards(ask, count) for ask, count in collections.Counter(demand.asks).items())
+    cards = " + ".join(_cards(ask, count) for ask, count in collections.Counter(demand.asks).items())
+    return ", ".join(filter(None, (cards, _selector(demand.asks[0].select))))
 
 
 def _cards(ask: records.Ask, count: int) -> str:

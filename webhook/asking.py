@@ -1,18 +1,29 @@
 """Reads what a pod asks for, in whatever way: fields -> totals -> asks -> intent."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpuslice import records
-from policies import schema
-from webhook import choices, native, pods, refusals, totals
+import msgspec
 
-_NVIDIA_PLUGIN_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-)")
+from gpuslice import names, records, spelling
+from policies import schema
+from webhook import (
+    asked,
+    choices,
+    dialects,
+    habits,
+    native,
+    pods,
+    refusals,
+    slips,
+    sources,
+    splitting,
+    totals,
+)
 
 
 class Demand(NamedTuple):
-    """What one container wants. Without a reading it wants nothing of gpuslice."""
+    """What one container wants. Without asks it wants nothing of gpuslice."""
 
     member: pods.Member
     reading: native.Reading | None = None
@@ -29,36 +40,100 @@ class Request(NamedTuple):
 
 def read(pod: pods.Pod, settings: schema.Settings) -> Request:
     """Raises `Refusal` for a bad request, and never for a pod that asks for no GPU."""
-    demands = [_demand(member) for member in pod.members()]
+    spoken = dialects.spoken(settings)
+    earlier = asked.decode(pod.annotations.get(names.ASKED))
+    whole = splitting.read(pod, spoken, earlier)
+    warnings = (
+        [f"annotation {sources.listed(whole.reading.written)}: {each}" for each in whole.reading.warnings]
+        if whole
+        else []
+    )
+    demands, speakers, entries = [], [], {}
+    for member in pod.members():
+        try:
+            source = _source(member.container, spoken, earlier, whole)
+            demand = _demand(member, source)
+        except refusals.Refusal as refusal:
+            raise refusals.Refusal(f"{member.label}: {refusal}") from None
+        demands.append(demand)
+        warnings += (
+            f"{member.label}: {each}"
+            for each in (*source.warnings, *(source.reading.warnings if source.reading else ()))
+        )
+        if source.entry:
+            entries[member.container.name] = source.entry
+        if source.dialect and source.reading:
+            speakers.append(habits.Speaker(member, source.dialect, source.reading.written, demand.asks))
     asks = {demand.member.container.name: demand.asks for demand in demands if demand.asks}
+    warnings += slips.check_annotations(pod.annotations, spoken, asks=bool(asks))
     if not asks:
-        return Request(demands, None, {}, [])
+        return Request(demands, None, {names.ASKED: None} if names.ASKED in pod.annotations else {}, warnings)
     _check_names(demands)
-    return Request(demands, choices.to_intent(asks, pod.annotations), {}, list(_warn(demands)))
+    warnings += _warn_of_split(pod, whole)
+    intent = choices.to_intent(
+        asks, pod.annotations, [*(each.dialect for each in speakers), *spoken.dialects], warnings
+    )
+    if whole and whole.together and not intent.arrangement:
+        intent = msgspec.structs.replace(intent, arrangement="together")
+    if speakers:
+        intent = habits.apply(intent, speakers)
+    record = asked.encode(entries, whole.annotations if whole else {})
+    return Request(demands, intent, {names.ASKED: record}, warnings)
 
 
-def _demand(member: pods.Member) -> Demand:
-    nvidia_resource = _nvidia_resource(member.container)
-    try:
-        reading = native.read(member.container)
-    except refusals.Refusal as refusal:
-        raise refusals.Refusal(f"{member.label}: {refusal}") from None
+def _source(
+    container: pods.Container, spoken: dialects.Spoken, earlier: asked.Record, whole: splitting.Whole | None
+) -> sources.Source:
+    before = earlier.containers.get(container.name)
+    own = sources.read(container, spoken, before)
+    if not whole:
+        return own
+    had_part = before is not None and not before.resources
+    untouched = before is not None and had_part and asked.holds(container, before.wrote)
+    if container.name not in whole.parts:
+        if untouched:  # the split has been changed, and leaves it out
+            return own._replace(reading=None, foreign=(*own.foreign, *native.RESOURCES))
+        beside = (f"its own request is in addition to {sources.listed(whole.reading.written)}",)
+        return own._replace(warnings=own.warnings + beside) if own.reading else own
+    part = whole.parts[container.name]
+    entry = asked.Entry(native.resources(part))
+    if own.served_elsewhere:
+        raise sources.other_plugin(whole.reading.written, own.served_elsewhere)
+    if own.reading and not untouched and not asked.holds(container, entry.wrote):
+        if own.dialect or not had_part:
+            raise sources.two_ways(own.reading.written, whole.reading.written)
+        if earlier.annotations == whole.annotations:
+            edited = f"its edited resources win over its part of {sources.listed(whole.reading.written)}"
+            return own._replace(entry=before, warnings=(*own.warnings, edited))
+    reading = native.Reading(part, whole.reading.written, {}, ())
+    return own._replace(reading=reading, dialect=whole.dialect, entry=entry, translated=True)
+
+
+def _demand(member: pods.Member, source: sources.Source) -> Demand:
+    reading = source.reading
+    leaving: dict[str, str | None] = dict.fromkeys(source.foreign)
     if not reading:
-        return Demand(member, served_elsewhere=nvidia_resource)
+        cleared = native.Reading(totals.Totals(), {}, leaving, ()) if leaving else None
+        return Demand(member, cleared, served_elsewhere=source.served_elsewhere)
     try:
-        if nvidia_resource:
-            raise refusals.Refusal(f"it also asks NVIDIA's plugin for {nvidia_resource}; keep one of the two")
-        return Demand(member, reading, totals.to_asks(reading.totals))
+        asks = totals.to_asks(reading.totals)
     except refusals.Refusal as refusal:
-        written = ", ".join(f"{name}: {text}" for name, text in reading.written.items())
-        raise refusals.Refusal(f"{member.label} ({written}): {refusal}") from None
+        raise sources.explained(refusal, reading.written) from None
+    if source.dialect and source.dialect.models:
+        select = records.Selector(models=source.dialect.models)
+        asks = tuple(msgspec.structs.replace(ask, select=select) for ask in asks)
+    if source.translated:
+        reading = reading._replace(rewrites=_to_native(member.container, reading.totals))
+    if leaving:
+        reading = reading._replace(rewrites={**leaving, **reading.rewrites})
+    return Demand(member, reading, asks)
 
 
-def _nvidia_resource(container: pods.Container) -> str | None:
-    for name, quantity in container.limits.items():
-        if _NVIDIA_PLUGIN_RESOURCE.match(name) and not native.is_zero(quantity):
-            return name
-    return None
+def _to_native(container: pods.Container, wanted: totals.Totals) -> dict[str, str | None]:
+    resources = native.resources(wanted)
+    if asked.holds(container, resources):
+        return {}  # perhaps in the API server's spelling, which must stay
+    return {name: resources.get(name) for name in native.RESOURCES}
 
 
 def _check_names(demands: Sequence[Demand]) -> None:
@@ -73,7 +148,7 @@ def _check_names(demands: Sequence[Demand]) -> None:
         seen.add(name)
 
 
-def _warn(demands: Sequence[Demand]) -> Iterator[str]:
-    for demand in demands:
-        if demand.reading:
-            yield from (f"{demand.member.label}: {warning}" for warning in demand.reading.warnings)
+def _warn_of_split(pod: pods.Pod, whole: splitting.Whole | None) -> Iterator[str]:
+    split = pod.annotations.get(names.SPLIT, "").strip()
+    if split and not (whole and names.SPLIT in whole.annotations):
+        yield f"annotation {names.SPLIT}: {spelling.quote(split)} has no effect without {names.REQUEST}"

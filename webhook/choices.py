@@ -1,14 +1,19 @@
 """Reads the annotations by which a pod chooses among cards, and folds them into its intent."""
 
+import functools
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from gpuslice import names, records, selection, spelling
-from webhook import refusals
+from webhook import dialects, refusals
+from webhook.dialects import declaring
 
 Word = typing.TypeVar("Word", bound=str)
+T = typing.TypeVar("T")
+Keys = Mapping[str, Sequence[str]]
 
+_CHOICES = (names.MODELS, names.EXCLUDE_MODELS, names.UUIDS, names.EXCLUDE_UUIDS, names.STRATEGY)
 _ARRANGEMENTS: tuple[records.Arrangement, ...] = typing.get_args(records.Arrangement)
 _STRATEGIES: tuple[records.Strategy, ...] = typing.get_args(records.Strategy)
 _MOST_ITEMS = 256
@@ -16,21 +21,84 @@ _LONGEST_ITEM = 128
 _UUID = re.compile(r"[\w-]+", re.ASCII)
 
 
-def to_intent(asks: dict[str, tuple[records.Ask, ...]], annotations: Mapping[str, str]) -> records.Intent:
+def to_intent(
+    asks: dict[str, tuple[records.Ask, ...]],
+    annotations: Mapping[str, str],
+    spoken: Sequence[declaring.Dialect],
+    warnings: list[str],
+) -> records.Intent:
+    """Where two of the `spoken` dialects know one annotation, the earlier says what it means."""
+    keys = _keys(annotations, spoken, warnings)
     selector = records.Selector(
-        models=_models(annotations, names.MODELS),
-        exclude_models=_models(annotations, names.EXCLUDE_MODELS),
-        uuids=_uuids(annotations, names.UUIDS),
-        exclude_uuids=_uuids(annotations, names.EXCLUDE_UUIDS),
+        models=_agreed(annotations, keys[names.MODELS], _models) or (),
+        exclude_models=_joined(annotations, keys[names.EXCLUDE_MODELS], _models),
+        uuids=_agreed(annotations, keys[names.UUIDS], _uuids) or (),
+        exclude_uuids=_joined(annotations, keys[names.EXCLUDE_UUIDS], _uuids),
     )
-    _check_models_remain(selector)
-    _check_uuids_suffice(selector, asks)
+    _check_models_remain(selector, keys)
+    _check_uuids_suffice(selector, asks, keys)
     return records.Intent(
         containers=asks,
         select=selector,
         arrangement=_one_of(annotations, names.CONTAINERS, _ARRANGEMENTS),
-        strategy=_one_of(annotations, names.STRATEGY, _STRATEGIES),
+        strategy=_agreed(annotations, keys[names.STRATEGY], functools.partial(_strategy, warnings)),
     )
+
+
+def _keys(annotations: Mapping[str, str], spoken: Sequence[declaring.Dialect], warnings: list[str]) -> Keys:
+    """For each of our choices, the annotations of this pod that make it."""
+    keys = {name: [name] if name in annotations else [] for name in _CHOICES}
+    unread = {key for key in annotations.keys() & dialects.CHOICES if annotations[key].strip()}
+    for dialect in spoken if unread else ():
+        found = {key: ours for key, ours in dialect.choices.items() if key in unread}
+        unread -= found.keys()
+        for key, ours in found.items():
+            if ours is None:
+                warnings.append(f"annotation {key} has no effect here")
+            elif (
+                ours == names.EXCLUDE_MODELS
+                and dialect.allowing_ends_denying
+                and names.MODELS in found.values()
+            ):
+                warnings.append(
+                    f"annotation {key} is ignored beside a list of allowed models, as in {dialect.name}"
+                )
+            else:
+                keys[ours].append(key)
+                if ours in (names.MODELS, names.EXCLUDE_MODELS):
+                    warnings.append(f"annotation {key} matches whole words here: A10 is not A100")
+    return keys
+
+
+def _agreed(
+    annotations: Mapping[str, str], keys: Sequence[str], read: Callable[[Mapping[str, str], str], T]
+) -> T | None:
+    values = [(key, value) for key in keys if (value := read(annotations, key))]
+    if any(value != values[0][1] for _, value in values):
+        said = " and ".join(f"{key}: {spelling.quote(annotations[key])}" for key, _ in values)
+        raise refusals.Refusal(f"annotations {said} disagree; keep one")
+    return values[0][1] if values else None
+
+
+def _joined(
+    annotations: Mapping[str, str],
+    keys: Sequence[str],
+    read: Callable[[Mapping[str, str], str], tuple[str, ...]],
+) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(item for key in keys for item in read(annotations, key)))
+
+
+def _strategy(warnings: list[str], annotations: Mapping[str, str], name: str) -> records.Strategy | None:
+    if name == names.STRATEGY:
+        return _one_of(annotations, name, _STRATEGIES)
+    # Other tools list several policies, some of which have no counterpart here.
+    words = [word.lower() for word in _items(annotations, name)]
+    chosen = next((each for word in words for each in _STRATEGIES if each == word), None)
+    if ignored := ",".join(word for word in words if word != chosen):
+        warnings.append(
+            f"annotation {name}: {spelling.quote(ignored)} has no effect here; {spelling.advice(ignored, _STRATEGIES)}"
+        )
+    return chosen
 
 
 def _one_of(annotations: Mapping[str, str], name: str, valid: tuple[Word, ...]) -> Word | None:
@@ -76,23 +144,25 @@ def _uuids(annotations: Mapping[str, str], name: str) -> tuple[str, ...]:
     return uuids
 
 
-def _check_models_remain(selector: records.Selector) -> None:
+def _check_models_remain(selector: records.Selector, keys: Keys) -> None:
     if selector.models and not any(selection.accepts_model(selector, model) for model in selector.models):
         raise refusals.Refusal(
-            f"annotation {names.EXCLUDE_MODELS}: {spelling.quote(','.join(selector.exclude_models))} "
-            f"excludes every model in {names.MODELS}; take one out of it"
+            f"annotation {keys[names.EXCLUDE_MODELS][0]}: {spelling.quote(','.join(selector.exclude_models))} "
+            f"excludes every model in {keys[names.MODELS][0]}; take one out of it"
         )
 
 
-def _check_uuids_suffice(selector: records.Selector, asks: Mapping[str, tuple[records.Ask, ...]]) -> None:
+def _check_uuids_suffice(
+    selector: records.Selector, asks: Mapping[str, tuple[records.Ask, ...]], keys: Keys
+) -> None:
     if not selector.uuids:
         return
     allowed = {*map(selection.uuid_key, selector.uuids)} - {*map(selection.uuid_key, selector.exclude_uuids)}
     for container, its_asks in asks.items():
         if len(its_asks) > len(allowed):
-            excluded = f", less {names.EXCLUDE_UUIDS}," if selector.exclude_uuids else ""
+            excluded = f", less {keys[names.EXCLUDE_UUIDS][0]}," if selector.exclude_uuids else ""
             raise refusals.Refusal(
-                f"annotation {names.UUIDS}: {spelling.quote(','.join(selector.uuids))}{excluded} allows "
+                f"annotation {keys[names.UUIDS][0]}: {spelling.quote(','.join(selector.uuids))}{excluded} allows "
                 f"{len(allowed)} of the {len(its_asks)} cards that container {spelling.quote(container)} "
                 "needs; allow more cards"
             )

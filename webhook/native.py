@@ -1,18 +1,16 @@
 """Reads gpuslice's own resources from a container."""
 
 import math
-import re
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
 from gpuslice import names, records, spelling, units
-from webhook import pods, refusals, totals
+from webhook import pods, refusals, slips, totals
 
 RESOURCES = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.PERCENT, names.CARDS)
 
-# Includes slips in the prefix, which would leave a pod waiting for a resource that no node has.
-_MEANT_FOR_US = re.compile(r"gpu-?slices?(\.[a-z]+)?/", re.IGNORECASE)
+_TOTALS = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.CARDS)  # in the order of `Totals`
 _MAX_PERCENT = records.MAX_CARDS * totals.WHOLE_CARD
 
 
@@ -25,7 +23,7 @@ class Reading(NamedTuple):
     warnings: tuple[str, ...]
 
 
-class _Field(NamedTuple):
+class Field(NamedTuple):
     name: str
     text: str
     value: Fraction
@@ -39,7 +37,7 @@ def read(container: pods.Container) -> Reading | None:
     fields = _fields(container)
     if not fields:
         return None
-    amounts: dict[str, tuple[int, _Field]] = {}
+    amounts: dict[str, tuple[int, Field]] = {}
     rewrites: dict[str, str | None] = {}
     warnings = []
     for field in fields:
@@ -56,31 +54,56 @@ def read(container: pods.Container) -> Reading | None:
 
 
 def is_zero(quantity: object) -> bool:
+    return same(quantity, 0)
+
+
+def same(one: object, other: object) -> bool:
+    """Whether two quantities are equal, as `1000` and the API server's `1k` are."""
     try:
-        return not units.parse_quantity(str(quantity).strip())
+        return units.parse_quantity(str(one).strip()) == units.parse_quantity(str(other).strip())
     except units.QuantityError:
         return False
 
 
-def _fields(container: pods.Container) -> list[_Field]:
+def resources(wanted: totals.Totals) -> dict[str, str]:
+    """The native way to ask for these totals."""
+    return {
+        name: units.format_mib(amount) if name == names.MEMORY else str(amount)
+        for name, amount in zip(_TOTALS, wanted, strict=True)
+        if amount
+    }
+
+
+def stated(container: pods.Container, name: str) -> str:
+    """A resource's amount, which limits and requests must agree on."""
+    limit = container.limits.get(name, container.requests.get(name))
+    request = container.requests.get(name, limit)
+    if limit != request and not same(limit, request):
+        raise refusals.Refusal(
+            f"{name} is {limit!s:.80} under limits but {request!s:.80} under requests; "
+            "make them equal, or leave it out of requests"
+        )
+    return str(limit).strip()
+
+
+def _fields(container: pods.Container) -> list[Field]:
     """Our resources that are not zero. The slot is not one: it is the webhook's to give."""
     limits, requests = container.limits, container.requests
     fields = []
     for name in limits | requests:
-        if not _MEANT_FOR_US.match(name) or name == names.SLOT:
+        if name == names.SLOT or not (name in RESOURCES or slips.meant_for_us(name)):
             continue
         if is_zero(limits.get(name, 0)) and is_zero(requests.get(name, 0)):
             continue
         if name not in RESOURCES:
             raise refusals.Refusal(f"{spelling.quote(name)} is not a gpuslice resource; {_advice(name)}")
-        field = _parse(name, limits.get(name, requests.get(name)))
+        field = parse(
+            name,
+            stated(container, name),
+            "4Gi" if name == names.MEMORY else "2" if name == names.CARDS else "30",
+        )
         if name not in limits:
             raise refusals.Refusal(f"{field} is only under requests; put it under limits")
-        if name in requests and (request := _parse(name, requests[name])).value != field.value:
-            raise refusals.Refusal(
-                f"{name} is {field.text} under limits but {request.text} under requests; "
-                "make them equal, or leave it out of requests"
-            )
         fields.append(field)
     return fields
 
@@ -91,9 +114,7 @@ def _advice(name: str) -> str:
     return f"did you mean {names.PREFIX}{meant}?" if meant else f"use one of: {', '.join(RESOURCES)}"
 
 
-def _parse(name: str, quantity: object) -> _Field:
-    text = str(quantity).strip()
-    example = {names.MEMORY: "4Gi", names.CARDS: "2"}.get(name, "30")
+def parse(name: str, text: str, example: str) -> Field:
     try:
         value = units.parse_quantity(text)
     except units.QuantityError:
@@ -103,23 +124,23 @@ def _parse(name: str, quantity: object) -> _Field:
         raise refusals.Refusal(f"{name}: {text} is negative; write an amount like {example}, or 0 for none")
     if value.denominator > 1:
         value = Fraction(math.ceil(value * 1000), 1000)  # as the API server rounds it
-    return _Field(name, text, value)
+    return Field(name, text, value)
 
 
-def _amount(field: _Field) -> tuple[str, int]:
+def _amount(field: Field) -> tuple[str, int]:
     """The resource that the field stands for, and how much of it in MiB, percent or cards."""
     if field.name == names.MEMORY:
-        return field.name, _mib(field)
+        return field.name, to_mib(field)
     if field.name != names.CARDS:
-        return field.name, _percent(field, field.value)
+        return field.name, to_percent(field, field.value)
     if field.value > records.MAX_CARDS:
         raise refusals.Refusal(f"{field} is too many; a container can have at most {records.MAX_CARDS} cards")
     if field.value.denominator == 1:
         return field.name, int(field.value)
-    return names.PERCENT, _percent(field, field.value * totals.WHOLE_CARD)
+    return names.PERCENT, to_percent(field, field.value * totals.WHOLE_CARD)
 
 
-def _mib(field: _Field) -> int:
+def to_mib(field: Field) -> int:
     if field.value < units.MIB:
         raise refusals.Refusal(
             f"{field} is less than 1Mi, as a plain number counts bytes; did you mean {_likely_memory(field)}?"
@@ -130,7 +151,7 @@ def _mib(field: _Field) -> int:
     return mib
 
 
-def _likely_memory(field: _Field) -> str:
+def _likely_memory(field: Field) -> str:
     if (
         field.value.denominator > 1
     ):  # `512m` for `512Mi`, or `1.5` for `1.5Gi`: the API server spells both in m
@@ -138,14 +159,14 @@ def _likely_memory(field: _Field) -> str:
     return f"{field.value}Mi or {field.value}Gi" if field.value < 256 else f"{field.value}Mi"
 
 
-def _percent(field: _Field, percent: Fraction) -> int:
+def to_percent(field: Field, percent: Fraction) -> int:
     if percent > _MAX_PERCENT:
         raise refusals.Refusal(
             f"{field} is more than {records.MAX_CARDS} cards; write a percent, up to {_MAX_PERCENT}"
         )
     if percent >= 1:
         return int(percent)
-    if field.name == names.CARDS:
+    if percent != field.value:  # the field counts cards
         raise refusals.Refusal(f"{field} is less than 1% of a card; write at least 0.01")
     meant = max(1, int(percent * totals.WHOLE_CARD))
     raise refusals.Refusal(
@@ -153,7 +174,7 @@ def _percent(field: _Field, percent: Fraction) -> int:
     )
 
 
-def _set(amounts: dict[str, tuple[int, _Field]], name: str, amount: int, field: _Field) -> None:
+def _set(amounts: dict[str, tuple[int, Field]], name: str, amount: int, field: Field) -> None:
     for each in (names.CORE, names.MEMORY_PERCENT) if name == names.PERCENT else (name,):
         earlier_amount, earlier = amounts.setdefault(each, (amount, field))
         if earlier_amount != amount:
@@ -163,12 +184,11 @@ def _set(amounts: dict[str, tuple[int, _Field]], name: str, amount: int, field: 
             )
 
 
-def _totals(amounts: Mapping[str, tuple[int, _Field]]) -> totals.Totals:
+def _totals(amounts: Mapping[str, tuple[int, Field]]) -> totals.Totals:
     if names.MEMORY in amounts and names.MEMORY_PERCENT in amounts:
         percent, field = amounts[names.MEMORY_PERCENT]
         fix = (
             "keep one" if field.name == names.MEMORY_PERCENT else f"for compute, use {names.CORE}: {percent}"
         )
         raise refusals.Refusal(f"{amounts[names.MEMORY][1]} and {field} both set the memory; {fix}")
-    order = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.CARDS)
-    return totals.Totals(*(amounts[name][0] if name in amounts else 0 for name in order))
+    return totals.Totals(*(amounts[name][0] if name in amounts else 0 for name in _TOTALS))

@@ -23,7 +23,7 @@ class Totals(NamedTuple):
 
 def to_asks(totals: Totals) -> tuple[records.Ask, ...]:
     """One ask for each card. The parts of every amount add up to exactly its total."""
-    totals = _with_implied_amounts(totals)
+    totals = with_implied_amounts(totals)
     weights = _weights(totals)
     memory = totals.memory_mib or totals.memory_percent
     if memory < len(weights):
@@ -52,7 +52,7 @@ def apportion(amount: int, weights: Sequence[int]) -> list[int]:
     return parts
 
 
-def _with_implied_amounts(totals: Totals) -> Totals:
+def with_implied_amounts(totals: Totals) -> Totals:
     if totals.memory_mib or totals.memory_percent:
         return totals
     percent = totals.core or totals.cards * WHOLE_CARD

@@ -1,0 +1,13 @@
+# Choices for the whole cluster. There is at most one Settings document, and every field is optional.
+apiVersion: gpuslice.io/v1
+kind: Settings
+dialects: [gpushare, hami, volcano-vgpu]  # without this line, all are on
+units:
+  gpushare: MiB
+  volcano-vgpu: 10Mi
+aliases:
+  - resource: nvidia.com/nvidia-rtx-3090
+    models: [RTX 3090]
+takeOverNvidiaGpu: true
+exempt:
+  - namespaces: [gpu-operator]

@@ -1,0 +1,54 @@
+"""Remembers what a pod asked for before admission rewrote it, so that a copy keeps its meaning.
+
+Anyone can write this record. It holds only what its writer could have asked for openly, and is read
+again by the same rules.
+"""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+
+from gpuslice import records
+from webhook import native, pods
+
+_LONGEST_RECORD = 256 * 1024  # what Kubernetes allows for all annotations together
+
+
+class Entry(records.Value, frozen=True):
+    wrote: dict[str, str]  # the native resources that the container was given
+    resources: dict[str, str] = {}  # what they replaced; empty for a part of the pod's request
+
+
+class Record(records.Value, frozen=True, omit_defaults=False):
+    v: Literal[1]
+    containers: dict[str, Entry]
+    annotations: dict[str, str]  # the pod's own request
+
+
+NOTHING = Record(1, {}, {})
+
+
+def decode(text: str | None) -> Record:
+    if not text or len(text) > _LONGEST_RECORD:
+        return NOTHING
+    try:
+        return msgspec.json.decode(text, type=Record)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return NOTHING
+
+
+def encode(containers: dict[str, Entry], annotations: Mapping[str, str]) -> str | None:
+    if not containers:
+        return None
+    return msgspec.json.encode(Record(1, containers, dict(annotations)), order="sorted").decode()
+
+
+def holds(container: pods.Container, wrote: Mapping[str, str]) -> bool:
+    """Whether the container's native resources are these, and no others."""
+    limits, requests = container.limits, container.requests
+    return any(name in limits for name in native.RESOURCES if name in wrote) and all(
+        native.same(limits.get(name, 0), wanted) and native.same(requests.get(name, wanted), wanted)
+        for name in native.RESOURCES
+        for wanted in [wrote.get(name, "0")]
+    )

@@ -1,0 +1,58 @@
+"""Other tools' ways of asking: `tools` declares them, and `engine` reads any declaration."""
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from policies import schema
+from webhook.dialects import declaring, tools
+
+# What by itself makes a pod ours under the default settings.
+RESOURCES = tuple(
+    name
+    for each in tools.ALL
+    if not each.container_annotation
+    for name in each.fields
+    if name != tools.NVIDIA_GPU
+)
+ANNOTATIONS = tuple(name for each in tools.ALL if each.container_annotation for name in each.fields)
+
+CHOICES = frozenset(key for each in tools.ALL for key in each.choices)
+
+
+class Spoken(NamedTuple):
+    """The dialects as a cluster's settings have them."""
+
+    dialects: tuple[declaring.Dialect, ...]
+    by_resource: Mapping[str, declaring.Dialect]
+    by_annotation: Mapping[str, declaring.Dialect]
+    switched_off: frozenset[str]  # resources
+
+
+def spoken(settings: schema.Settings) -> Spoken:
+    units = tuple(settings.units.items())
+    return _spoken(settings.dialects, units, settings.aliases, settings.take_over_nvidia_gpu)
+
+
+@functools.lru_cache(maxsize=8)
+def _spoken(
+    on: tuple[str, ...] | None,
+    units: tuple[tuple[str, str], ...],
+    aliases: tuple[schema.Alias, ...],
+    take_over: bool,
+) -> Spoken:
+    unit_mib = {name: schema.unit_mib(unit) for name, unit in units}
+    dialects = tuple(
+        each._replace(unit_mib=unit_mib.get(each.name, each.unit_mib))
+        for each in tools.ALL
+        if on is None or each.name in on
+    )
+    by_resource = {name: each for each in dialects for name in each.fields if name in RESOURCES}
+    by_annotation = {name: each for each in dialects for name in each.fields if name in ANNOTATIONS}
+    taken_over = [schema.Alias(resource=tools.NVIDIA_GPU)] if take_over else []
+    for alias in (*taken_over, *aliases):
+        fields = {alias.resource: declaring.Role.CARDS}
+        by_resource[alias.resource] = declaring.Dialect(
+            alias.resource, fields, cards_stand_alone=True, models=alias.models
+        )
+    return Spoken(dialects, by_resource, by_annotation, frozenset(RESOURCES).difference(by_resource))

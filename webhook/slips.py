@@ -1,0 +1,81 @@
+"""Finds misspelt names, which would otherwise cost a pod its GPU, or its choice of one, in silence."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+
+from gpuslice import names, spelling
+from webhook import dialects, refusals
+
+_OUR_PREFIX = re.compile(r"gpu-?slices?(\.[a-z]+)?/", re.IGNORECASE)
+_AMOUNTS = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.PERCENT, names.CARDS)
+_CHOICES = (
+    names.SPLIT,
+    names.CONTAINERS,
+    names.MODELS,
+    names.EXCLUDE_MODELS,
+    names.UUIDS,
+    names.EXCLUDE_UUIDS,
+    names.STRATEGY,
+)
+_WRITTEN = (names.INTENT, names.PLACEMENT, names.RETRY, names.ASKED)
+_KNOWN = frozenset((names.REQUEST, *_CHOICES, *_WRITTEN, *dialects.ANNOTATIONS, *dialects.CHOICES))
+_OTHER_CHOICES = sorted(dialects.CHOICES)
+_NONZERO = re.compile(r"[1-9]")
+_LONGEST_NAME = 317  # Kubernetes allows no longer one, and the caches keep none
+
+
+def meant_for_us(name: str) -> bool:
+    """Includes slips in the prefix."""
+    return "/" in name and (
+        bool(_OUR_PREFIX.match(name)) or _is_our_domain(name.partition("/")[0][:_LONGEST_NAME])
+    )
+
+
+def check_resource(name: str, spoken: dialects.Spoken) -> None:
+    """For a resource that no dialect has. Only a tool's own prefix counts: others are not ours to judge."""
+    meant = _meant(name[:_LONGEST_NAME], dialects.RESOURCES, 0.8)
+    if meant in spoken.by_resource:
+        raise refusals.Refusal(f"{spelling.quote(name)} is not a known resource; did you mean {meant}?")
+
+
+def check_annotations(
+    annotations: Mapping[str, str], spoken: dialects.Spoken, *, asks: bool
+) -> Iterator[str]:
+    """Yields warnings. A pod that `asks` for nothing is refused only if the slip itself is a request."""
+    for key, value in annotations.items():
+        if key in _KNOWN or len(key) > _LONGEST_NAME:
+            continue
+        ours = meant_for_us(key)
+        if ours:
+            meant = _meant(names.PREFIX + key.partition("/")[2], (names.REQUEST, *_AMOUNTS, *_CHOICES), 0.7)
+        else:
+            meant = _meant(key, (*spoken.by_annotation, *(_OTHER_CHOICES if asks else ())), 0.9)
+        if not meant:
+            if ours:
+                yield f"annotation {spelling.quote(key)} is not one that gpuslice reads"
+            continue
+        fix = f"did you mean {meant}?"
+        if meant in _AMOUNTS:
+            short = meant.removeprefix(names.PREFIX)
+            fix = f"put {meant} under a container's limits, or write {names.REQUEST}: {short}=..."
+        problem = (
+            f"annotation {spelling.quote(key)}: {spelling.quote(value)} is not read under that name; {fix}"
+        )
+        if asks or (meant in (names.REQUEST, *_AMOUNTS, *spoken.by_annotation) and _NONZERO.search(value)):
+            raise refusals.Refusal(problem)
+        yield problem
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_our_domain(domain: str) -> bool:
+    return bool(spelling.nearest(domain, [names.PREFIX.rstrip("/")], 0.85))
+
+
+@functools.lru_cache(maxsize=1024)
+def _meant(name: str, valid: tuple[str, ...], cutoff: float) -> str | None:
+    """Compares without the prefix, which would make any two names look alike."""
+    prefix, _, word = name.rpartition("/")
+    siblings = {each.rpartition("/")[2]: each for each in valid if each.rpartition("/")[0] == prefix.lower()}
+    nearest = spelling.nearest(word, siblings, cutoff)
+    return siblings[nearest] if nearest else None

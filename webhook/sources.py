@@ -1,0 +1,122 @@
+"""Reads one container's resources, in whichever dialect they are."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gpuslice import names, spelling
+from webhook import asked, dialects, native, pods, refusals, slips
+from webhook.dialects import declaring, engine, tools
+
+NVIDIA_PLUGIN = re.compile(r"nvidia\.com/(gpu|gpu[.-].*|mig-.*)")
+
+
+class Source(NamedTuple):
+    """What a container asks for, and how."""
+
+    reading: native.Reading | None = None  # None if it asks for no GPU
+    dialect: declaring.Dialect | None = None
+    entry: asked.Entry | None = None  # what to remember of it
+    translated: bool = False  # the reading has to be written as native resources
+    foreign: tuple[str, ...] = ()  # the resources that must leave the container
+    served_elsewhere: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+NOTHING = Source()
+
+
+def read(container: pods.Container, spoken: dialects.Spoken, earlier: asked.Entry | None) -> Source:
+    present = [name for name in container.limits | container.requests if "/" in name and name != names.SLOT]
+    if not present:
+        return NOTHING
+    others = [name for name in present if not slips.meant_for_us(name)]
+    source = _foreign(container, others, spoken) if others else NOTHING
+    if earlier and earlier.resources and asked.holds(container, earlier.wrote):
+        native.read(container)  # for its refusal of misspelt names
+        restored = source if source.reading else _restored(earlier, spoken)
+        if restored.reading and not source.served_elsewhere:
+            return restored._replace(foreign=source.foreign)
+    own = native.read(container)
+    if not own:
+        return source
+    if source.reading:
+        raise two_ways(own.written, source.reading.written)
+    if source.served_elsewhere:
+        raise other_plugin(own.written, source.served_elsewhere)
+    return source._replace(reading=own)
+
+
+def listed(written: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}: {text:.80}" for name, text in written.items())
+
+
+def two_ways(one: Mapping[str, str], other: Mapping[str, str]) -> refusals.Refusal:
+    return refusals.Refusal(
+        f"({listed(one)}) and ({listed(other)}) are two ways of asking; keep one of the two"
+    )
+
+
+def other_plugin(written: Mapping[str, str], resource: str) -> refusals.Refusal:
+    return refusals.Refusal(
+        f"beside {listed(written)}, it asks another device plugin for {spelling.quote(resource)}; keep one of the two"
+    )
+
+
+def _restored(earlier: asked.Entry, spoken: dialects.Spoken) -> Source:
+    """Nothing if the original no longer reads, as after a change of settings: the native resources stand."""
+    original = pods.Container(resources=pods.Resources(limits=dict(earlier.resources)))
+    try:
+        return _foreign(original, list(earlier.resources), spoken)
+    except refusals.Refusal:
+        return NOTHING
+
+
+def _foreign(container: pods.Container, present: list[str], spoken: dialects.Spoken) -> Source:
+    # A tool that is spoken here claims all its fields, also the count that it shares with NVIDIA's plugin.
+    used = [spoken.by_resource[name] for name in present if name in spoken.by_resource]
+    used.sort(key=lambda dialect: -len(dialect.fields))
+    groups: dict[str, tuple[declaring.Dialect, dict[str, str]]] = {}
+    elsewhere = []
+    for name in present:
+        if dialect := next((each for each in used if name in each.fields), None):
+            groups.setdefault(dialect.name, (dialect, {}))[1][name] = native.stated(container, name)
+        elif not native.is_zero(container.limits.get(name, container.requests.get(name))):
+            if name not in spoken.switched_off:
+                slips.check_resource(name, spoken)
+            if name in container.limits and (name in spoken.switched_off or NVIDIA_PLUGIN.fullmatch(name)):
+                elsewhere.append(name)
+    if switched_off := spoken.switched_off.intersection(elsewhere):
+        groups.pop(tools.NVIDIA_GPU, None)  # it is that tool's count, and not for taking over
+        elsewhere = sorted(switched_off)
+    source = Source(
+        foreign=tuple(name for _, written in groups.values() for name in written),
+        served_elsewhere=next(iter(elsewhere), None),
+    )
+    for dialect, written in groups.values():
+        source = _with_reading(source, dialect, written)
+    return source
+
+
+def _with_reading(source: Source, dialect: declaring.Dialect, written: dict[str, str]) -> Source:
+    try:
+        reading = engine.read(dialect, written)
+    except refusals.Refusal as refusal:
+        raise explained(refusal, written) from None
+    if not any(reading.totals):
+        return source._replace(warnings=source.warnings + reading.warnings)
+    if source.reading:
+        raise two_ways(source.reading.written, written)
+    if source.served_elsewhere:
+        raise other_plugin(written, source.served_elsewhere)
+    entry = asked.Entry(native.resources(reading.totals), written)
+    return source._replace(reading=reading, dialect=dialect, entry=entry, translated=True)
+
+
+def explained(refusal: refusals.Refusal, written: Mapping[str, str]) -> refusals.Refusal:
+    """Adds the fields to a refusal that does not begin with one."""
+    return (
+        refusal
+        if str(refusal).startswith(tuple(written))
+        else refusals.Refusal(f"{listed(written)}: {refusal}")
+    )

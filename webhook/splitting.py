@@ -1,0 +1,154 @@
+"""Reads a request that is made for the pod as a whole, and splits it over containers."""
+
+import contextlib
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from gpuslice import names, spelling, units
+from webhook import asked, dialects, native, pods, refusals, sources, totals, typed
+from webhook.dialects import declaring, engine
+
+_WEIGHT = re.compile(r"(\d{1,9}(?:\.\d{1,6})?|\.\d{1,6}) *%?", re.ASCII)
+
+
+class Whole(NamedTuple):
+    annotations: Mapping[str, str]  # all that make up the request
+    reading: native.Reading
+    parts: Mapping[str, totals.Totals]  # by container
+    dialect: declaring.Dialect | None = None
+    together: bool = False
+
+
+def read(pod: pods.Pod, spoken: dialects.Spoken, earlier: asked.Record) -> Whole | None:
+    """None if the annotations ask for no GPU."""
+    annotations = pod.annotations
+    whole = _native(pod, earlier) if names.REQUEST in annotations else None
+    found = {each.name: each for key, each in spoken.by_annotation.items() if key in annotations}
+    for dialect in found.values():
+        other = _foreign(pod, dialect, earlier)
+        if whole and other:
+            raise refusals.Refusal(
+                f"annotations {sources.two_ways(whole.reading.written, other.reading.written)}"
+            )
+        whole = whole or other
+    return whole
+
+
+@contextlib.contextmanager
+def _about(name: str, value: str) -> Iterator[None]:
+    try:
+        yield
+    except refusals.Refusal as refusal:
+        raise refusals.Refusal(f"annotation {name}: {spelling.quote(value)}: {refusal}") from None
+
+
+def _native(pod: pods.Pod, earlier: asked.Record) -> Whole | None:
+    request = typed.text(pod.annotations, names.REQUEST)
+    with _about(names.REQUEST, request):
+        reading = typed.request(request)
+        if not reading:
+            return None
+        totals.to_asks(reading.totals)  # a fault of the whole is not the split's
+    reading = reading._replace(written={names.REQUEST: request})
+    split = typed.text(pod.annotations, names.SPLIT)
+    if not split:
+        name = _earlier_holder(pod, reading.totals, earlier) or _only_container(pod, request)
+        return Whole(reading.written, reading, {name: reading.totals})
+    with _about(names.SPLIT, split):
+        parts, together = _split(reading.totals, _weights(pod, split))
+    return Whole({**reading.written, names.SPLIT: split}, reading, parts, together=together)
+
+
+def _foreign(pod: pods.Pod, dialect: declaring.Dialect, earlier: asked.Record) -> Whole | None:
+    written = {name: text for name in dialect.fields if (text := typed.text(pod.annotations, name))}
+    quantities = {
+        name: typed.as_fraction(text)
+        if dialect.fields[name] is declaring.Role.MEMORY_FRACTION
+        else units.size_as_quantity(text)
+        for name, text in written.items()
+    }
+    try:
+        reading = engine.read(dialect, quantities)._replace(written=written)
+    except refusals.Refusal as refusal:
+        raise refusals.Refusal(f"annotation {sources.explained(refusal, written)}") from None
+    if not any(reading.totals) or not pod.spec.containers:
+        return None
+    key = dialect.container_annotation or ""
+    if name := typed.text(pod.annotations, key):
+        with _about(key, name):
+            _check_exists(pod, name)
+        return Whole({**written, key: name}, reading, {name: reading.totals}, dialect)
+    holder = None if key in earlier.annotations else _earlier_holder(pod, reading.totals, earlier)
+    return Whole(written, reading, {holder or pod.spec.containers[0].name: reading.totals}, dialect)
+
+
+def _earlier_holder(pod: pods.Pod, wanted: totals.Totals, earlier: asked.Record) -> str | None:
+    """The container that got the request before, as another webhook may since have added more."""
+    containers = [member.container for member in pod.members()]
+    holders = [
+        each.name
+        for each in containers
+        if (entry := earlier.containers.get(each.name)) and not entry.resources
+    ] or [each.name for each in containers if asked.holds(each, native.resources(wanted))]
+    return holders[0] if len(holders) == 1 else None
+
+
+def _only_container(pod: pods.Pod, request: str) -> str:
+    containers = [each.name for each in pod.spec.containers or ()]
+    if len(containers) != 1:
+        example = ",".join(f"{name}=1" for name in containers) or "main=1"
+        raise refusals.Refusal(
+            f"annotation {names.REQUEST}: {spelling.quote(request)} does not say which of the pod's "
+            f"{len(containers)} containers it is for; add {names.SPLIT}, such as {spelling.quote(example)}"
+        )
+    return containers[0]
+
+
+def _check_exists(pod: pods.Pod, name: str) -> None:
+    containers = [member.container.name for member in pod.members()]
+    if name not in containers:
+        raise refusals.Refusal(
+            f"the pod has no container {spelling.quote(name)}; {spelling.advice(name, containers)}"
+        )
+
+
+def _weights(pod: pods.Pod, split: str) -> dict[str, int]:
+    weights = {}
+    for name, text in typed.pairs(split, "model=3,embed=1"):
+        _check_exists(pod, name)
+        if not (match := _WEIGHT.fullmatch(text)):
+            raise refusals.Refusal(
+                f"the weight {spelling.quote(text)} of container {name!r} is not valid; write a number like 3, or 0 for none"
+            )
+        weights[name] = Fraction(match[1])
+    if not any(weights.values()):
+        raise refusals.Refusal("no container gets anything; give one a weight above 0")
+    scale = math.lcm(*(weight.denominator for weight in weights.values()))
+    return {name: int(weight * scale) for name, weight in weights.items() if weight}
+
+
+def _split(whole: totals.Totals, by_name: Mapping[str, int]) -> tuple[dict[str, totals.Totals], bool]:
+    """The parts, and whether they must be kept together to stay on the cards that the pod asked for."""
+    if len(by_name) == 1:
+        return dict.fromkeys(by_name, whole), False
+    weights = list(by_name.values())
+    amounts = totals.with_implied_amounts(whole)
+    cards, together = _split_cards(whole, weights)
+    columns = [totals.apportion(amount, weights) for amount in amounts[:3]]
+    parts = {name: totals.Totals(*row) for name, *row in zip(by_name, *columns, cards, strict=True)}
+    for name, part in parts.items():
+        if not (part.memory_mib or part.memory_percent):
+            raise refusals.Refusal(f"container {name!r} would get no memory; raise its weight or the request")
+    return parts, together
+
+
+def _split_cards(whole: totals.Totals, weights: Sequence[int]) -> tuple[list[int], bool]:
+    """Cards are dealt out if the weights divide them. Otherwise the containers share them."""
+    if all(whole.cards * weight % sum(weights) == 0 for weight in weights):
+        return totals.apportion(whole.cards, weights), False
+    if whole.cards == 1 or whole == totals.Totals(cards=whole.cards):
+        return [0] * len(weights), whole.cards == 1
+    return [whole.cards] * len(weights), True

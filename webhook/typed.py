@@ -1,0 +1,64 @@
+"""Reads amounts and lists as people type them in annotations."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from gpuslice import names, spelling, units
+from webhook import native, pods, refusals
+
+LONGEST_ANNOTATION = 4096
+
+_KEYS = tuple(name.removeprefix(names.PREFIX) for name in native.RESOURCES)
+_DECIMAL_SIZE = re.compile(r"[\d.]+[MGT]")
+
+
+def text(annotations: Mapping[str, str], name: str) -> str:
+    value = annotations.get(name, "")
+    if len(value) > LONGEST_ANNOTATION:
+        raise refusals.Refusal(
+            f"annotation {name}: {spelling.quote(value)} is too long; use at most {LONGEST_ANNOTATION} characters"
+        )
+    return value.strip()
+
+
+def pairs(value: str, example: str) -> Iterator[tuple[str, str]]:
+    seen = set()
+    for item in filter(None, map(str.strip, value.split(","))):
+        key, _, amount = map(str.strip, item.partition("="))
+        if not key or not amount:
+            raise refusals.Refusal(f"{spelling.quote(item)} is not name=value; write a list like {example!r}")
+        if key in seen:
+            raise refusals.Refusal(f"{spelling.quote(key)} is given twice; keep one")
+        seen.add(key)
+        yield key, amount
+
+
+def as_fraction(amount: str) -> str:
+    """`50%` as a quantity that counts cards."""
+    return amount.removesuffix("%").rstrip() + "e-2" if amount.endswith("%") else amount
+
+
+def request(value: str) -> native.Reading | None:
+    """Reads `memory=12Gi,core=60` by the rules of the native resources."""
+    limits: pods.Quantities = {}
+    warnings = []
+    for key, amount in pairs(value, "memory=12Gi,core=60"):
+        word = key.lower().removeprefix(names.PREFIX)
+        if word not in _KEYS:
+            raise refusals.Refusal(f"{spelling.quote(key)} is not known; {spelling.advice(word, _KEYS)}")
+        name, quantity = _resource(names.PREFIX + word, amount)
+        if name in limits:
+            raise refusals.Refusal(f"{name} is given twice; keep one")
+        limits[name] = quantity
+        if name == names.MEMORY and quantity != amount and _DECIMAL_SIZE.fullmatch(quantity):
+            warnings.append(f"{amount} is read as the decimal {quantity}, a little less than {quantity}i")
+    reading = native.read(pods.Container(resources=pods.Resources(limits=limits)))
+    return reading and reading._replace(warnings=(*warnings, *reading.warnings))
+
+
+def _resource(name: str, amount: str) -> tuple[str, str]:
+    if name == names.CARDS:
+        return name, as_fraction(amount)
+    if name == names.MEMORY and not amount.endswith("%"):
+        return name, units.size_as_quantity(amount)
+    return names.MEMORY_PERCENT if name == names.MEMORY else name, amount.removesuffix("%").rstrip()
