@@ -48,7 +48,9 @@ class Service:
         pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
         placement = records.encode(choice.placement)
         try:
-            self._api.bind(pod.metadata, node, {names.PLACEMENT: placement})
+            self._api.bind(
+                pod.metadata, node, {names.PLACEMENT: placement, **_device_lists(choice.placement)}
+            )
         except kube.ApiError as error:
             self.scheduler.end_bind(uid, rejected=error.definite)
             log.warning("cannot bind to %s: %s", node, error, extra=logs.about(pod))
@@ -110,6 +112,14 @@ class Service:
         except kube.ApiError as error:
             if error.status not in (404, 409, 422):  # gone, or its name now belongs to another pod
                 raise
+
+
+def _device_lists(placement: records.Placement) -> dict[str, str]:
+    """For containers with `envFrom`, which the webhook makes read their cards from the pod."""
+    return {
+        names.DEVICES_PREFIX + container: ",".join(share.uuid for share in shares)
+        for container, shares in placement.containers.items()
+    }
 
 
 def _loads(cards: dict[str, holdings.Load]) -> dict[str, dict[str, int]]:

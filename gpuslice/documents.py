@@ -64,8 +64,7 @@ def compose(content: bytes | str, source: str) -> list[yaml.Node]:
     """The documents as YAML nodes, which know their lines. Empty documents are left out."""
     if len(content) > MAX_BYTES:
         raise DocumentError(source, None, f"it is larger than the limit of {MAX_BYTES >> 20} MiB; split it")
-    # Text pasted from a web page is often indented with no-break spaces.
-    text = re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), to_text(content))
+    text = _as_typed(to_text(content))
     try:
         _check_size(text, source)
         roots = [root for root in yaml.compose_all(text, _Loader) if not is_null(root)]
@@ -91,6 +90,12 @@ def construct(node: yaml.Node, source: str) -> Any:
 
 def load(content: bytes | str, source: str) -> list[Any]:
     return [construct(root, source) for root in compose(content, source)]
+
+
+def _as_typed(text: str) -> str:
+    """Undoes what pasting from a web page or a chat adds: no-break spaces and a code fence."""
+    text = re.sub(r"(?m)^[ \xa0]+|(?<=[:-])\xa0", lambda blank: " " * len(blank[0]), text)
+    return re.sub(r"(?m)^```\w* *$", "", text) if text.lstrip().startswith("```") else text
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> DocumentError:

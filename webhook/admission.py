@@ -6,7 +6,7 @@ Nothing that gpuslice wrote on the pod before is trusted, so a copied or restore
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpuslice import names, records, spelling
+from gpuslice import names, records, spelling, units
 from policies import policyset, schema
 from webhook import asking, guards, patches, pods, refusals
 
@@ -38,6 +38,28 @@ def decide(pod: pods.Pod, namespace: str, policies: policyset.PolicySet) -> Deci
     ]
     warnings = [*request.warnings, *_warn(pod, request), *guarded.warnings]
     return Decision(request.demands, request.intent, policy, patch, warnings)
+
+
+def decide_template(kind: str, pod: pods.Pod, namespace: str, policies: policyset.PolicySet) -> Decision:
+    """What will become of a workload's pods. The API server validates its template before any pod exists."""
+    decision = decide(pod, namespace, policies)
+    for demand in decision.demands:
+        limits = demand.member.container.limits
+        rewrites = demand.reading.rewrites if demand.reading else {}
+        if written := [f"{name}: {limits[name]}" for name in rewrites if _is_fraction(limits.get(name, 0))]:
+            wanted = ", ".join(f"{name}: {text}" for name, text in rewrites.items() if text)
+            raise refusals.Refusal(
+                f"{demand.member.label}: Kubernetes takes only whole numbers in a {kind}, "
+                f"not {', '.join(written)}; write {wanted}"
+            )
+    return decision
+
+
+def _is_fraction(quantity: object) -> bool:
+    try:
+        return units.parse_quantity(str(quantity).strip()).denominator > 1
+    except units.QuantityError:
+        return False
 
 
 def _check_policy(intent: records.Intent, policy: schema.PlacementPolicy) -> None:

@@ -105,7 +105,7 @@ def _warn_of_own_value(member: pods.Member, result: Guarded) -> None:
     entries = member.container.variables(names.VISIBLE_DEVICES)
     if any((entry.value, entry.value_from) not in ours for _, entry in entries):
         result.warnings.append(
-            f"{member.label}: its own {names.VISIBLE_DEVICES} is removed; it sees only the cards that it asks for"
+            f"{member.label}: its own {names.VISIBLE_DEVICES} is removed; it sees only what it asks for"
         )
 
 

@@ -1,26 +1,18 @@
 """Admission without a cluster: finds the pods in a file and presents them as the API server would."""
 
+import unicodedata
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jsonpatch
 import msgspec
 
-from gpuslice import documents
+from gpuslice import documents, spelling
 from policies import policyset
-from webhook import admission, asking, pods, refusals
+from webhook import admission, pods, workloads
 
-_TEMPLATE = ("spec", "template")
-_PATH_TO_POD = {
-    "Pod": (),
-    "Deployment": _TEMPLATE,
-    "StatefulSet": _TEMPLATE,
-    "DaemonSet": _TEMPLATE,
-    "ReplicaSet": _TEMPLATE,
-    "ReplicationController": _TEMPLATE,
-    "Job": _TEMPLATE,
-    "CronJob": ("spec", "jobTemplate", *_TEMPLATE),
-}
+_RESOURCE_FIELDS = {"limits", "requests", "claims"}
+_PATH_TO_POD = {"Pod": (), **workloads.PATH_TO_TEMPLATE}
 
 
 class Subject(NamedTuple):
@@ -38,12 +30,8 @@ class Subject(NamedTuple):
 
 def find(content: bytes, source: str) -> list[Subject]:
     """Objects without a pod, such as Services, are passed over."""
-    subjects = [
-        _subject(item, source)
-        for document in documents.load(content, source)
-        for item in _items(_plain(document))
-        if str(item.get("kind")) in _PATH_TO_POD
-    ]
+    items = [item for document in documents.load(content, source) for item in _items(_plain(document))]
+    subjects = [_subject(item, source) for item in items if _holds_pod(item, source)]
     if not subjects:
         problem = f"it holds no pod; give a manifest whose kind is one of {', '.join(_PATH_TO_POD)}"
         raise documents.DocumentError(source, None, problem)
@@ -51,27 +39,27 @@ def find(content: bytes, source: str) -> list[Subject]:
 
 
 def decide(subject: Subject, policies: policyset.PolicySet) -> admission.Decision:
-    decision = admission.decide(subject.pod, subject.namespace, policies)
-    if subject.kind != "Pod":
-        for demand in decision.demands:
-            _check_template(subject.kind, demand)
-    return decision
+    if subject.kind == "Pod":
+        return admission.decide(subject.pod, subject.namespace, policies)
+    return admission.decide_template(subject.kind, subject.pod, subject.namespace, policies)
 
 
 def admitted(subject: Subject, decision: admission.Decision) -> Any:
     return jsonpatch.apply_patch(subject.body, decision.patch)
 
 
-def _check_template(kind: str, demand: asking.Demand) -> None:
-    """The API server validates a workload's template before any pod reaches the webhook."""
-    if demand.reading and (rewrites := demand.reading.rewrites):
-        fields = demand.reading.written.items()
-        written = ", ".join(f"{name}: {text}" for name, text in fields if name in rewrites)
-        wanted = ", ".join(f"{name}: {text}" for name, text in rewrites.items() if text)
-        raise refusals.Refusal(
-            f"{demand.member.label}: Kubernetes takes only whole numbers in a {kind}, not {written}; "
-            f"write {wanted}"
-        )
+def _holds_pod(item: dict[str, Any], source: str) -> bool:
+    """A slip in `kind` is an error, since passing over the object would hide its pod."""
+    kind = str(item.get("kind", ""))
+    if "." in str(item.get("apiVersion", "")).partition("/")[0]:  # another project's kind, perhaps a Job too
+        return False
+    if kind in _PATH_TO_POD:
+        return True
+    meant = spelling.nearest(unicodedata.normalize("NFKC", kind).strip(" ."), (*_PATH_TO_POD, "List"), 0.85)
+    if meant or not kind:
+        fix = f"did you mean {meant!r}?" if meant else "add one, such as `kind: Pod`"
+        raise documents.DocumentError(source, None, f"an object has the kind {spelling.quote(kind)}; {fix}")
+    return False
 
 
 def _plain(value: Any) -> Any:
@@ -106,14 +94,16 @@ def _subject(item: dict[str, Any], source: str) -> Subject:
         problem = f"not a valid {kind}: {error}; check the indentation, and quote numbers where text belongs"
         raise documents.DocumentError(source, None, problem) from error
     for container in (*body["spec"].get("initContainers", ()), *body["spec"]["containers"]):
+        for key in container.get("resources", {}).keys() - _RESOURCE_FIELDS:
+            where = f"{kind} {name!r}, container {spelling.quote(container.get('name'))}"
+            fix = "put it under limits" if "/" in key else spelling.advice(key, sorted(_RESOURCE_FIELDS))
+            raise documents.DocumentError(source, None, f"{where}: resources has no field {key!r}; {fix}")
         _default_resources(container.get("resources", {}))
     return Subject(kind, name, namespace, body, msgspec.convert(body, pods.Pod))
 
 
 def _from_template(workload: dict[str, Any], name: str, namespace: str) -> dict[str, Any]:
-    template = workload
-    for key in _PATH_TO_POD[workload["kind"]]:
-        template = msgspec.convert(template.get(key, {}), dict[str, Any])
+    template = workloads.template(workload["kind"], workload)
     metadata = msgspec.convert(template.get("metadata", {}), dict[str, Any])
     inherited = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
     return {

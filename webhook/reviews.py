@@ -4,19 +4,26 @@ An HTTP error would reach the user as "failed calling webhook", which says nothi
 """
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from gpuslice import objects
+from gpuslice import names, objects
 from policies import policyset
-from webhook import admission, native, pods, refusals
+from webhook import admission, catalogs, dialects, guards, native, patches, pods, refusals, workloads
 
 MAX_BYTES = 8 * 2**20  # the API server itself takes no request over 3 MiB
 
 log = logging.getLogger(__name__)
 
 _UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
+_GPU_NAMES = tuple(
+    f'"{name}"'.encode()
+    for name in (*native.RESOURCES, names.SLOT, names.REQUEST, *dialects.RESOURCES, *dialects.ANNOTATIONS)
+)
+
+Verdict = dict[str, Any]
 
 
 class _Kind(objects.Fields):
@@ -28,8 +35,10 @@ class _Request(objects.Fields):
     kind: _Kind = msgspec.field(default_factory=_Kind)
     operation: str = "CREATE"
     namespace: str = ""
+    name: str = ""
     sub_resource: str = ""
     object: msgspec.Raw = msgspec.Raw(b"null")
+    old_object: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class _Review(objects.Fields):
@@ -40,12 +49,12 @@ _review_decoder = msgspec.json.Decoder(_Review)
 _pod_decoder = msgspec.json.Decoder(pods.Pod)
 
 
-def answer(body: bytes, policies: policyset.PolicySet) -> bytes:
+def answer(body: bytes, policies: policyset.PolicySet, catalog: catalogs.Catalog | None = None) -> bytes:
     try:
         request = _review_decoder.decode(body).request
     except _UNREADABLE as error:
         return reject(f"the body is not an AdmissionReview: {error}")
-    return _encode(request.uid, _verdict(request, policies))
+    return _encode(request.uid, _verdict(request, policies, catalog or catalogs.Catalog()))
 
 
 def reject(problem: str) -> bytes:
@@ -53,49 +62,87 @@ def reject(problem: str) -> bytes:
     return _encode("", _refused(problem))
 
 
-def _verdict(request: _Request, policies: policyset.PolicySet) -> dict[str, Any]:
-    # A pod's containers are fixed once it exists, and by then its placement is the extender's own.
-    if request.operation != "CREATE" or request.kind.kind != "Pod" or request.sub_resource:
-        return {"allowed": True}
+def _verdict(request: _Request, policies: policyset.PolicySet, catalog: catalogs.Catalog) -> Verdict:
     try:
-        pod = _pod_decoder.decode(request.object)
-    except _UNREADABLE as error:
-        return _undecided(request, f"gpuslice cannot read this pod: {error}")
-    try:
-        decision = admission.decide(pod, request.namespace, policies)
+        match request.kind.kind, request.sub_resource, request.operation:
+            case "Pod", "", "CREATE":
+                return _new_pod(request, policies, catalog)
+            case "Pod", "ephemeralcontainers", "UPDATE":
+                return _debugged_pod(request, policies)
+            case kind, "", "CREATE" | "UPDATE" if kind in workloads.PATH_TO_TEMPLATE:
+                return _workload(request, policies, catalog)
+        return _allowed()
     except refusals.Refusal as refusal:
-        log.info("refused: %s", refusal, extra=_about(request, pod))
+        log.info("refused a %s: %s", request.kind.kind, refusal, extra=_about(request))
         return _refused(str(refusal))
+    except _UNREADABLE as error:
+        return _undecided(request, f"gpuslice cannot read this {request.kind.kind}: {error}")
     except Exception:
-        log.exception("admission failed", extra=_about(request, pod))
+        log.exception("admission failed", extra=_about(request))
         return _undecided(request, "gpuslice failed on this pod; the webhook's log has the cause")
-    verdict: dict[str, Any] = {"allowed": True}
-    if decision.patch:
+
+
+def _new_pod(request: _Request, policies: policyset.PolicySet, catalog: catalogs.Catalog) -> Verdict:
+    decision = admission.decide(_pod_decoder.decode(request.object), request.namespace, policies)
+    return _allowed(decision.patch, _warnings(decision, catalog))
+
+
+def _debugged_pod(request: _Request, policies: policyset.PolicySet) -> Verdict:
+    pod = _pod_decoder.decode(request.object)
+    if policies.exempts(request.namespace, pod.labels):
+        return _allowed()
+    guarded = guards.guard_debuggers(pod, _pod_decoder.decode(request.old_object))
+    return _allowed(guarded.patch, guarded.warnings)
+
+
+def _workload(request: _Request, policies: policyset.PolicySet, catalog: catalogs.Catalog) -> Verdict:
+    """Only checks: a changed template would start a rollout, and differ from the one in git."""
+    kind = request.kind.kind
+    new, old = (
+        workloads.template(kind, msgspec.json.decode(raw, type=dict[str, Any] | None) or {})
+        for raw in (request.object, request.old_object)
+    )
+    if new == old:  # scaling or deleting a workload must work, even if its template is now refused
+        return _allowed()
+    decision = admission.decide_template(kind, msgspec.convert(new, pods.Pod), request.namespace, policies)
+    return _allowed(warnings=_warnings(decision, catalog))
+
+
+def _warnings(decision: admission.Decision, catalog: catalogs.Catalog) -> list[str]:
+    if not decision.intent:
+        return decision.warnings
+    return [*decision.warnings, *catalog.warnings(decision.intent, decision.policy.require.selector)]
+
+
+def _undecided(request: _Request, problem: str) -> Verdict:
+    """As when the webhook is down: a new pod that names a GPU request is refused, and all else passes."""
+    text = bytes(request.object)
+    if (request.kind.kind, request.operation) == ("Pod", "CREATE") and any(
+        name in text for name in _GPU_NAMES
+    ):
+        return _refused(problem)
+    return _allowed(warnings=[problem])
+
+
+def _allowed(patch: Sequence[patches.Operation] = (), warnings: Sequence[str] = ()) -> Verdict:
+    verdict: Verdict = {"allowed": True}
+    if patch:
         # msgspec writes bytes as base64, which is the form that the API server wants.
-        verdict |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(decision.patch)}
-    if decision.warnings:
-        verdict["warnings"] = decision.warnings
+        verdict |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)}
+    if warnings:
+        verdict["warnings"] = warnings
     return verdict
 
 
-def _undecided(request: _Request, problem: str) -> dict[str, Any]:
-    """As when the webhook is down: a pod that names a GPU resource is refused, and any other passes."""
-    text = bytes(request.object)
-    if any(f'"{name}"'.encode() in text for name in native.RESOURCES):
-        return _refused(problem)
-    return {"allowed": True, "warnings": [problem]}
-
-
-def _refused(message: str) -> dict[str, Any]:
+def _refused(message: str) -> Verdict:
     return {"allowed": False, "status": {"code": 400, "reason": "BadRequest", "message": message}}
 
 
-def _about(request: _Request, pod: pods.Pod) -> dict[str, str]:
-    metadata = pod.metadata or pods.Metadata()
-    return {"pod": f"{request.namespace}/{metadata.name or metadata.generate_name or ''}"}
+def _about(request: _Request) -> dict[str, str]:
+    return {"pod": f"{request.namespace}/{request.name}"}
 
 
-def _encode(uid: str, verdict: dict[str, Any]) -> bytes:
+def _encode(uid: str, verdict: Verdict) -> bytes:
     response = {"uid": uid, **verdict}
     return msgspec.json.encode(
         {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}

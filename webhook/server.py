@@ -6,9 +6,9 @@ import threading
 from wsgiref.types import WSGIApplication
 
 from certs import rotation
-from gpuslice import addresses, health, kube, serving
+from gpuslice import addresses, health, kube, objects, serving, watching
 from policies import following
-from webhook import app
+from webhook import app, catalogs
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,9 @@ def run(
                 caught_up.set()
             return None if caught_up.is_set() else f"the policies in namespace {namespace} are not read yet"
 
-        application = app.create(lambda: follower.current)
+        catalog = catalogs.Catalog()
+        watching.Watch(api, "/api/v1/nodes", objects.Object, catalog).start()
+        application = app.create(lambda: follower.current, catalog)
         health.serve(health_listen, not_ready)
         log.info("admitting pods at https://%s%s", listen, app.PATH)
         return application

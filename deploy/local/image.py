@@ -11,14 +11,16 @@ from pathlib import Path
 
 NAME = "local/box:1"
 FULL_NAME = f"docker.io/{NAME}"  # How the kubelet spells a name that has no registry.
+CUDA_LIKE = "local/cuda:1"  # The same files. As NVIDIA's images do, it asks for every card by default.
+VARIANTS = {NAME: (), CUDA_LIKE: ("NVIDIA_VISIBLE_DEVICES=all",)}
 # The image is also every pod's sandbox, so its command never ends. A bare `sleep` would ignore SIGTERM.
 IDLE = "trap 'exit 0' TERM; while :; do sleep 86400 & wait; done"
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
-def box(busybox: Path) -> bytes:
+def box(busybox: Path, name: str = NAME) -> bytes:
     listed = subprocess.run([busybox, "--list"], check=True, capture_output=True, text=True)
-    return archive(layer(busybox.read_bytes(), listed.stdout.split()))
+    return archive(layer(busybox.read_bytes(), listed.stdout.split()), name)
 
 
 def layer(busybox: bytes, applets: Iterable[str]) -> bytes:
@@ -37,14 +39,16 @@ def layer(busybox: bytes, applets: Iterable[str]) -> bytes:
     return content.getvalue()
 
 
-def archive(files: bytes) -> bytes:
+def archive(files: bytes, name: str = NAME) -> bytes:
     config = {
         "os": "linux",
         "architecture": ARCHITECTURES.get(platform.machine(), platform.machine()),
-        "config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", IDLE]},
+        "config": {"Env": ["PATH=/bin", *VARIANTS[name]], "Cmd": ["sh", "-c", IDLE]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(files).hexdigest()}"]},
     }
-    manifest = [{"RepoTags": [FULL_NAME], "Config": "config.json", "Layers": ["layer.tar"]}]
+    manifest = [
+        {"RepoTags": [FULL_NAME.replace(NAME, name)], "Config": "config.json", "Layers": ["layer.tar"]}
+    ]
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w") as tar:
         _add_file(tar, "layer.tar", files)

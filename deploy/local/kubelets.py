@@ -64,12 +64,11 @@ def start_containerd(processes: runner.Runner, prefix: Path) -> None:
 
 def start_real(processes: runner.Runner, runtime: tools.Runtime) -> None:
     state = processes.state
-    load = [*teardown.CTR, "images", "import", str(state.write("box.tar", image.box(runtime.busybox)))]
     processes.wait("containerd", lambda: "successfully booted" in processes.log("containerd"), "containerd")
-    if not processes.succeeds("image-import", load):
-        raise processes.failure(
-            f"containerd did not take the image {image.NAME}", "image-import", "containerd"
-        )
+    for name in image.VARIANTS:
+        archive = state.write("image.tar", image.box(runtime.busybox, name))
+        if not processes.succeeds("image-import", [*teardown.CTR, "images", "import", str(archive)]):
+            raise processes.failure(f"containerd did not take the image {name}", "image-import", "containerd")
     processes.launch(
         "kubelet",
         [

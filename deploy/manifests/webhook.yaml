@@ -24,7 +24,20 @@ webhooks:
             group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
               has(container.resources) && has(container.resources.limits) &&
               container.resources.limits.exists(name,
-                name.startsWith('gpuslice.io/') && container.resources.limits[name] != '0')))
+                container.resources.limits[name] != '0' && (name.startsWith('gpuslice.io/') || name in [
+                  'aliyun.com/gpu-mem', 'elastic-gpu/gpu-percent', 'elasticgpu.com/gpu-core',
+                  'elasticgpu.com/gpu-memory', 'elasticgpu.com/gpu-percent',
+                  'elasticgpu.io/gpu-core', 'elasticgpu.io/gpu-memory', 'koordinator.sh/gpu',
+                  'koordinator.sh/gpu-core', 'koordinator.sh/gpu-memory',
+                  'koordinator.sh/gpu-memory-ratio', 'koordinator.sh/gpu.shared',
+                  'nano-gpu.io/gpu-core', 'nano-gpu.io/gpu-memory', 'nano-gpu/gpu-percent',
+                  'nvidia.com/gpucores', 'nvidia.com/gpumem', 'nvidia.com/gpumem-percentage',
+                  'nvidia.com/priority', 'tencent.com/vcuda-core', 'tencent.com/vcuda-memory',
+                  'volcano.sh/gpu-memory', 'volcano.sh/gpu-number', 'volcano.sh/vgpu-cores',
+                  'volcano.sh/vgpu-memory', 'volcano.sh/vgpu-memory-percentage',
+                  'volcano.sh/vgpu-number'])))) ||
+          has(object.metadata.annotations) && ['gpuslice.io/request', 'gpu-fraction', 'gpu-fraction-num-devices', 'gpu-memory'].exists(key,
+            key in object.metadata.annotations && object.metadata.annotations[key] != '0')
 
   # Other pods only have the cards hidden from them, which is not worth blocking them for.
   - name: other-pods.gpuslice.io
@@ -51,3 +64,79 @@ webhooks:
                 has(container.resources) && has(container.resources.limits) &&
                 container.resources.limits.exists(name,
                   name.startsWith('gpuslice.io/') && container.resources.limits[name] != '0'))))
+
+  - name: debuggers.gpuslice.io
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    reinvocationPolicy: IfNeeded
+    sideEffects: None
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /mutate, port: 443}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+
+  # It changes nothing. It is a mutating rule so that it runs before the API server's own validation,
+  # whose refusal of a fraction names no fix.
+  - name: workloads.gpuslice.io
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    sideEffects: None
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /mutate, port: 443}
+    rules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [deployments, statefulsets, daemonsets]
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [gpuslice-system]}
+---
+# The API server enforces this itself, so it holds while the webhook is down.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslice-records
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # An update of the status can change annotations too.
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
+      # A Binding's annotations are copied to its pod.
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
+  variables:
+    - name: after
+      expression: "has(object.metadata.annotations) ? object.metadata.annotations : {}"
+    - name: before
+      expression: >-
+        oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}
+    - name: changed
+      expression: >-
+        variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) +
+        variables.before.filter(key, !(key in variables.after))
+    - name: records
+      expression: >-
+        variables.changed.filter(key,
+          key in ['gpuslice.io/intent', 'gpuslice.io/placement'] || key.startsWith('devices.gpuslice.io/'))
+  validations:
+    - expression: >-
+        size(variables.records) == 0 || (request.operation == 'CREATE' &&
+          authorizer.group('gpuslice.io').resource('placements').check('write').allowed())
+      messageExpression: >-
+        'annotation ' + variables.records[0] + ' is written only by gpuslice; to change a request, create the pod again'
+    - expression: >-
+        !variables.changed.exists(key, key.matches('^([^/]+[.])?cdi[.]k8s[.]io/') &&
+          key in variables.after && variables.after[key].contains('nvidia.com/'))
+      message: a CDI annotation would add a card at the next restart; ask with gpuslice.io/memory instead
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslice-records
+spec:
+  policyName: gpuslice-records
+  validationActions: [Deny]

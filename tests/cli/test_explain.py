@@ -139,3 +139,24 @@ def test_a_missing_file_is_named(tmp_path):
     assert result.exit_code == 1
     assert "cannot read" in result.stderr
     assert "absent.yaml" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"kind": "pod"}, "the kind 'pod'; did you mean 'Pod'?"),
+        ({"kind": "Deploymnet"}, "did you mean 'Deployment'?"),
+        ({"kind": None}, "add one, such as `kind: Pod`"),
+        ({"spec": {"containers": [{"name": "a", "resources": {"limit": {}}}]}}, "did you mean 'limits'?"),
+        ({"spec": {"containers": [{"name": "a", "resources": {names.CORE: 5}}]}}, "put it under limits"),
+    ],
+)
+def test_a_slip_that_would_hide_a_request_is_an_error_even_beside_a_good_pod(change, message):
+    good = helpers.pod(helpers.container(core=5))
+    result = explain([good, good | change])
+    assert (result.exit_code, message in result.output) == (1, True)
+
+
+def test_another_projects_job_is_passed_over():
+    other = {"apiVersion": "batch.example.com/v1", "kind": "Job", "spec": {"tasks": []}}
+    assert explain([other, helpers.pod(helpers.container(core=5))]).exit_code == 0

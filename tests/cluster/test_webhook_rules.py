@@ -4,7 +4,9 @@ import pytest
 
 from deploy.local import cluster, messages
 from gpuslice import kube, names
+from tests.cluster import injector, workspace
 from tests.webhook import helpers
+from webhook import dialects
 
 PLAIN_PODS = {
     "no resources": helpers.pod({"name": "app", "image": "local/box:1"}),
@@ -74,3 +76,37 @@ def test_only_gpu_pods_need_the_webhook(control_plane):
     # Validation comes after admission, so reaching it shows that the condition did not trip.
     with pytest.raises(kube.ApiError, match=r"spec\.containers: Required value"):
         create(control_plane, helpers.pod())
+
+
+def test_containers_that_a_later_webhook_injects_are_handled(control_plane, tmp_path):
+    added = [helpers.container("mesh", env=[{"name": names.VISIBLE_DEVICES, "value": "all"}])]
+    added.append(helpers.container("profiler", memory="1Gi"))
+
+    def injected(pod):
+        admitted = create(control_plane, pod)
+        return len(admitted["spec"]["containers"]) == 3 and admitted
+
+    with injector.injecting(control_plane.api, tmp_path, added):
+        for pod, asking in (
+            (helpers.pod(helpers.container()), {"profiler"}),
+            (helpers.pod(helpers.container(core=5)), {"app", "profiler"}),
+            (helpers.pod(helpers.container(), request="memory=2Gi"), {"app", "profiler"}),
+        ):
+            admitted = workspace.until(lambda pod=pod: injected(pod), "the injector")
+            assert set(helpers.intent_of(admitted).containers) == asking
+            assert admitted["spec"]["containers"][1]["env"] == [helpers.VOID]
+            assert admitted["spec"]["containers"][2]["resources"]["limits"][names.SLOT] == "1"
+    workspace.until(lambda: not injected(PLAIN_PODS["zeros"]), "the injector to go")
+
+
+@pytest.mark.usefixtures("webhook_down")
+def test_every_way_of_asking_fails_closed(control_plane):
+    asking = [helpers.pod(helpers.container(other={name: "1"})) for name in (*dialects.RESOURCES, names.SLOT)]
+    for key in (*dialects.ANNOTATIONS, names.REQUEST):
+        asking.append(
+            helpers.pod(helpers.container()) | {"metadata": {"name": "a", "annotations": {key: "1"}}}
+        )
+    for pod in asking:
+        with pytest.raises(kube.ApiError, match=r"failed calling webhook .gpu-pods"):
+            create(control_plane, pod)
+    assert create(control_plane, helpers.pod(helpers.container(other={"nvidia.com/gpu": "1"})))

@@ -62,9 +62,10 @@ def test_values_that_yaml_would_turn_into_numbers_or_booleans_stay_text():
         lambda text: codecs.BOM_UTF8 + text.encode(),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: f"# café\n---\n{text}---\n".encode("cp1252"),
-        lambda text: text.replace("  ", "\xa0\xa0").encode(),
+        lambda text: text.replace(" ", "\xa0").encode(),
+        lambda text: f"```yaml\n{text}```\n",
     ],
-    ids=["bom", "utf-16 and crlf", "windows-1252 and empty documents", "no-break spaces"],
+    ids=["bom", "utf-16 and crlf", "windows-1252 and empty documents", "no-break spaces", "code fence"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(save):
     clean = HEAD + "require:\n  models: [A10]\n"

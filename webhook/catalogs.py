@@ -1,0 +1,76 @@
+"""Which cards the cluster has, to warn of a request that would wait for ever."""
+
+import collections
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuslice import names, objects, records, selection, spelling, units
+
+
+class _Kind(NamedTuple):
+    memory_mib: int
+    model: str
+
+
+class Catalog:
+    """Mirrors the nodes. Only one thread may call `put` and `remove`."""
+
+    def __init__(self) -> None:
+        self._by_node: dict[str, tuple[str, tuple[_Kind, ...]]] = {}
+        self._counts: collections.Counter[tuple[_Kind, ...]] = collections.Counter()
+        self._layouts: tuple[tuple[_Kind, ...], ...] = ()  # replaced whole, so that readers need no lock
+
+    def put(self, node: objects.Object) -> None:
+        text = node.metadata.annotations.get(names.INVENTORY, "")
+        known = self._by_node.get(node.metadata.uid)
+        if known and known[0] == text:
+            return
+        self.remove(node)
+        try:
+            cards = records.decode(records.Inventory, text).cards
+        except records.RecordError:
+            return
+        layout = tuple(sorted(_Kind(card.memory_mib, card.model) for card in cards))
+        self._by_node[node.metadata.uid] = (text, layout)
+        self._count(layout, 1)
+
+    def remove(self, node: objects.Object) -> None:
+        if known := self._by_node.pop(node.metadata.uid, None):
+            self._count(known[1], -1)
+
+    def warnings(self, intent: records.Intent, required: records.Selector) -> Iterator[str]:
+        """Nothing while no card is known: an autoscaler may yet bring the first node."""
+        if not any(self._layouts):
+            return
+        for container, asks in intent.containers.items():
+            ask = max(asks, key=lambda each: each.memory_mib)
+            if problem := self._problem(ask, len(asks), (intent.select, required, ask.select)):
+                yield f"container {spelling.quote(container)} will wait: {problem}"
+
+    def _count(self, layout: tuple[_Kind, ...], change: int) -> None:
+        self._counts[layout] += change
+        self._counts = +self._counts
+        self._layouts = tuple(self._counts)
+
+    def _problem(self, ask: records.Ask, count: int, selectors: tuple[records.Selector, ...]) -> str | None:
+        layouts = self._layouts
+        kinds = {kind for layout in layouts for kind in layout}
+        allowed = {
+            kind for kind in kinds if all(selection.accepts_model(each, kind.model) for each in selectors)
+        }
+        if not allowed:
+            models = ", ".join(sorted({kind.model for kind in kinds}))
+            return f"no card is of a model that it may use; the cluster has {models}"
+        largest = max(allowed)
+        if ask.memory_mib > largest.memory_mib:
+            which = "card" if allowed == kinds else "card that it may use"
+            return (
+                f"it needs {units.format_mib(ask.memory_mib)} on one card, and the largest {which} is "
+                f"{largest.model} with {units.format_mib(largest.memory_mib)}"
+            )
+        most = max(sum(kind in allowed for kind in layout) for layout in layouts) if count > 1 else 1
+        return (
+            f"it needs {count} cards, and no node has more than {most} that it may use"
+            if count > most
+            else None
+        )
