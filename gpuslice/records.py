@@ -51,7 +51,7 @@ class Ask(Value, frozen=True):
 class Variable(Value, frozen=True):
     """A variable that another tool would have set: a fact about the container's card, if any, then `text`.
 
-    The facts are `memory`, `core`, `portion`, `cardMemory` and `cardIndex`. An agent skips one it does not know.
+    The facts are `memory`, `core`, `portion`, `cardMemory` and `cardIndex`. An unknown one is skipped.
     """
 
     name: str

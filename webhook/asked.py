@@ -17,7 +17,7 @@ _LONGEST_RECORD = 256 * 1024  # what Kubernetes allows for all annotations toget
 
 class Entry(records.Value, frozen=True):
     wrote: dict[str, str]  # the native resources that the container was given
-    resources: dict[str, str] = {}  # what they replaced; empty for a part of the pod's request
+    resources: dict[str, str] | None = None  # what they replaced; None for a part of the pod's request
 
 
 class Record(records.Value, frozen=True, omit_defaults=False):

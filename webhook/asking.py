@@ -42,7 +42,7 @@ def read(pod: pods.Pod, settings: schema.Settings) -> Request:
     """Raises `Refusal` for a bad request, and never for a pod that asks for no GPU."""
     spoken = dialects.spoken(settings)
     earlier = asked.decode(pod.annotations.get(names.ASKED))
-    whole = splitting.read(pod, spoken, earlier)
+    whole = splitting.read(pod, spoken, earlier) or splitting.withdrawn(pod, earlier)
     warnings = (
         [f"annotation {sources.listed(whole.reading.written)}: {each}" for each in whole.reading.warnings]
         if whole
@@ -91,10 +91,10 @@ def _source(
     had_part = before is not None and not before.resources
     untouched = before is not None and had_part and asked.holds(container, before.wrote)
     if container.name not in whole.parts:
-        if untouched:  # the split has been changed, and leaves it out
+        if untouched:  # the request has been edited, and now leaves it out
             return own._replace(reading=None, foreign=(*own.foreign, *native.RESOURCES))
         beside = (f"its own request is in addition to {sources.listed(whole.reading.written)}",)
-        return own._replace(warnings=own.warnings + beside) if own.reading else own
+        return own._replace(warnings=own.warnings + beside) if own.reading and whole.parts else own
     part = whole.parts[container.name]
     entry = asked.Entry(native.resources(part))
     if own.served_elsewhere:

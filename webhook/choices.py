@@ -71,7 +71,7 @@ def _keys(annotations: Mapping[str, str], spoken: Sequence[declaring.Dialect], w
 
 
 def _agreed(
-    annotations: Mapping[str, str], keys: Sequence[str], read: Callable[[Mapping[str, str], str], T]
+    annotations: Mapping[str, str], keys: Sequence[str], read: Callable[[Mapping[str, str], str], T | None]
 ) -> T | None:
     values = [(key, value) for key in keys if (value := read(annotations, key))]
     if any(value != values[0][1] for _, value in values):
@@ -96,7 +96,8 @@ def _strategy(warnings: list[str], annotations: Mapping[str, str], name: str) ->
     chosen = next((each for word in words for each in _STRATEGIES if each == word), None)
     if ignored := ",".join(word for word in words if word != chosen):
         warnings.append(
-            f"annotation {name}: {spelling.quote(ignored)} has no effect here; {spelling.advice(ignored, _STRATEGIES)}"
+            f"annotation {name}: {spelling.quote(ignored)} has no effect here; "
+            f"{spelling.advice(ignored, _STRATEGIES)}"
         )
     return chosen
 
@@ -147,7 +148,8 @@ def _uuids(annotations: Mapping[str, str], name: str) -> tuple[str, ...]:
 def _check_models_remain(selector: records.Selector, keys: Keys) -> None:
     if selector.models and not any(selection.accepts_model(selector, model) for model in selector.models):
         raise refusals.Refusal(
-            f"annotation {keys[names.EXCLUDE_MODELS][0]}: {spelling.quote(','.join(selector.exclude_models))} "
+            f"annotation {keys[names.EXCLUDE_MODELS][0]}: "
+            f"{spelling.quote(','.join(selector.exclude_models))} "
             f"excludes every model in {keys[names.MODELS][0]}; take one out of it"
         )
 
@@ -162,7 +164,8 @@ def _check_uuids_suffice(
         if len(its_asks) > len(allowed):
             excluded = f", less {keys[names.EXCLUDE_UUIDS][0]}," if selector.exclude_uuids else ""
             raise refusals.Refusal(
-                f"annotation {keys[names.UUIDS][0]}: {spelling.quote(','.join(selector.uuids))}{excluded} allows "
+                f"annotation {keys[names.UUIDS][0]}: {spelling.quote(','.join(selector.uuids))}{excluded} "
+                "allows "
                 f"{len(allowed)} of the {len(its_asks)} cards that container {spelling.quote(container)} "
                 "needs; allow more cards"
             )

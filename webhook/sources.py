@@ -34,7 +34,7 @@ def read(container: pods.Container, spoken: dialects.Spoken, earlier: asked.Entr
     source = _foreign(container, others, spoken) if others else NOTHING
     if earlier and earlier.resources and asked.holds(container, earlier.wrote):
         native.read(container)  # for its refusal of misspelt names
-        restored = source if source.reading else _restored(earlier, spoken)
+        restored = source if source.reading else _restored(earlier.resources, spoken)
         if restored.reading and not source.served_elsewhere:
             return restored._replace(foreign=source.foreign)
     own = native.read(container)
@@ -59,15 +59,16 @@ def two_ways(one: Mapping[str, str], other: Mapping[str, str]) -> refusals.Refus
 
 def other_plugin(written: Mapping[str, str], resource: str) -> refusals.Refusal:
     return refusals.Refusal(
-        f"beside {listed(written)}, it asks another device plugin for {spelling.quote(resource)}; keep one of the two"
+        f"beside {listed(written)}, it asks another device plugin for {spelling.quote(resource)}; "
+        "keep one of the two"
     )
 
 
-def _restored(earlier: asked.Entry, spoken: dialects.Spoken) -> Source:
+def _restored(resources: Mapping[str, str], spoken: dialects.Spoken) -> Source:
     """Nothing if the original no longer reads, as after a change of settings: the native resources stand."""
-    original = pods.Container(resources=pods.Resources(limits=dict(earlier.resources)))
+    original = pods.Container(resources=pods.Resources(limits=dict(resources)))
     try:
-        return _foreign(original, list(earlier.resources), spoken)
+        return _foreign(original, list(resources), spoken)
     except refusals.Refusal:
         return NOTHING
 

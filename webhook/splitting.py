@@ -37,6 +37,13 @@ def read(pod: pods.Pod, spoken: dialects.Spoken, earlier: asked.Record) -> Whole
     return whole
 
 
+def withdrawn(pod: pods.Pod, earlier: asked.Record) -> Whole | None:
+    """A request for nothing, on a copy whose request was edited to zero: its old parts must go."""
+    if all(pod.annotations.get(key, text).strip() == text for key, text in earlier.annotations.items()):
+        return None
+    return Whole({}, native.Reading(totals.Totals(), {}, {}, ()), {})
+
+
 @contextlib.contextmanager
 def _about(name: str, value: str) -> Iterator[None]:
     try:
@@ -121,7 +128,8 @@ def _weights(pod: pods.Pod, split: str) -> dict[str, int]:
         _check_exists(pod, name)
         if not (match := _WEIGHT.fullmatch(text)):
             raise refusals.Refusal(
-                f"the weight {spelling.quote(text)} of container {name!r} is not valid; write a number like 3, or 0 for none"
+                f"the weight {spelling.quote(text)} of container {name!r} is not valid; "
+                "write a number like 3, or 0 for none"
             )
         weights[name] = Fraction(match[1])
     if not any(weights.values()):

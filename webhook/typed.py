@@ -16,7 +16,8 @@ def text(annotations: Mapping[str, str], name: str) -> str:
     value = annotations.get(name, "")
     if len(value) > LONGEST_ANNOTATION:
         raise refusals.Refusal(
-            f"annotation {name}: {spelling.quote(value)} is too long; use at most {LONGEST_ANNOTATION} characters"
+            f"annotation {name}: {spelling.quote(value)} is too long; "
+            f"use at most {LONGEST_ANNOTATION} characters"
         )
     return value.strip()
 

@@ -36,9 +36,8 @@ def _totals(dialect: declaring.Dialect, fields: list[native.Field], warnings: li
     if _Role.CARDS in zeros and not dialect.cards_stand_alone:
         warnings.append(f"{zeros[_Role.CARDS]} means no GPU, so {asked[0]} is dropped")
         return totals.Totals()
-    if dialect.cards_stand_alone and (count := dialect.field_for(_Role.CARDS)) in (
-        field.name for field in asked
-    ):
+    count = dialect.field_for(_Role.CARDS)
+    if dialect.cards_stand_alone and any(field.name == count for field in asked):
         if len(asked) > 1:
             raise refusals.Refusal(f"{count} asks for whole cards, which takes no other amount; keep one")
         if asked[0].value.denominator > 1:
@@ -127,7 +126,8 @@ def _mib(dialect: declaring.Dialect, field: native.Field, warnings: list[str]) -
     mib = math.ceil(exact)
     if mib not in _USUAL_MIB or field.value.denominator > 1:
         warnings.append(
-            f"{field} counts {unit}, so it is read as {units.format_mib(mib)}; for another unit, write it, as in 4Gi"
+            f"{field} counts {unit}, so it is read as {units.format_mib(mib)}; "
+            "for another unit, write it, as in 4Gi"
         )
     return mib
 
