@@ -9,7 +9,8 @@ HEADER = "apiVersion: gpuslice.io/v1\nkind: Settings\n"
 
 
 def test_every_field_is_read():
-    body = "dialects: []\nunits: {hami: 2Mi}\naliases: [{resource: a.io/t4, models: [T4]}]\ntakeOverNvidiaGpu: true"
+    body = "dialects: []\nunits: {hami: 2Mi}\ntakeOverNvidiaGpu: true\n"
+    body += "aliases: [{resource: a.io/t4, models: [T4]}]"
     alias = schema.Alias(resource="a.io/t4", models=("T4",))
     assert loader.load(HEADER + body, "file") == [
         schema.Settings(dialects=(), units={"hami": "2Mi"}, aliases=(alias,), take_over_nvidia_gpu=True)
