@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpuslice import names, records, spelling, units
 from policies import policyset, schema
-from webhook import asking, guards, patches, pods, refusals
+from webhook import asking, dialects, guards, patches, pods, refusals
 
 _DEFAULT_SCHEDULER = "default-scheduler"
 
@@ -30,13 +30,14 @@ def decide(pod: pods.Pod, namespace: str, policies: policyset.PolicySet) -> Deci
         _check_policy(request.intent, policy)
     guarded = guards.guard(pod, request, exempt=policies.exempts(namespace, pod.labels))
     record = records.encode(request.intent) if request.intent else None
+    scheduler = _scheduler(pod, request, policies.settings)
     patch = [
         *patches.annotations(pod, {**request.annotations, **guarded.annotations, names.INTENT: record}),
-        *_choose_scheduler(pod, request),
+        *(patches.scheduler(pod, scheduler) if scheduler else ()),
         *(operation for demand in request.demands for operation in _set_resources(demand)),
         *guarded.patch,
     ]
-    warnings = [*request.warnings, *_warn(pod, request), *guarded.warnings]
+    warnings = [*request.warnings, *_warn(pod.spec.scheduler_name, scheduler), *guarded.warnings]
     return Decision(request.demands, request.intent, policy, patch, warnings)
 
 
@@ -65,17 +66,20 @@ def _is_fraction(quantity: object) -> bool:
 def _check_policy(intent: records.Intent, policy: schema.PlacementPolicy) -> None:
     if {intent.arrangement, policy.containers} == {"together", "apart"}:
         raise refusals.Refusal(
-            f"annotation {names.CONTAINERS}: {intent.arrangement!r} contradicts policy {policy.name!r}, "
-            f"which keeps containers {policy.containers}; remove the annotation"
+            f"the pod's containers are {intent.arrangement!r}, which contradicts policy {policy.name!r}: "
+            f"it keeps them {policy.containers}; set the annotation {names.CONTAINERS} to 'any'"
         )
 
 
-def _choose_scheduler(pod: pods.Pod, request: asking.Request) -> Iterator[patches.Operation]:
+def _scheduler(pod: pods.Pod, request: asking.Request, settings: schema.Settings) -> str | None:
+    named = pod.spec.scheduler_name
     if request.intent:
-        yield from patches.scheduler(pod, names.SCHEDULER)
-    elif names.INTENT in pod.annotations and pod.spec.scheduler_name == names.SCHEDULER:
-        # A copy of a GPU pod with the request taken out must not depend on our scheduler.
-        yield from patches.scheduler(pod, _DEFAULT_SCHEDULER)
+        return names.SCHEDULER
+    # A copy of a GPU pod with the request taken out must not depend on our scheduler.
+    was_ours = named == names.SCHEDULER and names.INTENT in pod.annotations
+    tool = dialects.SCHEDULERS.get(named or "")
+    replaced = tool and (settings.dialects is None or tool in settings.dialects)
+    return _DEFAULT_SCHEDULER if was_ours or replaced else named
 
 
 def _set_resources(demand: asking.Demand) -> Iterator[patches.Operation]:
@@ -83,7 +87,6 @@ def _set_resources(demand: asking.Demand) -> Iterator[patches.Operation]:
     return patches.resources(demand.member, {**rewrites, names.SLOT: "1" if demand.asks else None})
 
 
-def _warn(pod: pods.Pod, request: asking.Request) -> Iterator[str]:
-    scheduler = pod.spec.scheduler_name
-    if request.intent and scheduler not in (None, "", _DEFAULT_SCHEDULER, names.SCHEDULER):
-        yield f"schedulerName {spelling.quote(scheduler)} is replaced: only {names.SCHEDULER} places shares"
+def _warn(named: str | None, chosen: str | None) -> Iterator[str]:
+    if named not in (None, "", chosen, _DEFAULT_SCHEDULER, names.SCHEDULER):
+        yield f"schedulerName {spelling.quote(named)} is replaced by {chosen}; gpuslice places the shares"

@@ -21,6 +21,8 @@ from webhook import (
     totals,
 )
 
+_CHOICES = (*dialects.CHOICES, names.MODELS, names.EXCLUDE_MODELS, names.UUIDS, names.EXCLUDE_UUIDS)
+
 
 class Demand(NamedTuple):
     """What one container wants. Without asks it wants nothing of gpuslice."""
@@ -66,6 +68,7 @@ def read(pod: pods.Pod, settings: schema.Settings) -> Request:
             speakers.append(habits.Speaker(member, source.dialect, source.reading.written, demand.asks))
     asks = {demand.member.container.name: demand.asks for demand in demands if demand.asks}
     warnings += slips.check_annotations(pod.annotations, spoken, asks=bool(asks))
+    warnings += _warn_of_other_plugin(pod, demands, asks=bool(asks))
     if not asks:
         return Request(demands, None, {names.ASKED: None} if names.ASKED in pod.annotations else {}, warnings)
     _check_names(demands)
@@ -77,6 +80,7 @@ def read(pod: pods.Pod, settings: schema.Settings) -> Request:
         intent = msgspec.structs.replace(intent, arrangement="together")
     if speakers:
         intent = habits.apply(intent, speakers)
+        warnings += habits.warn(intent, speakers)
     record = asked.encode(entries, whole.annotations if whole else {})
     return Request(demands, intent, {names.ASKED: record}, warnings)
 
@@ -146,6 +150,15 @@ def _check_names(demands: Sequence[Demand]) -> None:
                 f"{demand.member.label}: each container needs a name of its own; rename it"
             )
         seen.add(name)
+
+
+def _warn_of_other_plugin(pod: pods.Pod, demands: Sequence[Demand], *, asks: bool) -> Iterator[str]:
+    for demand in demands:
+        if demand.served_elsewhere and (asks or any(key in pod.annotations for key in _CHOICES)):
+            yield (
+                f"{demand.member.label}: {demand.served_elsewhere} is left to its plugin, which ignores the "
+                f"pod's choice of cards; ask with {names.CARDS}, or set takeOverNvidiaGpu"
+            )
 
 
 def _warn_of_split(pod: pods.Pod, whole: splitting.Whole | None) -> Iterator[str]:

@@ -34,6 +34,17 @@ def apply(intent: records.Intent, speakers: Sequence[Speaker]) -> records.Intent
     )
 
 
+def warn(intent: records.Intent, speakers: Sequence[Speaker]) -> Iterator[str]:
+    sharing = [each for each in speakers if each.dialect.one_card_for_the_pod]
+    if len(sharing) < 2:
+        return
+    tool = sharing[0].dialect.name
+    if intent.arrangement is None:
+        yield f"{tool} keeps a pod on one card, but these containers cannot fit one, so each is placed alone"
+    elif intent.arrangement == "together" and len(intent.containers) > len(sharing):
+        yield f"{tool} keeps a pod on one card, so its other GPU containers go there too"
+
+
 def _share_cards(intent: records.Intent, speakers: Sequence[Speaker]) -> bool:
     """Not if that could never fit, as with two containers of a whole card each."""
     if sum(each.dialect.one_card_for_the_pod for each in speakers) < 2:

@@ -44,6 +44,11 @@ def read(container: pods.Container, spoken: dialects.Spoken, earlier: asked.Entr
         raise two_ways(own.written, source.reading.written)
     if source.served_elsewhere:
         raise other_plugin(own.written, source.served_elsewhere)
+    if earlier and earlier.resources:
+        edited = (
+            f"its edited resources win over {listed(earlier.resources)}, whose defaults and variables go too"
+        )
+        return source._replace(reading=own, warnings=(*source.warnings, edited))
     return source._replace(reading=own)
 
 
@@ -96,7 +101,26 @@ def _foreign(container: pods.Container, present: list[str], spoken: dialects.Spo
     )
     for dialect, written in groups.values():
         source = _with_reading(source, dialect, written)
+    if source.reading:
+        _check_leftovers(container, present, source)
     return source
+
+
+def _check_leftovers(container: pods.Container, present: list[str], source: Source) -> None:
+    """No node serves the tool's other GPU resources once it is gone, so the pod would wait for ever."""
+    prefixes = {name.partition("/")[0] for name in source.foreign}
+    for name in present:
+        prefix, _, word = name.partition("/")
+        quantity = container.limits.get(name, container.requests.get(name))
+        if (
+            prefix in prefixes
+            and "gpu" in word
+            and name not in source.foreign
+            and not native.is_zero(quantity)
+        ):
+            raise refusals.Refusal(
+                f"{spelling.quote(name)}: {quantity} has no meaning in gpuslice; remove it"
+            )
 
 
 def _with_reading(source: Source, dialect: declaring.Dialect, written: dict[str, str]) -> Source:

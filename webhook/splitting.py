@@ -71,6 +71,10 @@ def _native(pod: pods.Pod, earlier: asked.Record) -> Whole | None:
 
 def _foreign(pod: pods.Pod, dialect: declaring.Dialect, earlier: asked.Record) -> Whole | None:
     written = {name: text for name in dialect.fields if (text := typed.text(pod.annotations, name))}
+    for name, text in written.items():
+        if dialect.fields[name] is not declaring.Role.MEMORY_FRACTION:
+            with _about(name, text):
+                typed.check_not_milli(text)
     quantities = {
         name: typed.as_fraction(text)
         if dialect.fields[name] is declaring.Role.MEMORY_FRACTION
@@ -157,6 +161,7 @@ def _split_cards(whole: totals.Totals, weights: Sequence[int]) -> tuple[list[int
     """Cards are dealt out if the weights divide them. Otherwise the containers share them."""
     if all(whole.cards * weight % sum(weights) == 0 for weight in weights):
         return totals.apportion(whole.cards, weights), False
-    if whole.cards == 1 or whole == totals.Totals(cards=whole.cards):
+    # The remainders of two containers make up one card. Those of three, such as 67 each, may need more.
+    if whole.cards == 1 or (whole == totals.Totals(cards=whole.cards) and len(weights) == 2):
         return [0] * len(weights), whole.cards == 1
     return [whole.cards] * len(weights), True

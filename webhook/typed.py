@@ -61,5 +61,12 @@ def _resource(name: str, amount: str) -> tuple[str, str]:
     if name == names.CARDS:
         return name, as_fraction(amount)
     if name == names.MEMORY and not amount.endswith("%"):
+        check_not_milli(amount)
         return name, units.size_as_quantity(amount)
     return names.MEMORY_PERCENT if name == names.MEMORY else name, amount.removesuffix("%").rstrip()
+
+
+def check_not_milli(size: str) -> None:
+    """Other tools write MiB as `m`, which Kubernetes reads as thousandths."""
+    if match := re.fullmatch(r"(\d+) *m", size):
+        raise refusals.Refusal(f"m means thousandths; did you mean {match[1]}Mi?")

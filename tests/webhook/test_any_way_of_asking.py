@@ -1,6 +1,7 @@
 """Properties that hold for any mix of dialects, pod-level requests and attempts to get round the guards."""
 
 import copy
+import json
 
 import hypothesis
 import jsonpatch
@@ -50,7 +51,7 @@ def pods(draw):
     keys = draw(st.sets(st.sampled_from(sorted(ANNOTATIONS)), max_size=3))
     pod["metadata"]["annotations"] = {key: draw(st.sampled_from(ANNOTATIONS[key])) for key in sorted(keys)}
     pod["spec"] |= draw(st.sampled_from([{}, {"nodeName": "n"}]))
-    return copy.deepcopy(pod)
+    return json.loads(json.dumps(pod))  # no two containers share a list
 
 
 def containers_of(pod):

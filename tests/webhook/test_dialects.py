@@ -206,3 +206,41 @@ def test_a_copy_survives_the_api_servers_spelling_and_an_edit_wins():
     for side in admitted["spec"]["containers"][0]["resources"].values():
         side[names.MEMORY] = "10Gi"
     assert intent(admitted).containers["app"] == (mib(1024, 100),) * 10
+
+
+def test_a_plain_pod_for_a_replaced_scheduler_goes_to_the_default_one():
+    whole = helpers.container(other={"nvidia.com/gpu": "1"})
+    named = [
+        helpers.admit(helpers.pod(whole, scheduler=each))["spec"]["schedulerName"]
+        for each in ("hami-scheduler", "volcano")
+    ]
+    assert named == ["default-scheduler", "volcano"]
+
+
+@pytest.mark.parametrize(
+    ("pod", "warning"),
+    [
+        (helpers.pod(helpers.container(other={"nvidia.com/gpu": "1"}), models="A100"), "takeOverNvidiaGpu"),
+        (
+            helpers.pod(*(helpers.container(n, other={"koordinator.sh/gpu": "60"}) for n in "ab")),
+            "cannot fit one",
+        ),
+    ],
+)
+def test_a_meaning_that_cannot_be_kept_is_warned_of(pod, warning):
+    assert warning in str(helpers.respond(pod)["warnings"])
+
+
+def test_a_leftover_resource_and_memory_in_m_are_refused():
+    leftover = helpers.container(other={"aliyun.com/gpu-mem": "4", "aliyun.com/gpu-count": "2"})
+    assert "aliyun.com/gpu-count" in helpers.refusal(helpers.pod(leftover))
+    kai = helpers.pod(helpers.container()) | {"metadata": {"annotations": {"gpu-memory": "2000m"}}}
+    assert "did you mean 2000Mi" in helpers.refusal(kai)
+    assert "did you mean 2000Mi" in helpers.refusal(helpers.pod(helpers.container(), request="memory=2000m"))
+
+
+def test_two_cards_split_three_ways_stay_two_cards():
+    pod = helpers.pod(*map(helpers.container, "abc"), request="cards=2", split="a=1,b=1,c=1")
+    intent = helpers.intent_of(helpers.admit(pod))
+    assert (intent.arrangement, {len(asks) for asks in intent.containers.values()}) == ("together", {2})
+    assert sum(ask.core for asks in intent.containers.values() for ask in asks) == 200

@@ -19,6 +19,14 @@ ANNOTATIONS = tuple(name for each in tools.ALL if each.container_annotation for 
 
 CHOICES = frozenset(key for each in tools.ALL for key in each.choices)
 
+# Schedulers that go when their tool goes. Volcano's, KAI's and Koordinator's have other work, and may stay.
+SCHEDULERS = {
+    "hami-scheduler": "hami",
+    "gpushare-scheduler": "gpushare",
+    "elastic-gpu-scheduler": "elastic-gpu",
+    "nano-gpu-scheduler": "nano-gpu",
+}
+
 
 class Spoken(NamedTuple):
     """The dialects as a cluster's settings have them."""
