@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from agent import compatibility, grants
 from gpuslice import holdings, names, objects, records, spelling
 
-_WHOLE_CORE = 100
 _NAMED_HOLDERS = 5
 _RECREATE = (
     f"create the pod again without spec.nodeName, so that the {names.SCHEDULER} scheduler places it, "
@@ -46,7 +45,7 @@ def grant(
         for other in pods
         if other.metadata.uid in given and other.metadata.uid != uid and not other.finished
     }
-    check(_holding(pod, {**placement.containers, **given[uid]}), others, cards)
+    check(_holding(pod, {**placement.containers, **given[uid]}), others, cards, placement.overcommit)
     shares = placement.containers[container]
     compatible = compatibility.variables(
         pod.metadata.annotations.get(names.INTENT, ""), container, shares, cards
@@ -54,7 +53,12 @@ def grant(
     return grants.Grant(uid=uid, container=container, shares=shares, compatible=tuple(compatible.items()))
 
 
-def check(wanted: Holding, others: Mapping[str, Holding], cards: Sequence[records.Card]) -> None:
+def check(
+    wanted: Holding,
+    others: Mapping[str, Holding],
+    cards: Sequence[records.Card],
+    overcommit: Mapping[str, records.Limit] | None = None,
+) -> None:
     """Refuses unless each wanted card is here and has room beside `others`, which are by pod name."""
     memory_mib = {card.uuid: card.memory_mib for card in cards}
     for uuid, load in wanted.items():
@@ -65,11 +69,12 @@ def check(wanted: Holding, others: Mapping[str, Holding], cards: Sequence[record
             )
         holders = {key: holding[uuid] for key, holding in others.items() if uuid in holding}
         used = holdings.total(holders.values())
-        if used.memory_mib + load.memory_mib > memory_mib[uuid] or used.core + load.core > _WHOLE_CORE:
+        limit = (overcommit or {}).get(uuid) or records.Limit(memory_mib[uuid], holdings.WHOLE_CORE)
+        if used.memory_mib + load.memory_mib > limit.memory_mib or used.core + load.core > limit.core:
             named = f" ({', '.join(sorted(holders)[:_NAMED_HOLDERS])})" if holders else ""
             raise grants.Refusal(
                 f"the pod needs {load.memory_mib} MiB and {load.core} core of card {uuid}, which has "
-                f"{memory_mib[uuid]} MiB and {_WHOLE_CORE} core, with {used.memory_mib} MiB and "
+                f"{limit.memory_mib} MiB and {limit.core} core, with {used.memory_mib} MiB and "
                 f"{used.core} core held by other pods{named}; {_RECREATE}"
             )
 

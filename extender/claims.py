@@ -1,8 +1,13 @@
 """What one pod takes from its node."""
 
+import functools
+import sys
+
 import msgspec
 
 from gpuslice import holdings, objects, records
+
+Labels = tuple[tuple[str, str], ...]
 
 
 class Claim(msgspec.Struct, frozen=True, gc=False):
@@ -10,21 +15,46 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     namespace: str
     name: str
     cards: dict[str, holdings.Load] | None  # None if its placement is unreadable: it may hold anything
+    host: holdings.Host = holdings.Host()
+    # For preemption
+    priority: int = 0
+    labels: Labels = ()
+    grace_seconds: int = 0
+    ending: bool = False
 
 
 def of_placed(pod: objects.Pod, node: str, placement: records.Placement) -> Claim:
-    return _claim(pod, node, holdings.held(placement, holdings.stages(pod.spec)))
+    return of_held(pod, node, holdings.held(placement, holdings.stages(pod.spec)))
 
 
 def of_bound(pod: objects.Pod) -> Claim | None:
     """None for a pod that takes nothing. A terminating pod still runs, so it keeps its claim."""
-    if not pod.spec.node_name or pod.finished or not pod.gpu_containers:
+    if not pod.spec.node_name or pod.finished:
         return None
+    if not pod.gpu_containers:
+        return of_held(pod, pod.spec.node_name, {})
     try:
         return of_placed(pod, pod.spec.node_name, holdings.placement_of(pod))
     except records.RecordError:
-        return _claim(pod, pod.spec.node_name, None)
+        return of_held(pod, pod.spec.node_name, None)
 
 
-def _claim(pod: objects.Pod, node: str, cards: dict[str, holdings.Load] | None) -> Claim:
-    return Claim(node, pod.metadata.namespace, pod.metadata.name, cards)
+def of_held(pod: objects.Pod, node: str, cards: dict[str, holdings.Load] | None) -> Claim:
+    metadata = pod.metadata
+    return Claim(
+        sys.intern(node),
+        sys.intern(metadata.namespace),
+        metadata.name,
+        cards,
+        holdings.host_request(pod.spec),
+        pod.spec.priority,
+        _shared(tuple(metadata.labels.items())) if cards else (),
+        pod.spec.termination_grace_period_seconds,
+        metadata.deletion_timestamp is not None,
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _shared(labels: Labels) -> Labels:
+    """The pods of one workload then keep one copy between them."""
+    return labels

@@ -1,16 +1,25 @@
 """What a pod needs, in the form that placement works on: its intent, narrowed by its policy."""
 
+import functools
+from collections.abc import Iterable
+
 import msgspec
 
-from gpuslice import holdings, names, objects, records
-from policies import policyset
+from gpuslice import holdings, names, objects, records, spelling
+from policies import limits, policyset, schema
 
-DEFAULT_STRATEGY: records.Strategy = "binpack"
+DEFAULT_STRATEGY: records.Strategy = "least-waste"
 _TYPICAL_CARD_MIB = 24 * 1024  # only to order asks in MiB among those in percent
+_NOTHING = records.Intent({})
+_NO_LIMITS = schema.Limits()
 
 
 class Unplaceable(Exception):
     """No node can take the pod, whatever is free on it."""
+
+
+class OverQuota(Unplaceable):
+    """The pod must wait for others of its namespace to end."""
 
 
 class Part(msgspec.Struct, frozen=True, cache_hash=True):
@@ -20,6 +29,12 @@ class Part(msgspec.Struct, frozen=True, cache_hash=True):
     position: int
     ask: records.Ask
     stages: tuple[int, ...]
+    largest_card_mib: int = records.MAX_MIB  # on a larger card, its percent would be more than is allowed
+
+    def capped(self, card_mib: int) -> "Part":
+        if self.ask.memory_mib or card_mib >= self.largest_card_mib:
+            return self
+        return msgspec.structs.replace(self, largest_card_mib=card_mib)
 
 
 class Demand(msgspec.Struct, frozen=True, cache_hash=True):
@@ -31,6 +46,14 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
     arrangement: records.Arrangement = "any"
     strategy: records.Strategy = DEFAULT_STRATEGY
     policy: str = ""
+    host: holdings.Host = holdings.Host()
+    namespace: str = ""  # given only where cards are kept to one namespace
+
+    @property
+    def running_asks(self) -> list[records.Ask]:
+        """Those of the running pod; of its init containers, if only they ask."""
+        last = len(self.stages) - 1
+        return [part.ask for part in self.parts if last in part.stages] or [part.ask for part in self.parts]
 
     @property
     def width(self) -> int:
@@ -48,6 +71,15 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
         return self.arrangement == "apart" and not set(one.stages).isdisjoint(other.stages)
 
 
+def is_whole(ask: records.Ask) -> bool:
+    return ask.memory_percent == ask.core == holdings.WHOLE_CORE
+
+
+def memory_on(asks: Iterable[records.Ask], card_mib: int) -> int:
+    """What the asks come to on cards of one size."""
+    return sum(ask.memory_mib or max(card_mib * ask.memory_percent // 100, 1) for ask in asks)
+
+
 def parts_of(intent: records.Intent, stages: holdings.Stages) -> tuple[Part, ...]:
     def rank(part: Part) -> tuple[bool, float, int]:
         ask = part.ask
@@ -63,33 +95,52 @@ def parts_of(intent: records.Intent, stages: holdings.Stages) -> tuple[Part, ...
 
 
 def of(pod: objects.Pod, policies: policyset.PolicySet) -> Demand:
-    intent = _intent(pod)
-    policy = policies.placement_for(pod.metadata.namespace, pod.metadata.labels)
+    """A pod without a GPU has no parts. It comes here if its policy has `cpuOnlyPods`."""
+    metadata = pod.metadata
+    policy = policies.placement_for(metadata.namespace, metadata.labels)
+    stages = holdings.stages(pod.spec)
+    intent, parts = _read(metadata.annotations.get(names.INTENT), stages) if any(stages) else (_NOTHING, ())
     arrangement = policy.containers if policy.containers != "any" else intent.arrangement or "any"
     if intent.arrangement not in (None, "any", arrangement):
         raise Unplaceable(
             f"the pod wants its containers {intent.arrangement}, but policy {policy.name!r} keeps them "
             f"{arrangement}; remove {names.CONTAINERS} or change the policy"
         )
-    stages = holdings.stages(pod.spec)
     return Demand(
-        parts=parts_of(intent, stages),
+        parts=parts if policy.limits == _NO_LIMITS else _limited(parts, intent, policy),
         stages=stages,
         selectors=(intent.select, policy.require.selector),
         arrangement=arrangement,
         strategy=policy.strategy or intent.strategy or DEFAULT_STRATEGY,
         policy=policy.name,
+        host=holdings.host_request(pod.spec),
+        namespace=metadata.namespace if policies.keeps_namespaces_apart else "",
     )
 
 
-def _intent(pod: objects.Pod) -> records.Intent:
+def _limited(
+    parts: tuple[Part, ...], intent: records.Intent, policy: schema.PlacementPolicy
+) -> tuple[Part, ...]:
+    """Admission cannot know what a percent comes to, and the pod may be older than the limit."""
+    largest_card_mib = {}
+    for container, asks in intent.containers.items():
+        if problem := limits.excess(asks, policy):
+            raise Unplaceable(f"container {spelling.quote(container)} {problem}")
+        if policy.limits.memory is not None and (percent := sum(ask.memory_percent for ask in asks)):
+            left = policy.limits.memory - sum(ask.memory_mib for ask in asks)
+            largest_card_mib[container] = left * 100 // percent
+    return tuple(part.capped(largest_card_mib.get(part.container, records.MAX_MIB)) for part in parts)
+
+
+@functools.lru_cache(maxsize=4096)
+def _read(text: str | None, stages: holdings.Stages) -> tuple[records.Intent, tuple[Part, ...]]:
     fix = "create the pod again while the gpuslice webhook runs"
-    if names.INTENT not in pod.metadata.annotations:
+    if text is None:
         raise Unplaceable(f"the pod has no {names.INTENT} annotation; {fix}")
     try:
-        intent = records.decode(records.Intent, pod.metadata.annotations[names.INTENT])
+        intent = records.decode(records.Intent, text)
     except records.RecordError as error:
         raise Unplaceable(f"{error}; {fix}") from error
-    if set(intent.containers) != set(pod.gpu_containers):
+    if set(intent.containers) != {container for stage in stages for container in stage}:
         raise Unplaceable(f"the intent record does not name the containers that have a {names.SLOT}; {fix}")
-    return intent
+    return intent, parts_of(intent, stages)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from extender import demands, fleets
-from gpuslice import reasons, records
+from extender import demands, fitting, fleets
+from gpuslice import reasons
 
 Reason = reasons.Reason
 _ORDER = list(Reason)
@@ -19,8 +19,11 @@ def explain(
     view = fleet.view(rows)
     first = np.where(np.isnan(cost), _ORDER.index(Reason.TOO_COMPLEX), _ORDER.index(Reason.NO_COMBINATION))
     counts = collections.Counter((part.container, part.ask) for part in demand.parts)
-    for ask, count in {(ask, count) for (_, ask), count in counts.items()}:
-        for reason, blocked in _obstacles(view, demand, ask, count):
+    distinct = {
+        (part.ask, part.largest_card_mib, counts[part.container, part.ask]): part for part in demand.parts
+    }
+    for (_, _, count), part in distinct.items():
+        for reason, blocked in _obstacles(view, demand, part, count):
             first[blocked] = np.minimum(first[blocked], _ORDER.index(reason))
     return [
         fleet.nodes[row].fault or _ORDER[index]
@@ -29,20 +32,25 @@ def explain(
 
 
 def _obstacles(
-    view: fleets.View, demand: demands.Demand, ask: records.Ask, count: int
+    view: fleets.View, demand: demands.Demand, part: demands.Part, count: int
 ) -> Iterator[tuple[Reason, fleets.Flags]]:
     """Narrows the cards test by test, and yields the nodes that are left with fewer than `count`."""
-    memory_mib = view.memory_for(ask)
+    ask = part.ask
+    amount = fitting.amount_of(view, ask)
     accepted = view.accepted_by(demand.selectors)
     cards = accepted & view.accepted_by([ask.select])
     yield Reason.NO_MATCH, cards.sum(axis=0) == 0
-    cards &= memory_mib <= view.size_mib
+    cards &= ask.memory_mib <= view.size_mib
     yield Reason.TOO_LARGE, cards.sum(axis=0) == 0
+    cards &= view.size_mib <= part.largest_card_mib
+    yield Reason.OVER_LIMIT, cards.sum(axis=0) == 0
     yield Reason.TOO_FEW_CARDS, (cards.sum(axis=0) < count) | (accepted.sum(axis=0) < _fewest_cards(demand))
     for reason, passes in (
+        (Reason.WITHDRAWN, ~view.withdrawn),
         (Reason.UNHEALTHY, view.open),
-        (Reason.NO_MEMORY, view.free[0] >= memory_mib),
-        (Reason.NO_CORE, view.free[1] >= ask.core),
+        (Reason.OTHER_NAMESPACE, view.admits(demand.namespace)),
+        (Reason.NO_MEMORY, view.free[0] >= amount[0]),
+        (Reason.NO_CORE, view.free[1] >= amount[1]),
         (Reason.CROWDED, view.free[2] >= 1),
     ):
         cards &= passes

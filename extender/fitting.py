@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extender import demands, fleets, strategies
+from extender import demands, fleets, strategies, topology
+from gpuslice import records
 
 NO_FIT = np.inf
 UNDECIDED = np.nan
@@ -23,19 +24,29 @@ class Need(NamedTuple):
 
 
 class Fit(NamedTuple):
-    cost: fleets.Floats  # by node: the strategy's cost, NO_FIT or UNDECIDED
+    terms: fleets.Floats  # by term, then node. The first is NO_FIT or UNDECIDED where it is not a cost
     cards: fleets.Indexes  # by part, then node
 
 
 def needs_of(view: fleets.View, demand: demands.Demand) -> list[Need]:
     allowed = view.open & view.accepted_by(demand.selectors)
-    by_ask = {}
-    for ask in {part.ask for part in demand.parts}:
-        amount = np.empty_like(view.free)
-        amount[0], amount[1], amount[2] = view.memory_for(ask), ask.core, 1
-        suits = allowed & view.accepted_by([ask.select]) & (amount[0] <= view.size_mib)
-        by_ask[ask] = Need(amount, suits & (amount <= view.free).all(axis=0))
-    return [by_ask[part.ask] for part in demand.parts]
+    if demand.namespace:
+        allowed &= view.admits(demand.namespace)
+    needs: dict[tuple[records.Ask, int], Need] = {}
+    for ask, largest_card_mib in {(part.ask, part.largest_card_mib) for part in demand.parts}:
+        amount = amount_of(view, ask)
+        suits = allowed & view.accepted_by([ask.select]) & (amount <= view.free).all(axis=0)
+        suits &= view.size_mib >= ask.memory_mib if ask.memory_mib else view.size_mib <= largest_card_mib
+        needs[ask, largest_card_mib] = Need(amount, suits)
+    return [needs[part.ask, part.largest_card_mib] for part in demand.parts]
+
+
+def amount_of(view: fleets.View, ask: records.Ask) -> fleets.Floats:
+    amount = np.empty_like(view.free)
+    amount[0], amount[1], amount[2] = ask.memory_mib or view.memory_for(ask), ask.core, 1
+    if demands.is_whole(ask):  # also where cards are overcommitted
+        amount[:2] = view.limit[:2]
+    return amount
 
 
 def fit(
@@ -60,16 +71,20 @@ def fit(
         if len(demand.stages) - 1 not in part.stages:
             # An init container should reuse its pod's room, since more would be held for the pod's life.
             cost = cost + _GROWTH * (strategies.card_fill(view, after) - strategies.card_fill(view, free))
+        if view.linked and (wanted := sum(each.container == part.container for each in demand.parts)) > 1:
+            siblings = [cards[n] for n in range(index) if demand.parts[n].container == part.container]
+            cost = cost + topology.penalty(view, usable, siblings, wanted)
         cards[index] = np.where(usable, cost, np.inf).argmin(axis=0) if given is None else given[index]
         fits &= usable.any(axis=0)
         taken.append(np.arange(positions)[:, None] == cards[index])
         for stage in part.stages:
             free_by_stage[stage] = free_by_stage[stage] - need.amount * taken[-1]
         free = _least(free_by_stage)
-    cost = np.where(fits, strategy.node_cost(view, free, demand), NO_FIT)
+    terms = np.atleast_2d(strategy.node_cost(view, free, demand))
+    terms[0, ~fits] = NO_FIT
     if not _is_exact(demand):
-        cost[~fits & _may_fit(view, demand, needs)] = UNDECIDED
-    return Fit(cost, cards)
+        terms[0, ~fits & _may_fit(view, demand, needs)] = UNDECIDED
+    return Fit(terms, cards)
 
 
 def _least(arrays: list[fleets.Floats]) -> fleets.Floats:

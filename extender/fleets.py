@@ -1,5 +1,6 @@
 """Every card of the cluster as arrays, so that one pass answers for thousands of nodes."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,44 +14,79 @@ Flags = NDArray[np.bool_]
 Indexes = NDArray[np.intp]
 
 UNKNOWN_NODE = 0  # a row without cards, which stands for every name that the fleet does not have
+SEVERAL_OWNERS = "*"
+_UNLINKED = -1
+
+
+class Kind(NamedTuple):
+    """Cards of one kind are alike while they are empty."""
+
+    model: str = ""
+    size_mib: int = 0  # what is left after the reserve: the most that one share can be
+    limit_mib: int = 0
+    limit_core: int = 0
 
 
 class CardState(NamedTuple):
     card: records.Card
+    size_mib: int
     limit: holdings.Load
     used: holdings.Load
+    withdrawn: bool = False
+    owner: str = ""  # the namespace that the card is kept to for now
 
 
 class NodeState(NamedTuple):
     cards: tuple[CardState, ...] = ()
     fault: reasons.Reason | None = reasons.Reason.NO_AGENT
+    host: holdings.Host = holdings.Host()  # what is free
 
 
 class View:
     """Some nodes' cards. Each array is indexed by card, then node; absent cards have size 0."""
 
-    FIELDS = 10
+    FIELDS = 14
 
-    def __init__(self, fleet: "Fleet", table: Floats) -> None:
+    def __init__(self, fleet: "Fleet", table: Floats, host: Floats) -> None:
         self._fleet = fleet
-        self._model, self._uuid, self.size_mib = table[:3]
-        self.open: Flags = table[3] > 0
-        self.limit: Floats = table[4:7]  # memory, core and containers, as in `holdings.Load`
-        self.free: Floats = table[7:10]
+        self.host = host  # free CPU and host memory, by node
+        self.kind: Indexes = table[0].astype(np.intp)
+        self._uuid, self._owner, self.size_mib, self.nvlink, self.numa = table[1:6]
+        self.open: Flags = table[6] > 0
+        self._withdrawn = table[7]
+        self.limit: Floats = table[8:11]  # memory, core and containers, as in `holdings.Load`
+        self.free: Floats = table[11:14]
+        self._cells: list[tuple[Floats, Indexes]] = []
+
+    @property
+    def withdrawn(self) -> Flags:
+        withdrawn: Flags = self._withdrawn > 0
+        return withdrawn
+
+    @property
+    def linked(self) -> bool:
+        """Whether any card of the fleet has reported its links."""
+        return self._fleet.linked
 
     def accepted_by(self, selectors: Sequence[records.Selector]) -> Flags:
         accepted: Flags = self.size_mib > 0
         for selector in selectors:
-            if selector.models or selector.exclude_models:
-                by_model = np.array(
-                    [selection.accepts_model(selector, model) for model in self._fleet.models]
-                )
-                accepted &= by_model[self._model.astype(np.intp)]
+            if (
+                selector.models
+                or selector.exclude_models
+                or selector.min_memory_mib
+                or selector.max_memory_mib
+            ):
+                accepted &= self._fleet.kinds_accepted_by(selector)[self.kind]
             if selector.uuids:
                 accepted &= self._among(selector.uuids)
             if selector.exclude_uuids:
                 accepted &= ~self._among(selector.exclude_uuids)
         return accepted
+
+    def admits(self, namespace: str) -> Flags:
+        admitted: Flags = (self._owner == 0) | (self._owner == self._fleet.owners.get(namespace, 0))
+        return admitted
 
     def memory_for(self, ask: records.Ask) -> Floats:
         """The MiB that an ask comes to on each card."""
@@ -58,6 +94,16 @@ class View:
             return np.full(self.size_mib.shape, float(ask.memory_mib))
         memory_mib: Floats = np.maximum(np.floor(self.size_mib * ask.memory_percent / 100), 1)
         return memory_mib
+
+    def cell(self, free: Floats) -> Indexes:
+        """Free memory and compute in whole percents, as one index into a table of 101 by 101."""
+        for known, cells in self._cells:
+            if known is free:
+                return cells
+        memory, core = (np.maximum(free[:2], 0) * 100 / np.maximum(self.limit[:2], 1)).astype(np.intp)
+        found: Indexes = (memory * 101 + core) * (self.open & (free[2] > 0))
+        self._cells = [*self._cells[-2:], (free, found)]
+        return found
 
     def _among(self, uuids: Sequence[str]) -> Flags:
         return np.isin(self._uuid, [self._fleet.uuids.get(selection.uuid_key(uuid), -1) for uuid in uuids])
@@ -67,28 +113,62 @@ class Fleet:
     def __init__(self) -> None:
         self.nodes = [NodeState()]
         self.names = [""]
-        self.models = {"": 0}
+        self.kinds = {Kind(): 0}
         self.uuids: dict[str, int] = {}
+        self.owners = {"": 0}
+        self.card_count = 0
+        self.linked = False
+        self.version = 1
+        self.changed: Indexes = np.ones(16, dtype=np.intp)  # by row: the version of its last change
+        self._serial = itertools.count(1)
         self._rows: dict[str, int] = {}
         self._spare_rows: list[int] = []
         self._table: Floats = np.zeros((View.FIELDS, 1, 16))
+        self._host: Floats = np.zeros((2, 16))
 
     def rows(self, names: Sequence[str]) -> Indexes:
-        return np.array([self._rows.get(name, UNKNOWN_NODE) for name in names], dtype=np.intp)
+        return np.fromiter(map(self._rows.get, names, itertools.repeat(UNKNOWN_NODE)), np.intp, len(names))
 
     def node(self, name: str) -> NodeState:
         return self.nodes[self._rows.get(name, UNKNOWN_NODE)]
 
     def view(self, rows: Indexes) -> View:
-        return View(self, self._table.take(rows, axis=2))
+        return View(self, self._table.take(rows, axis=2), self._host.take(rows, axis=1))
+
+    def free_host(self) -> Floats:
+        """Free CPU and host memory, by row. Only kube-scheduler refuses a node for these."""
+        return self._host[:, : len(self.nodes)]
+
+    def has_cards(self, rows: Indexes) -> Flags:
+        has_cards: Flags = self._table[0, 0].take(rows) > 0
+        return has_cards
+
+    def cards_by_kind(self) -> Floats:
+        counts = np.bincount(self._table[0].astype(np.intp).ravel(), minlength=len(self.kinds)).astype(float)
+        counts[0] = 0
+        return counts
+
+    def kinds_accepted_by(self, selector: records.Selector) -> Flags:
+        return np.array(
+            [
+                selection.accepts_model(selector, kind.model)
+                and selection.accepts_size(selector, kind.size_mib)
+                for kind in self.kinds
+            ]
+        )
 
     def put(self, name: str, node: NodeState) -> None:
         row = self._rows.get(name) or self._new_row(name)
+        self._grow(len(node.cards), row + 1)
+        for gone in {each.card.uuid for each in self.nodes[row].cards} - {
+            each.card.uuid for each in node.cards
+        }:
+            self._forget(gone, row)
+        self.card_count += len(node.cards) - len(self.nodes[row].cards)
         self.nodes[row] = node
-        _, cards, rows = self._table.shape
-        if len(node.cards) > cards or row >= rows:
-            more = ((0, 0), (0, max(len(node.cards) - cards, 0)), (0, rows if row >= rows else 0))
-            self._table = np.pad(self._table, more)
+        self.version += 1
+        self.changed[row] = self.version
+        self._host[:, row] = node.host
         self._table[:, :, row] = 0
         if node.cards:
             fields = [self._fields(each, usable=node.fault is None) for each in node.cards]
@@ -98,6 +178,20 @@ class Fleet:
         if name in self._rows:
             self.put(name, NodeState())
             self._spare_rows.append(self._rows.pop(name))
+
+    def _forget(self, uuid: str, row: int) -> None:
+        """Keeps the UUIDs from piling up as nodes come and go. A card may have moved to another node."""
+        key = selection.uuid_key(uuid)
+        if set(np.nonzero(self._table[1] == self.uuids.get(key, -1))[1].tolist()) <= {row}:
+            self.uuids.pop(key, None)
+
+    def _grow(self, cards: int, rows: int) -> None:
+        more_cards = max(cards - self._table.shape[1], 0)
+        more_rows = max(self.changed.size // 4, 16) if rows > self.changed.size else 0
+        if more_cards or more_rows:
+            self._table = np.pad(self._table, ((0, 0), (0, more_cards), (0, more_rows)))
+            self._host = np.pad(self._host, ((0, 0), (0, more_rows)))
+            self.changed = np.pad(self.changed, (0, more_rows), constant_values=1)
 
     def _new_row(self, name: str) -> int:
         if not self._spare_rows:
@@ -109,12 +203,19 @@ class Fleet:
         return row
 
     def _fields(self, state: CardState, *, usable: bool) -> tuple[int, ...]:
-        card, limit, used = state
+        card, size_mib, limit, used, withdrawn, owner = state
+        self.linked |= card.nvlink is not None or card.numa is not None
         return (
-            self.models.setdefault(card.model, len(self.models)),
-            self.uuids.setdefault(selection.uuid_key(card.uuid), len(self.uuids)),
-            card.memory_mib,
-            usable and card.healthy,
+            self.kinds.setdefault(Kind(card.model, size_mib, limit.memory_mib, limit.core), len(self.kinds)),
+            self.uuids.setdefault(selection.uuid_key(card.uuid), next(self._serial)),
+            self.owners.setdefault(owner, len(self.owners)),
+            size_mib,
+            _UNLINKED if card.nvlink is None else card.nvlink,
+            _UNLINKED if card.numa is None else card.numa,
+            usable and card.healthy and not withdrawn,
+            withdrawn,
             *limit,
-            *(most - taken for most, taken in zip(limit, used, strict=True)),
+            limit.memory_mib - used.memory_mib,
+            limit.core - used.core,
+            limit.containers - used.containers,
         )

@@ -1,58 +1,68 @@
 """Who has what. A node's row is always counted afresh from its claims, so no error can build up."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import collections
+import contextlib
+from collections.abc import Callable, Iterator
 
-from extender import claims, fleets
-from gpuslice import holdings, names, objects, reasons, records
-
-MAX_CONTAINERS = 32
-
-
-class Node(NamedTuple):
-    uid: str
-    inventory: str | None
-    served: bool
-    cards: tuple[records.Card, ...] = ()
-    fault: reasons.Reason | None = None
+from extender import claims, counting, fleets
+from gpuslice import holdings, objects
+from policies import policyset
 
 
 class Ledger:
     """Claims by pod UID, whether the pod is bound or only has a hold. Not thread-safe."""
 
-    def __init__(self) -> None:
+    def __init__(self, policies: Callable[[], policyset.PolicySet]) -> None:
         self.claims: dict[str, claims.Claim] = {}
+        self.by_node: dict[str, dict[str, claims.Claim]] = {}
+        self.nodes: dict[str, counting.Node] = {}
         self.room_version = 0  # goes up whenever a waiting pod may have come to fit
         self.discouraged: set[str] = set()  # nodes with a PreferNoSchedule taint
-        self.nodes: dict[str, Node] = {}
-        self._by_node: dict[str, dict[str, claims.Claim]] = {}
+        self.priorities: collections.Counter[int] = collections.Counter()  # of the claims on cards
+        self._policies = policies
+        self._counted_under = policies()
+        self._granted: dict[str, holdings.Load] = {}
         self._fleet = fleets.Fleet()
         self._stale: dict[str, None] = {}  # a set that keeps its order, since that order breaks ties
 
     def book(self, uid: str, claim: claims.Claim) -> None:
         if self.claims.get(uid) != claim:
             self.release(uid)
-            self.claims[uid] = self._by_node.setdefault(claim.node, {})[uid] = claim
-            self._stale[claim.node] = None
+            self.claims[uid] = self.by_node.setdefault(claim.node, {})[uid] = claim
+            self._tally(claim, 1)
 
     def release(self, uid: str) -> None:
         if claim := self.claims.pop(uid, None):
-            del self._by_node[claim.node][uid]
-            if not self._by_node[claim.node]:
-                del self._by_node[claim.node]
-            self._stale[claim.node] = None
-            self.room_version += 1
+            del self.by_node[claim.node][uid]
+            if not self.by_node[claim.node]:
+                del self.by_node[claim.node]
+            self._tally(claim, -1)
+            self.room_version += claim.cards != {}
+
+    @contextlib.contextmanager
+    def without(self, uid: str) -> Iterator[None]:
+        """Leaves a claim out for a moment, which makes no room for anyone else."""
+        claim, version = self.claims.get(uid), self.room_version
+        self.release(uid)
+        self.room_version = version
+        try:
+            yield
+        finally:
+            if claim:
+                self.book(uid, claim)
+
+    def granted(self, namespace: str) -> holdings.Load:
+        return self._granted.get(namespace, holdings.Load())
 
     def put_node(self, node: objects.Node) -> None:
-        name, uid = node.metadata.name, node.metadata.uid
+        name = node.metadata.name
         if any(taint.effect == "PreferNoSchedule" for taint in node.spec.taints):
             self.discouraged.add(name)
         else:
             self.discouraged.discard(name)
-        inventory = node.metadata.annotations.get(names.INVENTORY)
-        seen = Node(uid, inventory, served=node.status.allocatable.get(names.SLOT, "0") != "0")
-        if name not in self.nodes or self.nodes[name][:3] != seen[:3]:
-            self.nodes[name] = _with_cards(seen)
+        seen = counting.read_node(node)
+        if self.nodes.get(name) != seen:
+            self.nodes[name] = seen
             self._stale[name] = None
             self.room_version += 1
 
@@ -64,48 +74,43 @@ class Ledger:
             self.discouraged.discard(name)
             self._stale[name] = None
 
-    def is_sound(self, node: str) -> bool:
-        """Whether all that is claimed on a node fits its cards."""
-        state = self.fleet().node(node)
+    def is_sound(self, uid: str) -> bool:
+        """Whether the cards of this claim can carry all that is claimed of them."""
+        claim = self.claims[uid]
+        state = self.fleet().node(claim.node)
         return state.fault is None and all(
-            used <= limit for card in state.cards for used, limit in zip(card.used, card.limit, strict=True)
+            card.owner != fleets.SEVERAL_OWNERS and all(map(int.__le__, card.used, card.limit))
+            for card in state.cards
+            if card.card.uuid in (claim.cards or ())
         )
 
     def fleet(self) -> fleets.Fleet:
         """The cards as they stand now."""
+        policies = self._policies()
+        if policies is not self._counted_under and policies.cards != self._counted_under.cards:
+            self._stale.update(dict.fromkeys(self.nodes))
+        self._counted_under = policies
         for name in self._stale:
             if name in self.nodes:
-                self._fleet.put(name, _count(self.nodes[name], self._by_node.get(name, {}).values()))
+                tenants = self.by_node.get(name, {}).values()
+                self._fleet.put(name, counting.count(self.nodes[name], tenants, policies))
             else:
                 self._fleet.remove(name)
         self._stale.clear()
         return self._fleet
 
-
-def _with_cards(node: Node) -> Node:
-    if node.inventory is None:
-        return node._replace(fault=reasons.Reason.NO_AGENT)
-    try:
-        cards = records.decode(records.Inventory, node.inventory).cards
-    except records.RecordError:
-        return node._replace(fault=reasons.Reason.BAD_INVENTORY)
-    return node._replace(cards=cards, fault=None if node.served else reasons.Reason.AGENT_AWAY)
-
-
-def _count(node: Node, tenants: Iterable[claims.Claim]) -> fleets.NodeState:
-    fault = node.fault
-    loads: dict[str, list[holdings.Load]] = {}
-    for claim in tenants:
-        if claim.cards is None:
-            fault = fault or reasons.Reason.BAD_PLACEMENT
-        for uuid, load in (claim.cards or {}).items():
-            loads.setdefault(uuid, []).append(load)
-    cards = tuple(
-        fleets.CardState(
-            card,
-            holdings.Load(card.memory_mib, 100, MAX_CONTAINERS),
-            holdings.total(loads.get(card.uuid, ())),
-        )
-        for card in node.cards
-    )
-    return fleets.NodeState(cards, fault)
+    def _tally(self, claim: claims.Claim, sign: int) -> None:
+        self._stale[claim.node] = None
+        if not claim.cards:
+            return
+        memory_mib, core, containers = self.granted(claim.namespace)
+        for load in claim.cards.values():
+            memory_mib += sign * load.memory_mib
+            core += sign * load.core
+            containers += sign * load.containers
+        self._granted[claim.namespace] = holdings.Load(memory_mib, core, containers)
+        self.priorities[claim.priority] += sign
+        if not containers:
+            del self._granted[claim.namespace]
+        if not self.priorities[claim.priority]:
+            del self.priorities[claim.priority]

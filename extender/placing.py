@@ -1,11 +1,12 @@
 """Chooses a node and cards for a demand. The scheduler's routes and every offline tool go through here."""
 
+import collections
 from typing import NamedTuple
 
 import numpy as np
 
-from extender import demands, fitting, fleets, searching, strategies
-from gpuslice import records
+from extender import demands, fitting, fleets, forecasts, least_waste, searching, strategies
+from gpuslice import holdings, records
 
 MAX_PARTS = 256
 # A step costs a few microseconds. Every node gets a short search before any gets a long one.
@@ -13,6 +14,8 @@ _SHORT_SEARCH = 4_000
 _LONG_SEARCH = 60_000
 _STEPS_PER_POD = 400_000
 _SETUP_STEPS = 250
+_SHEET_BYTES = 96 * 2**20
+_MOST_SHEETS = 1024
 
 
 class Choice(NamedTuple):
@@ -20,56 +23,115 @@ class Choice(NamedTuple):
     placement: records.Placement
 
 
-def costs(
-    fleet: fleets.Fleet, demand: demands.Demand, rows: fleets.Indexes, *, quick: bool = False
-) -> fleets.Floats:
-    """By row: the cost of placing there. It is finite only where the demand is known to fit."""
-    if len(demand.parts) > MAX_PARTS:
-        raise demands.Unplaceable(f"the pod asks for {len(demand.parts)} shares; the limit is {MAX_PARTS}")
-    cost = fitting.fit(fleet.view(rows), demand, strategies.BY_NAME[demand.strategy]).cost
-    found = bool(np.isfinite(cost).any())
-    spent = 0
-    for steps in (_SHORT_SEARCH,) if quick else (_SHORT_SEARCH, _LONG_SEARCH + len(demand.parts) ** 2):
-        for index in np.flatnonzero(np.isnan(cost)):
-            # Once a node is known to fit, a better one is worth only a little more looking.
-            if spent >= (_SHORT_SEARCH if found or quick else _STEPS_PER_POD):
-                return cost
-            budget = searching.Budget(steps)
-            cost[index] = _searched(fleet.view(rows[index : index + 1]), demand, budget).cost[0]
-            found |= bool(np.isfinite(cost[index]))
-            spent += _SETUP_STEPS + steps - budget.steps
-    return cost
+class _Sheet:
+    """One demand's answers by row. Most nodes do not change between two pods of the same demand."""
+
+    def __init__(self, demand: demands.Demand, terms: int, rows: int, edition: int) -> None:
+        self.edition = edition
+        self.cost = np.zeros(rows)
+        self.further = np.zeros((terms - 1, rows), dtype=np.float32)
+        self.cards = np.zeros((len(demand.parts), rows), dtype=np.int8)
+        self.judged_at = np.zeros(rows, dtype=np.intp)
+        self.searched = np.zeros(rows, dtype=np.int32)  # the steps that were not enough to decide
+        self.size = rows * (20 + 4 * len(self.further) + len(self.cards))
+
+    def enter(self, rows: fleets.Indexes, fit: fitting.Fit, version: int) -> None:
+        self.cost[rows] = fit.terms[0]
+        self.further[:, rows] = fit.terms[1:]
+        self.cards[:, rows] = fit.cards
+        self.judged_at[rows] = version
+        self.searched[rows] = 0
+
+
+class Placer:
+    def __init__(self, fleet: fleets.Fleet, forecast: forecasts.Forecast) -> None:
+        self._fleet = fleet
+        self._strategies: dict[records.Strategy, strategies.Strategy] = {
+            "least-waste": least_waste.LeastWaste(fleet, forecast),
+            "binpack": strategies.Binpack(),
+            "spread": strategies.Spread(),
+        }
+        self._sheets: collections.OrderedDict[demands.Demand, _Sheet] = collections.OrderedDict()
+        self._bytes = 0
+
+    def costs(self, demand: demands.Demand, rows: fleets.Indexes, *, quick: bool = False) -> fleets.Floats:
+        """By row: the cost of placing there. It is finite only where the demand is known to fit."""
+        if len(demand.parts) > MAX_PARTS:
+            raise demands.Unplaceable(
+                f"the pod asks for {len(demand.parts)} shares; the limit is {MAX_PARTS}"
+            )
+        strategy = self._strategies[demand.strategy]
+        weights = strategy.weights()
+        sheet = self._sheet(demand, len(weights), strategy.edition)
+        stale = rows[(self._fleet.changed > sheet.judged_at)[rows]]
+        if stale.size:
+            sheet.enter(stale, fitting.fit(self._fleet.view(stale), demand, strategy), self._fleet.version)
+        if len(demand.parts) > 1:
+            self._search(sheet, demand, rows, quick=quick)
+        cost = sheet.cost + weights[1:].astype(np.float32) @ sheet.further if len(weights) > 1 else sheet.cost
+        return cost.take(rows)
+
+    def choice(self, demand: demands.Demand, row: int) -> Choice:
+        """The cards behind a finite cost. Nothing may have changed since `costs` gave it."""
+        node = self._fleet.nodes[row]
+        shares: dict[str, list[records.Share]] = {}
+        raised = {}
+        chosen = zip(demand.parts, self._sheets[demand].cards[:, row].tolist(), strict=True)
+        for part, position in sorted(chosen, key=lambda pair: pair[0].position):
+            card, size_mib, limit, *_ = node.cards[position]
+            memory_mib = part.ask.memory_mib or max(size_mib * part.ask.memory_percent // 100, 1)
+            shares.setdefault(part.container, []).append(records.Share(card.uuid, memory_mib, part.ask.core))
+            if limit.memory_mib > card.memory_mib or limit.core > holdings.WHOLE_CORE:
+                raised[card.uuid] = records.Limit(limit.memory_mib, limit.core)
+        containers = {name: tuple(each) for name, each in shares.items()}
+        return Choice(self._fleet.names[row], records.Placement(containers, demand.policy, raised))
+
+    def _sheet(self, demand: demands.Demand, terms: int, edition: int) -> _Sheet:
+        rows = self._fleet.changed.size
+        sheet = self._sheets.get(demand)
+        if sheet is None or sheet.edition != edition or sheet.cost.size != rows:
+            self._bytes -= sheet.size if sheet else 0
+            sheet = self._sheets[demand] = _Sheet(demand, terms, rows, edition)
+            self._bytes += sheet.size
+        self._sheets.move_to_end(demand)
+        while len(self._sheets) > (1 if self._bytes > _SHEET_BYTES else _MOST_SHEETS):
+            self._bytes -= self._sheets.popitem(last=False)[1].size
+        return sheet
+
+    def _search(self, sheet: _Sheet, demand: demands.Demand, rows: fleets.Indexes, *, quick: bool) -> None:
+        """Settles undecided nodes, as far as one pod's share of the time allows."""
+        cost = sheet.cost[rows]
+        undecided = rows[np.isnan(cost)].tolist()
+        found = bool(np.isfinite(cost).any())
+        spent = 0
+        for steps in (_SHORT_SEARCH,) if quick else (_SHORT_SEARCH, _LONG_SEARCH + len(demand.parts) ** 2):
+            for row in undecided:
+                # Once a node is known to fit, a better one is worth only a little more looking.
+                if spent >= (_SHORT_SEARCH if found or quick else _STEPS_PER_POD):
+                    return
+                if np.isnan(sheet.cost[row]) and sheet.searched[row] < steps:
+                    budget = searching.Budget(steps)
+                    found |= self._search_node(sheet, demand, row, budget)
+                    spent += _SETUP_STEPS + steps - budget.steps
+
+    def _search_node(self, sheet: _Sheet, demand: demands.Demand, row: int, budget: searching.Budget) -> bool:
+        rows = np.array([row])
+        view = self._fleet.view(rows)
+        sheet.searched[row] = budget.steps
+        try:
+            cards = searching.search(view, demand, budget)
+        except searching.OutOfSteps:
+            return False
+        if cards is None:
+            sheet.cost[row] = fitting.NO_FIT
+            return False
+        fit = fitting.fit(view, demand, self._strategies[demand.strategy], np.array(cards)[:, None])
+        sheet.enter(rows, fit, self._fleet.version)
+        return True
 
 
 def cheapest(cost: fleets.Floats) -> int | None:
-    if not np.isfinite(cost).any():
+    if not cost.size:
         return None
-    return int(np.nanargmin(cost))
-
-
-def place_on(fleet: fleets.Fleet, demand: demands.Demand, row: int) -> Choice | None:
-    view = fleet.view(np.array([row]))
-    fit = fitting.fit(view, demand, strategies.BY_NAME[demand.strategy])
-    if np.isnan(fit.cost[0]):
-        fit = _searched(view, demand, searching.Budget(_LONG_SEARCH + len(demand.parts) ** 2))
-    if not np.isfinite(fit.cost[0]):
-        return None
-    shares: dict[str, list[records.Share]] = {}
-    chosen = zip(demand.parts, fit.cards[:, 0].tolist(), strict=True)
-    for part, card in sorted(chosen, key=lambda pair: pair[0].position):
-        uuid = fleet.nodes[row].cards[card].card.uuid
-        share = records.Share(uuid, int(view.memory_for(part.ask)[card, 0]), part.ask.core)
-        shares.setdefault(part.container, []).append(share)
-    containers = {name: tuple(each) for name, each in shares.items()}
-    return Choice(fleet.names[row], records.Placement(containers, policy=demand.policy))
-
-
-def _searched(view: fleets.View, demand: demands.Demand, budget: searching.Budget) -> fitting.Fit:
-    no_cards = np.zeros((0, 1), dtype=np.intp)
-    try:
-        cards = searching.search(view, demand, budget)
-    except searching.OutOfSteps:
-        return fitting.Fit(np.array([fitting.UNDECIDED]), no_cards)
-    if cards is None:
-        return fitting.Fit(np.array([fitting.NO_FIT]), no_cards)
-    return fitting.fit(view, demand, strategies.BY_NAME[demand.strategy], np.array(cards)[:, None])
+    best = int(np.fmin(cost, np.inf).argmin())
+    return best if np.isfinite(cost[best]) else None

@@ -8,7 +8,7 @@ import msgspec
 from werkzeug import exceptions
 
 from extender import scheduling, service
-from gpuslice import objects
+from gpuslice import kube, objects
 
 T = TypeVar("T")
 
@@ -18,6 +18,20 @@ MAX_BODY_BYTES = 16 * 2**20
 class _Candidates(msgspec.Struct, rename="pascal"):
     pod: objects.Pod
     node_names: list[str]  # absent unless the scheduler's configuration has nodeCacheCapable
+
+
+class _Victim(msgspec.Struct):
+    uid: str = msgspec.field(name="UID")
+
+
+class _Victims(msgspec.Struct, rename="pascal"):
+    pods: list[_Victim] | None = None
+    violations: int = msgspec.field(default=0, name="NumPDBViolations")
+
+
+class _Preemption(msgspec.Struct, rename="pascal"):
+    pod: objects.Pod
+    node_name_to_meta_victims: dict[str, _Victims]
 
 
 class _Binding(msgspec.Struct, rename="pascal"):
@@ -36,6 +50,8 @@ def create_app(extender: service.Service) -> flask.Flask:
         if reason := extender.not_ready():
             return _reply({"Error": reason})
         verdict = extender.scheduler.filter(asked.pod, asked.node_names, time.monotonic())
+        if not verdict.nodes:
+            extender.preemptor.consider(asked.pod, asked.node_names)
         refused = {node: f"gpuslice: {why}" for node, why in verdict.refused.items()}
         return _reply({"NodeNames": verdict.nodes, "FailedAndUnresolvableNodes": refused})
 
@@ -58,8 +74,28 @@ def create_app(extender: service.Service) -> flask.Flask:
             return _reply({"Error": f"gpuslice: {refusal}"})
         return _reply({})
 
+    @app.post("/preempt")
+    def preempt() -> flask.Response:
+        return _reply({"NodeNameToMetaVictims": _amended(extender, _body(_Preemption))})
+
     app.register_error_handler(exceptions.HTTPException, _error)
     return app
+
+
+def _amended(extender: service.Service, asked: _Preemption) -> dict[str, _Victims]:
+    if reason := extender.not_ready():
+        raise exceptions.ServiceUnavailable(reason)
+    # The scheduler deletes its victims without asking the budgets, so a node that would break one is out.
+    proposed = {
+        node: [each.uid for each in victims.pods]
+        for node, victims in asked.node_name_to_meta_victims.items()
+        if victims.pods and not victims.violations
+    }
+    try:
+        amended = extender.preemptor.amend(asked.pod, proposed)
+    except kube.ApiError as error:
+        raise exceptions.ServiceUnavailable(str(error)) from error
+    return {node: _Victims([_Victim(uid) for uid in uids]) for node, uids in amended.items()}
 
 
 def _body(kind: type[T]) -> T:

@@ -4,15 +4,16 @@ Nothing here does I/O or reads a clock. Each method is one step under the lock, 
 calls and watch events can be replayed in a test.
 """
 
+import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from extender import claims, demands, diagnosis, ledgers, placing, waiting
-from gpuslice import objects
+from extender import claims, demands, diagnosis, nominations, placing, planning, victims, waiting
+from gpuslice import objects, records
 from policies import policyset
 
 HOLD_SECONDS = 30.0
@@ -46,29 +47,36 @@ class Attempt:
 class Scheduler:
     def __init__(self, policies: Callable[[], policyset.PolicySet]) -> None:
         self.lock = threading.RLock()
-        self.ledger = ledgers.Ledger()
+        self.planner = planning.Planner(policies)
+        self.ledger = self.planner.ledger
+        self.nominations = nominations.Nominations(self.ledger)
         self.attempts: dict[str, Attempt] = {}
-        self.waiting = waiting.Room(self.ledger, self.lock, policies)
+        self.waiting = waiting.Room(self.planner, self.nominations, self.lock)
         self._policies = policies
+        self._learned: set[str] = set()  # the unbound pods that the forecast has counted
 
     # What the watches report
 
     def put_pod(self, pod: objects.Pod) -> None:
+        uid = pod.metadata.uid
         if not pod.spec.node_name and not pod.finished:
+            with self.lock:
+                self.nominations.observe(pod)
             return
         claim = claims.of_bound(pod)
         with self.lock:
-            self.attempts.pop(pod.metadata.uid, None)
-            self.waiting.leave(pod.metadata.uid)
+            if claim and claim.cards and uid not in self.ledger.claims and uid not in self._learned:
+                self.planner.learn(pod)  # which is how a restart learns the demand again
+            self._forget(uid)
             if claim:
-                self.ledger.book(pod.metadata.uid, claim)
+                self.ledger.book(uid, claim)
             else:
-                self.ledger.release(pod.metadata.uid)
+                self.ledger.release(uid)
 
     def remove_pod(self, pod: objects.Object) -> None:
         with self.lock:
-            self.waiting.leave(pod.metadata.uid)
-            self._drop(pod.metadata.uid)
+            self._forget(pod.metadata.uid)
+            self.ledger.release(pod.metadata.uid)
 
     def put_node(self, node: objects.Node) -> None:
         with self.lock:
@@ -90,10 +98,15 @@ class Scheduler:
                 return Verdict([], dict.fromkeys(nodes, f"the pod is being bound to {settled}"))
             self._drop(uid)
             self.waiting.leave(uid)
+            if uid not in self._learned:
+                self._learned.add(uid)
+                self.planner.learn(pod)
             policies = self._policies()
             try:
-                verdict = self._filter(pod, demands.of(pod, policies), nodes, now)
+                with self.nominations.usable_by(uid):
+                    verdict = self._filter(pod, self.planner.demand(pod), nodes, now)
             except demands.Unplaceable as error:
+                self._drop(uid)
                 verdict = Verdict([], dict.fromkeys(nodes, str(error)))
             if not verdict.nodes:
                 self.waiting.enter(pod, nodes, policies, now)
@@ -102,11 +115,10 @@ class Scheduler:
     def prioritize(self, pod: objects.Pod, nodes: Sequence[str]) -> list[int]:
         """The best node alone scores: graded scores let weak stock scorers undo the packing."""
         with self.lock:
-            fleet = self.ledger.fleet()
+            rows = self.ledger.fleet().rows(nodes)
             try:
-                best = placing.cheapest(
-                    placing.costs(fleet, demands.of(pod, self._policies()), fleet.rows(nodes))
-                )
+                with self.nominations.usable_by(pod.metadata.uid):
+                    best = placing.cheapest(self.planner.costs(self.planner.demand(pod), rows))
             except demands.Unplaceable:
                 best = None
             return [TOP_SCORE if index == best else 0 for index in range(len(nodes))]
@@ -134,6 +146,51 @@ class Scheduler:
                 if not attempt.unanswered:
                     self._drop(uid)
 
+    # Preemption
+
+    def may_preempt(self, pod: objects.Pod) -> bool:
+        """Not while the victims of its last preemption are still ending."""
+        uid = pod.metadata.uid
+        with self.lock:
+            return (
+                min(self.ledger.priorities, default=pod.spec.priority) < pod.spec.priority
+                and pod.spec.preemption_policy != "Never"
+                and uid in self.waiting
+                and not self.nominations.is_pending(uid)
+            )
+
+    def scenes(
+        self, pod: objects.Pod, doomed: Mapping[str, Sequence[str]]
+    ) -> tuple[demands.Demand, list[victims.Scene]]:
+        """Copies of these nodes to plan on. `doomed` are the pods that the scheduler would evict anyway."""
+        with self.lock, self.nominations.usable_by(pod.metadata.uid):
+            scenes = []
+            for name in doomed.keys() & self.ledger.nodes.keys():
+                tenants = dict(self.ledger.by_node.get(name, {}))
+                lower = [
+                    uid
+                    for uid, claim in tenants.items()
+                    if claim.cards and claim.priority < pod.spec.priority and self._is_bound(uid)
+                ]
+                leaving = [*doomed[name], *(uid for uid in lower if tenants[uid].ending)]
+                candidates = [uid for uid in lower if uid not in leaving]
+                known = [uid for uid in leaving if uid in tenants]
+                scenes.append(victims.Scene(name, self.ledger.nodes[name], tenants, candidates, known))
+            return self.planner.demand(pod), sorted(scenes, key=lambda scene: scene.name)
+
+    def nominate(self, pod: objects.Pod, nomination: records.Nomination, plan: victims.Plan) -> bool:
+        """False if the plan has been overtaken: the pod has a place, or the room would not be enough."""
+        uid = pod.metadata.uid
+        with self.lock, contextlib.ExitStack() as absent:
+            if uid in self.ledger.claims:
+                return False
+            self.nominations.add(pod, nomination)
+            for gone in plan.victims | plan.leaving:
+                absent.enter_context(self.ledger.without(gone))
+            if uid in self.nominations and not self.ledger.is_sound(nominations.key(uid)):
+                self.nominations.end(uid)
+            return uid in self.nominations
+
     # Housekeeping
 
     def expire(self, now: float) -> list[objects.Pod]:
@@ -159,43 +216,38 @@ class Scheduler:
     def _filter(self, pod: objects.Pod, demand: demands.Demand, nodes: Sequence[str], now: float) -> Verdict:
         fleet = self.ledger.fleet()
         rows = fleet.rows(nodes)
-        cost = placing.costs(fleet, demand, rows)
+        cost = self.planner.costs(demand, rows)
         best = placing.cheapest(cost)
         if best is None:
             why = diagnosis.explain(fleet, demand, rows, cost)
             return Verdict([], {node: reason.value for node, reason in zip(nodes, why, strict=True)})
         attempt = self.attempts[pod.metadata.uid] = Attempt(pod, now + HOLD_SECONDS)
-        if _has_preferences(pod) or (
-            self.ledger.discouraged and not self.ledger.discouraged.isdisjoint(nodes)
+        if (
+            _has_preferences(pod)
+            or not (demand.parts or fleet.has_cards(rows).all())
+            or (self.ledger.discouraged and not self.ledger.discouraged.isdisjoint(nodes))
         ):
             fitting = [nodes[index] for index in np.flatnonzero(np.isfinite(cost)).tolist()]
             if len(fitting) > 1:
                 return Verdict(fitting, {})
-        attempt.choice, attempt.basis = self._hold(pod, demand, nodes[best]), self._basis(nodes[best])
+        attempt.choice, attempt.basis = self.planner.hold(pod, demand, nodes[best]), self._basis(nodes[best])
         return Verdict([nodes[best]], {})
 
     def _recheck(self, attempt: Attempt, node: str) -> placing.Choice:
         """Keeps the held cards if nothing has changed under them, and otherwise places the pod anew."""
         pod = attempt.pod
-        if attempt.choice and attempt.basis == self._basis(node) and self.ledger.is_sound(node):
+        if attempt.choice and attempt.basis == self._basis(node) and self.ledger.is_sound(pod.metadata.uid):
             return attempt.choice
+        self.ledger.release(pod.metadata.uid)
         try:
-            demand = demands.of(pod, self._policies())
+            with self.nominations.usable_by(pod.metadata.uid):
+                choice = self.planner.hold(pod, self.planner.demand(pod), node)
         except demands.Unplaceable as error:
             self._drop(pod.metadata.uid)
             raise Refusal(str(error)) from error
-        self.ledger.release(pod.metadata.uid)
-        choice = self._hold(pod, demand, node)
         if choice is None:
             self._drop(pod.metadata.uid)
             raise Refusal(f"node {node} no longer has room for the pod")
-        return choice
-
-    def _hold(self, pod: objects.Pod, demand: demands.Demand, node: str) -> placing.Choice | None:
-        fleet = self.ledger.fleet()
-        choice = placing.place_on(fleet, demand, int(fleet.rows([node])[0]))
-        if choice:
-            self.ledger.book(pod.metadata.uid, claims.of_placed(pod, node, choice.placement))
         return choice
 
     def _basis(self, node: str) -> tuple[object, ...]:
@@ -209,6 +261,17 @@ class Scheduler:
     def _drop(self, uid: str) -> None:
         self.attempts.pop(uid, None)
         self.ledger.release(uid)
+        self.nominations.sync(uid)
+
+    def _forget(self, uid: str) -> None:
+        """The pod is bound or gone."""
+        self.attempts.pop(uid, None)
+        self.waiting.leave(uid)
+        self.nominations.forget(uid)
+        self._learned.discard(uid)
+
+    def _is_bound(self, uid: str) -> bool:
+        return uid not in self.attempts and not uid.startswith(nominations.key(""))
 
 
 def _has_preferences(pod: objects.Pod) -> bool:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from extender import scheduling
+from extender import preempting, scheduling
 from gpuslice import holdings, kube, logs, names, objects, records, watching
 from policies import following
 
@@ -32,12 +32,15 @@ class Service:
         policies = following.follow(api, namespace, event_source=SOURCE)
         self.scheduler = scheduler = scheduling.Scheduler(lambda: policies.current)
         nodes = _Feed(scheduler.put_node, scheduler.remove_node)
-        pods = _Feed(scheduler.put_pod, scheduler.remove_pod)
+        self.preemptor = preempting.Preemptor(api, scheduler, SOURCE)
+        pods = _Feed(self._put_pod, scheduler.remove_pod)
+        self._policies_read = policies.synced
         self._synced = {
             "policies": policies.synced,
             "nodes": watching.Watch(api, "/api/v1/nodes", objects.Node, nodes).start().synced,
             "pods": watching.Watch(api, "/api/v1/pods", objects.Pod, pods, _UNFINISHED).start().synced,
         }
+        self.preemptor.start()
         threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
 
     def not_ready(self) -> str | None:
@@ -47,10 +50,9 @@ class Service:
     def bind(self, uid: str, node: str) -> None:
         pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
         placement = records.encode(choice.placement)
+        annotations = {names.PLACEMENT: placement, **_device_lists(choice.placement)}
         try:
-            self._api.bind(
-                pod.metadata, node, {names.PLACEMENT: placement, **_device_lists(choice.placement)}
-            )
+            self._api.bind(pod.metadata, node, annotations if choice.placement.containers else {})
         except kube.ApiError as error:
             self.scheduler.end_bind(uid, rejected=error.definite)
             log.warning("cannot bind to %s: %s", node, error, extra=logs.about(pod))
@@ -60,7 +62,7 @@ class Service:
 
     def ledger_page(self) -> dict[str, object]:
         with self.scheduler.lock:
-            booked = list(self.scheduler.ledger.claims.items())
+            booked = [each for each in self.scheduler.ledger.claims.items() if each[1].cards != {}]
             held = set(self.scheduler.attempts)
         return {
             "started": self._started,
@@ -76,11 +78,18 @@ class Service:
             ],
         }
 
+    def _put_pod(self, pod: objects.Pod) -> None:
+        self._policies_read.wait()  # a pod's demand is learned under its policy
+        self.scheduler.put_pod(pod)
+        self.preemptor.notice(pod)
+
     def _keep_house(self) -> None:
         while True:
             time.sleep(_TICK_SECONDS)
             now = time.monotonic()
             try:
+                with self.scheduler.lock:
+                    self.scheduler.nominations.expire(time.time())
                 self._for_each(self.scheduler.expire(now), self._settle, "check on its hold")
                 self._for_each(self.scheduler.waiting.ready(now), self._wake, "wake the pod")
             except Exception:

@@ -5,13 +5,21 @@ from typing import Protocol
 import numpy as np
 
 from extender import demands, fleets
-from gpuslice import records
 
-_TIE = 1e-12  # times a card's MiB, this is still less than one MiB of any card
+ONE_TERM: fleets.Floats = np.ones(1)
+SMALL_CARD = 1e-12  # times a card's MiB, this is still less than one MiB of any card
 
 
 class Strategy(Protocol):
-    """`before` and `after` are what is free, in the shape of `View.free`."""
+    """`before` and `after` are what is free, in the shape of `View.free`.
+
+    A node's cost is the sum of its terms by `weights`, the first of which is 1. Terms depend on that node
+    alone, so they are kept until the node or the `edition` changes.
+    """
+
+    edition: int
+
+    def weights(self) -> fleets.Floats: ...
 
     def card_cost(self, view: fleets.View, before: fleets.Floats, after: fleets.Floats) -> fleets.Floats: ...
 
@@ -32,26 +40,30 @@ def node_fill(view: fleets.View, free: fleets.Floats) -> fleets.Floats:
     return fill
 
 
-class Binpack:
+class _Fixed:
+    edition = 0
+
+    def weights(self) -> fleets.Floats:
+        return ONE_TERM
+
+
+class Binpack(_Fixed):
     """The node that ends fullest; on it the fullest card, then the smallest."""
 
     def card_cost(self, view: fleets.View, before: fleets.Floats, after: fleets.Floats) -> fleets.Floats:
-        cost: fleets.Floats = _TIE * view.size_mib - card_fill(view, before)
+        cost: fleets.Floats = SMALL_CARD * view.size_mib - card_fill(view, before)
         return cost
 
     def node_cost(self, view: fleets.View, after: fleets.Floats, demand: demands.Demand) -> fleets.Floats:
         return -node_fill(view, after)
 
 
-class Spread:
+class Spread(_Fixed):
     """The emptiest node; on it the emptiest card, then the smallest."""
 
     def card_cost(self, view: fleets.View, before: fleets.Floats, after: fleets.Floats) -> fleets.Floats:
-        cost: fleets.Floats = _TIE * view.size_mib + card_fill(view, before)
+        cost: fleets.Floats = SMALL_CARD * view.size_mib + card_fill(view, before)
         return cost
 
     def node_cost(self, view: fleets.View, after: fleets.Floats, demand: demands.Demand) -> fleets.Floats:
         return node_fill(view, view.free)
-
-
-BY_NAME: dict[records.Strategy, Strategy] = {"binpack": Binpack(), "spread": Spread()}

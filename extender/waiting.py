@@ -3,11 +3,11 @@ scheduler, and it may hear of a deleted pod before the ledger does, so the exten
 
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from extender import demands, fleets, ledgers, placing
+from extender import demands, fleets, nominations, placing, planning
 from gpuslice import objects
 from policies import policyset
 
@@ -27,15 +27,20 @@ class Room:
     """`enter` and `leave` are called with the lock held. `ready` takes it for one pod at a time."""
 
     def __init__(
-        self, ledger: ledgers.Ledger, lock: threading.RLock, policies: Callable[[], policyset.PolicySet]
+        self, planner: planning.Planner, kept: nominations.Nominations, lock: threading.RLock
     ) -> None:
-        self._ledger = ledger
+        self._planner = planner
+        self._ledger = planner.ledger
+        self._policies = planner.policies
+        self._nominations = kept
         self._lock = lock
-        self._policies = policies
         self._entries: dict[str, _Entry] = {}
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._entries
 
     def enter(
         self, pod: objects.Pod, nodes: Sequence[str], policies: policyset.PolicySet, now: float
@@ -68,7 +73,8 @@ class Room:
         # A node that the scheduler knew before the ledger did may have any row by now.
         rows = np.arange(len(fleet.nodes)) if fleets.UNKNOWN_NODE in entry.rows else entry.rows
         try:
-            cost = placing.costs(fleet, demands.of(entry.pod, self._policies()), rows, quick=True)
+            with self._nominations.usable_by(entry.pod.metadata.uid):
+                cost = self._planner.costs(self._planner.demand(entry.pod), rows, quick=True)
         except demands.Unplaceable:
             return False
         return placing.cheapest(cost) is not None

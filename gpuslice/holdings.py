@@ -1,9 +1,12 @@
 """What a pod holds of each card. The extender books by this rule, and the agent checks by it."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from gpuslice import names, objects, records
+from gpuslice import names, objects, records, units
+
+WHOLE_CORE = 100
 
 Stages = tuple[tuple[str, ...], ...]
 
@@ -14,6 +17,34 @@ class Load(NamedTuple):
     memory_mib: int = 0
     core: int = 0
     containers: int = 0
+
+
+class Host(NamedTuple):
+    """An amount of a node's own CPU and memory."""
+
+    cpu_milli: int = 0
+    memory_mib: int = 0
+
+
+def host_amounts(quantities: Mapping[str, str]) -> Host:
+    return _host(quantities.get("cpu", "0"), quantities.get("memory", "0"))
+
+
+@functools.lru_cache(maxsize=4096)
+def _host(cpu: str, memory: str) -> Host:
+    try:
+        return Host(int(units.parse_quantity(cpu) * 1000), units.parse_quantity(memory) // units.MIB)
+    except units.QuantityError:  # it only steers the choice among nodes that fit
+        return Host()
+
+
+def host_request(spec: objects.PodSpec) -> Host:
+    """What the running pod requests. Plain init containers are left out, as this decides no fit."""
+    sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
+    amounts = [host_amounts(each.resources.requests) for each in (*sidecars, *spec.containers)]
+    if len(amounts) == 1 and not spec.overhead:
+        return amounts[0]
+    return Host(*map(sum, zip(*amounts, host_amounts(spec.overhead), strict=True)))
 
 
 def total(loads: Iterable[Load]) -> Load:

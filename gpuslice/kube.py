@@ -99,6 +99,16 @@ class Client:
             f"{pod_path(pod)}/binding", {"metadata": metadata, "target": {"kind": "Node", "name": node}}
         )
 
+    def evict(self, pod: objects.Metadata, *, dry_run: bool = False) -> None:
+        """Respects disruption budgets, with status 429. A pod that is already gone is no error."""
+        options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+        try:
+            self.create(f"{pod_path(pod)}/eviction", {**body, "deleteOptions": options})
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
     def annotate(self, path: str, annotations: Mapping[str, str | None], *, uid: str = "") -> None:
         """With a `uid`, a newer object of the same name is left alone."""
         self.patch(path, {"metadata": {"annotations": annotations, **({"uid": uid} if uid else {})}})

@@ -28,6 +28,7 @@ ASKED = PREFIX + "asked"  # the request as it was before admission rewrote it
 PLACEMENT = PREFIX + "placement"
 INVENTORY = PREFIX + "inventory"
 DEVICES_PREFIX = "devices." + PREFIX  # then a container's name: its cards, for a fieldRef to read
+NOMINATION = PREFIX + "nomination"
 RETRY = PREFIX + "retry"  # changed only to make the scheduler try a waiting pod again
 
 # ConfigMap label

@@ -55,12 +55,17 @@ class PodSpec(Fields):
     init_containers: list[Container] = []
     node_name: str = ""
     scheduler_name: str = ""
+    priority: int = 0
+    preemption_policy: str = ""
+    termination_grace_period_seconds: int = 30
+    overhead: dict[str, str] = {}
     affinity: dict[str, dict[str, Any]] = {}
     topology_spread_constraints: list[dict[str, Any]] = []
 
 
 class PodStatus(Fields):
     phase: str = ""
+    nominated_node_name: str = ""
 
 
 class Pod(Object):

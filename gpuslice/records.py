@@ -13,7 +13,7 @@ MAX_CARDS = 64
 MAX_MIB = 2**30
 
 Arrangement = Literal["any", "together", "apart"]
-Strategy = Literal["binpack", "spread"]
+Strategy = Literal["least-waste", "binpack", "spread"]
 Mib = Annotated[int, msgspec.Meta(ge=0, le=MAX_MIB)]
 Percent = Annotated[int, msgspec.Meta(ge=0, le=100)]
 
@@ -33,6 +33,8 @@ class Selector(Value, frozen=True):
     exclude_models: tuple[str, ...] = ()
     uuids: tuple[str, ...] = ()
     exclude_uuids: tuple[str, ...] = ()
+    min_memory_mib: Mib = msgspec.field(default=0, name="minMemoryMiB")
+    max_memory_mib: Mib = msgspec.field(default=0, name="maxMemoryMiB")
 
 
 class Ask(Value, frozen=True):
@@ -79,11 +81,27 @@ class Share(Value, frozen=True, omit_defaults=False):
     core: Percent = 0
 
 
+class Limit(Value, frozen=True, omit_defaults=False):
+    """All that may be granted of a card that a policy overcommits."""
+
+    memory_mib: int = msgspec.field(name="memoryMiB")
+    core: int
+
+
 class Placement(Value, frozen=True):
     """What a pod is granted. A container's shares are in the order of its asks."""
 
     containers: dict[str, tuple[Share, ...]]
     policy: str = ""
+    overcommit: dict[str, Limit] = {}  # by UUID, so that the agent checks by the rule that the extender used
+
+
+class Nomination(Value, frozen=True):
+    """The room kept for a pod while the pods that it preempted end."""
+
+    node: str
+    placement: Placement
+    expires: float  # seconds since 1970
 
 
 class Card(Value, frozen=True):
@@ -91,6 +109,8 @@ class Card(Value, frozen=True):
     model: str
     memory_mib: Mib = msgspec.field(name="memoryMiB")
     healthy: bool
+    nvlink: int | None = None  # cards with the same number are joined by NVLink
+    numa: int | None = None
 
 
 class Inventory(Value, frozen=True):
@@ -105,10 +125,10 @@ class _Versioned(msgspec.Struct):
     v: int
 
 
-Record = TypeVar("Record", Intent, Placement, Inventory)
+Record = TypeVar("Record", Intent, Placement, Inventory, Nomination)
 
 
-def encode(record: Intent | Placement | Inventory) -> str:
+def encode(record: Intent | Placement | Inventory | Nomination) -> str:
     return msgspec.json.encode({"v": VERSION, **msgspec.to_builtins(record)}).decode()
 
 

@@ -23,6 +23,10 @@ def accepts_model(selector: records.Selector, model: str) -> bool:
     return not selector.models or any(names_model(wanted, model) for wanted in selector.models)
 
 
+def accepts_size(selector: records.Selector, memory_mib: int) -> bool:
+    return selector.min_memory_mib <= memory_mib <= (selector.max_memory_mib or memory_mib)
+
+
 def uuid_key(uuid: str) -> str:
     """A UUID is the same in any case, and with or without NVIDIA's prefix."""
     return uuid.lower().removeprefix("gpu-")

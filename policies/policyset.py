@@ -1,24 +1,45 @@
 """The policies in force, and which of them applies."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeVar
 
+from gpuslice import records, selection
 from policies import schema
 
+T = TypeVar("T")
+Ranked = TypeVar("Ranked", schema.PlacementPolicy, schema.CardPolicy)
+
 NO_POLICY = schema.PlacementPolicy(name="")
+
+
+class CardRules(NamedTuple):
+    reserve_mib: int = 0
+    memory_factor: float = 1.0
+    core_factor: float = 1.0
+    max_containers: int = 32
+    one_namespace: bool = False
+    withdrawn: bool = False
+
+
+_PLAIN = CardRules()
 
 
 class PolicySet:
     """Immutable: an edit makes a new set, so one decision never sees half of it."""
 
-    def __init__(self, policies: Iterable[schema.Policy] = ()) -> None:
-        ordered = list(policies)
+    def __init__(
+        self,
+        policies: Iterable[schema.Policy] = (),
+        namespace_labels: Mapping[str, Mapping[str, str]] | None = None,
+    ) -> None:
+        self.all = tuple(policies)
         self.settings = next(
-            (each for each in ordered if isinstance(each, schema.Settings)), schema.Settings()
+            (each for each in self.all if isinstance(each, schema.Settings)), schema.Settings()
         )
-        self.placements = sorted(
-            (each for each in ordered if isinstance(each, schema.PlacementPolicy)),
-            key=lambda policy: (-policy.priority, policy.name),
-        )
+        self.placements = _ranked(self.all, schema.PlacementPolicy)
+        self.cards = _ranked(self.all, schema.CardPolicy)
+        self.keeps_namespaces_apart = any(policy.one_namespace for policy in self.cards)
+        self.namespace_labels = namespace_labels or {}
 
     def exempts(self, namespace: str, pod_labels: Mapping[str, str]) -> bool:
         return any(
@@ -29,10 +50,50 @@ class PolicySet:
     def placement_for(self, namespace: str, pod_labels: Mapping[str, str]) -> schema.PlacementPolicy:
         for policy in self.placements:
             match = policy.match
-            if (not match.namespaces or namespace in match.namespaces) and _has(pod_labels, match.pod_labels):
+            if (
+                (not match.namespaces or namespace in match.namespaces)
+                and _has(pod_labels, match.pod_labels)
+                and _has(self.namespace_labels.get(namespace, {}), match.namespace_labels)
+            ):
                 return policy
         return NO_POLICY
 
+    def rules_for(self, node_labels: Mapping[str, str], card: records.Card) -> CardRules:
+        """Field by field, so that withdrawing one card does not take away the reserve of the rest."""
+        matching = [policy for policy in self.cards if _covers(policy.match, node_labels, card)]
+        if not matching:
+            return _PLAIN
+        return CardRules(
+            _first((each.reserve for each in matching), _PLAIN.reserve_mib),
+            _first((each.overcommit.memory for each in matching), _PLAIN.memory_factor),
+            _first((each.overcommit.core for each in matching), _PLAIN.core_factor),
+            _first((each.max_containers for each in matching), _PLAIN.max_containers),
+            _first((each.one_namespace for each in matching), _PLAIN.one_namespace),
+            any(_lists(each.withdraw, card) for each in matching),
+        )
+
+
+def _ranked(policies: Iterable[schema.Policy], kind: type[Ranked]) -> list[Ranked]:
+    return sorted(
+        (each for each in policies if isinstance(each, kind)), key=lambda each: (-each.priority, each.name)
+    )
+
+
+def _first(values: Iterable[T | None], default: T) -> T:
+    return next((value for value in values if value is not None), default)
+
+
+def _covers(match: schema.CardMatch, node_labels: Mapping[str, str], card: records.Card) -> bool:
+    return (
+        _has(node_labels, match.node_labels)
+        and (not match.models or any(selection.names_model(model, card.model) for model in match.models))
+        and (not match.uuids or _lists(match.uuids, card))
+    )
+
+
+def _lists(uuids: Iterable[str], card: records.Card) -> bool:
+    return selection.uuid_key(card.uuid) in map(selection.uuid_key, uuids)
+
 
 def _has(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
-    return all(labels.get(key) == value for key, value in wanted.items())
+    return wanted.items() <= labels.items()

@@ -11,6 +11,10 @@ API_VERSION = "gpuslice.io/v1"
 
 Word = Annotated[str, msgspec.Meta(min_length=1, max_length=253)]
 Labels = dict[str, str]
+# Written as a quantity such as 20Gi, and held in MiB.
+Size = Annotated[int, msgspec.Meta(ge=0, le=records.MAX_MIB, extra={"unit": "MiB"})]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Factor = Annotated[float, msgspec.Meta(ge=1, le=100)]
 DialectName = Literal[
     "gpushare",
     "elastic-gpu",
@@ -34,6 +38,7 @@ class PodMatch(Section, frozen=True):
     """Which pods a policy is about. All given conditions must hold; with none, it is about every pod."""
 
     namespaces: tuple[Word, ...] = ()
+    namespace_labels: Labels = {}
     pod_labels: Labels = {}
 
 
@@ -44,10 +49,35 @@ class Require(Section, frozen=True):
     exclude_models: tuple[Word, ...] = ()
     uuids: tuple[Word, ...] = ()
     exclude_uuids: tuple[Word, ...] = ()
+    min_memory: Size = 0
+    max_memory: Size = 0
 
     @property
     def selector(self) -> records.Selector:
-        return records.Selector(self.models, self.exclude_models, self.uuids, self.exclude_uuids)
+        return records.Selector(
+            self.models, self.exclude_models, self.uuids, self.exclude_uuids, self.min_memory, self.max_memory
+        )
+
+
+class Defaults(Section, frozen=True):
+    """For a container that asks for a GPU and leaves this out."""
+
+    core: records.Percent | None = None
+
+
+class Limits(Section, frozen=True):
+    """The most that one container may ask for."""
+
+    memory: Size | None = None
+    core: Count | None = None
+    cards: Count | None = None
+
+
+class Quota(Section, frozen=True):
+    """The most that one namespace may be granted at a time. Further pods wait."""
+
+    memory: Size | None = None
+    core: Count | None = None
 
 
 class PlacementPolicy(Section, frozen=True):
@@ -59,6 +89,38 @@ class PlacementPolicy(Section, frozen=True):
     require: Require = Require()
     strategy: records.Strategy | None = None
     containers: records.Arrangement = "any"
+    defaults: Defaults = Defaults()
+    limits: Limits = Limits()
+    quota: Quota = Quota()
+    cpu_only_pods: bool = False
+
+
+class CardMatch(Section, frozen=True):
+    """Which cards a policy is about. All given conditions must hold; with none, it is about every card."""
+
+    node_labels: Labels = {}
+    models: tuple[Word, ...] = ()
+    uuids: tuple[Word, ...] = ()
+
+
+class Overcommit(Section, frozen=True):
+    """How many times over a card may be granted."""
+
+    memory: Factor | None = None
+    core: Factor | None = None
+
+
+class CardPolicy(Section, frozen=True):
+    """Rules about cards. Each field comes from the highest-ranked matching policy that sets it."""
+
+    name: Word
+    priority: int = 0
+    match: CardMatch = CardMatch()
+    reserve: Size | None = None
+    overcommit: Overcommit = Overcommit()
+    max_containers: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
+    one_namespace: bool | None = None
+    withdraw: tuple[Word, ...] = ()
 
 
 class Exemption(Section, frozen=True):
@@ -118,5 +180,9 @@ def unit_mib(unit: str) -> int | None:
     return mib if 0 < mib <= records.MAX_MIB and not rest else None
 
 
-Policy = PlacementPolicy | Settings
-KINDS: dict[str, type[Policy]] = {"PlacementPolicy": PlacementPolicy, "Settings": Settings}
+Policy = PlacementPolicy | CardPolicy | Settings
+KINDS: dict[str, type[Policy]] = {
+    "PlacementPolicy": PlacementPolicy,
+    "CardPolicy": CardPolicy,
+    "Settings": Settings,
+}

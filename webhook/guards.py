@@ -16,6 +16,7 @@ _VOID = {"name": names.VISIBLE_DEVICES, "value": names.NO_DEVICES}
 # NVIDIA's container toolkit reads a mount below this directory as a request for the card of that name.
 _DEVICE_MOUNT = re.compile(r"(/var)?/run/nvidia-container-devices(/|$)")
 _CDI_ANNOTATION = re.compile(r"([^/]+\.)?cdi\.k8s\.io/")
+_RECORDS = (names.PLACEMENT, names.NOMINATION)
 _MIRROR_POD = "kubernetes.io/config.mirror"
 # A pod with nodeName passes over such taints, and over a cordon, which is one.
 _ANY_NO_SCHEDULE = {"operator": "Exists", "effect": "NoSchedule"}
@@ -30,7 +31,7 @@ class Guarded(NamedTuple):
 
 def guard(pod: pods.Pod, request: asking.Request, *, exempt: bool) -> Guarded:
     """An exempt pod keeps its own view of the cards, but cannot change the books either."""
-    stale = (key for key in pod.annotations if key == names.PLACEMENT or key.startswith(names.DEVICES_PREFIX))
+    stale = (key for key in pod.annotations if key in _RECORDS or key.startswith(names.DEVICES_PREFIX))
     result = Guarded(dict.fromkeys(stale), [], [])
     if _MIRROR_POD in pod.annotations and not request.intent:
         return result  # only a picture of a static pod: the kubelet does not run what it says

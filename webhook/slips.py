@@ -18,7 +18,7 @@ _CHOICES = (
     names.EXCLUDE_UUIDS,
     names.STRATEGY,
 )
-_WRITTEN = (names.INTENT, names.PLACEMENT, names.RETRY, names.ASKED)
+_WRITTEN = (names.INTENT, names.PLACEMENT, names.RETRY, names.NOMINATION, names.ASKED)
 _KNOWN = frozenset((names.REQUEST, *_CHOICES, *_WRITTEN, *dialects.ANNOTATIONS, *dialects.CHOICES))
 _OTHER_CHOICES = sorted(dialects.CHOICES)
 _NONZERO = re.compile(r"[1-9]")

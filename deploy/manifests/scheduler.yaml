@@ -15,22 +15,20 @@ profiles:
       score:
         # These spread pods over nodes, against the extender's packing.
         disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
+    pluginConfig:
+      # The extender is the one judge of cards, and of the slot too: the scheduler would not retry a pod
+      # when the slot came back, because its test of a changed node does not leave out ignored resources.
+      - name: NodeResourcesFit
+        args: {ignoredResourceGroups: [gpuslice.io]}
 extenders:
+  # Without managedResources it is asked about every pod of this scheduler, also those without a GPU.
   - urlPrefix: http://127.0.0.1:8900
     filterVerb: filter
     prioritizeVerb: prioritize
     bindVerb: bind
+    preemptVerb: preempt
     weight: 1
     httpTimeout: 35s  # longer than the extender waits for a Binding
     nodeCacheCapable: true
     # Otherwise a failed bind falls through to the stock binder, and the pod has no placement.
     ignorable: false
-    managedResources:
-      # The extender checks the slot too. The scheduler would not retry a pod when the slot came back,
-      # because its test of a changed node does not leave out the ignored resources.
-      - {name: gpuslice.io/slot, ignoredByScheduler: true}
-      - {name: gpuslice.io/memory, ignoredByScheduler: true}
-      - {name: gpuslice.io/memory-percent, ignoredByScheduler: true}
-      - {name: gpuslice.io/core, ignoredByScheduler: true}
-      - {name: gpuslice.io/percent, ignoredByScheduler: true}
-      - {name: gpuslice.io/cards, ignoredByScheduler: true}

@@ -121,10 +121,12 @@ spec:
     - name: records
       expression: >-
         variables.changed.filter(key,
-          key in ['gpuslice.io/intent', 'gpuslice.io/placement'] || key.startsWith('devices.gpuslice.io/'))
+          key in ['gpuslice.io/intent', 'gpuslice.io/placement', 'gpuslice.io/nomination'] ||
+          key.startsWith('devices.gpuslice.io/'))
   validations:
     - expression: >-
-        size(variables.records) == 0 || (request.operation == 'CREATE' &&
+        size(variables.records) == 0 || (
+          (request.operation == 'CREATE' || variables.records == ['gpuslice.io/nomination']) &&
           authorizer.group('gpuslice.io').resource('placements').check('write').allowed())
       messageExpression: >-
         'annotation ' + variables.records[0] + ' is written only by gpuslice; to change a request, create the pod again'

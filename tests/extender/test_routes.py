@@ -3,7 +3,7 @@ import types
 import msgspec
 import pytest
 
-from extender import routes
+from extender import preempting, routes
 from tests.builders import GI, ask, node, pod
 from tests.extender.helpers import World
 
@@ -11,6 +11,7 @@ from tests.extender.helpers import World
 def client(not_ready=None):
     world = World(node("n", 4 * GI))
     service = types.SimpleNamespace(scheduler=world.scheduler, not_ready=lambda: not_ready)
+    service.preemptor = preempting.Preemptor(None, world.scheduler, "test")
     return routes.create_app(service).test_client(), world
 
 
@@ -34,7 +35,7 @@ def test_filter_and_prioritize_answer_in_the_schedulers_words():
     assert refused["FailedAndUnresolvableNodes"] == {"n": "gpuslice: no card is large enough"}
 
 
-@pytest.mark.parametrize("route", ["/filter", "/prioritize", "/bind"])
+@pytest.mark.parametrize("route", ["/filter", "/prioritize", "/bind", "/preempt"])
 @pytest.mark.parametrize(
     "body", [b"", b"[]", b"{", b'{"Pod":7}', b"\xff", b'{"x":' + b"[" * 100_000], ids=range(6)
 )

@@ -1,0 +1,71 @@
+"""Counts one node: its cards under the card policies, less what its tenants claim."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from extender import claims, fleets
+from gpuslice import holdings, names, objects, reasons, records
+from policies import policyset
+
+Reason = reasons.Reason
+
+
+class Node(NamedTuple):
+    uid: str
+    labels: Mapping[str, str]
+    host: holdings.Host
+    cards: tuple[records.Card, ...] = ()
+    fault: Reason | None = None
+
+
+def read_node(node: objects.Node) -> Node:
+    allocatable = node.status.allocatable
+    bare = Node(node.metadata.uid, node.metadata.labels, holdings.host_amounts(allocatable))
+    if names.INVENTORY not in node.metadata.annotations:
+        return bare._replace(fault=Reason.NO_AGENT)
+    try:
+        inventory = records.decode(records.Inventory, node.metadata.annotations[names.INVENTORY])
+    except records.RecordError:
+        return bare._replace(fault=Reason.BAD_INVENTORY)
+    served = allocatable.get(names.SLOT, "0") != "0"
+    return bare._replace(cards=inventory.cards, fault=None if served else Reason.AGENT_AWAY)
+
+
+def count(node: Node, tenants: Iterable[claims.Claim], policies: policyset.PolicySet) -> fleets.NodeState:
+    fault = node.fault
+    cpu, memory = node.host
+    loads: dict[str, list[tuple[str, holdings.Load]]] = {}
+    for claim in tenants:
+        cpu -= claim.host[0]
+        memory -= claim.host[1]
+        if claim.cards is None:
+            fault = fault or Reason.BAD_PLACEMENT
+            continue
+        for uuid, load in claim.cards.items():
+            loads.setdefault(uuid, []).append((claim.namespace, load))
+    cards = [
+        _card(card, policies.rules_for(node.labels, card), loads.get(card.uuid, [])) for card in node.cards
+    ]
+    return fleets.NodeState(tuple(cards), fault, holdings.Host(max(cpu, 0), max(memory, 0)))
+
+
+def _card(
+    card: records.Card, rules: policyset.CardRules, loads: list[tuple[str, holdings.Load]]
+) -> fleets.CardState:
+    size_mib = max(card.memory_mib - rules.reserve_mib, 0)
+    limit = holdings.Load(
+        int(size_mib * rules.memory_factor + 1e-6),
+        int(holdings.WHOLE_CORE * rules.core_factor + 1e-6),
+        rules.max_containers,
+    )
+    memory_mib = core = containers = 0
+    for _, load in loads:
+        # A whole card stays whole where others are overcommitted.
+        whole = load.containers == 1 and load.core >= holdings.WHOLE_CORE and load.memory_mib >= size_mib
+        memory_mib += max(load.memory_mib, limit.memory_mib) if whole else load.memory_mib
+        core += max(load.core, limit.core) if whole else load.core
+        containers += load.containers
+    owners = {namespace for namespace, _ in loads} if rules.one_namespace else set()
+    owner = fleets.SEVERAL_OWNERS if len(owners) > 1 else "".join(owners)
+    used = holdings.Load(memory_mib, core, containers)
+    return fleets.CardState(card, size_mib, limit, used, rules.withdrawn, owner)

@@ -1,0 +1,48 @@
+"""The ledger, the policies and the placer as one: where would this pod go now? Not thread-safe."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from extender import claims, demands, fleets, forecasts, ledgers, placing, quotas
+from gpuslice import objects
+from policies import policyset
+
+
+class Planner:
+    def __init__(self, policies: Callable[[], policyset.PolicySet]) -> None:
+        self.policies = policies
+        self.ledger = ledgers.Ledger(policies)
+        self.forecast = forecasts.Forecast()
+        self._placer = placing.Placer(self.ledger.fleet(), self.forecast)
+
+    def demand(self, pod: objects.Pod) -> demands.Demand:
+        """The pod's demand under its policy and what is left of its quota. Raises `Unplaceable`."""
+        policies = self.policies()
+        policy = policies.placement_for(pod.metadata.namespace, pod.metadata.labels)
+        return quotas.within(demands.of(pod, policies), pod.metadata.namespace, policy, self.ledger)
+
+    def learn(self, pod: objects.Pod) -> None:
+        """Counts the pod's demand, placed or not. Call it once for a pod."""
+        try:
+            self.forecast.observe(demands.of(pod, self.policies()))
+        except demands.Unplaceable:
+            return
+
+    def costs(self, demand: demands.Demand, rows: fleets.Indexes, *, quick: bool = False) -> fleets.Floats:
+        fleet = self.ledger.fleet()
+        cost = self._placer.costs(demand, rows, quick=quick)
+        if not demand.parts and not (has_cards := fleet.has_cards(rows)).all():
+            return np.where(has_cards, np.inf, 0)  # a pod without a GPU strands nothing on a node without one
+        return cost
+
+    def hold(self, pod: objects.Pod, demand: demands.Demand, node: str) -> placing.Choice | None:
+        """Books the best cards on that node under the pod's UID, if it fits there."""
+        rows = self.ledger.fleet().rows([node])
+        if not np.isfinite(self._placer.costs(demand, rows)[0]):
+            return None
+        choice = self._placer.choice(demand, int(rows[0]))._replace(node=node)
+        claim = claims.of_placed(pod, node, choice.placement)
+        quotas.check(claim, self.policies().placement_for(claim.namespace, pod.metadata.labels), self.ledger)
+        self.ledger.book(pod.metadata.uid, claim)
+        return choice

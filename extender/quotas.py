@@ -1,0 +1,52 @@
+"""A policy's quota: the most that a namespace may be granted at one time."""
+
+import msgspec
+
+from extender import claims, demands, ledgers
+from gpuslice import holdings, units
+from policies import schema
+
+
+def within(
+    demand: demands.Demand, namespace: str, policy: schema.PlacementPolicy, ledger: ledgers.Ledger
+) -> demands.Demand:
+    """Keeps a percent of memory off the cards on which it would come to more than is left."""
+    if not demand.parts or (policy.quota.memory is None and policy.quota.core is None):
+        return demand
+    kinds = ledger.fleet().kinds
+    sizes = sorted({kind.size_mib for kind in kinds if kind.size_mib}) or [0]
+    stages = [[part.ask for part in demand.parts if n in part.stages] for n in range(len(demand.stages))]
+
+    def need(card_mib: int) -> holdings.Load:
+        memory = max(demands.memory_on(asks, card_mib) for asks in stages)
+        return holdings.Load(memory, max(sum(ask.core for ask in asks) for asks in stages))
+
+    _check(need(sizes[0]), namespace, policy, ledger)
+    if policy.quota.memory is None:
+        return demand
+    left = policy.quota.memory - ledger.granted(namespace).memory_mib
+    largest = max(size for size in sizes if need(size).memory_mib <= left)
+    if largest == sizes[-1]:
+        return demand
+    return msgspec.structs.replace(demand, parts=tuple(part.capped(largest) for part in demand.parts))
+
+
+def check(claim: claims.Claim, policy: schema.PlacementPolicy, ledger: ledgers.Ledger) -> None:
+    """The last word, on the cards that were chosen."""
+    if claim.cards:
+        _check(holdings.total(claim.cards.values()), claim.namespace, policy, ledger)
+
+
+def _check(
+    need: holdings.Load, namespace: str, policy: schema.PlacementPolicy, ledger: ledgers.Ledger
+) -> None:
+    used = ledger.granted(namespace)
+    for what, wanted, taken, quota, show in (
+        ("memory", need.memory_mib, used.memory_mib, policy.quota.memory, units.format_mib),
+        ("core", need.core, used.core, policy.quota.core, str),
+    ):
+        if quota is not None and wanted and taken + wanted > quota:
+            raise demands.OverQuota(
+                f"over the quota of policy {policy.name!r}: the pod needs {show(wanted)} of {what}, and "
+                f"namespace {namespace} holds {show(taken)} of its {show(quota)}"
+            )

@@ -1,0 +1,22 @@
+"""A policy's limits on one container. Admission refuses by them, and the extender checks them again."""
+
+from collections.abc import Sequence
+
+from gpuslice import records, units
+from policies import schema
+
+
+def excess(asks: Sequence[records.Ask], policy: schema.PlacementPolicy) -> str | None:
+    """What is over the limit, as far as it is known before cards are chosen."""
+    limits = policy.limits
+    for what, wanted, limit, show in (
+        ("cards", len(asks), limits.cards, str),
+        ("memory", sum(ask.memory_mib for ask in asks), limits.memory, units.format_mib),
+        ("core", sum(ask.core for ask in asks), limits.core, str),
+    ):
+        if limit is not None and wanted > limit:
+            return (
+                f"asks for {what}: {show(wanted)}, and policy {policy.name!r} allows {show(limit)}; "
+                "ask for less, or have the limit raised"
+            )
+    return None
