@@ -56,7 +56,9 @@ def parse(content: bytes | str, source: str, node: str) -> tuple[records.Card, .
 
 
 def _card(item: yaml.Node, source: str, default_uuid: str) -> records.Card:
-    fields = _fields(item, source, required=["model", "memory"], optional=["uuid", "healthy"])
+    fields = _fields(
+        item, source, required=["model", "memory"], optional=["uuid", "healthy", "nvlink", "numa"]
+    )
     name = _text(fields["uuid"], source, "uuid") if "uuid" in fields else default_uuid
     if not _UUID.fullmatch(name) or name.isdecimal() or name in _RUNTIME_WORDS:
         problem = f"uuid {spelling.quote(name)} cannot name a card; write one like GPU-1a2b, or leave it out"
@@ -65,7 +67,15 @@ def _card(item: yaml.Node, source: str, default_uuid: str) -> records.Card:
     if not isinstance(healthy, bool):
         raise _fault(source, fields["healthy"], f"healthy is {spelling.quote(healthy)}; write true or false")
     model = _text(fields["model"], source, "model")
-    return records.Card(name, model, _memory_mib(fields["memory"], source), healthy)
+    links = {key: _group(fields[key], source, key) for key in ("nvlink", "numa") if key in fields}
+    return records.Card(name, model, _memory_mib(fields["memory"], source), healthy, **links)
+
+
+def _group(value: yaml.Node, source: str, key: str) -> int:
+    text = _text(value, source, key)
+    if not re.fullmatch(r"[0-9]{1,3}", text):
+        raise _fault(source, value, f"{key} is {spelling.quote(text)}; write a number such as 0")
+    return int(text)
 
 
 def _memory_mib(value: yaml.Node, source: str) -> int:

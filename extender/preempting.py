@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 
-from extender import budgets, demands, scheduling, victims
+from extender import budgets, demands, preemption_steps, scheduling, victims
 from gpuslice import kube, logs, names, objects, records, watching
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class Preemptor:
 
     def consider(self, pod: objects.Pod, nodes: Sequence[str]) -> None:
         """For a pod that filter refused. Planning takes too long to keep the scheduler waiting."""
-        if self._scheduler.may_preempt(pod):
+        if preemption_steps.may_preempt(self._scheduler, pod):
             self._refused[pod.metadata.uid] = (pod, nodes)
             self._queue.put(pod.metadata.uid)
 
@@ -68,7 +68,7 @@ class Preemptor:
             picked = self._proposals.get(uid, (0, {}))[1].get(pod.status.nominated_node_name)
         if picked:
             self._nominate(pod, picked)
-        elif self._scheduler.may_preempt(pod):
+        elif preemption_steps.may_preempt(self._scheduler, pod):
             plan = self._plan(pod, dict.fromkeys(nodes, ()), self._budgets())
             if plan and self._nominate(pod, plan, unless_proposed=True):
                 self._evict(pod, plan)
@@ -92,7 +92,7 @@ class Preemptor:
         self, pod: objects.Pod, doomed: Mapping[str, Sequence[str]], disruption: Sequence[budgets.Budget]
     ) -> victims.Plan | None:
         try:
-            demand, scenes = self._scheduler.scenes(pod, doomed)
+            demand, scenes = preemption_steps.scenes(self._scheduler, pod, doomed)
         except demands.Unplaceable:
             return None
         return victims.choose(demand, scenes, self._scheduler.planner.policies(), disruption)
@@ -103,7 +103,7 @@ class Preemptor:
         with self._scheduler.lock:
             if unless_proposed and pod.metadata.uid in self._proposals:
                 return False
-            if not self._scheduler.nominate(pod, nomination, plan):
+            if not preemption_steps.nominate(self._scheduler, pod, nomination, plan):
                 return False
         annotations = {names.NOMINATION: records.encode(nomination)}
         self._api.annotate(kube.pod_path(pod.metadata), annotations, uid=pod.metadata.uid)

@@ -4,16 +4,15 @@ Nothing here does I/O or reads a clock. Each method is one step under the lock, 
 calls and watch events can be replayed in a test.
 """
 
-import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from extender import claims, demands, diagnosis, nominations, placing, planning, victims, waiting
-from gpuslice import objects, records
+from extender import claims, demands, diagnosis, nominations, placing, planning, waiting
+from gpuslice import objects
 from policies import policyset
 
 HOLD_SECONDS = 30.0
@@ -146,51 +145,6 @@ class Scheduler:
                 if not attempt.unanswered:
                     self._drop(uid)
 
-    # Preemption
-
-    def may_preempt(self, pod: objects.Pod) -> bool:
-        """Not while the victims of its last preemption are still ending."""
-        uid = pod.metadata.uid
-        with self.lock:
-            return (
-                min(self.ledger.priorities, default=pod.spec.priority) < pod.spec.priority
-                and pod.spec.preemption_policy != "Never"
-                and uid in self.waiting
-                and not self.nominations.is_pending(uid)
-            )
-
-    def scenes(
-        self, pod: objects.Pod, doomed: Mapping[str, Sequence[str]]
-    ) -> tuple[demands.Demand, list[victims.Scene]]:
-        """Copies of these nodes to plan on. `doomed` are the pods that the scheduler would evict anyway."""
-        with self.lock, self.nominations.usable_by(pod.metadata.uid):
-            scenes = []
-            for name in doomed.keys() & self.ledger.nodes.keys():
-                tenants = dict(self.ledger.by_node.get(name, {}))
-                lower = [
-                    uid
-                    for uid, claim in tenants.items()
-                    if claim.cards and claim.priority < pod.spec.priority and self._is_bound(uid)
-                ]
-                leaving = [*doomed[name], *(uid for uid in lower if tenants[uid].ending)]
-                candidates = [uid for uid in lower if uid not in leaving]
-                known = [uid for uid in leaving if uid in tenants]
-                scenes.append(victims.Scene(name, self.ledger.nodes[name], tenants, candidates, known))
-            return self.planner.demand(pod), sorted(scenes, key=lambda scene: scene.name)
-
-    def nominate(self, pod: objects.Pod, nomination: records.Nomination, plan: victims.Plan) -> bool:
-        """False if the plan has been overtaken: the pod has a place, or the room would not be enough."""
-        uid = pod.metadata.uid
-        with self.lock, contextlib.ExitStack() as absent:
-            if uid in self.ledger.claims:
-                return False
-            self.nominations.add(pod, nomination)
-            for gone in plan.victims | plan.leaving:
-                absent.enter_context(self.ledger.without(gone))
-            if uid in self.nominations and not self.ledger.is_sound(nominations.key(uid)):
-                self.nominations.end(uid)
-            return uid in self.nominations
-
     # Housekeeping
 
     def expire(self, now: float) -> list[objects.Pod]:
@@ -269,9 +223,6 @@ class Scheduler:
         self.waiting.leave(uid)
         self.nominations.forget(uid)
         self._learned.discard(uid)
-
-    def _is_bound(self, uid: str) -> bool:
-        return uid not in self.attempts and not uid.startswith(nominations.key(""))
 
 
 def _has_preferences(pod: objects.Pod) -> bool:

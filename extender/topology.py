@@ -12,13 +12,12 @@ def penalty(
     view: fleets.View, usable: fleets.Flags, siblings: list[fleets.Indexes], wanted: int
 ) -> fleets.Floats:
     """`siblings` are the cards that the container has so far, by node, out of `wanted`."""
-    cost = np.zeros(usable.shape)
-    for group, weight in ((view.nvlink, _OFF_NVLINK), (view.numa, _OFF_NUMA)):
-        if siblings:
-            joined = np.logical_or.reduce(
-                [group == np.take_along_axis(group, each[None], 0) for each in siblings]
-            )
-        else:  # the first card decides the group, so it must have room for the rest
-            joined = ((group[:, None] == group[None]) & usable[None]).sum(axis=1) >= wanted
-        cost += weight * ~(joined & (group >= 0))
+    linked, near = ((group[:, None] == group[None]) & (group >= 0) for group in (view.nvlink, view.numa))
+    if siblings:
+        is_sibling = np.logical_or.reduce([np.arange(len(usable))[:, None] == each for each in siblings])
+        on_nvlink, on_numa = ((pairs & is_sibling).any(axis=1) for pairs in (linked, near))
+    else:  # the first card decides the group, so that must have room for the rest
+        on_nvlink = (linked & usable).sum(axis=1) >= wanted
+        on_numa = (near & usable & (linked | ~on_nvlink[:, None])).sum(axis=1) >= wanted
+    cost: fleets.Floats = _OFF_NVLINK * ~on_nvlink + _OFF_NUMA * ~on_numa
     return cost

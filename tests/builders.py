@@ -33,12 +33,14 @@ def node(name, *cards, labels=None, taints=(), allocatable=None):
     )
 
 
-def pod(*asks, name=None, namespace="default", labels=None, containers=None, roles=None, **intent):
+def pod(
+    *asks, name=None, namespace="default", labels=None, containers=None, roles=None, priority=0, **intent
+):
     """An admitted pod. `roles` makes a container an `init` container or a `sidecar`."""
     containers = containers or {"main": asks}
     roles = roles or {}
     serial = next(_serial)
-    spec = objects.PodSpec()
+    spec = objects.PodSpec(priority=priority)
     for container in containers:
         restart = "Always" if roles.get(container) == "sidecar" else ""
         built = objects.Container(container, objects.Resources(limits={names.SLOT: "1"}), restart)

@@ -2,8 +2,10 @@
  *
  * First line:  the status of initialisation
  * Each other:  STATUS TOTAL_BYTES RESERVED_BYTES UUID MODEL   (STATUS is that of the memory query)
+ * A UUID that ends in @N is on NUMA node N, and NVLink joins it to the others that end so.
  */
 #include <stdio.h>
+#include <string.h>
 #include <stdlib.h>
 
 enum { OK = 0, INVALID_ARGUMENT = 2, DRIVER_NOT_LOADED = 9, VERSION_MISMATCH = 25, MAX_CARDS = 64 };
@@ -68,4 +70,21 @@ int nvmlDeviceGetMemoryInfo_v2(struct card *card, struct memory *out) {
     out->used = 1 << 20;
     out->free = card->total - card->reserved - out->used;
     return card->status;
+}
+
+static int group(struct card *card) {
+    const char *mark = strchr(card->uuid, '@');
+    return mark ? atoi(mark + 1) : -1;
+}
+
+int nvmlDeviceGetMemoryAffinity(struct card *card, unsigned size, unsigned long *set, unsigned scope) {
+    if (size < 1 || scope != 0 || group(card) < 0) return INVALID_ARGUMENT;
+    *set = 1ul << group(card);
+    return OK;
+}
+
+int nvmlDeviceGetP2PStatus(struct card *one, struct card *other, int capability, int *status) {
+    enum { NVLINK = 2, P2P_NOT_SUPPORTED = 5 };
+    *status = capability == NVLINK && group(one) >= 0 && group(one) == group(other) ? OK : P2P_NOT_SUPPORTED;
+    return OK;
 }

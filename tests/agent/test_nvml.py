@@ -69,3 +69,9 @@ def test_a_missing_library_points_to_simulated_cards(tmp_path):
     if ctypes.util.find_library("nvidia-ml"):
         pytest.skip("this machine has the real library")
     assert "--cards FILE" in read(tmp_path).stderr
+
+
+def test_links_and_numa_nodes_are_published(library):
+    lines = [f"0 {units.MIB} 0 {uuid} A100" for uuid in ("a@1", "b@0", "c@1", "d")]
+    cards = records.decode(records.Inventory, read(library, "0", *lines).stdout).cards
+    assert [(card.nvlink, card.numa) for card in cards] == [(0, 1), (None, 0), (0, 1), (None, None)]

@@ -1,0 +1,59 @@
+"""The steps of preemption that read or change the books. Each is one step under the scheduler's lock."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+from extender import demands, nominations, scheduling, victims
+from gpuslice import objects, records
+
+
+def may_preempt(scheduler: scheduling.Scheduler, pod: objects.Pod) -> bool:
+    """Not while the victims of its last preemption are still ending."""
+    uid = pod.metadata.uid
+    with scheduler.lock:
+        return (
+            min(scheduler.ledger.priorities, default=pod.spec.priority) < pod.spec.priority
+            and pod.spec.preemption_policy != "Never"
+            and uid in scheduler.waiting
+            and not scheduler.nominations.is_pending(uid)
+        )
+
+
+def scenes(
+    scheduler: scheduling.Scheduler, pod: objects.Pod, doomed: Mapping[str, Sequence[str]]
+) -> tuple[demands.Demand, list[victims.Scene]]:
+    """Copies of these nodes to plan on. `doomed` are the pods that the scheduler would evict anyway."""
+    with scheduler.lock, scheduler.nominations.usable_by(pod.metadata.uid):
+        scenes = []
+        for name in doomed.keys() & scheduler.ledger.nodes.keys():
+            tenants = dict(scheduler.ledger.by_node.get(name, {}))
+            lower = [
+                uid
+                for uid, claim in tenants.items()
+                if claim.cards and claim.priority < pod.spec.priority and _is_bound(scheduler, uid)
+            ]
+            leaving = [*doomed[name], *(uid for uid in lower if tenants[uid].ending)]
+            candidates = [uid for uid in lower if uid not in leaving]
+            known = [uid for uid in leaving if uid in tenants]
+            scenes.append(victims.Scene(name, scheduler.ledger.nodes[name], tenants, candidates, known))
+        return scheduler.planner.demand(pod), sorted(scenes, key=lambda scene: scene.name)
+
+
+def nominate(
+    scheduler: scheduling.Scheduler, pod: objects.Pod, nomination: records.Nomination, plan: victims.Plan
+) -> bool:
+    """False if the plan has been overtaken: the pod has a place, or the room would not be enough."""
+    uid = pod.metadata.uid
+    with scheduler.lock, contextlib.ExitStack() as absent:
+        if uid in scheduler.ledger.claims:
+            return False
+        scheduler.nominations.add(pod, nomination)
+        for gone in plan.victims | plan.leaving:
+            absent.enter_context(scheduler.ledger.without(gone))
+        if uid in scheduler.nominations and not scheduler.ledger.is_sound(nominations.key(uid)):
+            scheduler.nominations.end(uid)
+        return uid in scheduler.nominations
+
+
+def _is_bound(scheduler: scheduling.Scheduler, uid: str) -> bool:
+    return uid not in scheduler.attempts and not uid.startswith(nominations.key(""))

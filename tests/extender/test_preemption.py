@@ -1,0 +1,165 @@
+import time
+
+import msgspec
+import pytest
+
+from extender import preempting
+from gpuslice import kube, names
+from tests.builders import GI, ask, bound, node, pod, whole
+from tests.extender.helpers import World
+
+
+class Api:
+    """Notes what the preemptor writes."""
+
+    def __init__(self):
+        self.budgets, self.evicted, self.annotations, self.protected = [], [], {}, set()
+
+    def read(self, path, kind, query):
+        return msgspec.json.decode(msgspec.json.encode({"metadata": {}, "items": self.budgets}), type=kind)
+
+    def annotate(self, path, annotations, uid):
+        self.annotations |= annotations
+
+    def evict(self, target, dry_run):
+        assert names.NOMINATION in self.annotations
+        if target.name in self.protected:
+            raise kube.ApiError(429, "budget")
+        self.evicted += [] if dry_run else [target.name]
+
+    def event(self, *args, **fields):
+        assert fields["reason"] == "Preempted"
+
+
+class Stage(World):
+    def __init__(self, *nodes, policy=(), **tenants):
+        """Each tenant is (card, GiB, priority)."""
+        super().__init__(*nodes, policy=policy)
+        self.api = Api()
+        self.preemptor = preempting.Preemptor(self.api, self.scheduler, "test")
+        self.live = {}
+        for name, (uuid, size, priority) in tenants.items():
+            tenant = pod(
+                ask(int(size * GI), uuids=(uuid,)), name=name, priority=priority, labels={"app": name[0]}
+            )
+            self.live[name] = bound(tenant, *self.place(tenant))
+
+    def preempt(self, asked):
+        self.refusal(asked)
+        self.preemptor.consider(asked, self.names)
+        self.preemptor.step(asked.metadata.uid)
+        return sorted(self.api.evicted)
+
+
+def budget(app, allowed):
+    selector = {"matchExpressions": [{"key": "app", "operator": "In", "values": [app]}]}
+    return {
+        "metadata": {"namespace": "default"},
+        "spec": {"selector": selector},
+        "status": {"disruptionsAllowed": allowed},
+    }
+
+
+TWO = node("n", 8 * GI, 8 * GI)
+
+
+@pytest.mark.parametrize(
+    ("tenants", "victims"),
+    [
+        ({"a": ("n-0", 4, 1), "b": ("n-1", 4, 0)}, ["b"]),
+        ({"a1": ("n-0", 3, 0), "a2": ("n-0", 3, 0), "b": ("n-1", 4, 0), "c": ("n-1", 1, 0)}, ["b"]),
+        ({"a1": ("n-0", 3, 0), "a2": ("n-0", 3, 0), "b": ("n-1", 4, 5)}, ["a1", "a2"]),
+        ({"a": ("n-0", 4, 10), "b": ("n-1", 4, 11)}, []),
+        ({"a": ("n-0", 4, 10), "small": ("n-0", 1, 0), "b": ("n-1", 4, 10)}, []),
+    ],
+    ids=[
+        "fragmented: the lowest",
+        "the fewest",
+        "lowest before fewest",
+        "none is lower",
+        "it would not help",
+    ],
+)
+def test_victims(tenants, victims):
+    assert Stage(TWO, **tenants).preempt(pod(ask(6 * GI), priority=10)) == victims
+
+
+def test_the_best_node_is_chosen():
+    stage = Stage(node("m", 8 * GI), node("n", 8 * GI), a1=("m-0", 4, 0), a2=("m-0", 4, 0), b=("n-0", 8, 0))
+    assert stage.preempt(pod(whole(), priority=1)) == ["b"]
+
+
+def test_among_very_many_tenants_none_goes_that_could_stay():
+    stage = Stage(node("n", 8 * GI), **{f"t{n}": ("n-0", 0.25, 0) for n in range(32)})
+    assert len(stage.preempt(pod(ask(4 * GI), priority=1))) == 16
+
+
+def test_never_and_over_quota_evict_nobody():
+    asked = pod(ask(8 * GI), priority=1)
+    assert Stage(node("n", 8 * GI), policy="quota: {memory: 4Gi}", a=("n-0", 4, 0)).preempt(asked) == []
+    asked.spec.preemption_policy = "Never"
+    assert Stage(node("n", 8 * GI), a=("n-0", 4, 0)).preempt(asked) == []
+
+
+@pytest.mark.parametrize(("allowed", "victims"), [(2, ["a1", "a2"]), (1, ["b"]), (0, ["b"])])
+def test_a_disruption_budget_is_kept(allowed, victims):
+    stage = Stage(TWO, a1=("n-0", 3, 0), a2=("n-0", 3, 0), b=("n-1", 4, 5))
+    stage.api.budgets = [budget("a", allowed)]
+    assert stage.preempt(pod(ask(6 * GI), priority=10)) == victims
+
+
+def test_nobody_goes_if_the_api_server_protects_one_of_the_victims():
+    stage = Stage(node("n", 8 * GI), a=("n-0", 4, 0), b=("n-0", 4, 0))
+    stage.api.protected = {"b"}
+    with pytest.raises(kube.ApiError):
+        stage.preempt(pod(whole(), priority=1))
+    assert stage.api.evicted == []
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_the_freed_room_is_kept_for_the_pod_that_asked(restart):
+    tenants = {"a": ("n-0", 4, 0), "b": ("n-1", 4, 1)}
+    stage = Stage(TWO, **tenants)
+    asked = pod(ask(6 * GI), name="asked", priority=10)
+    assert stage.preempt(asked) == ["a"]
+    if restart:
+        asked.metadata.annotations |= stage.api.annotations
+        stage = Stage(TWO, **tenants)
+        stage.scheduler.put_pod(asked)
+    assert stage.preempt(asked) == ([] if restart else ["a"])
+    stage.scheduler.remove_pod(stage.live["a"])
+    assert stage.filter(pod(ask(5 * GI))).nodes == []
+    assert stage.woken() == ["asked"]
+    assert stage.cards_for(asked) == ["n-0"]
+    assert stage.used()["n-0"].memory_mib == 6 * GI
+
+
+def test_a_nomination_expires_and_does_not_come_back_with_the_watch():
+    stage = Stage(node("n", 8 * GI), a=("n-0", 4, 0))
+    asked = pod(whole(), priority=1)
+    stage.preempt(asked)
+    stage.scheduler.remove_pod(stage.live["a"])
+    stage.scheduler.nominations.expire(time.time() + 30 + preempting.SPARE_SECONDS + 1)
+    asked.metadata.annotations |= stage.api.annotations
+    stage.scheduler.put_pod(asked)
+    assert stage.used() == {}
+
+
+def test_a_pod_that_is_ending_anyway_is_waited_for():
+    stage = Stage(TWO, a=("n-0", 4, 0), b=("n-1", 4, 5))
+    stage.live["b"].metadata.deletion_timestamp = "2030-01-01T00:00:00Z"
+    stage.scheduler.put_pod(stage.live["b"])
+    assert stage.preempt(pod(ask(6 * GI), priority=10)) == []
+    assert "n-1" in stage.api.annotations[names.NOMINATION]
+
+
+def test_the_schedulers_own_victims_are_completed_and_its_choice_is_held():
+    stage = Stage(node("m", 8 * GI), node("n", 8 * GI), high=("m-0", 4, 99), a=("n-0", 4, 0))
+    asked = pod(whole(), priority=1)
+    amended = stage.preemptor.amend(asked, {"m": ["cpu-hog"], "n": ["cpu-hog-2"]})
+    assert amended == {"n": ["cpu-hog-2", stage.live["a"].metadata.uid]}
+    asked.status.nominated_node_name = "n"
+    stage.preemptor.notice(asked)
+    stage.preemptor.step(asked.metadata.uid)
+    stage.scheduler.remove_pod(stage.live["a"])
+    assert (stage.api.evicted, stage.filter(pod(ask(5 * GI))).nodes) == ([], [])
