@@ -3,6 +3,7 @@
 The schema decides what a scalar is, not YAML: a namespace called `no` or `010` stays that text.
 """
 
+import math
 import re
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ import msgspec
 import yaml
 from msgspec import inspect
 
-from gpuslice import documents, spelling
+from gpuslice import documents, records, spelling, units
 
 T = TypeVar("T")
 
@@ -59,6 +60,8 @@ class Reader:
 
     def _value(self, node: yaml.Node, info: inspect.Type, path: str) -> Any:
         match info:
+            case inspect.Metadata(extra={"unit": "MiB"}):
+                return self._size(node, path)
             case inspect.Metadata(type=inner) | inspect.UnionType(types=(inner, inspect.NoneType())):
                 return self._value(node, inner, path)
             case inspect.StructType():
@@ -78,7 +81,9 @@ class Reader:
             case inspect.BoolType():
                 return self.word(node, path, ["true", "false"]) == "true"
             case inspect.IntType():
-                return self._integer(node, path)
+                return self._bounded(self._integer(node, path), node, info, path)
+            case inspect.FloatType():
+                return self._bounded(self._decimal(node, path), node, info, path)
             case inspect.StrType():
                 return self._string(node, info, path)
         raise TypeError(f"the schema's {path} has a type that cannot be read: {info}")
@@ -121,6 +126,41 @@ class Reader:
                 node, path, f"{spelling.quote(text)} is not a whole number; write one such as 10"
             )
         return int(text)
+
+    def _decimal(self, node: yaml.Node, path: str) -> float:
+        text = self.text(node, path)
+        if not re.fullmatch(r"[+-]?(\d{1,12}(\.\d{0,20})?|\.\d{1,20})", text, re.ASCII):
+            raise self.error(node, path, f"{spelling.quote(text)} is not a number; write one such as 1.5")
+        return float(text)
+
+    def _bounded(
+        self, value: float, node: yaml.Node, info: inspect.IntType | inspect.FloatType, path: str
+    ) -> float:
+        if info.ge is not None and value < info.ge:
+            raise self.error(node, path, f"{node.value} is too small; write at least {info.ge:g}")
+        if info.le is not None and value > info.le:
+            raise self.error(node, path, f"{node.value} is too large; write at most {info.le:g}")
+        return value
+
+    def _size(self, node: yaml.Node, path: str) -> int:
+        """Rounded up to MiB as a request is, so that a limit of 20G lets a request of 20G pass."""
+        text = self.text(node, path)
+        quoted = spelling.quote(text)
+        try:
+            size = units.parse_quantity(units.size_as_quantity(text))
+        except units.QuantityError:
+            raise self.error(node, path, f"{quoted} is not a size; write one such as 20Gi or 512Mi") from None
+        if size < 0:
+            raise self.error(node, path, f"{quoted} is negative; write a size such as 20Gi")
+        if size and not text[-1].isalpha():
+            in_bytes = units.format_mib(math.ceil(size / units.MIB))
+            meant = in_bytes if size >= units.MIB else f"{text}{'Gi' if size < 256 else 'Mi'}"
+            raise self.error(node, path, f"{quoted} has no unit; did you mean {meant}?")
+        if 0 < size < units.MIB:
+            raise self.error(node, path, f"{quoted} is less than 1Mi; write the unit as Mi or Gi")
+        if size > records.MAX_MIB * units.MIB:
+            raise self.error(node, path, f"{quoted} is too large; check the unit, as in 20Gi")
+        return math.ceil(size / units.MIB)
 
     def _string(self, node: yaml.Node, info: inspect.StrType, path: str) -> str:
         text = self.text(node, path)
