@@ -7,14 +7,23 @@ from typing import Any
 
 import click
 
+_NAME_LABEL = "kubernetes.io/metadata.name"  # the API server puts it on every namespace
+
 
 @click.command("explain")
 @click.argument("file")
 @click.option("--policy", "policy_file", metavar="FILE", help="Policies to apply, bare or in ConfigMaps.")
 @click.option(
+    "--namespace-label",
+    "namespace_labels",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="A label of the pods' namespace, over those of a Namespace in FILE. Repeatable.",
+)
+@click.option(
     "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="json is the admitted pod."
 )
-def command(file: str, policy_file: str | None, output: str) -> None:
+def command(file: str, policy_file: str | None, namespace_labels: tuple[str, ...], output: str) -> None:
     """Show what admission does to a manifest, without a cluster.
 
     FILE holds Pods or workloads as YAML or JSON; - is standard input. A refusal exits 1.
@@ -24,8 +33,14 @@ def command(file: str, policy_file: str | None, output: str) -> None:
 
     if file == policy_file == "-":
         raise click.UsageError("standard input can hold the manifest or the policies, not both")
-    policies = policyset.PolicySet(loader.load(*_read(policy_file)) if policy_file else ())
-    subjects = manifests.find(*_read(file))
+    given = dict(map(_label, namespace_labels))
+    loaded = loader.load(*read_file(policy_file)) if policy_file else ()
+    manifest = read_file(file)
+    subjects = manifests.find(*manifest)
+    declared = manifests.namespace_labels(*manifest)
+    policies = policyset.PolicySet(
+        loaded, look_up=lambda name: {_NAME_LABEL: name, **declared.get(name, {}), **given}
+    )
     admitted = []
     for subject in subjects:
         try:
@@ -45,7 +60,14 @@ def command(file: str, policy_file: str | None, output: str) -> None:
         click.echo(json.dumps(_one_object(admitted), indent=2))
 
 
-def _read(file: str) -> tuple[bytes, str]:
+def _label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise click.UsageError(f"--namespace-label {text!r} is not KEY=VALUE; write it like team=research")
+    return key.strip(), value.strip()
+
+
+def read_file(file: str) -> tuple[bytes, str]:
     """The content, cut just past the size that is refused, and what to call it in messages."""
     from gpuslice import documents
 

@@ -1,29 +1,127 @@
-"""Follows the policy ConfigMaps of a cluster."""
+"""Follows the policy ConfigMaps of a cluster, and the namespace labels that they match by."""
 
+import contextlib
 import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
 
 from gpuslice import kube, names, objects, watching
-from policies import policyset, store
+from policies import lastgood, namespaces, policyset, store
+
+T = TypeVar("T", bound=objects.Object)
 
 log = logging.getLogger(__name__)
 
+_RETRY_SECONDS = 1
+_RESAVE_SECONDS = 60  # brings the archive back if someone deletes it
+
+
+class _Guarded(Generic[T]):
+    """A mirror whose every change happens inside `changing`."""
+
+    def __init__(
+        self, mirror: watching.Mirror[T], changing: Callable[[], contextlib.AbstractContextManager[None]]
+    ) -> None:
+        self._mirror = mirror
+        self._changing = changing
+
+    def put(self, item: T) -> None:
+        with self._changing():
+            self._mirror.put(item)
+
+    def remove(self, item: objects.Object) -> None:
+        with self._changing():
+            self._mirror.remove(item)
+
 
 class Follower:
+    """`current` is replaced only by a change that can matter. `synced` is set once it is first complete."""
+
     def __init__(self, api: kube.Client, namespace: str, event_source: str | None) -> None:
+        self.current = policyset.PolicySet()
+        self.synced = threading.Event()
         self._api = api
+        self._namespace = namespace
         self._event_source = event_source
-        self._store = store.Store(self._report)
-        path = f"/api/v1/namespaces/{namespace}/configmaps"
-        watch = watching.Watch(api, path, objects.ConfigMap, self._store, {"labelSelector": names.POLICY})
-        self.synced = watch.start().synced
+        self._lock = threading.Lock()
+        self._faults: list[tuple[objects.ConfigMap, str]] = []
+        self._store = store.Store(lambda config_map, problem: self._faults.append((config_map, problem)))
+        self._labels = namespaces.Labels(api)
+        self._archive = lastgood.Archive(api, namespace)
+        self._unsaved = threading.Event()
+        threading.Thread(target=self._run, name="policies", daemon=True).start()
 
     @property
-    def current(self) -> policyset.PolicySet:
-        return self._store.current
+    def problems(self) -> dict[str, str]:
+        """What is wrong with each ConfigMap whose stored data is not in force, by its name."""
+        with self._lock:
+            return {name: self._with_effect(name, text) for name, text in self._store.problems.items()}
 
-    def _report(self, config_map: objects.ConfigMap, problem: str) -> None:
-        message = f"{problem} (the last good policies of this ConfigMap stay in force)"
-        log.warning("%s", message)
+    def check(self, config_map: store.ConfigMap) -> None:
+        """Raises `DocumentError` if this edit would not take effect."""
+        with self._lock:
+            self._store.check(config_map)
+
+    def _run(self) -> None:
+        labels = _Guarded[objects.Object](self._labels, self._changing)
+        watching.Watch(self._api, namespaces.PATH, objects.Object, labels).start()
+        self._persist(self._restore, "read")
+        path = f"/api/v1/namespaces/{self._namespace}/configmaps"
+        mirror = _Guarded[store.ConfigMap](self._store, self._changing)
+        query = {"labelSelector": names.POLICY}
+        watching.Watch(self._api, path, store.ConfigMap, mirror, query).start().synced.wait()
+        with self._changing():
+            self._store.finish_restoring()
+        self.synced.set()
+        while self._event_source:
+            self._persist(self._save, "save")
+            self._unsaved.wait(_RESAVE_SECONDS)
+
+    def _persist(self, step: Callable[[], None], verb: str) -> None:
+        while True:
+            try:
+                return step()
+            except kube.ApiError as error:
+                if error.status != 409:
+                    log.warning("cannot %s ConfigMap %s: %s", verb, lastgood.NAME, error)
+                time.sleep(_RETRY_SECONDS)
+
+    def _restore(self) -> None:
+        saved = self._archive.load()
+        with self._lock:
+            self._store.restore(saved)
+
+    def _save(self) -> None:
+        with self._lock:
+            self._unsaved.clear()
+            good, bad_now = self._store.good_data, set(self._store.problems)
+        self._archive.save(good, bad_now)
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock:
+            before = self._store.good_data
+            yield
+            policies = self._store.current
+            labels = self._labels.that_matter(policies)
+            if (policies.all, labels) != (self.current.all, self.current.namespace_labels):
+                self.current = policyset.PolicySet(policies.all, labels, self._labels.look_up)
+            if self._store.good_data != before:
+                self._unsaved.set()
+            faults = [(each, self._with_effect(each.metadata.name, text)) for each, text in self._faults]
+            self._faults.clear()
+        for config_map, message in faults:
+            self._report(config_map, message)
+
+    def _with_effect(self, name: str, problem: str) -> str:
+        if name in self._store.good_data:
+            return f"{problem} (the last good policies of this ConfigMap stay in force)"
+        return f"NONE of this ConfigMap's policies is in force, as no good version is known: {problem}"
+
+    def _report(self, config_map: objects.ConfigMap, message: str) -> None:
+        log.error("%s", message)
         if not self._event_source:
             return
         try:
@@ -39,5 +137,5 @@ class Follower:
 
 
 def follow(api: kube.Client, namespace: str, *, event_source: str | None = None) -> Follower:
-    """With an `event_source`, a bad edit also raises an Event. Only one part should pass it."""
+    """With an `event_source`, it also saves good data and raises Events. Only one part should pass it."""
     return Follower(api, namespace, event_source)

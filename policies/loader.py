@@ -5,8 +5,13 @@ from typing import NamedTuple
 
 import yaml
 
-from gpuslice import documents
+from gpuslice import documents, names, spelling
 from policies import reading, schema
+
+BINARY_DATA = "policies in binaryData are not read; save the file as UTF-8 and put it under data"
+_CONFIG_MAP_FIELDS = ("apiVersion", "kind", "metadata", "data", "binaryData", "immutable")
+
+Entries = Mapping[str, tuple[yaml.Node, yaml.Node]]
 
 
 class Located(NamedTuple):
@@ -17,7 +22,21 @@ class Located(NamedTuple):
 
 def load(content: bytes | str, source: str) -> list[schema.Policy]:
     """The policies of a file that holds policy documents, ConfigMaps, or both."""
-    return unique(_file(content, source))
+    return unique(read(content, source)[0])
+
+
+def read(content: bytes | str, source: str) -> tuple[list[Located], list[str]]:
+    """A file's policies, and warnings about those that a cluster would pass over."""
+    reader = reading.Reader(source)
+    found: list[Located] = []
+    warnings: list[str] = []
+    for root, entries in _objects(documents.compose(content, source), reader):
+        if _kind(entries, reader) == "ConfigMap":
+            found += locate(_data(entries, reader), source)
+            warnings += (str(reader.error(root, "", each)) for each in _unseen(entries, reader))
+        else:
+            found.append(_policy(root, source))
+    return found, warnings if found else [*warnings, f"{source}: it holds no policy"]
 
 
 def locate(data: Mapping[str, str], source: str) -> list[Located]:
@@ -47,21 +66,43 @@ def unique(found: Iterable[Located]) -> list[schema.Policy]:
     return [each.policy for each in seen.values()]
 
 
-def _file(content: bytes | str, source: str) -> Iterator[Located]:
-    reader = reading.Reader(source)
-    for root in documents.compose(content, source):
+def _objects(roots: Iterable[yaml.Node], reader: reading.Reader) -> Iterator[tuple[yaml.Node, Entries]]:
+    for root in roots:
         entries = reader.entries(root, "")
-        if "kind" in entries and reader.text(entries["kind"][1], "kind") == "ConfigMap":
-            yield from locate(_data(entries, reader), source)
-        else:
-            yield _policy(root, source)
+        if _kind(entries, reader) not in ("List", "ConfigMapList"):
+            yield root, entries
+        elif "items" in entries and not documents.is_null(entries["items"][1]):
+            yield from _objects(reader.items(entries["items"][1], "items"), reader)
 
 
-def _data(config_map: Mapping[str, tuple[yaml.Node, yaml.Node]], reader: reading.Reader) -> dict[str, str]:
-    if "data" not in config_map or documents.is_null(config_map["data"][1]):
+def _kind(entries: Entries, reader: reading.Reader) -> str:
+    return reader.text(entries["kind"][1], "kind") if "kind" in entries else ""
+
+
+def _within(entries: Entries, name: str, reader: reading.Reader) -> Entries:
+    if name not in entries or documents.is_null(entries[name][1]):
         return {}
+    return reader.entries(entries[name][1], name)
+
+
+def _unseen(config_map: Entries, reader: reading.Reader) -> Iterator[str]:
+    metadata = _within(config_map, "metadata", reader)
+    if names.POLICY not in _within(metadata, "labels", reader):
+        yield f'gpuslice will not see this ConfigMap; add the label `{names.POLICY}: "true"`'
+    namespace = reader.text(metadata["namespace"][1], "namespace") if "namespace" in metadata else ""
+    if namespace not in ("", names.NAMESPACE):
+        yield f"this ConfigMap is in {namespace!r}; it counts only in gpuslice's namespace, {names.NAMESPACE}"
+
+
+def _data(config_map: Entries, reader: reading.Reader) -> dict[str, str]:
+    for name, (node, _) in config_map.items():
+        if name not in _CONFIG_MAP_FIELDS:
+            advice = spelling.advice(name, _CONFIG_MAP_FIELDS)
+            raise reader.error(node, "", f"a ConfigMap has no field {spelling.quote(name)}; {advice}")
+    for name, (node, _) in _within(config_map, "binaryData", reader).items():
+        raise reader.error(node, f"binaryData.{name}", BINARY_DATA)
     data = {}
-    for key, (_, value) in reader.entries(config_map["data"][1], "data").items():
+    for key, (_, value) in _within(config_map, "data", reader).items():
         if not isinstance(value, yaml.ScalarNode):
             raise reader.error(value, f"data.{key}", f"a ConfigMap holds text; write `{key}: |`")
         # Leading blank lines make the numbers in errors those of the file, not of the key.

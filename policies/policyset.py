@@ -1,6 +1,6 @@
 """The policies in force, and which of them applies."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from gpuslice import records, selection
@@ -31,7 +31,10 @@ class PolicySet:
         self,
         policies: Iterable[schema.Policy] = (),
         namespace_labels: Mapping[str, Mapping[str, str]] | None = None,
+        look_up: Callable[[str], Mapping[str, str]] = lambda _: {},
     ) -> None:
+        """`look_up` gives the labels of a namespace that `namespace_labels` lacks."""
+        self._look_up = look_up
         self.all = tuple(policies)
         self.settings = next(
             (each for each in self.all if isinstance(each, schema.Settings)), schema.Settings()
@@ -53,10 +56,14 @@ class PolicySet:
             if (
                 (not match.namespaces or namespace in match.namespaces)
                 and _has(pod_labels, match.pod_labels)
-                and _has(self.namespace_labels.get(namespace, {}), match.namespace_labels)
+                and (not match.namespace_labels or _has(self._labels_of(namespace), match.namespace_labels))
             ):
                 return policy
         return NO_POLICY
+
+    def _labels_of(self, namespace: str) -> Mapping[str, str]:
+        known = self.namespace_labels.get(namespace)
+        return self._look_up(namespace) if known is None else known
 
     def rules_for(self, node_labels: Mapping[str, str], card: records.Card) -> CardRules:
         """Field by field, so that withdrawing one card does not take away the reserve of the rest."""

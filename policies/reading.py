@@ -75,7 +75,7 @@ class Reader:
                     for name, (key, each) in entries
                 }
             case inspect.VarTupleType():
-                return tuple(self._value(item, info.item_type, path) for item in self._items(node, path))
+                return tuple(self._value(item, info.item_type, path) for item in self.items(node, path))
             case inspect.LiteralType():
                 return self.word(node, path, [str(each) for each in info.values])
             case inspect.BoolType():
@@ -113,7 +113,7 @@ class Reader:
         except (ValueError, msgspec.ValidationError) as error:
             raise self.error(node, path, str(error)) from error
 
-    def _items(self, node: yaml.Node, path: str) -> list[yaml.Node]:
+    def items(self, node: yaml.Node, path: str) -> list[yaml.Node]:
         if not isinstance(node, yaml.SequenceNode):
             example = node.value if isinstance(node, yaml.ScalarNode) else "a, b"
             raise self.error(node, path, f"found {_describe(node)}; write a list, such as [{example[:80]}]")

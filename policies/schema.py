@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from gpuslice import names, records, selection, spelling, units
+from policies import checks
 
 API_VERSION = "gpuslice.io/v1"
 
@@ -41,6 +42,11 @@ class PodMatch(Section, frozen=True):
     namespace_labels: Labels = {}
     pod_labels: Labels = {}
 
+    def __post_init__(self) -> None:
+        checks.namespaces(self.namespaces)
+        checks.labels(self.namespace_labels)
+        checks.labels(self.pod_labels)
+
 
 class Require(Section, frozen=True):
     """Which cards the pods may get."""
@@ -51,6 +57,21 @@ class Require(Section, frozen=True):
     exclude_uuids: tuple[Word, ...] = ()
     min_memory: Size = 0
     max_memory: Size = 0
+
+    def __post_init__(self) -> None:
+        checks.models((*self.models, *self.exclude_models))
+        checks.uuids((*self.uuids, *self.exclude_uuids))
+        if 0 < self.max_memory < self.min_memory:
+            raise ValueError(
+                f"minMemory {units.format_mib(self.min_memory)} is above maxMemory "
+                f"{units.format_mib(self.max_memory)}, so no card would do; swap them"
+            )
+        excluded = set(map(selection.uuid_key, self.exclude_uuids))
+        for both in (
+            *(model for model in self.models if not selection.accepts_model(self.selector, model)),
+            *(uuid for uuid in self.uuids if selection.uuid_key(uuid) in excluded),
+        ):
+            raise ValueError(f"{spelling.quote(both)} is both required and excluded; keep one")
 
     @property
     def selector(self) -> records.Selector:
@@ -94,6 +115,13 @@ class PlacementPolicy(Section, frozen=True):
     quota: Quota = Quota()
     cpu_only_pods: bool = False
 
+    def __post_init__(self) -> None:
+        if self.limits.core is not None and (self.defaults.core or 0) > self.limits.core:
+            raise ValueError(
+                f"defaults.core {self.defaults.core} is above limits.core {self.limits.core}, "
+                "so the default would be refused; lower it"
+            )
+
 
 class CardMatch(Section, frozen=True):
     """Which cards a policy is about. All given conditions must hold; with none, it is about every card."""
@@ -101,6 +129,11 @@ class CardMatch(Section, frozen=True):
     node_labels: Labels = {}
     models: tuple[Word, ...] = ()
     uuids: tuple[Word, ...] = ()
+
+    def __post_init__(self) -> None:
+        checks.labels(self.node_labels)
+        checks.models(self.models)
+        checks.uuids(self.uuids)
 
 
 class Overcommit(Section, frozen=True):
@@ -122,12 +155,19 @@ class CardPolicy(Section, frozen=True):
     one_namespace: bool | None = None
     withdraw: tuple[Word, ...] = ()
 
+    def __post_init__(self) -> None:
+        checks.uuids(self.withdraw)
+
 
 class Exemption(Section, frozen=True):
     """Pods that keep their own view of the cards. Anyone can set a label, so namespaces are required."""
 
     namespaces: tuple[Word, ...]
     pod_labels: Labels = {}
+
+    def __post_init__(self) -> None:
+        checks.namespaces(self.namespaces)
+        checks.labels(self.pod_labels)
 
 
 class Alias(Section, frozen=True):
@@ -142,9 +182,7 @@ class Alias(Section, frozen=True):
                 f"{spelling.quote(self.resource)} cannot be an alias; "
                 f"write a resource name outside {names.PREFIX}, such as example.com/a10"
             )
-        for model in self.models:
-            if not selection.words(model) or re.search(r"[*?|;,]", model):
-                raise ValueError(f"{spelling.quote(model)} is not a model; write a list like [A10, L4]")
+        checks.models(self.models)
 
 
 class Settings(Section, frozen=True):

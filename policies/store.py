@@ -1,61 +1,118 @@
 """Mirrors the policy ConfigMaps. A bad edit leaves that ConfigMap's last good policies in force."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from gpuslice import documents, objects
 from policies import loader, policyset
 
+Data = Mapping[str, str]
 Report = Callable[[objects.ConfigMap, str], None]
 
 
+class ConfigMap(objects.ConfigMap):
+    binary_data: dict[str, str] = {}  # noqa: RUF012 - msgspec copies the default
+
+
+class _Version(NamedTuple):
+    data: Data
+    found: list[loader.Located]
+
+
 class Store:
-    """`report` is told of each new fault, once."""
+    """`report` is told of each new fault, once. Not thread-safe."""
 
     def __init__(self, report: Report) -> None:
         self.current = policyset.PolicySet()
+        self.problems: dict[str, str] = {}  # this and the rest are by ConfigMap name
         self._report = report
-        self._good: dict[str, list[loader.Located]] = {}
-        self._pending: dict[str, tuple[objects.ConfigMap, list[loader.Located]]] = {}
-        self._problems: dict[str, str] = {}
+        self._live: dict[str, ConfigMap] = {}
+        self._good: dict[str, _Version] = {}
+        self._pending: dict[str, _Version] = {}
+        self._restoring = False
 
-    def put(self, config_map: objects.ConfigMap) -> None:
-        uid = config_map.metadata.uid
-        self._pending.pop(uid, None)
+    @property
+    def good_data(self) -> dict[str, Data]:
+        return {name: version.data for name, version in self._good.items()}
+
+    def restore(self, saved: Mapping[str, Data]) -> None:
+        """Starts from an earlier run's good data, so that a clash of names has the same winner as then."""
+        self._restoring = True
+        for name, data in saved.items():
+            with contextlib.suppress(documents.DocumentError):  # saved by a release with other rules
+                version = _read(ConfigMap(objects.Metadata(name=name), dict(data)))
+                self._good = self._with({name: version})
+
+    def finish_restoring(self) -> None:
+        """Every ConfigMap has been put, so the restored ones that are missing were deleted meanwhile."""
+        self._good = {name: version for name, version in self._good.items() if name in self._live}
+        self._publish()
+        self._restoring = False
+        for name, problem in self.problems.items():
+            self._report(self._live[name], problem)
+
+    def check(self, config_map: ConfigMap) -> None:
+        """Raises `DocumentError` if this edit would not take effect."""
+        self._with({config_map.metadata.name: _read(config_map)})
+
+    def put(self, config_map: ConfigMap) -> None:
+        name = config_map.metadata.name
+        self._live[name] = config_map
+        self._pending.pop(name, None)
         try:
-            found = loader.locate(config_map.data, f"ConfigMap {config_map.metadata.name}")
-            loader.unique(found)
-            self._pending[uid] = (config_map, found)
+            self._pending[name] = _read(config_map)
         except Exception as error:  # even a fault of the reader must not cost the other ConfigMaps
-            self._reject(config_map, error)
+            self._reject(name, error)
         self._publish()
 
     def remove(self, config_map: objects.Object) -> None:
-        for known in (self._good, self._pending, self._problems):
-            known.pop(config_map.metadata.uid, None)
+        name = config_map.metadata.name
+        if name in self._live and self._live[name].metadata.uid != config_map.metadata.uid:
+            return  # it has been created again
+        for known in (self._live, self._good, self._pending, self.problems):
+            known.pop(name, None)
         self._publish()
 
     def _publish(self) -> None:
         # All edits together come first, since two ConfigMaps may have swapped a name.
         if self._adopt(list(self._pending)):
-            for uid, (config_map, _) in list(self._pending.items()):
-                if error := self._adopt([uid]):
-                    self._reject(config_map, error)
-        self.current = policyset.PolicySet(each.policy for found in self._good.values() for each in found)
+            while any(not self._adopt([name]) for name in list(self._pending)):
+                pass  # one that is adopted may free a name for the next
+            for name in list(self._pending):
+                if error := self._adopt([name]):
+                    self._reject(name, error)
+        policies = tuple(each.policy for name in sorted(self._good) for each in self._good[name].found)
+        if policies != self.current.all:
+            self.current = policyset.PolicySet(policies)
 
-    def _adopt(self, uids: list[str]) -> documents.DocumentError | None:
-        good = {uid: found for uid, found in self._good.items() if uid not in uids}
-        good |= {uid: self._pending[uid][1] for uid in uids}
+    def _with(self, edits: dict[str, _Version]) -> dict[str, _Version]:
+        # The edits go last, so that a clash is blamed on them.
+        good = {name: version for name, version in self._good.items() if name not in edits} | edits
+        loader.unique(each for version in good.values() for each in version.found)
+        return good
+
+    def _adopt(self, names: list[str]) -> documents.DocumentError | None:
         try:
-            loader.unique(each for found in good.values() for each in found)
+            self._good = self._with({name: self._pending[name] for name in names})
         except documents.DocumentError as error:
             return error
-        self._good = good
-        for uid in uids:
-            del self._pending[uid]
-            self._problems.pop(uid, None)
+        for name in names:
+            del self._pending[name]
+            self.problems.pop(name, None)
         return None
 
-    def _reject(self, config_map: objects.ConfigMap, error: Exception) -> None:
-        if self._problems.get(config_map.metadata.uid) != str(error):
-            self._problems[config_map.metadata.uid] = str(error)
-            self._report(config_map, str(error))
+    def _reject(self, name: str, error: Exception) -> None:
+        if self.problems.get(name) != str(error):
+            self.problems[name] = str(error)
+            if not self._restoring:
+                self._report(self._live[name], str(error))
+
+
+def _read(config_map: ConfigMap) -> _Version:
+    source = f"ConfigMap {config_map.metadata.name}"
+    for key in config_map.binary_data:
+        raise documents.DocumentError(f"{source}, key {key}", None, loader.BINARY_DATA)
+    found = loader.locate(config_map.data, source)
+    loader.unique(found)
+    return _Version(config_map.data, found)

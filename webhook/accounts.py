@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator
 
 from gpuslice import names, records, units
-from policies import schema
+from policies import describing, schema
 from webhook import admission, asking, sources, totals
 
 _ARRANGEMENTS = {
@@ -21,6 +21,8 @@ def describe(decision: admission.Decision, *, with_policy: bool) -> list[str]:
         if with_policy:
             rows.append(("policy", _policy(decision.policy)))
         rows.append(("scheduler", names.SCHEDULER))
+    elif decision.policy.cpu_only_pods and decision.scheduler == names.SCHEDULER:
+        rows += [("policy", f"{decision.policy.name} (cpuOnlyPods)"), ("scheduler", names.SCHEDULER)]
     width = max(len(label) for label, _ in rows)
     return [f"{label:{width}}  {text}" for label, text in rows]
 
@@ -63,6 +65,8 @@ def _selector(selector: records.Selector) -> str:
         ("not model", selector.exclude_models),
         ("UUID", selector.uuids),
         ("not UUID", selector.exclude_uuids),
+        ("at least", (units.format_mib(selector.min_memory_mib),) if selector.min_memory_mib else ()),
+        ("at most", (units.format_mib(selector.max_memory_mib),) if selector.max_memory_mib else ()),
     )
     return ", ".join(f"{label} {' or '.join(values)}" for label, values in conditions if values)
 
@@ -74,5 +78,8 @@ def _policy(policy: schema.PlacementPolicy) -> str:
         _selector(policy.require.selector),
         f"containers {policy.containers}" if policy.containers != "any" else "",
         f"strategy {policy.strategy}" if policy.strategy else "",
+        *describing.fields(policy.defaults, "defaults."),
+        *describing.fields(policy.limits, "limits."),
+        *describing.fields(policy.quota, "quota."),
     )
     return f"{policy.name} ({'; '.join(filter(None, rules)) or 'no rules'})"

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuslice import names, records, spelling, units
-from policies import policyset, schema
+from policies import limits, policyset, schema
 from webhook import asking, dialects, guards, patches, pods, refusals
 
 _DEFAULT_SCHEDULER = "default-scheduler"
+_UNCHOSEN = (None, "", _DEFAULT_SCHEDULER)
 
 
 class Decision(NamedTuple):
@@ -19,18 +20,21 @@ class Decision(NamedTuple):
     policy: schema.PlacementPolicy
     patch: list[patches.Operation]
     warnings: list[str]
+    scheduler: str | None
 
 
-def decide(pod: pods.Pod, namespace: str, policies: policyset.PolicySet) -> Decision:
+def decide(pod: pods.Pod, namespace: str, policies: policyset.PolicySet, *, kind: str = "Pod") -> Decision:
     """Raises `Refusal` for a bad request, and never for a pod that asks for no GPU."""
-    request = asking.read(pod, policies.settings)
-    policy = policyset.NO_POLICY
-    if request.intent:
-        policy = policies.placement_for(namespace, pod.labels)
-        _check_policy(request.intent, policy)
+    policy = policies.placement_for(namespace, pod.labels)
+    request = asking.read(pod, policies.settings, policy.defaults.core)
+    if request.intent and policy.name:
+        _check_arrangement(request.intent, policy)
+        _check_limits(request.demands, policy)
     guarded = guards.guard(pod, request, exempt=policies.exempts(namespace, pod.labels))
     record = records.encode(request.intent) if request.intent else None
     scheduler = _scheduler(pod, request, policies.settings)
+    if policy.cpu_only_pods and scheduler in _UNCHOSEN and _may_move(pod, kind, namespace, request):
+        scheduler = names.SCHEDULER
     patch = [
         *patches.annotations(pod, {**request.annotations, **guarded.annotations, names.INTENT: record}),
         *(patches.scheduler(pod, scheduler) if scheduler else ()),
@@ -38,16 +42,21 @@ def decide(pod: pods.Pod, namespace: str, policies: policyset.PolicySet) -> Deci
         *guarded.patch,
     ]
     warnings = [*request.warnings, *_warn(pod.spec.scheduler_name, scheduler), *guarded.warnings]
-    return Decision(request.demands, request.intent, policy, patch, warnings)
+    if request.intent and policy.strategy and request.intent.strategy not in (None, policy.strategy):
+        warnings.append(
+            f"the pod's strategy {request.intent.strategy} is not used: "
+            f"policy {policy.name!r} sets {policy.strategy}"
+        )
+    return Decision(request.demands, request.intent, policy, patch, warnings, scheduler)
 
 
 def decide_template(kind: str, pod: pods.Pod, namespace: str, policies: policyset.PolicySet) -> Decision:
     """What will become of a workload's pods. The API server validates its template before any pod exists."""
-    decision = decide(pod, namespace, policies)
+    decision = decide(pod, namespace, policies, kind=kind)
     for demand in decision.demands:
-        limits = demand.member.container.limits
+        stated = demand.member.container.limits
         rewrites = demand.reading.rewrites if demand.reading else {}
-        if written := [f"{name}: {limits[name]}" for name in rewrites if _is_fraction(limits.get(name, 0))]:
+        if written := [f"{name}: {stated[name]}" for name in rewrites if _is_fraction(stated.get(name, 0))]:
             wanted = ", ".join(f"{name}: {text}" for name, text in rewrites.items() if text)
             raise refusals.Refusal(
                 f"{demand.member.label}: Kubernetes takes only whole numbers in a {kind}, "
@@ -63,7 +72,23 @@ def _is_fraction(quantity: object) -> bool:
         return False
 
 
-def _check_policy(intent: records.Intent, policy: schema.PlacementPolicy) -> None:
+def _check_limits(demands: Sequence[asking.Demand], policy: schema.PlacementPolicy) -> None:
+    for demand in demands:
+        if demand.asks and (problem := limits.excess(demand.asks, policy)):
+            raise refusals.Refusal(f"{demand.member.label} {problem}")
+
+
+def _may_move(pod: pods.Pod, kind: str, namespace: str, request: asking.Request) -> bool:
+    """Whether a pod without shares has a node to choose, and can wait for our scheduler."""
+    return not (
+        pod.spec.node_name
+        or "DaemonSet" in (kind, *pod.owner_kinds)
+        or namespace == names.NAMESPACE  # our scheduler cannot place itself
+        or any(demand.served_elsewhere for demand in request.demands)
+    )
+
+
+def _check_arrangement(intent: records.Intent, policy: schema.PlacementPolicy) -> None:
     if {intent.arrangement, policy.containers} == {"together", "apart"}:
         raise refusals.Refusal(
             f"the pod's containers are {intent.arrangement!r}, which contradicts policy {policy.name!r}: "

@@ -1,4 +1,4 @@
-"""The webhook's one route. All that Flask does is carry bytes to `reviews` and back."""
+"""The webhook's routes. All that Flask does is carry bytes to `reviews` and back."""
 
 from collections.abc import Callable
 
@@ -9,20 +9,33 @@ from policies import policyset
 from webhook import catalogs, reviews
 
 PATH = "/mutate"
+POLICY_PATH = "/validate-policy"
 
 
 def create(
-    current_policies: Callable[[], policyset.PolicySet], catalog: catalogs.Catalog | None = None
+    current_policies: Callable[[], policyset.PolicySet],
+    catalog: catalogs.Catalog | None = None,
+    check_policy: reviews.Check | None = None,
 ) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = reviews.MAX_BYTES
 
     @app.post(PATH)
     def mutate() -> flask.Response:
-        try:
-            answer = reviews.answer(flask.request.get_data(cache=False), current_policies(), catalog)
-        except exceptions.RequestEntityTooLarge:
-            answer = reviews.reject(f"the review is larger than the limit of {reviews.MAX_BYTES >> 20} MiB")
-        return flask.Response(answer, content_type="application/json")
+        return _respond(lambda body: reviews.answer(body, current_policies(), catalog))
+
+    if check_policy:
+
+        @app.post(POLICY_PATH)
+        def validate_policy() -> flask.Response:
+            return _respond(lambda body: reviews.answer_edit(body, check_policy))
 
     return app
+
+
+def _respond(answer_to: Callable[[bytes], bytes]) -> flask.Response:
+    try:
+        answer = answer_to(flask.request.get_data(cache=False))
+    except exceptions.RequestEntityTooLarge:
+        answer = reviews.reject(f"the review is larger than the limit of {reviews.MAX_BYTES >> 20} MiB")
+    return flask.Response(answer, content_type="application/json")

@@ -10,6 +10,7 @@ from policies import schema
 from webhook import (
     asked,
     choices,
+    defaults,
     dialects,
     habits,
     native,
@@ -40,7 +41,7 @@ class Request(NamedTuple):
     warnings: Sequence[str]
 
 
-def read(pod: pods.Pod, settings: schema.Settings) -> Request:
+def read(pod: pods.Pod, settings: schema.Settings, default_core: int | None = None) -> Request:
     """Raises `Refusal` for a bad request, and never for a pod that asks for no GPU."""
     spoken = dialects.spoken(settings)
     earlier = asked.decode(pod.annotations.get(names.ASKED))
@@ -54,6 +55,8 @@ def read(pod: pods.Pod, settings: schema.Settings) -> Request:
     for member in pod.members():
         try:
             source = _source(member.container, spoken, earlier, whole)
+            if default_core:
+                source = defaults.with_core(source, member.container, whole, default_core)
             demand = _demand(member, source)
         except refusals.Refusal as refusal:
             raise refusals.Refusal(f"{member.label}: {refusal}") from None
@@ -137,7 +140,10 @@ def _to_native(container: pods.Container, wanted: totals.Totals) -> dict[str, st
     resources = native.resources(wanted)
     if asked.holds(container, resources):
         return {}  # perhaps in the API server's spelling, which must stay
-    return {name: resources.get(name) for name in native.RESOURCES}
+    rewrites = {name: resources.get(name) for name in native.RESOURCES}
+    if not wanted.core and native.is_zero(container.limits.get(names.CORE)):
+        del rewrites[names.CORE]  # a written 0 keeps a policy's default away, the next time too
+    return rewrites
 
 
 def _check_names(demands: Sequence[Demand]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuslice import names, objects, records, selection, spelling, units
+from policies import schema
 
 
 class _Kind(NamedTuple):
@@ -47,6 +48,36 @@ class Catalog:
             if problem := self._problem(ask, len(asks), (intent.select, required, ask.select)):
                 yield f"container {spelling.quote(container)} will wait: {problem}"
 
+    def over_limit(
+        self, intent: records.Intent, policy: schema.PlacementPolicy, reserve_mib: int
+    ) -> Iterator[str]:
+        """Percents that pass the memory limit on every card, even with `reserve_mib` taken off it."""
+        limit = policy.limits.memory
+        if limit is None:
+            return
+        for container, asks in intent.containers.items():
+            allowed = self._allowed((intent.select, policy.require.selector, asks[0].select))
+            if not allowed or not asks[0].memory_percent:
+                continue
+            smallest = min(allowed)
+            least = sum((smallest.memory_mib - reserve_mib) * ask.memory_percent // 100 for ask in asks)
+            if least > limit:
+                yield (
+                    f"container {spelling.quote(container)} will wait: its percent is "
+                    f"{units.format_mib(least)} even on {smallest.model}, and policy {policy.name!r} allows "
+                    f"{units.format_mib(limit)}; ask for less, or with {names.MEMORY}"
+                )
+
+    def _allowed(self, selectors: tuple[records.Selector, ...]) -> set[_Kind]:
+        return {
+            kind
+            for kind in {kind for layout in self._layouts for kind in layout}
+            if all(
+                selection.accepts_model(each, kind.model) and selection.accepts_size(each, kind.memory_mib)
+                for each in selectors
+            )
+        }
+
     def _count(self, layout: tuple[_Kind, ...], change: int) -> None:
         self._counts[layout] += change
         self._counts = +self._counts
@@ -55,12 +86,11 @@ class Catalog:
     def _problem(self, ask: records.Ask, count: int, selectors: tuple[records.Selector, ...]) -> str | None:
         layouts = self._layouts
         kinds = {kind for layout in layouts for kind in layout}
-        allowed = {
-            kind for kind in kinds if all(selection.accepts_model(each, kind.model) for each in selectors)
-        }
+        allowed = self._allowed(selectors)
         if not allowed:
             models = ", ".join(sorted({kind.model for kind in kinds}))
-            return f"no card is of a model that it may use; the cluster has {models}"
+            sized = any(each.min_memory_mib or each.max_memory_mib for each in selectors)
+            return f"no card is of a model{' and size' * sized} that it may use; the cluster has {models}"
         largest = max(allowed)
         if ask.memory_mib > largest.memory_mib:
             which = "card" if allowed == kinds else "card that it may use"

@@ -38,6 +38,21 @@ def find(content: bytes, source: str) -> list[Subject]:
     return subjects
 
 
+def namespace_labels(content: bytes, source: str) -> dict[str, dict[str, str]]:
+    """The labels of the Namespace objects in a file."""
+    items = [item for document in documents.load(content, source) for item in _items(_plain(document))]
+    try:
+        found = [
+            msgspec.convert(item.get("metadata", {}), pods.Metadata)
+            for item in items
+            if item.get("kind") == "Namespace"
+        ]
+    except msgspec.ValidationError as error:
+        problem = f"not a valid Namespace: {error}; put the values of labels in quotes"
+        raise documents.DocumentError(source, None, problem) from error
+    return {each.name: each.labels or {} for each in found if each.name}
+
+
 def decide(subject: Subject, policies: policyset.PolicySet) -> admission.Decision:
     if subject.kind == "Pod":
         return admission.decide(subject.pod, subject.namespace, policies)

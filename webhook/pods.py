@@ -61,12 +61,17 @@ class Member(NamedTuple):
         return f"{self.role} {spelling.quote(self.container.name)}"
 
 
+class Owner(objects.Fields):
+    kind: str = ""
+
+
 class Metadata(objects.Fields):
     name: str | None = None
     generate_name: str | None = None
     namespace: str | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
+    owner_references: list[Owner] | None = None
 
 
 class Spec(objects.Fields):
@@ -90,6 +95,10 @@ class Pod(objects.Fields):
     @property
     def labels(self) -> dict[str, str]:
         return (self.metadata and self.metadata.labels) or {}
+
+    @property
+    def owner_kinds(self) -> list[str]:
+        return [owner.kind for owner in (self.metadata and self.metadata.owner_references) or ()]
 
     def members(self) -> Iterator[Member]:
         """In the order in which the kubelet starts them."""

@@ -4,13 +4,13 @@ An HTTP error would reach the user as "failed calling webhook", which says nothi
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 
-from gpuslice import names, objects
-from policies import policyset
+from gpuslice import documents, names, objects
+from policies import policyset, store
 from webhook import admission, catalogs, dialects, guards, native, patches, pods, refusals, workloads
 
 MAX_BYTES = 8 * 2**20  # the API server itself takes no request over 3 MiB
@@ -24,6 +24,7 @@ _GPU_NAMES = tuple(
 )
 
 Verdict = dict[str, Any]
+Check = Callable[[store.ConfigMap], None]
 
 
 class _Kind(objects.Fields):
@@ -57,6 +58,31 @@ def answer(body: bytes, policies: policyset.PolicySet, catalog: catalogs.Catalog
     return _encode(request.uid, _verdict(request, policies, catalog or catalogs.Catalog()))
 
 
+def answer_edit(body: bytes, check: Check) -> bytes:
+    """The verdict on a policy ConfigMap. `check` raises `DocumentError` for a bad one."""
+    try:
+        request = _review_decoder.decode(body).request
+    except _UNREADABLE as error:
+        return reject(f"the body is not an AdmissionReview: {error}")
+    try:
+        new, old = (_policy_config_map(raw) for raw in (request.object, request.old_object))
+        # One that is already stored can still be annotated, or lose a finalizer.
+        if new and not (old and (old.data, old.binary_data) == (new.data, new.binary_data)):
+            check(new)
+    except documents.DocumentError as error:
+        return _encode(request.uid, _refused(str(error)))
+    except Exception:
+        log.exception("checking ConfigMap %s failed", request.name)
+        problem = "gpuslice could not check these policies; the webhook's log has the cause"
+        return _encode(request.uid, _allowed(warnings=[problem]))
+    return _encode(request.uid, _allowed())
+
+
+def _policy_config_map(raw: msgspec.Raw) -> store.ConfigMap | None:
+    config_map: store.ConfigMap | None = msgspec.json.decode(raw, type=store.ConfigMap | None)
+    return config_map if config_map and names.POLICY in config_map.metadata.labels else None
+
+
 def reject(problem: str) -> bytes:
     """The answer to a body that cannot be read as a review."""
     return _encode("", _refused(problem))
@@ -84,7 +110,7 @@ def _verdict(request: _Request, policies: policyset.PolicySet, catalog: catalogs
 
 def _new_pod(request: _Request, policies: policyset.PolicySet, catalog: catalogs.Catalog) -> Verdict:
     decision = admission.decide(_pod_decoder.decode(request.object), request.namespace, policies)
-    return _allowed(decision.patch, _warnings(decision, catalog))
+    return _allowed(decision.patch, _warnings(decision, policies, catalog))
 
 
 def _debugged_pod(request: _Request, policies: policyset.PolicySet) -> Verdict:
@@ -105,13 +131,20 @@ def _workload(request: _Request, policies: policyset.PolicySet, catalog: catalog
     if new == old:  # scaling or deleting a workload must work, even if its template is now refused
         return _allowed()
     decision = admission.decide_template(kind, msgspec.convert(new, pods.Pod), request.namespace, policies)
-    return _allowed(warnings=_warnings(decision, catalog))
+    return _allowed(warnings=_warnings(decision, policies, catalog))
 
 
-def _warnings(decision: admission.Decision, catalog: catalogs.Catalog) -> list[str]:
+def _warnings(
+    decision: admission.Decision, policies: policyset.PolicySet, catalog: catalogs.Catalog
+) -> list[str]:
     if not decision.intent:
         return decision.warnings
-    return [*decision.warnings, *catalog.warnings(decision.intent, decision.policy.require.selector)]
+    warnings = [*decision.warnings, *catalog.warnings(decision.intent, decision.policy.require.selector)]
+    if decision.policy.limits.memory is not None:
+        # The largest reserve of all, so that the warning is never false.
+        reserve = max((each.reserve or 0 for each in policies.cards), default=0)
+        warnings += catalog.over_limit(decision.intent, decision.policy, reserve)
+    return warnings
 
 
 def _undecided(request: _Request, problem: str) -> Verdict:

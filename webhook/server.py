@@ -2,7 +2,6 @@
 
 import logging
 import pathlib
-import threading
 from wsgiref.types import WSGIApplication
 
 from certs import rotation
@@ -27,18 +26,14 @@ def run(
 
     def build() -> WSGIApplication:
         follower = following.follow(api, namespace)
-        # Readiness latches: the last policies are still good while the watch lists again, and an
-        # unready webhook would refuse every GPU pod.
-        caught_up = threading.Event()
 
         def not_ready() -> str | None:
-            if follower.synced.is_set():
-                caught_up.set()
-            return None if caught_up.is_set() else f"the policies in namespace {namespace} are not read yet"
+            ready = follower.synced.is_set()
+            return None if ready else f"the policies in namespace {namespace} are not read yet"
 
         catalog = catalogs.Catalog()
         watching.Watch(api, "/api/v1/nodes", objects.Object, catalog).start()
-        application = app.create(lambda: follower.current, catalog)
+        application = app.create(lambda: follower.current, catalog, follower.check)
         health.serve(health_listen, not_ready)
         log.info("admitting pods at https://%s%s", listen, app.PATH)
         return application

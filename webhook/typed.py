@@ -57,6 +57,12 @@ def request(value: str) -> native.Reading | None:
     return reading and reading._replace(warnings=(*warnings, *reading.warnings))
 
 
+def states_core(value: str) -> bool:
+    """Whether a valid request gives the compute, even as 0."""
+    keys = {names.PREFIX + key.lower().removeprefix(names.PREFIX) for key, _ in pairs(value, "")}
+    return names.CORE in keys
+
+
 def _resource(name: str, amount: str) -> tuple[str, str]:
     if name == names.CARDS:
         return name, as_fraction(amount)

@@ -95,6 +95,28 @@ webhooks:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [gpuslice-system]}
 ---
+# It fails open, so that policies can be mended while the webhook is down. A bad edit that is stored
+# then takes no effect and raises an Event.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: gpuslice
+webhooks:
+  - name: policies.gpuslice.io
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    sideEffects: None
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /validate-policy, port: 443}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps]}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: gpuslice-system}
+    objectSelector:
+      matchExpressions:
+        - {key: gpuslice.io/policy, operator: Exists}
+---
 # The API server enforces this itself, so it holds while the webhook is down.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

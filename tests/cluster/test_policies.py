@@ -1,6 +1,9 @@
 """Policy edits take effect on a running cluster."""
 
-from gpuslice import names
+import pytest
+
+from gpuslice import kube, names
+from policies import lastgood
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 
@@ -19,17 +22,46 @@ def test_an_edit_from_binpack_to_spread_moves_the_next_pods(space):
     assert len(spread - packed) == 3
 
 
-def test_a_bad_edit_raises_an_event_and_the_last_good_policy_stays(space):
-    space.set_policy("require: {models: [A100]}")
-    space.set_policy("require: {models: [T4]}\nstrategy: sprad")
-    query = {"fieldSelector": "reason=InvalidPolicy"}
-    events = workspace.until(
-        lambda: space.api.get(f"/api/v1/namespaces/{names.NAMESPACE}/events", query)["items"], "the Event"
+def test_a_bad_edit_is_refused_and_unlabelling_is_not(space):
+    space.set_policy("strategy: spread")
+    with pytest.raises(kube.ApiError, match=r"key policy\.yaml, line 4: .* did you mean 'spread'\?"):
+        space.set_policy("strategy: sprad")
+    unlabelled = {"metadata": {"labels": {names.POLICY: None}}, "data": {"policy.yaml": "notes"}}
+    assert space.api.patch(f"{workspace.POLICIES}/test", unlabelled)["data"] == {"policy.yaml": "notes"}
+
+
+def test_limits_survive_a_bad_edit_and_a_restart(space):
+    cluster = space.cluster
+    space.set_policy("require: {models: [A100]}\nlimits: {memory: 2Gi}")
+    workspace.until(
+        lambda: (
+            "2Gi" in space.api.get(f"{workspace.POLICIES}/{lastgood.NAME}").get("data", {}).get("test", "")
+        ),
+        "the policy to be saved",
     )
+    query = {"fieldSelector": "reason=InvalidPolicy"}
+    try:
+        cluster.kill("webhook")
+        space.set_policy("require: {models: [T4]}\nstrategy: sprad")
+        events = workspace.until(
+            lambda: space.api.get(f"/api/v1/namespaces/{names.NAMESPACE}/events", query)["items"], "the Event"
+        )
+        cluster.kill("extender")
+        cluster.start("extender")
+    finally:
+        cluster.start("webhook")
+        cluster.wait_ready()
     assert "line 5: strategy: 'sprad' is not valid; did you mean 'spread'?" in events[-1]["message"]
-    assert cards_of(space, "a") == {
-        each.uuid for each in space.cluster.inventory().cards if "A100" in each.model
-    }
+    assert "allows 2Gi" in space.apply(pod("big", container(memory="3Gi")), check=False).stderr
+    assert cards_of(space, "a") == {each.uuid for each in cluster.inventory().cards if "A100" in each.model}
+
+
+def test_a_policy_follows_the_label_of_a_namespace(space):
+    space.api.patch(space.root, {"metadata": {"labels": {"tier": "small"}}})
+    space.set_policy("match: {namespaceLabels: {tier: small}}\ndefaults: {core: 10}\ncpuOnlyPods: true")
+    share, plain = space.run(pod("share", container(memory="1Gi")), pod("plain", container()))
+    assert share["spec"]["containers"][0]["resources"]["requests"][names.CORE] == "10"
+    assert plain["spec"]["schedulerName"] == names.SCHEDULER
 
 
 def test_an_edit_that_helps_a_waiting_pod_wakes_it(space):

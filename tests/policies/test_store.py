@@ -6,7 +6,7 @@ from policies import store
 
 def config_map(uid, name, strategy="spread"):
     text = f"apiVersion: gpuslice.io/v1\nkind: PlacementPolicy\nname: {name}\nstrategy: {strategy}\n"
-    return objects.ConfigMap(objects.Metadata(name=uid, uid=uid), {"p.yaml": text})
+    return store.ConfigMap(objects.Metadata(name=uid, uid=uid), {"p.yaml": text})
 
 
 @pytest.fixture

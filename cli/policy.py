@@ -1,0 +1,52 @@
+"""`gpuslice policy`"""
+
+import json
+import sys
+
+import click
+
+from cli import explain
+
+
+@click.group("policy")
+def command() -> None:
+    """Check policy files, without a cluster."""
+
+
+@command.command("check")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+def check(files: tuple[str, ...]) -> None:
+    """Check policies, and show how they are read.
+
+    Each FILE holds bare policies, ConfigMaps or a List; - is standard input. The files are checked
+    as one cluster's, so a name may be used once in all. A fault exits 1.
+    """
+    from gpuslice import documents
+    from policies import describing, loader
+
+    accepted: list[loader.Located] = []
+    failed = False
+    for file in dict.fromkeys(files):
+        try:
+            found, warnings = loader.read(*explain.read_file(file))
+            loader.unique([*accepted, *found])
+        except (documents.DocumentError, click.ClickException) as error:
+            click.echo(f"Error: {error}", err=True)
+            failed = True
+            continue
+        accepted += found
+        for each in found:
+            title = f"{type(each.policy).__name__} {each.policy.name} is valid"
+            click.echo("\n  ".join([title, *describing.fields(each.policy)]))
+        for warning in warnings:
+            click.echo(f"Warning: {warning}", err=True)
+    if failed:
+        sys.exit(1)
+
+
+@command.command("schema")
+def schema() -> None:
+    """Print the JSON Schema of policies, for editors."""
+    from policies import editors
+
+    click.echo(json.dumps(editors.json_schema(), indent=2))

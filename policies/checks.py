@@ -1,0 +1,44 @@
+"""Values that are well typed and yet could never match, so that a policy would silently do nothing."""
+
+import re
+from collections.abc import Iterable
+
+from gpuslice import selection, spelling
+
+_NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_LABEL_KEY = re.compile(r"([a-z0-9.-]+/)?[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", re.ASCII)
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?", re.ASCII)
+
+
+def models(values: Iterable[str]) -> None:
+    for model in values:
+        if not selection.words(model) or re.search(r"[*?|;,]", model):
+            raise ValueError(
+                f"{spelling.quote(model)} is not a model; write a list like [A10, L4], without wildcards"
+            )
+
+
+def uuids(values: Iterable[str]) -> None:
+    for uuid in values:
+        if not re.fullmatch(r"[\w/-]+", uuid, re.ASCII):
+            raise ValueError(
+                f"{spelling.quote(uuid)} is not a card's UUID; list each in full, as `nvidia-smi -L` shows it"
+            )
+
+
+def namespaces(values: Iterable[str]) -> None:
+    for name in values:
+        if not _NAMESPACE.fullmatch(name):
+            raise ValueError(
+                f"{spelling.quote(name)} is not a namespace; list each by its lower-case name, "
+                "without wildcards"
+            )
+
+
+def labels(wanted: dict[str, str]) -> None:
+    for key, value in wanted.items():
+        if not _LABEL_KEY.fullmatch(key) or not _LABEL_VALUE.fullmatch(value):
+            raise ValueError(
+                f"{spelling.quote(f'{key}: {value}')} is not a label; write one exact value, "
+                "such as `tier: online`"
+            )

@@ -1,0 +1,42 @@
+"""A policy as it was understood, one field to a line."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from gpuslice import units
+
+
+def fields(section: msgspec.Struct, prefix: str = "") -> Iterator[str]:
+    """`limits.memory: 20Gi` and the like, for each field that is not at its default."""
+    info = inspect.type_info(type(section))
+    assert isinstance(info, inspect.StructType)
+    for field in info.fields:
+        value = getattr(section, field.name)
+        default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        if isinstance(value, msgspec.Struct):
+            yield from fields(value, f"{prefix}{field.encode_name}.")
+        elif value != default and field.name != "name":
+            text = units.format_mib(value) if _is_size(field.type) else _text(value)
+            yield f"{prefix}{field.encode_name}: {text}"
+
+
+def _is_size(info: inspect.Type) -> bool:
+    if isinstance(info, inspect.UnionType):
+        return any(map(_is_size, info.types))
+    return isinstance(info, inspect.Metadata) and info.extra == {"unit": "MiB"}
+
+
+def _text(value: Any) -> str:
+    match value:
+        case msgspec.Struct():
+            return f"{{{', '.join(fields(value))}}}"
+        case dict():
+            return f"{{{', '.join(f'{key}: {each}' for key, each in sorted(value.items()))}}}"
+        case tuple():
+            return f"[{', '.join(map(_text, value))}]"
+        case bool():
+            return str(value).lower()
+    return str(value)

@@ -1,0 +1,69 @@
+"""Keeps each policy ConfigMap's last good data across restarts, in a ConfigMap of gpuslice's own.
+
+The users' ConfigMaps are never written, since a GitOps tool would undo that.
+"""
+
+import logging
+from collections.abc import Container, Mapping
+from typing import Literal
+
+import msgspec
+
+from gpuslice import kube, objects
+from policies import store
+
+NAME = "gpuslice-last-good-policies"
+
+log = logging.getLogger(__name__)
+
+
+class _Entry(msgspec.Struct):
+    v: Literal[1]
+    data: dict[str, str]
+
+
+class Archive:
+    def __init__(self, api: kube.Client, namespace: str) -> None:
+        self._api = api
+        self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._saved: Mapping[str, store.Data] = {}
+
+    def load(self) -> dict[str, store.Data]:
+        stored = self._read()
+        loaded: dict[str, store.Data] = {}
+        for name, text in stored.data.items() if stored else ():
+            try:
+                loaded[name] = msgspec.json.decode(text, type=_Entry).data
+            except msgspec.DecodeError as error:
+                log.warning("cannot read key %s of ConfigMap %s: %s", name, NAME, error)
+        self._saved = loaded
+        return loaded
+
+    def save(self, good: Mapping[str, store.Data], bad_now: Container[str]) -> None:
+        """Writes only a change. Raises `ApiError` with 409 if another replica wrote in between."""
+        stored = self._read()
+        before = stored.data if stored else {}
+        wanted = {
+            name: msgspec.json.encode(_Entry(1, dict(data)), order="sorted").decode()
+            for name, data in good.items()
+        }
+        for name, text in before.items():
+            # Another replica may have seen a good version that this one missed.
+            if name in bad_now and good.get(name) == self._saved.get(name):
+                wanted[name] = text
+        if wanted != before:
+            if stored:
+                metadata = {"resourceVersion": stored.metadata.resource_version}
+                body = {"metadata": metadata, "data": {**dict.fromkeys(before), **wanted}}
+                self._api.patch(f"{self._collection}/{NAME}", body)
+            else:
+                self._api.create(self._collection, {"metadata": {"name": NAME}, "data": wanted})
+        self._saved = good
+
+    def _read(self) -> objects.ConfigMap | None:
+        try:
+            return self._api.read(f"{self._collection}/{NAME}", objects.ConfigMap)
+        except kube.ApiError as error:
+            if error.status != 404:
+                raise
+            return None

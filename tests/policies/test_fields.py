@@ -1,0 +1,86 @@
+"""Values, the examples and the published schema."""
+
+import json
+import pathlib
+
+import jsonschema
+import msgspec
+import pytest
+import yaml
+
+from gpuslice import documents
+from policies import describing, editors, loader, schema
+
+ROOT = pathlib.Path(__file__).parents[2]
+EXAMPLES = sorted((ROOT / "policies" / "examples").glob("*.yaml"))
+PUBLISHED = json.loads((ROOT / "docs" / "policy.schema.json").read_text())
+
+
+def document(kind, body):
+    return f"apiVersion: gpuslice.io/v1\nkind: {kind}Policy\nname: p\n{body}"
+
+
+@pytest.mark.parametrize(
+    ("text", "mib"), [("20Gi", 20480), ("4 GiB", 4096), ("1.5Gi", 1536), ("1G", 954), ("0", 0)]
+)
+def test_sizes(text, mib):
+    text = document("Card", f"reserve: {text}")
+    assert loader.load(text, "f")[0].reserve == mib
+    jsonschema.validate(yaml.safe_load(text), PUBLISHED)
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "message"),
+    [
+        ("Card", "reserve: 20", "reserve: '20' has no unit; did you mean 20Gi?"),
+        ("Card", "reserve: 512", "did you mean 512Mi?"),
+        ("Card", "reserve: 512m", "less than 1Mi"),
+        ("Card", "reserve: -1Gi", "is negative"),
+        ("Card", "overcommit: {core: 0.5}", "overcommit.core: 0.5 is too small; write at least 1"),
+        ("Card", "overcommit: {core: .nan}", "is not a number"),
+        ("Card", "maxContainers: 2000", "write at most 1024"),
+        ("Card", "match: {models: [A1*]}", "without wildcards"),
+        ("Card", "withdraw: ['GPU-1, GPU-2']", "not a card's UUID"),
+        ("Placement", "require: {minMemory: 2Gi, maxMemory: 1Gi}", "minMemory 2Gi is above maxMemory 1Gi"),
+        ("Placement", "require: {models: [A10], excludeModels: [a10]}", "both required and excluded"),
+        ("Placement", "match: {namespaces: [team-*]}", "not a namespace"),
+        ("Placement", "match: {podLabels: {tier: 'a,b'}}", "not a label"),
+        ("Placement", "defaults: {core: 20}\nlimits: {core: 10}", "above limits.core 10"),
+    ],
+)
+def test_a_bad_value_is_refused_with_the_fix(kind, body, message):
+    with pytest.raises(documents.DocumentError) as raised:
+        loader.load(document(kind, body), "f")
+    assert message in str(raised.value)
+
+
+def paths(kind, prefix=""):
+    for field in msgspec.structs.fields(kind):
+        if isinstance(field.default, msgspec.Struct):
+            yield from paths(type(field.default), f"{prefix}{field.encode_name}.")
+        elif field.name != "name":
+            yield prefix + field.encode_name
+
+
+@pytest.mark.parametrize("kind", schema.KINDS.values())
+def test_the_examples_use_every_field(kind):
+    policies = [each for path in EXAMPLES for each in loader.load(path.read_bytes(), path.name)]
+    lines = [line for each in policies if isinstance(each, kind) for line in describing.fields(each)]
+    assert {line.partition(":")[0] for line in lines} == set(paths(kind))
+
+
+def test_the_published_schema_is_current():
+    assert editors.json_schema() == PUBLISHED, "run: gpuslice policy schema > docs/policy.schema.json"
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_the_schema_accepts_the_examples(path):
+    for each in yaml.safe_load_all(path.read_text()):
+        bare = yaml.safe_load(each["data"]["policy.yaml"]) if each["kind"] == "ConfigMap" else each
+        jsonschema.validate(bare, PUBLISHED)
+
+
+@pytest.mark.parametrize("body", ["stratgy: spread", "strategy: sprad", "limits: {memory: 20}"])
+def test_the_schema_rejects_a_typo(body):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(yaml.safe_load(document("Placement", body)), PUBLISHED)
