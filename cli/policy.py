@@ -29,6 +29,10 @@ def check(files: tuple[str, ...]) -> None:
     for file in dict.fromkeys(files):
         try:
             found, warnings = loader.read(*explain.read_file(file))
+            if not found:
+                raise documents.DocumentError(
+                    file, None, "it holds no policy; add one, or leave the file out"
+                )
             loader.unique([*accepted, *found])
         except (documents.DocumentError, click.ClickException) as error:
             click.echo(f"Error: {error}", err=True)

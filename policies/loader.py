@@ -9,6 +9,7 @@ from gpuslice import documents, names, spelling
 from policies import reading, schema
 
 BINARY_DATA = "policies in binaryData are not read; save the file as UTF-8 and put it under data"
+_WRAPPERS = ("ConfigMap", "List", "ConfigMapList")
 _CONFIG_MAP_FIELDS = ("apiVersion", "kind", "metadata", "data", "binaryData", "immutable")
 
 Entries = Mapping[str, tuple[yaml.Node, yaml.Node]]
@@ -36,7 +37,7 @@ def read(content: bytes | str, source: str) -> tuple[list[Located], list[str]]:
             warnings += (str(reader.error(root, "", each)) for each in _unseen(entries, reader))
         else:
             found.append(_policy(root, source))
-    return found, warnings if found else [*warnings, f"{source}: it holds no policy"]
+    return found, warnings
 
 
 def locate(data: Mapping[str, str], source: str) -> list[Located]:
@@ -76,7 +77,7 @@ def _objects(roots: Iterable[yaml.Node], reader: reading.Reader) -> Iterator[tup
 
 
 def _kind(entries: Entries, reader: reading.Reader) -> str:
-    return reader.text(entries["kind"][1], "kind") if "kind" in entries else ""
+    return reader.word(entries["kind"][1], "kind", [*schema.KINDS, *_WRAPPERS]) if "kind" in entries else ""
 
 
 def _within(entries: Entries, name: str, reader: reading.Reader) -> Entries:

@@ -15,6 +15,8 @@ from gpuslice import documents, records, spelling, units
 
 T = TypeVar("T")
 
+_BOOLEANS = ["true", "false"]
+
 
 class Reader:
     def __init__(self, source: str) -> None:
@@ -79,7 +81,8 @@ class Reader:
             case inspect.LiteralType():
                 return self.word(node, path, [str(each) for each in info.values])
             case inspect.BoolType():
-                return self.word(node, path, ["true", "false"]) == "true"
+                text = self.text(node, path).lower()
+                return (text if text in _BOOLEANS else self.word(node, path, _BOOLEANS)) == "true"
             case inspect.IntType():
                 return self._bounded(self._integer(node, path), node, info, path)
             case inspect.FloatType():

@@ -38,6 +38,8 @@ def test_check_shows_what_it_read_and_warns_of_a_missing_label():
     ("text", "problem"),
     [
         (POLICY, "already used in"),
+        ("", "holds no policy"),
+        ("apiVersion: v1\nkind: Configmap", "did you mean 'ConfigMap'?"),
         (POLICY + "quoat: {}", "line 7: unknown field 'quoat'; did you mean 'quota'?"),
         ("kind: ConfigMap\nbinaryData: {a: AA==}", "line 2: binaryData.a"),
         ("kind: ConfigMap\ndta: {}", "did you mean 'data'?"),

@@ -54,6 +54,10 @@ def test_a_bad_value_is_refused_with_the_fix(kind, body, message):
     assert message in str(raised.value)
 
 
+def test_a_boolean_may_be_in_capitals():
+    assert loader.load(document("Card", "oneNamespace: TRUE"), "f")[0].one_namespace is True
+
+
 def paths(kind, prefix=""):
     for field in msgspec.structs.fields(kind):
         if isinstance(field.default, msgspec.Struct):
