@@ -4,16 +4,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 # Make would expand the $ in these. CMD goes through the environment, so no shell reads it twice.
-unexport CMD ARGS MAKEFLAGS
+unexport CMD NAME ARGS MAKEFLAGS
 MAKEOVERRIDES :=
 export GPUSLICE_SHELL_COMMAND := $(value CMD)
 
-.PHONY: help demo test lint shell
+.PHONY: help bench demo test lint shell
 
 help:
 	@echo "make demo              run the examples on a local cluster and show who got what"
 	@echo "make test [ARGS=...]   run the tests; ARGS go to pytest"
 	@echo "make lint              check style, types and layers"
+	@echo "make bench [NAME=...]  run one benchmark, or all; ARGS go to it"
 	@echo "make shell [CMD=...]   run CMD, or a shell, against a local cluster"
 
 demo: .venv/.has-cluster
@@ -24,6 +25,10 @@ shell: .venv/.has-cluster
 
 test: .venv/.has-dev
 	@exec $(BIN)/pytest $(value ARGS)
+
+# NAME counts only on the command line: some systems export one.
+bench: .venv/.has-cluster
+	@exec $(BIN)/python -m bench $(if $(filter command line,$(origin NAME)),$(value NAME)) $(value ARGS)
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check

@@ -9,6 +9,10 @@ _STRANDED_BY = (0.5, 0.2)  # a lack of CPU, and of host memory
 _SCARCE_CARDS = 0.3
 _TIGHT_NODE = 0.002
 _TIGHT_CARD = 1e-6
+# A small cluster sees too few pods to forecast the rare large ones, and has no second node for them.
+# So it also favours full nodes, by this many percent of a card, divided by its number of cards.
+_FULL_NODE = 5000
+_DEVIATIONS = 2  # arrivals are random, so room is kept for this many standard deviations above their mean
 
 
 class LeastWaste:
@@ -41,7 +45,8 @@ class LeastWaste:
             self._spare[:, rows] = spare
             self._counted_at = fleet.version
         free, room = self._spare_total[0], self._spare_total[1:]
-        pressure = np.minimum(1, tables.large_rate * free / np.maximum(room, 1))
+        expected = tables.large_rate * max(free, 0)
+        pressure = np.minimum(1, (expected + _DEVIATIONS * np.sqrt(expected)) / np.maximum(room, 1))
         return np.concatenate([strategies.ONE_TERM, CARD * tables.large_cards * pressure**2])
 
     def card_cost(self, view: fleets.View, before: fleets.Floats, after: fleets.Floats) -> fleets.Floats:
@@ -65,7 +70,7 @@ class LeastWaste:
             stranded = still_usable * np.interp(left / still_usable, *curve)
             cost += weight * (stranded - usable * np.interp(now / usable, *curve))
         cost += _SCARCE_CARDS * (tables.price[view.kind] * (fillable - still_fillable)).sum(axis=0)
-        cost += _TIGHT_NODE * value
+        cost += _TIGHT_NODE * value - self._full_node * strategies.node_fill(view, after)
         if not tables.large_cards.size:
             return np.atleast_2d(cost)
         return np.vstack([cost, self._room(view, view.free, view.host) - self._room(view, after, host_after)])
@@ -74,6 +79,7 @@ class LeastWaste:
         fleet = self._fleet
         self.edition += 1
         self._tables = waste_tables.Tables(self._forecast.weights, list(fleet.kinds), fleet.cards_by_kind())
+        self._full_node = _FULL_NODE / max(fleet.card_count, 1)
         # By node: its free GPU, then its room for each large shape.
         self._spare = np.zeros((1 + self._tables.large_cards.size, fleet.changed.size))
         self._spare_total = np.zeros(len(self._spare))
@@ -91,10 +97,9 @@ class LeastWaste:
         """By large shape and node: how many such pods the node could still take."""
         tables = self._tables
         untouched = view.open & (free[2] == view.limit[2])
-        room = np.zeros((tables.large_cards.size, untouched.shape[1]))
-        nodes = np.flatnonzero(untouched.sum(axis=0) > 1)
-        if nodes.size:
-            cards = (tables.large_suits[:, view.kind[:, nodes]] * untouched[:, nodes]).sum(axis=1)
-            by_host = (host[:, nodes] / tables.large_host[:, :, None]).min(axis=1)
-            room[:, nodes] = np.floor(np.minimum(cards / tables.large_cards[:, None], by_host))
-        return room
+        nodes, kinds = untouched.shape[1], len(tables.price)
+        by_kind = np.bincount((view.kind * nodes + np.arange(nodes))[untouched], minlength=kinds * nodes)
+        room: fleets.Floats = tables.large_suits @ by_kind.reshape(kinds, nodes) / tables.large_cards[:, None]
+        for left, need in zip(host, tables.large_host.T, strict=True):
+            np.minimum(room, left / need[:, None], out=room)
+        return np.floor(room, out=room)

@@ -1,0 +1,1 @@
+"""Benchmarks: `python -m bench NAME ARGS`. Each module here that has a click `command` is one."""

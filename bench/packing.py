@@ -1,0 +1,38 @@
+"""How much GPU a strategy allocates on the five openb traces."""
+
+import functools
+import json
+import pathlib
+import statistics
+
+import click
+
+from bench import cores, openb
+from cli import simulate
+from cli.simulation import protocol, workloads
+from gpuslice import records
+
+TRACES = ("default", "gpushare100", "multigpu50", "gpuspec33", "cpu250")
+
+
+def _run(workload: workloads.Workload, strategy: records.Strategy, seed: int) -> protocol.Figures:
+    return protocol.run(protocol.draw(workload, seed), strategy).figures
+
+
+@click.command(help=__doc__)
+@openb.option(required=True)
+@click.option("--strategy", type=click.Choice(simulate.STRATEGIES), default="least-waste")
+@simulate.seed_option(default="11-15")
+def command(traces: pathlib.Path, strategy: records.Strategy, seeds: list[int]) -> None:
+    loaded = {name: openb.load(traces, name) for name in TRACES}
+    results = {}
+    with cores.pool() as pool:
+        started = {name: pool.map(functools.partial(_run, loaded[name], strategy), seeds) for name in TRACES}
+        for name, pending in started.items():
+            runs = list(pending)
+            deviation = statistics.stdev(each.allocated_at_100 for each in runs) if len(runs) > 1 else 0
+            results[name] = {**protocol.as_json(protocol.mean(runs)), "deviation": round(deviation, 3)}
+            click.echo(
+                f"{name:12} " + "  ".join(f"{key} {value:.2f}" for key, value in results[name].items())
+            )
+    click.echo(json.dumps({"benchmark": "packing", "strategy": strategy, "seeds": seeds, "traces": results}))

@@ -1,0 +1,1 @@
+"""What `gpuslice simulate` runs: traces and policy edits through the extender's own code."""

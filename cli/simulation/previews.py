@@ -1,0 +1,86 @@
+"""Reads a cluster, only with GET, and prints what a policy edit would do to its pods."""
+
+import json
+import pathlib
+from typing import Any
+
+import click
+import msgspec
+
+from cli.simulation import edits
+from gpuslice import documents, kube, names, objects, watching
+from policies import lastgood, loader, schema, store
+
+_WORDING: dict[edits.Kind, str] = {
+    "policy": "Would change policy",
+    "refused": "Would be refused if created again",
+    "waits": "Would wait if created again",
+    "moves": "Would go to other cards if created again",
+    "scheduler": "Would go to another scheduler if created again",
+    "runs": "Waiting now, and would run",
+}
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+
+class _Metadata(objects.Metadata):
+    creation_timestamp: str = ""
+    owner_references: list[dict[str, Any]] = msgspec.field(default_factory=list)
+
+
+class _Pod(objects.Object):
+    """With all of the spec, which admission patches."""
+
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+    spec: dict[str, Any] = msgspec.field(default_factory=dict)
+
+
+def show(
+    file: pathlib.Path, kubeconfig: pathlib.Path | None, context: str | None, namespace: str, *, as_json: bool
+) -> None:
+    edit = _edit(file)
+    snapshot = read(kube.connect(kubeconfig, context), namespace)
+    effects = edits.effects(snapshot, edit)
+    if as_json:
+        click.echo(
+            json.dumps({"pods": len(snapshot.pods), "effects": msgspec.to_builtins(effects)}, indent=2)
+        )
+        return
+    for kind, heading in _WORDING.items():
+        if lines := [f"  {each.pod}: {each.detail}" for each in effects if each.effect == kind]:
+            click.echo("\n".join([f"{heading} ({len(lines)}):", *lines]))
+    affected = len({each.pod for each in effects})
+    click.echo(f"The edit affects {affected} of {len(snapshot.pods)} pods. Nothing was changed.")
+
+
+def read(api: kube.Client, namespace: str) -> edits.Snapshot:
+    spaces = watching.list_all(api, "/api/v1/namespaces", objects.Object)
+    labels = {each.metadata.name: each.metadata.labels for each in spaces}
+    if namespace not in labels:
+        raise click.ClickException(
+            f"there is no namespace {namespace!r}; name gpuslice's own with --namespace"
+        )
+    nodes = list(watching.list_all(api, "/api/v1/nodes", objects.Node))
+    pods = [msgspec.to_builtins(pod) for pod in watching.list_all(api, "/api/v1/pods", _Pod, _UNFINISHED)]
+    return edits.Snapshot(_in_force(api, namespace), labels, nodes, pods)
+
+
+def _in_force(api: kube.Client, namespace: str) -> tuple[schema.Policy, ...]:
+    """As the servers have them: a bad ConfigMap counts with its last good policies."""
+    stored = store.Store(lambda _, problem: click.echo(f"Warning: {problem}", err=True))
+    stored.restore(lastgood.Archive(api, namespace).load())
+    path = f"/api/v1/namespaces/{namespace}/configmaps"
+    for config_map in watching.list_all(api, path, store.ConfigMap, {"labelSelector": names.POLICY}):
+        stored.put(config_map)
+    stored.finish_restoring()
+    return stored.current.all
+
+
+def _edit(file: pathlib.Path) -> list[schema.Policy]:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(documents.MAX_BYTES + 1)
+    except OSError as error:
+        raise click.ClickException(f"cannot read {file}: {error.strerror}; give a YAML file") from error
+    if not (edit := loader.load(content, str(file))):
+        raise documents.DocumentError(str(file), None, "it holds no policy; add the ones to try")
+    return edit
