@@ -15,6 +15,8 @@ _MOST_BYTES = 256 * 2**20
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 20
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,' ])\d{3}(\1\d{3})*(\.0+)?|[1-9]\d{0,2}(\.\d{3})+(,0+)?")
+_REMARK = re.compile(r"```|#(?![A-Z/0]+[!?]?$)")  # a code fence or a comment, but not an error such as #N/A
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 _NUMBER = re.compile(r"\+?\d{1,20}([.,]\d{1,20})?([eE]\+?\d{1,2})?")
 
 
@@ -48,8 +50,11 @@ def read(path: pathlib.Path, required: Sequence[str], optional: Sequence[str] = 
     positions = {column: header.index(column) for column in (*required, *optional) if column in header}
     needed = 1 + max(positions[column] for column in required)
     for line, cells in _records(text, delimiter, source):
-        if line <= header_line or not any(cells) or cells[0].startswith("#"):
+        if line <= header_line or not any(cells) or _REMARK.match(cells[0]):
             continue
+        if _TOTAL.fullmatch(cells[0]):
+            problem = f"{spelling.quote(cells[0])} looks like a row of totals; remove it"
+            raise documents.DocumentError(source, line, problem)
         if len(cells) < needed or any(cells[len(header) :]):
             problem = (
                 f"{spelling.quote(delimiter.join(cells))} has {len(cells)} values, and the header has "

@@ -22,6 +22,8 @@ def _machines(path: pathlib.Path) -> list[workloads.Machine]:
         if lines.setdefault(name, row.line) != row.line:
             raise row.error("sn", f"line {lines[name]} has that name too; rename or remove one")
         cards = row.number("gpu", records.MAX_CARDS)
+        if cards and not row.cells["model"]:
+            raise row.error("model", "name the model of the node's cards, such as T4")
         machines.append(workloads.Machine(name, *_host(row), cards, row.cells["model"]))
     if not any(machine.cards for machine in machines):
         raise documents.DocumentError(str(path), None, "no node has a card; add a row with gpu above 0")

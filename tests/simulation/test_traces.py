@@ -27,6 +27,7 @@ def load(directory, pods=PODS, nodes=NODES):
         "\n".join(",".join(reversed(line.split(","))) for line in PODS.splitlines()),
         PODS.replace("12288", '"12,288"').replace("6000", "6.000").replace("460", "460.0"),
         PODS + HEADER,
+        f"```csv\n{PODS}# a remark\n```\n",
     ],
 )
 def test_a_trace_means_the_same_however_it_was_saved(tmp_path, saved):
@@ -43,6 +44,7 @@ def test_a_trace_means_the_same_however_it_was_saved(tmp_path, saved):
         (PODS.replace("gpu_spec", "gpu_specs"), "unknown column 'gpu_specs'; did you mean 'gpu_spec'"),
         (PODS.replace("T4|A10", "T4,A10"), "line 2: .* has 7 values, and the header has 6"),
         (PODS.replace("T4|A10", '"T4'), "line 2: not valid CSV"),
+        (PODS + "Total,6500,13312,1,460,\n", "line 4: 'Total' looks like a row of totals"),
         (NODES, "line 1: there is no column 'num_gpu'"),
         ("", "there is no column 'cpu_milli'"),
         (HEADER, "no pod asks for a GPU"),

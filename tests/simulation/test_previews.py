@@ -1,0 +1,43 @@
+import json
+
+import msgspec
+from click import testing
+
+from cli import main
+from gpuslice import kube
+from tests.simulation import test_edits
+
+
+class ReadOnlyApi:
+    """Has no method that writes."""
+
+    def __init__(self, lists):
+        self._lists = lists
+
+    def read(self, path, kind, query=None):
+        if path not in self._lists:
+            raise kube.ApiError(404, "not found")
+        page = {"metadata": {"resourceVersion": "1"}, "items": self._lists[path]}
+        return msgspec.json.decode(msgspec.json.encode(page), type=kind)
+
+
+def test_the_file_replaces_the_stored_policy_of_its_name(tmp_path, monkeypatch):
+    policy = "apiVersion: gpuslice.io/v1\nkind: PlacementPolicy\nname: q\nquota: {memory: %s}\n"
+    lists = {
+        "/api/v1/namespaces": [{"metadata": {"name": "gpuslice-system"}}],
+        "/api/v1/nodes": test_edits.NODES,
+        "/api/v1/pods": [test_edits.pod("waiting", 4096)],
+        "/api/v1/namespaces/gpuslice-system/configmaps": [
+            {"metadata": {"name": "policies"}, "data": {"q.yaml": policy % "1Gi"}}
+        ],
+    }
+    monkeypatch.setattr(kube, "connect", lambda *_: ReadOnlyApi(lists))
+    (tmp_path / "edit.yaml").write_text(policy % "8Gi")
+    args = ["simulate", "--from-cluster", "--policy", str(tmp_path / "edit.yaml")]
+    assert testing.CliRunner().invoke(main.main, args).stdout.splitlines() == [
+        "Waiting now, and would run (1):",
+        "  team/waiting: node a, a-0",
+        "The edit affects 1 of 1 pods. Nothing was changed.",
+    ]
+    answer = json.loads(testing.CliRunner().invoke(main.main, [*args, "-o", "json"]).stdout)
+    assert answer["effects"] == [{"pod": "team/waiting", "effect": "runs", "detail": "node a, a-0"}]
