@@ -48,7 +48,7 @@ def of_held(pod: objects.Pod, node: str, cards: dict[str, holdings.Load] | None)
         cards,
         holdings.host_request(pod.spec),
         pod.spec.priority,
-        _shared(tuple(metadata.labels.items())) if cards else (),
+        _shared(tuple(metadata.labels.items())),
         pod.spec.termination_grace_period_seconds,
         metadata.deletion_timestamp is not None,
     )

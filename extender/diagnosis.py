@@ -42,8 +42,9 @@ def _obstacles(
     yield Reason.NO_MATCH, cards.sum(axis=0) == 0
     cards &= ask.memory_mib <= view.size_mib
     yield Reason.TOO_LARGE, cards.sum(axis=0) == 0
+    enough = cards.sum(axis=0) >= count
     cards &= view.size_mib <= part.largest_card_mib
-    yield Reason.OVER_LIMIT, cards.sum(axis=0) == 0
+    yield Reason.OVER_LIMIT, enough & (cards.sum(axis=0) < count)
     yield Reason.TOO_FEW_CARDS, (cards.sum(axis=0) < count) | (accepted.sum(axis=0) < _fewest_cards(demand))
     for reason, passes in (
         (Reason.WITHDRAWN, ~view.withdrawn),

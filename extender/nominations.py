@@ -7,10 +7,16 @@ from collections.abc import Iterator
 from extender import claims, ledgers
 from gpuslice import holdings, names, objects, records
 
+_PREFIX = "nomination/"
+
 
 def key(uid: str) -> str:
     """Its place in the ledger, apart from the hold that the pod gets in the end."""
-    return f"nomination/{uid}"
+    return _PREFIX + uid
+
+
+def is_key(uid: str) -> bool:
+    return uid.startswith(_PREFIX)
 
 
 class Nominations:
@@ -42,6 +48,8 @@ class Nominations:
             self.sync(uid)
 
     def end(self, uid: str) -> None:
+        """Takes a pod's UID, or the key of its nomination."""
+        uid = uid.removeprefix(_PREFIX)
         if uid in self._current:
             self._ended[uid] = self._current.pop(uid)[0]
             self.sync(uid)

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 
-from extender import demands, nominations, scheduling, victims
+from extender import claims, demands, nominations, quotas, scheduling, victims
 from gpuslice import objects, records
 
 
@@ -30,9 +30,12 @@ def scenes(
             lower = [
                 uid
                 for uid, claim in tenants.items()
-                if claim.cards and claim.priority < pod.spec.priority and _is_bound(scheduler, uid)
+                if claim.cards and claim.priority < pod.spec.priority and uid not in scheduler.attempts
             ]
-            leaving = [*doomed[name], *(uid for uid in lower if tenants[uid].ending)]
+            leaving = [
+                *doomed[name],
+                *(uid for uid in lower if tenants[uid].ending or nominations.is_key(uid)),
+            ]
             candidates = [uid for uid in lower if uid not in leaving]
             known = [uid for uid in leaving if uid in tenants]
             scenes.append(victims.Scene(name, scheduler.ledger.nodes[name], tenants, candidates, known))
@@ -43,17 +46,23 @@ def nominate(
     scheduler: scheduling.Scheduler, pod: objects.Pod, nomination: records.Nomination, plan: victims.Plan
 ) -> bool:
     """False if the plan has been overtaken: the pod has a place, or the room would not be enough."""
-    uid = pod.metadata.uid
-    with scheduler.lock, contextlib.ExitStack() as absent:
-        if uid in scheduler.ledger.claims:
+    uid, ledger = pod.metadata.uid, scheduler.ledger
+    with scheduler.lock:
+        if uid in ledger.claims:
             return False
-        scheduler.nominations.add(pod, nomination)
-        for gone in plan.victims | plan.leaving:
-            absent.enter_context(scheduler.ledger.without(gone))
-        if uid in scheduler.nominations and not scheduler.ledger.is_sound(nominations.key(uid)):
-            scheduler.nominations.end(uid)
-        return uid in scheduler.nominations
-
-
-def _is_bound(scheduler: scheduling.Scheduler, uid: str) -> bool:
-    return uid not in scheduler.attempts and not uid.startswith(nominations.key(""))
+        scheduler.nominations.end(uid)
+        with contextlib.ExitStack() as absent:
+            for gone in plan.victims | plan.leaving:
+                absent.enter_context(ledger.without(gone))
+            policy = scheduler.planner.policies().placement_for(pod.metadata.namespace, pod.metadata.labels)
+            try:
+                quotas.check(claims.of_placed(pod, *plan.choice), policy, ledger)
+            except demands.OverQuota:
+                return False
+            scheduler.nominations.add(pod, nomination)
+            if uid not in scheduler.nominations or not ledger.is_sound(nominations.key(uid)):
+                scheduler.nominations.end(uid)
+                return False
+        for displaced in filter(nominations.is_key, plan.leaving):
+            scheduler.nominations.end(displaced)
+        return True

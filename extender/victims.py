@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from extender import budgets, claims, counting, demands, fleets, forecasts, placing
+from extender import budgets, claims, counting, demands, fleets, forecasts, nominations, placing
 from policies import policyset
 
 _SUBSETS_PER_NODE = 700
@@ -23,7 +23,7 @@ class Scene(NamedTuple):
     node: counting.Node
     tenants: Mapping[str, claims.Claim]
     candidates: Sequence[str]  # the UIDs that may be evicted
-    leaving: Sequence[str]  # those that are ending anyway, or that the scheduler evicts for CPU or memory
+    leaving: Sequence[str]  # those ending anyway, the scheduler's own victims, and lower nominations
 
 
 class Plan(NamedTuple):
@@ -46,7 +46,7 @@ def choose(
         narrowed = [
             scene._replace(candidates=[] if level is None else _up_to(level, scene))
             for scene in scenes
-            if (scene.leaving if level is None else level in _priorities(scene, scene.candidates))
+            if level is None or level in _priorities(scene, scene.candidates)
         ]
         # Where the tenants are few and large, few need to go.
         narrowed.sort(key=lambda scene: len(scene.tenants) / max(len(scene.node.cards), 1))
@@ -140,7 +140,8 @@ class _Trial:
         return min(options, key=len, default=None)
 
     def _affordable(self, scene: Scene, uids: Sequence[str]) -> bool:
-        return budgets.allow(self._disruption, [scene.tenants[uid] for uid in uids])
+        going = [scene.tenants[uid] for uid in (*uids, *scene.leaving) if not nominations.is_key(uid)]
+        return budgets.allow(self._disruption, [claim for claim in going if not claim.ending])
 
     def _fits(self, cases: Sequence[tuple[Scene, Sequence[str]]]) -> list[bool]:
         """Each case becomes a node of a scratch fleet, so that one pass judges them all."""

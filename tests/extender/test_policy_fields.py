@@ -169,3 +169,14 @@ def test_a_pod_without_a_gpu_keeps_off_gpu_nodes_while_it_can():
     )
     assert world.filter(plain).nodes == ["cpu-1", "cpu-2"]
     assert world.place(plain, ["gpu"]).placement.containers == {}
+
+
+def test_a_whole_card_asked_for_in_mib_is_not_shared_either():
+    world = World(node("n", 24 * GI), policy=CARDS + "overcommit: {memory: 2, core: 2}")
+    world.place(pod(ask(8 * GI, core=30)))
+    assert world.refusal(pod(ask(24 * GI, core=100))) == Reason.NO_MEMORY.value
+
+
+def test_percents_on_several_cards_are_judged_as_if_all_were_of_one_size():
+    world = World(node("n", 16 * GI, 40 * GI), policy="quota: {memory: 60Gi}")
+    assert world.refusal(pod(whole(), whole())) == Reason.OVER_LIMIT.value

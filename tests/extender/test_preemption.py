@@ -163,3 +163,37 @@ def test_the_schedulers_own_victims_are_completed_and_its_choice_is_held():
     stage.preemptor.step(asked.metadata.uid)
     stage.scheduler.remove_pod(stage.live["a"])
     assert (stage.api.evicted, stage.filter(pod(ask(5 * GI))).nodes) == ([], [])
+
+
+def test_nobody_goes_for_a_pod_whose_chosen_cards_would_pass_its_quota():
+    cards = node("n", 24 * GI, 24 * GI)
+    stage = Stage(cards, policy="quota: {memory: 30Gi}\nmatch: {namespaces: [team]}", a=("n-0", 20, 0))
+    containers = {"init": [ask(20 * GI, uuids=("n-0",))], "main": [ask(20 * GI, uuids=("n-1",))]}
+    assert (
+        stage.preempt(pod(containers=containers, roles={"init": "init"}, namespace="team", priority=9)) == []
+    )
+
+
+def test_nobody_goes_if_room_was_made_since_the_refusal():
+    stage = Stage(node("m", 8 * GI), node("n", 8 * GI), x=("m-0", 8, 0), y=("n-0", 8, 0))
+    asked = pod(whole(), priority=1)
+    stage.refusal(asked)
+    stage.preemptor.consider(asked, stage.names)
+    stage.scheduler.remove_pod(stage.live["x"])
+    stage.preemptor.step(asked.metadata.uid)
+    assert stage.api.evicted == []
+
+
+def test_the_schedulers_victims_and_ours_share_one_budget():
+    stage = Stage(node("n", 8 * GI), a1=("n-0", 4, 0), a2=("n-0", 4, 0))
+    stage.api.budgets = [budget("a", 1)]
+    assert stage.preemptor.amend(pod(whole(), priority=1), {"n": [stage.live["a1"].metadata.uid]}) == {}
+
+
+def test_a_higher_pod_takes_over_the_room_kept_for_a_lower_one():
+    stage = Stage(node("n", 8 * GI), x=("n-0", 8, 0))
+    middle, high = pod(whole(), priority=5), pod(whole(), priority=9)
+    stage.preempt(middle)
+    stage.scheduler.remove_pod(stage.live["x"])
+    assert stage.preempt(high) == ["x"]
+    assert (stage.filter(middle).nodes, stage.filter(high).nodes) == ([], ["n"])
