@@ -22,7 +22,7 @@ def _run(workload: workloads.Workload, strategy: records.Strategy, seed: int) ->
 @click.command(help=__doc__)
 @openb.option(required=True)
 @click.option("--strategy", type=click.Choice(simulate.STRATEGIES), default="least-waste")
-@simulate.seed_option(default="11-15")
+@simulate.seed_option(default="21-25")
 def command(traces: pathlib.Path, strategy: records.Strategy, seeds: list[int]) -> None:
     loaded = {name: openb.load(traces, name) for name in TRACES}
     results = {}

@@ -10,9 +10,10 @@ _SCARCE_CARDS = 0.3
 _TIGHT_NODE = 0.002
 _TIGHT_CARD = 1e-6
 # A small cluster sees too few pods to forecast the rare large ones, and has no second node for them.
-# So it also favours full nodes, by this many percent of a card, divided by its number of cards.
-_FULL_NODE = 5000
-_DEVIATIONS = 2  # arrivals are random, so room is kept for this many standard deviations above their mean
+# So it takes two precautions, which in a large one would only strand cards.
+_SMALL_CLUSTER_CARDS = 1000
+_FULL_NODE = 5000  # it favours full nodes, by this many percent of a card over its number of cards
+_DEVIATIONS = 2  # and keeps room for this many standard deviations more large pods than it expects
 
 
 class LeastWaste:
@@ -46,7 +47,7 @@ class LeastWaste:
             self._counted_at = fleet.version
         free, room = self._spare_total[0], self._spare_total[1:]
         expected = tables.large_rate * max(free, 0)
-        pressure = np.minimum(1, (expected + _DEVIATIONS * np.sqrt(expected)) / np.maximum(room, 1))
+        pressure = np.minimum(1, (expected + self._deviations * np.sqrt(expected)) / np.maximum(room, 1))
         return np.concatenate([strategies.ONE_TERM, CARD * tables.large_cards * pressure**2])
 
     def card_cost(self, view: fleets.View, before: fleets.Floats, after: fleets.Floats) -> fleets.Floats:
@@ -70,7 +71,9 @@ class LeastWaste:
             stranded = still_usable * np.interp(left / still_usable, *curve)
             cost += weight * (stranded - usable * np.interp(now / usable, *curve))
         cost += _SCARCE_CARDS * (tables.price[view.kind] * (fillable - still_fillable)).sum(axis=0)
-        cost += _TIGHT_NODE * value - self._full_node * strategies.node_fill(view, after)
+        cost += _TIGHT_NODE * value
+        if self._full_node:
+            cost -= self._full_node * strategies.node_fill(view, after)
         if not tables.large_cards.size:
             return np.atleast_2d(cost)
         return np.vstack([cost, self._room(view, view.free, view.host) - self._room(view, after, host_after)])
@@ -79,7 +82,9 @@ class LeastWaste:
         fleet = self._fleet
         self.edition += 1
         self._tables = waste_tables.Tables(self._forecast.weights, list(fleet.kinds), fleet.cards_by_kind())
-        self._full_node = _FULL_NODE / max(fleet.card_count, 1)
+        small = 0 < fleet.card_count <= _SMALL_CLUSTER_CARDS
+        self._full_node = _FULL_NODE / fleet.card_count if small else 0
+        self._deviations = _DEVIATIONS if small else 0
         # By node: its free GPU, then its room for each large shape.
         self._spare = np.zeros((1 + self._tables.large_cards.size, fleet.changed.size))
         self._spare_total = np.zeros(len(self._spare))
