@@ -23,13 +23,13 @@ class Pair(NamedTuple):
     key: bytes
 
 
-def create_authority(name: str) -> Pair:
+def create_authority(name: str, now: datetime.datetime | None = None) -> Pair:
     key = ec.generate_private_key(ec.SECP256R1())
-    builder = _begin(name, key, _AUTHORITY_LIFE, is_authority=True).issuer_name(_subject(name))
+    builder = _begin(name, key, now, _AUTHORITY_LIFE, is_authority=True).issuer_name(_subject(name))
     return _pair(builder.sign(key, hashes.SHA256()), key)
 
 
-def issue(authority: Pair, hosts: Iterable[str]) -> Pair:
+def issue(authority: Pair, hosts: Iterable[str], now: datetime.datetime | None = None) -> Pair:
     """A server certificate, good for a year, for these DNS names and IP addresses."""
     host_names = list(hosts)
     if not host_names:
@@ -39,7 +39,7 @@ def issue(authority: Pair, hosts: Iterable[str]) -> Pair:
         raise ValueError("the authority's key is not an elliptic-curve key; use one from create_authority")
     key = ec.generate_private_key(ec.SECP256R1())
     builder = (
-        _begin(host_names[0], key, _CERTIFICATE_LIFE, is_authority=False)
+        _begin(host_names[0], key, now, _CERTIFICATE_LIFE, is_authority=False)
         .issuer_name(x509.load_pem_x509_certificate(authority.certificate).subject)
         .add_extension(x509.SubjectAlternativeName(map(_alternative_name, host_names)), critical=False)
         .add_extension(x509.ExtendedKeyUsage([oid.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
@@ -50,10 +50,19 @@ def issue(authority: Pair, hosts: Iterable[str]) -> Pair:
     return _pair(builder.sign(signer, hashes.SHA256()), key)
 
 
+def issued_at(certificate: x509.Certificate) -> datetime.datetime:
+    return certificate.not_valid_before_utc + _CLOCK_SKEW
+
+
 def _begin(
-    name: str, key: ec.EllipticCurvePrivateKey, life: datetime.timedelta, *, is_authority: bool
+    name: str,
+    key: ec.EllipticCurvePrivateKey,
+    now: datetime.datetime | None,
+    life: datetime.timedelta,
+    *,
+    is_authority: bool,
 ) -> x509.CertificateBuilder:
-    now = datetime.datetime.now(datetime.UTC)
+    now = now or datetime.datetime.now(datetime.UTC)
     usage = x509.KeyUsage(
         digital_signature=True,
         key_cert_sign=is_authority,

@@ -16,20 +16,38 @@ from gpuslice import addresses
     default="/etc/gpuslice/tls",
     help="Holds tls.crt and tls.key. Renewals need no restart.",
 )
+@click.option(
+    "--self-signed", is_flag=True, help="Make and renew the certificates, and write them to --tls-dir."
+)
+@click.option("--runtime-class", metavar="NAME", help="The RuntimeClass for GPU pods that name none.")
 @options.health_listen(default=":8080")
 @options.kubeconfig
 @options.namespace
 def command(
     listen: addresses.Address,
     tls_dir: pathlib.Path,
+    self_signed: bool,
+    runtime_class: str | None,
     health_listen: addresses.Address,
     kubeconfig: pathlib.Path | None,
     namespace: str,
 ) -> None:
     """Serve the admission webhook, which turns requests into intents."""
+    from certs import keeping
     from gpuslice import kube, logs
     from webhook import server
 
     logs.configure("webhook")
     api = kube.connect(kubeconfig)
-    server.run(listen=listen, health_listen=health_listen, tls_dir=tls_dir, api=api, namespace=namespace)
+    if self_signed:
+        # With a client of its own, since the server forks and must not inherit open connections.
+        keeping.Keeper(kube.connect(kubeconfig), namespace, tls_dir).wait_for_files()
+    server.run(
+        listen=listen,
+        health_listen=health_listen,
+        tls_dir=tls_dir,
+        api=api,
+        namespace=namespace,
+        self_signed=self_signed,
+        runtime_class=runtime_class,
+    )

@@ -4,6 +4,14 @@ PREFIX = "gpuslice.io/"
 SCHEDULER = "gpuslice"
 NAMESPACE = "gpuslice-system"
 
+# The chart's objects
+WEBHOOK_SERVICE = "gpuslice-webhook"
+SELF_SIGNED_SECRET = "gpuslice-self-signed"
+WEBHOOK_CONFIGURATIONS = tuple(
+    f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/gpuslice"
+    for kind in ("mutating", "validating")
+)
+
 # Container resources
 MEMORY = PREFIX + "memory"
 MEMORY_PERCENT = PREFIX + "memory-percent"
@@ -29,6 +37,7 @@ PLACEMENT = PREFIX + "placement"
 INVENTORY = PREFIX + "inventory"
 DEVICES_PREFIX = "devices." + PREFIX  # then a container's name: its cards, for a fieldRef to read
 NOMINATION = PREFIX + "nomination"
+CAUGHT_UP = PREFIX + "caught-up"  # a mark that the extender writes on its own pod
 RETRY = PREFIX + "retry"  # changed only to make the scheduler try a waiting pod again
 
 # ConfigMap label

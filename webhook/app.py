@@ -16,13 +16,14 @@ def create(
     current_policies: Callable[[], policyset.PolicySet],
     catalog: catalogs.Catalog | None = None,
     check_policy: reviews.Check | None = None,
+    runtime_class: str | None = None,
 ) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = reviews.MAX_BYTES
 
     @app.post(PATH)
     def mutate() -> flask.Response:
-        return _respond(lambda body: reviews.answer(body, current_policies(), catalog))
+        return _respond(lambda body: reviews.answer(body, current_policies(), catalog, runtime_class))
 
     if check_policy:
 

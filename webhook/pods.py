@@ -80,6 +80,7 @@ class Spec(objects.Fields):
     ephemeral_containers: list[Container] | None = None
     scheduler_name: str | None = None
     node_name: str | None = None
+    runtime_class_name: str | None = None
     affinity: dict[str, Any] | None = None
     tolerations: list[dict[str, Any]] | None = None
 

@@ -50,12 +50,17 @@ _review_decoder = msgspec.json.Decoder(_Review)
 _pod_decoder = msgspec.json.Decoder(pods.Pod)
 
 
-def answer(body: bytes, policies: policyset.PolicySet, catalog: catalogs.Catalog | None = None) -> bytes:
+def answer(
+    body: bytes,
+    policies: policyset.PolicySet,
+    catalog: catalogs.Catalog | None = None,
+    runtime_class: str | None = None,
+) -> bytes:
     try:
         request = _review_decoder.decode(body).request
     except _UNREADABLE as error:
         return reject(f"the body is not an AdmissionReview: {error}")
-    return _encode(request.uid, _verdict(request, policies, catalog or catalogs.Catalog()))
+    return _encode(request.uid, _verdict(request, policies, catalog or catalogs.Catalog(), runtime_class))
 
 
 def answer_edit(body: bytes, check: Check) -> bytes:
@@ -88,11 +93,13 @@ def reject(problem: str) -> bytes:
     return _encode("", _refused(problem))
 
 
-def _verdict(request: _Request, policies: policyset.PolicySet, catalog: catalogs.Catalog) -> Verdict:
+def _verdict(
+    request: _Request, policies: policyset.PolicySet, catalog: catalogs.Catalog, runtime_class: str | None
+) -> Verdict:
     try:
         match request.kind.kind, request.sub_resource, request.operation:
             case "Pod", "", "CREATE":
-                return _new_pod(request, policies, catalog)
+                return _new_pod(request, policies, catalog, runtime_class)
             case "Pod", "ephemeralcontainers", "UPDATE":
                 return _debugged_pod(request, policies)
             case kind, "", "CREATE" | "UPDATE" if kind in workloads.PATH_TO_TEMPLATE:
@@ -108,8 +115,13 @@ def _verdict(request: _Request, policies: policyset.PolicySet, catalog: catalogs
         return _undecided(request, "gpuslice failed on this pod; the webhook's log has the cause")
 
 
-def _new_pod(request: _Request, policies: policyset.PolicySet, catalog: catalogs.Catalog) -> Verdict:
-    decision = admission.decide(_pod_decoder.decode(request.object), request.namespace, policies)
+def _new_pod(
+    request: _Request, policies: policyset.PolicySet, catalog: catalogs.Catalog, runtime_class: str | None
+) -> Verdict:
+    pod = _pod_decoder.decode(request.object)
+    decision = admission.decide(pod, request.namespace, policies)
+    if runtime_class and decision.intent and not pod.spec.runtime_class_name:
+        decision.patch.append({"op": "add", "path": "/spec/runtimeClassName", "value": runtime_class})
     return _allowed(decision.patch, _warnings(decision, policies, catalog))
 
 

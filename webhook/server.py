@@ -4,7 +4,7 @@ import logging
 import pathlib
 from wsgiref.types import WSGIApplication
 
-from certs import rotation
+from certs import keeping, rotation
 from gpuslice import addresses, health, kube, objects, serving, watching
 from policies import following
 from webhook import app, catalogs
@@ -19,12 +19,16 @@ def run(
     tls_dir: pathlib.Path,
     api: kube.Client,
     namespace: str,
+    self_signed: bool = False,
+    runtime_class: str | None = None,
 ) -> None:
     """Serves until SIGTERM."""
     certificates = rotation.Rotation(tls_dir)
     serving.check_free(listen, health_listen)
 
     def build() -> WSGIApplication:
+        if self_signed:
+            keeping.Keeper(api, namespace, tls_dir).start()
         follower = following.follow(api, namespace)
 
         def not_ready() -> str | None:
@@ -33,7 +37,7 @@ def run(
 
         catalog = catalogs.Catalog()
         watching.Watch(api, "/api/v1/nodes", objects.Object, catalog).start()
-        application = app.create(lambda: follower.current, catalog, follower.check)
+        application = app.create(lambda: follower.current, catalog, follower.check, runtime_class)
         health.serve(health_listen, not_ready)
         log.info("admitting pods at https://%s%s", listen, app.PATH)
         return application

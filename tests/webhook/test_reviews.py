@@ -1,5 +1,7 @@
 """Whatever is posted gets a verdict."""
 
+import json
+
 import pytest
 
 from tests.webhook import helpers
@@ -59,3 +61,14 @@ def test_a_bug_stops_gpu_pods_only(monkeypatch, caplog):
     assert "log" in helpers.refusal(GPU_POD)
     assert post(helpers.review(PLAIN_POD))["allowed"]
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_the_runtime_class_goes_only_on_gpu_pods_that_name_none():
+    def added(pod):
+        answer = json.loads(reviews.answer(helpers.review(pod), helpers.NO_POLICIES, runtime_class="nvidia"))
+        return [
+            each["value"] for each in helpers.patch_of(answer["response"]) if "runtimeClass" in each["path"]
+        ]
+
+    own = GPU_POD | {"spec": GPU_POD["spec"] | {"runtimeClassName": "kata"}}
+    assert [added(each) for each in (GPU_POD, PLAIN_POD, own)] == [["nvidia"], [], []]

@@ -1,0 +1,97 @@
+"""Without cert-manager: keeps the Secret, the webhook rules' CA bundles and this replica's files."""
+
+import base64
+import datetime
+import logging
+import pathlib
+import threading
+import time
+from typing import Any
+
+from certs import renewal
+from gpuslice import kube, names
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 3.0
+_SETTLE_SECONDS = 5.0  # for every API server to have read a changed bundle
+
+
+class Keeper:
+    def __init__(self, api: kube.Client, namespace: str, directory: pathlib.Path) -> None:
+        self._api = api
+        self._secret = f"/api/v1/namespaces/{namespace}/secrets/{names.SELF_SIGNED_SECRET}"
+        self._host = f"{names.WEBHOOK_SERVICE}.{namespace}.svc"
+        self._directory = directory
+        self._trusted_from: tuple[bytes, float] = (b"", 0)
+
+    def wait_for_files(self) -> None:
+        while not self._try_step():
+            time.sleep(0.2)
+
+    def start(self) -> None:
+        def run() -> None:
+            while True:
+                time.sleep(POLL_SECONDS)
+                self._try_step()
+
+        threading.Thread(target=run, name="certificates", daemon=True).start()
+
+    def step(self, now: datetime.datetime) -> bool:
+        """Whether there is a leaf to serve. Each write names the version that it read."""
+        # The rules are read before the Secret: then a bundle made from an older Secret cannot be written.
+        configurations = {path: self._api.get(path) for path in names.WEBHOOK_CONFIGURATIONS}
+        secret = self._api.get(self._secret)
+        stored = {name: base64.b64decode(text) for name, text in secret.get("data", {}).items()}
+        bundles = [_bundle(rule) for each in configurations.values() for rule in each["webhooks"]]
+        files = renewal.next_files(stored, self._host, now, trusted=self._is_trusted(stored, bundles, now))
+        if files != stored:
+            data = {name: base64.b64encode(content).decode() for name, content in files.items()}
+            self._api.patch(self._secret, {"metadata": _version(secret), "data": data})
+            log.info("renewed %s", " and ".join(name for name in files if files[name] != stored.get(name)))
+        wanted = renewal.next_bundle(bundles, files, now)
+        for path, configuration in configurations.items():
+            if any(_bundle(rule) != wanted for rule in configuration["webhooks"]):
+                for rule in configuration["webhooks"]:
+                    rule["clientConfig"]["caBundle"] = base64.b64encode(wanted).decode()
+                self._api.patch(
+                    path, {"metadata": _version(configuration), "webhooks": configuration["webhooks"]}
+                )
+        return self._save(files)
+
+    def _try_step(self) -> bool:
+        try:
+            return self.step(datetime.datetime.now(datetime.UTC))
+        except kube.ApiError as error:
+            if error.status != 409:  # another replica took the step
+                log.warning("cannot keep the certificates: %s", error)
+                time.sleep(1)
+            return False
+
+    def _is_trusted(self, files: renewal.Files, bundles: list[bytes], now: datetime.datetime) -> bool:
+        issuer = files.get(renewal.CA_FILES[0], b"")
+        if not issuer or any(issuer not in bundle for bundle in bundles):
+            return False
+        if self._trusted_from[0] != issuer:
+            is_first = all(bundle == issuer for bundle in bundles)  # nothing that worked can be disturbed
+            self._trusted_from = (issuer, now.timestamp() + (0 if is_first else _SETTLE_SECONDS))
+        return now.timestamp() >= self._trusted_from[1]
+
+    def _save(self, files: renewal.Files) -> bool:
+        if not all(name in files for name in renewal.LEAF_FILES):
+            return False
+        for name in renewal.LEAF_FILES:
+            path, draft = self._directory / name, self._directory / f".{name}"
+            if not path.exists() or path.read_bytes() != files[name]:
+                draft.touch(mode=0o600)
+                draft.write_bytes(files[name])
+                draft.replace(path)
+        return True
+
+
+def _bundle(rule: dict[str, Any]) -> bytes:
+    return base64.b64decode(rule["clientConfig"].get("caBundle", ""))
+
+
+def _version(item: dict[str, Any]) -> dict[str, str]:
+    return {"resourceVersion": item["metadata"]["resourceVersion"]}

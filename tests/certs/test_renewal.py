@@ -1,0 +1,77 @@
+"""Several replicas keep one self-signed CA through twelve years, against an API that checks versions."""
+
+import base64
+import copy
+import datetime
+import random
+
+from cryptography import x509
+from cryptography.x509 import verification
+
+from certs import keeping
+from gpuslice import kube, names
+
+SECRET = f"/api/v1/namespaces/ns/secrets/{names.SELF_SIGNED_SECRET}"
+HOST = x509.DNSName("gpuslice-webhook.ns.svc")
+
+
+class Api:
+    def __init__(self):
+        self.objects = {path: {"webhooks": [{"clientConfig": {}}]} for path in names.WEBHOOK_CONFIGURATIONS}
+        self.objects[SECRET] = {}
+        for each in self.objects.values():
+            each["metadata"] = {"resourceVersion": 0}
+        self.between_calls = lambda: None
+
+    def get(self, path):
+        self.between_calls()
+        return copy.deepcopy(self.objects[path])
+
+    def patch(self, path, body):
+        self.between_calls()
+        if body["metadata"] != self.objects[path]["metadata"]:
+            raise kube.ApiError(409, "conflict")
+        self.objects[path] |= body | {
+            "metadata": {"resourceVersion": body["metadata"]["resourceVersion"] + 1}
+        }
+
+    def trusted(self):
+        rules = (self.objects[path]["webhooks"][0]["clientConfig"] for path in names.WEBHOOK_CONFIGURATIONS)
+        return [x509.load_pem_x509_certificates(base64.b64decode(each["caBundle"])) for each in rules]
+
+
+def test_every_replica_is_trusted_at_every_moment_through_renewals_of_leaf_and_ca(tmp_path):
+    rng, api = random.Random(1), Api()
+    directories = [tmp_path / name for name in "abc"]
+    replicas = [keeping.Keeper(api, "ns", each) for each in directories if each.mkdir() is None]
+    now = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)
+    idle, leaves, issuers = list(replicas), set(), set()
+
+    def check():
+        for path in (each / "tls.crt" for each in directories):
+            if path.exists():
+                leaf = x509.load_pem_x509_certificate(path.read_bytes())
+                leaves.add(leaf), issuers.add(leaf.issuer)
+                for bundle in api.trusted():
+                    policy = verification.PolicyBuilder().store(verification.Store(bundle)).time(now)
+                    policy.build_server_verifier(HOST).verify(leaf, [])
+
+    def step(replica):
+        idle.remove(replica)
+        try:
+            replica.step(now)
+        except kube.ApiError as error:
+            assert error.status == 409  # noqa: PT017
+        idle.append(replica)
+        check()
+
+    api.between_calls = lambda: idle and rng.random() < 0.15 and step(rng.choice(idle))
+    for _ in range(48):
+        for _ in range(4):
+            for replica in rng.sample(replicas, 3):
+                step(replica)
+            now += datetime.timedelta(seconds=keeping.POLL_SECONDS)
+        now += datetime.timedelta(days=90)
+    assert len(issuers) == 2
+    assert len(leaves) >= 16
+    assert [len(bundle) for bundle in api.trusted()] == [1, 1]
