@@ -3,24 +3,28 @@
 import logging
 import threading
 import urllib.parse
+from collections.abc import Callable
 
 from agent import cards
 from gpuslice import kube, names, objects, records, watching
 
 log = logging.getLogger(__name__)
 
-_CHECK_SECONDS = 0.2
+_CHECK_SECONDS = 0.1
 
 
 class Publisher:
     """`cards` holds the last good reading. Making one fails if there is no first."""
 
-    def __init__(self, api: kube.Client, node: str, source: cards.Source) -> None:
+    def __init__(
+        self, api: kube.Client, node: str, source: cards.Source, serving: Callable[[], bool] = lambda: True
+    ) -> None:
         self.cards = source.read()
         self._api = api
+        self._serving = serving
         self._name = node
         self._source = source
-        self._node: objects.Node | None = None
+        self.node: objects.Node | None = None
         self._written: tuple[objects.Node, str] | None = None
         self._problems: dict[str, str | None] = {}
         self.watch = watching.Watch(
@@ -28,16 +32,25 @@ class Publisher:
         )
 
     def put(self, node: objects.Node, /) -> None:
-        self._node = node
+        self.node = node
 
     def remove(self, node: objects.Object, /) -> None:
-        if self._node and self._node.metadata.uid == node.metadata.uid:
-            self._node = None
+        if self.node and self.node.metadata.uid == node.metadata.uid:
+            self.node = None
+
+    @property
+    def published_draining(self) -> bool:
+        """Whether the API server has shown that this node is marked."""
+        try:
+            text = self.node.metadata.annotations[names.INVENTORY] if self.node else ""
+            return records.decode(records.Inventory, text).draining
+        except (KeyError, records.RecordError):
+            return False
 
     def not_ready(self) -> str | None:
-        if not self._node:
+        if not self.node:
             return f"node {self._name!r} has not been seen in the API; check --node"
-        if names.INVENTORY not in self._node.metadata.annotations:
+        if names.INVENTORY not in self.node.metadata.annotations or self.published_draining:
             return self._problems.get("publish") or "the inventory is not published yet"
         return None
 
@@ -64,8 +77,8 @@ class Publisher:
             self._note("read", f"keeping the last good cards: {error}")
 
     def publish(self) -> None:
-        node, found = self._node, self.cards
-        text = records.encode(records.Inventory(found))
+        node, found = self.node, self.cards
+        text = records.encode(records.Inventory(found, draining=not self._serving()))
         if not node:
             return
         # Until the watch brings a newer node, it is our last write that stands.

@@ -13,7 +13,14 @@ _PATH = "/api/v1/pods"
 _REMEMBERED = 512  # deleted pods; forgetting one that the kubelet still lists costs only a list from the API
 
 
+class _ContainerStatus(objects.Fields):
+    name: str = ""
+    container_id: str = msgspec.field(default="", name="containerID")
+
+
 class _Status(objects.PodStatus):
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
     start_time: str | None = None  # set by the kubelet once it has admitted the pod
 
 
@@ -47,6 +54,26 @@ class NodePods:
             if len(self._deleted) > _REMEMBERED:
                 oldest = next(iter(self._deleted))
                 del self._deleted[oldest], self._changed_at[oldest]
+
+    def live(self) -> list[objects.Pod]:
+        with self._changed:
+            return list(self._live.values())
+
+    def starting(self) -> list[str]:
+        """The pods with a GPU container that has yet to be created, for which the kubelet calls the agent."""
+        with self._changed:
+            pods = list(self._live.values())
+        return [
+            pod.key
+            for pod in pods
+            if not (pod.finished or pod.metadata.deletion_timestamp)
+            and set(pod.gpu_containers)
+            - {
+                each.name
+                for each in (*pod.status.init_container_statuses, *pod.status.container_statuses)
+                if each.container_id
+            }
+        ]
 
     def watched(self, expected_keys: set[str], seconds: float) -> identity.View:
         """Gives the watch a moment to bring the expected pods: the kubelet often hears of them first."""

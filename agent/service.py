@@ -8,8 +8,9 @@ import threading
 import time
 from collections.abc import Iterator
 
-from agent import admission, cards, inventory, kubelet, plugin, pods, rpc
+from agent import admission, cards, draining, inventory, kubelet, plugin, pods, rpc, totals
 from gpuslice import addresses, health, kube
+from policies import following
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +31,15 @@ def run(
     state_dir: pathlib.Path,
     health_address: addresses.Address,
     stopped: threading.Event,
+    totals_under: following.Follower | None = None,
 ) -> None:
-    publisher = inventory.Publisher(api, node, source)
+    """With `totals_under`, the node advertises its totals under those policies."""
+    publisher = inventory.Publisher(api, node, source, lambda: not (stopped.is_set() or slots.not_ready()))
     if not publisher.cards:
         log.warning("this node has no usable card; check nvidia-smi or the --cards file")
     _require_sockets(paths, stopped)
     node_pods = pods.NodePods(api, node)
-    slots = plugin.Plugin(
+    slots: plugin.Plugin = plugin.Plugin(
         paths,
         lambda: admission.Admission(
             kubelet.Kubelet(paths), node_pods, lambda: publisher.cards, admission.Patience()
@@ -58,7 +61,10 @@ def run(
         if stopped.is_set():
             return
         stack.callback(node_pods.watch.start().stop)
-        publisher.start(stopped)
+        ended = threading.Event()
+        stack.callback(ended.set)
+        publisher.start(ended)
+        totals.Advertiser(api, publisher, node_pods, totals_under).start(ended)
         stack.callback(publisher.watch.stop)
         stack.callback(slots.stop)
         # Registering waits for no watch: containers must restart while the API server is away.
@@ -68,6 +74,10 @@ def run(
             except rpc.RpcError as error:
                 raise StartError(str(error)) from error
             time.sleep(_TICK_SECONDS)
+        if publisher.node:
+            draining.serve_out(
+                lambda: publisher.published_draining, node_pods.starting, slots.keep_registered
+            )
 
 
 def _require_sockets(paths: kubelet.Paths, stopped: threading.Event) -> None:

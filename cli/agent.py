@@ -31,6 +31,8 @@ _PATH = click.Path(path_type=pathlib.Path)
     default="/var/lib/gpuslice",
     help="Holds the lock that keeps two agents from serving one node.",
 )
+@click.option("--node-totals", is_flag=True, help="Advertise memory, core and the rest in the node's status.")
+@options.namespace
 @options.health_listen(default=":8082")
 @options.kubeconfig
 def command(
@@ -38,12 +40,15 @@ def command(
     kubelet_dir: pathlib.Path,
     cards_file: pathlib.Path | None,
     state_dir: pathlib.Path,
+    node_totals: bool,
+    namespace: str,
     health_listen: addresses.Address,
     kubeconfig: pathlib.Path | None,
 ) -> None:
     """Publish a node's cards and hand each container its share."""
     from agent import cards, kubelet, nvml, service, simulated
     from gpuslice import kube, logs
+    from policies import following
 
     if not node.strip():
         raise click.BadParameter(
@@ -56,14 +61,16 @@ def command(
     try:
         source: cards.Source = simulated.File(cards_file, node) if cards_file else nvml.Driver()
         source.read()  # a fault in the cards is named before any in the cluster
+        api = kube.connect(kubeconfig)
         service.run(
-            api=kube.connect(kubeconfig),
+            api=api,
             node=node,
             source=source,
             paths=kubelet.Paths(kubelet_dir.absolute()),
             state_dir=state_dir,
             health_address=health_listen,
             stopped=stopped,
+            totals_under=following.follow(api, namespace, cards_only=True) if node_totals else None,
         )
     except (cards.CardsError, kube.ApiError, service.StartError) as error:
         raise click.ClickException(str(error)) from error

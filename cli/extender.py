@@ -14,6 +14,7 @@ from gpuslice import addresses
     "--listen", default="127.0.0.1:8900", help="Where to serve the scheduler. Keep it on loopback."
 )
 @options.health_listen(default=":8081")
+@click.option("--pod", metavar="NAME", help="Its own pod. With several replicas, it marks this to catch up.")
 @options.kubeconfig
 @options.namespace
 def command(
@@ -21,6 +22,7 @@ def command(
     health_listen: addresses.Address,
     kubeconfig: pathlib.Path | None,
     namespace: str,
+    pod: str | None,
 ) -> None:
     """Choose nodes and cards for kube-scheduler."""
     from extender import routes, service
@@ -31,7 +33,7 @@ def command(
     api = kube.connect(kubeconfig)
 
     def build() -> WSGIApplication:
-        extender = service.Service(api, namespace)
+        extender = service.Service(api, namespace, pod)
         health.serve(health_listen, extender.not_ready, {"/ledger": extender.ledger_page})
         return routes.create_app(extender)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from extender import claims, fleets
 from gpuslice import holdings, names, objects, reasons, records
-from policies import policyset
+from policies import policyset, totals
 
 Reason = reasons.Reason
 
@@ -16,6 +16,7 @@ class Node(NamedTuple):
     host: holdings.Host
     cards: tuple[records.Card, ...] = ()
     fault: Reason | None = None
+    totals: Mapping[str, int] | None = None  # where the node advertises them
 
 
 def read_node(node: objects.Node) -> Node:
@@ -27,12 +28,13 @@ def read_node(node: objects.Node) -> Node:
         inventory = records.decode(records.Inventory, node.metadata.annotations[names.INVENTORY])
     except records.RecordError:
         return bare._replace(fault=Reason.BAD_INVENTORY)
-    served = allocatable.get(names.SLOT, "0") != "0"
-    return bare._replace(cards=inventory.cards, fault=None if served else Reason.AGENT_AWAY)
+    fault = None if allocatable.get(names.SLOT, "0") != "0" else Reason.AGENT_AWAY
+    fault = Reason.DRAINING if inventory.draining else fault
+    return bare._replace(cards=inventory.cards, fault=fault, totals=totals.advertised(allocatable))
 
 
 def count(node: Node, tenants: Iterable[claims.Claim], policies: policyset.PolicySet) -> fleets.NodeState:
-    fault = node.fault
+    fault = node.fault or _totals_fault(node, policies)
     cpu, memory = node.host
     loads: dict[str, list[tuple[str, holdings.Load]]] = {}
     for claim in tenants:
@@ -47,6 +49,14 @@ def count(node: Node, tenants: Iterable[claims.Claim], policies: policyset.Polic
         _card(card, policies.rules_for(node.labels, card), loads.get(card.uuid, [])) for card in node.cards
     ]
     return fleets.NodeState(tuple(cards), fault, holdings.Host(max(cpu, 0), max(memory, 0)))
+
+
+def _totals_fault(node: Node, policies: policyset.PolicySet) -> Reason | None:
+    """The kubelet would fail a pod for good if an edit had raised a limit and not yet the total."""
+    if not node.totals:
+        return None
+    needed = totals.of_cards(node.cards, node.labels, policies)
+    return Reason.TOTALS_BEHIND if any(node.totals[name] < needed[name] for name in node.totals) else None
 
 
 def _card(

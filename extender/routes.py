@@ -47,7 +47,7 @@ def create_app(extender: service.Service) -> flask.Flask:
     @app.post("/filter")
     def filter_nodes() -> flask.Response:
         asked = _body(_Candidates)
-        if reason := extender.not_ready():
+        if reason := extender.behind():
             return _reply({"Error": reason})
         verdict = extender.scheduler.filter(asked.pod, asked.node_names, time.monotonic())
         if not verdict.nodes:
@@ -58,7 +58,7 @@ def create_app(extender: service.Service) -> flask.Flask:
     @app.post("/prioritize")
     def prioritize() -> flask.Response:
         asked = _body(_Candidates)
-        if reason := extender.not_ready():
+        if reason := extender.behind():
             raise exceptions.ServiceUnavailable(reason)
         scores = extender.scheduler.prioritize(asked.pod, asked.node_names)
         return _reply([{"Host": node, "Score": n} for node, n in zip(asked.node_names, scores, strict=True)])
@@ -66,7 +66,7 @@ def create_app(extender: service.Service) -> flask.Flask:
     @app.post("/bind")
     def bind() -> flask.Response:
         asked = _body(_Binding)
-        if reason := extender.not_ready():
+        if reason := extender.behind():
             return _reply({"Error": reason})
         try:
             extender.bind(asked.pod_uid, asked.node)
@@ -83,7 +83,7 @@ def create_app(extender: service.Service) -> flask.Flask:
 
 
 def _amended(extender: service.Service, asked: _Preemption) -> dict[str, _Victims]:
-    if reason := extender.not_ready():
+    if reason := extender.behind():
         raise exceptions.ServiceUnavailable(reason)
     # The scheduler deletes its victims without asking the budgets, so a node that would break one is out.
     proposed = {

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from extender import preempting, scheduling
+from extender import catching_up, preempting, scheduling
 from gpuslice import holdings, kube, logs, names, objects, records, watching
 from policies import following
 
@@ -26,8 +26,9 @@ class _Feed(NamedTuple, Generic[T]):
 
 
 class Service:
-    def __init__(self, api: kube.Client, namespace: str) -> None:
+    def __init__(self, api: kube.Client, namespace: str, own_pod: str | None = None) -> None:
         self._api = api
+        self._barrier = catching_up.Barrier(api, objects.Metadata(own_pod, namespace)) if own_pod else None
         self._started = datetime.datetime.now(datetime.UTC)
         policies = following.follow(api, namespace, event_source=SOURCE)
         self.scheduler = scheduler = scheduling.Scheduler(lambda: policies.current)
@@ -46,6 +47,10 @@ class Service:
     def not_ready(self) -> str | None:
         behind = [what for what, synced in self._synced.items() if not synced.is_set()]
         return f"gpuslice is still reading the cluster's {' and '.join(behind)}" if behind else None
+
+    def behind(self) -> str | None:
+        """Why the scheduler cannot be answered now, or None."""
+        return self.not_ready() or (self._barrier.behind() if self._barrier else None)
 
     def bind(self, uid: str, node: str) -> None:
         pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
@@ -82,6 +87,8 @@ class Service:
         self._policies_read.wait()  # a pod's demand is learned under its policy
         self.scheduler.put_pod(pod)
         self.preemptor.notice(pod)
+        if self._barrier:
+            self._barrier.notice(pod)
 
     def _keep_house(self) -> None:
         while True:

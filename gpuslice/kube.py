@@ -59,6 +59,10 @@ class Client:
         """Like `get`, but decodes only the fields that `kind` has."""
         return msgspec.json.decode(self._open("GET", path, query).data, type=kind)
 
+    def text(self, path: str, query: Query | None = None) -> str:
+        """For an answer that is not JSON, such as a log."""
+        return str(self._open("GET", path, query).data.decode(errors="replace"))
+
     def create(self, path: str, body: object, query: Query | None = None) -> Any:
         return self.request("POST", path, body, query)
 

@@ -93,6 +93,7 @@ class NodeSpec(Fields):
 
 class NodeStatus(Fields):
     allocatable: dict[str, str] = {}
+    capacity: dict[str, str] = {}
 
 
 class Node(Object):

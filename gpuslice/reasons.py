@@ -8,6 +8,8 @@ class Reason(enum.Enum):
 
     NO_AGENT = "no gpuslice agent has published cards"
     AGENT_AWAY = "the gpuslice agent is not registered with the kubelet"
+    DRAINING = "the gpuslice agent is stopped or restarting"
+    TOTALS_BEHIND = "the node's advertised totals are yet to follow its cards and policies"
     BAD_INVENTORY = "the inventory record is unreadable"
     BAD_PLACEMENT = "a pod there has an unreadable placement, so what is free is unknown"
     NO_MATCH = "no card of the required model, size or UUID"

@@ -115,6 +115,7 @@ class Card(Value, frozen=True):
 
 class Inventory(Value, frozen=True):
     cards: Annotated[tuple[Card, ...], msgspec.Meta(max_length=MAX_CARDS)]
+    draining: bool = False  # the agent is ending or not yet serving, so a pod bound now would fail
 
     def __post_init__(self) -> None:
         if len({card.uuid for card in self.cards}) < len(self.cards):

@@ -39,11 +39,14 @@ class _Guarded(Generic[T]):
 class Follower:
     """`current` is replaced only by a change that can matter. `synced` is set once it is first complete."""
 
-    def __init__(self, api: kube.Client, namespace: str, event_source: str | None) -> None:
+    def __init__(
+        self, api: kube.Client, namespace: str, event_source: str | None, *, cards_only: bool = False
+    ) -> None:
         self.current = policyset.PolicySet()
         self.synced = threading.Event()
         self._api = api
         self._namespace = namespace
+        self._cards_only = cards_only
         self._event_source = event_source
         self._lock = threading.Lock()
         self._faults: list[tuple[objects.ConfigMap, str]] = []
@@ -66,7 +69,8 @@ class Follower:
 
     def _run(self) -> None:
         labels = _Guarded[objects.Object](self._labels, self._changing)
-        watching.Watch(self._api, namespaces.PATH, objects.Object, labels).start()
+        if not self._cards_only:
+            watching.Watch(self._api, namespaces.PATH, objects.Object, labels).start()
         self._persist(self._restore, "read")
         path = f"/api/v1/namespaces/{self._namespace}/configmaps"
         mirror = _Guarded[store.ConfigMap](self._store, self._changing)
@@ -136,6 +140,11 @@ class Follower:
             log.warning("cannot record that as an Event: %s", error)
 
 
-def follow(api: kube.Client, namespace: str, *, event_source: str | None = None) -> Follower:
-    """With an `event_source`, it also saves good data and raises Events. Only one part should pass it."""
-    return Follower(api, namespace, event_source)
+def follow(
+    api: kube.Client, namespace: str, *, event_source: str | None = None, cards_only: bool = False
+) -> Follower:
+    """With an `event_source`, it also saves good data and raises Events. Only one part should pass it.
+
+    With `cards_only`, namespaces are not followed, as card policies do not match by them.
+    """
+    return Follower(api, namespace, event_source, cards_only=cards_only)

@@ -10,7 +10,7 @@ from tests.extender.helpers import World
 
 def client(not_ready=None):
     world = World(node("n", 4 * GI))
-    service = types.SimpleNamespace(scheduler=world.scheduler, not_ready=lambda: not_ready)
+    service = types.SimpleNamespace(scheduler=world.scheduler, behind=lambda: not_ready)
     service.preemptor = preempting.Preemptor(None, world.scheduler, "test")
     return routes.create_app(service).test_client(), world
 

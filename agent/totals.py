@@ -1,0 +1,89 @@
+"""Keeps the optional totals in the node's status."""
+
+import collections
+import logging
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+
+from agent import inventory, pods
+from gpuslice import holdings, kube, objects, records
+from policies import following, policyset, totals
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 1.0
+
+
+class Advertiser:
+    """Without policies to follow, totals are off, and it removes any that an earlier agent left."""
+
+    def __init__(
+        self,
+        api: kube.Client,
+        publisher: inventory.Publisher,
+        node_pods: pods.NodePods,
+        policies: following.Follower | None,
+    ) -> None:
+        self._api = api
+        self._publisher = publisher
+        self._pods = node_pods
+        self._policies = policies
+
+    def start(self, stopped: threading.Event) -> None:
+        def run() -> None:
+            while not stopped.wait(_CHECK_SECONDS):
+                try:
+                    self._step()
+                except kube.ApiError as error:
+                    log.warning("cannot advertise the node's totals: %s", error)
+
+        threading.Thread(target=run, name="totals", daemon=True).start()
+
+    def _step(self) -> None:
+        node, policies = self._publisher.node, self._policies
+        if not node or (policies and not (policies.synced.is_set() and self._pods.watch.synced.is_set())):
+            return
+        target = wanted(node, self._publisher.cards, self._pods.live(), policies.current) if policies else {}
+        if capacity := changes(node, target):
+            self._api.patch(f"/api/v1/nodes/{node.metadata.name}/status", {"status": {"capacity": capacity}})
+
+
+def wanted(
+    node: objects.Node,
+    cards: Sequence[records.Card],
+    live: Iterable[objects.Pod],
+    policies: policyset.PolicySet,
+) -> dict[str, int]:
+    """Never less than is granted: a restarted kubelet kills running pods that no longer fit a total."""
+    result = collections.Counter(totals.of_cards(cards, node.metadata.labels, policies))
+    tenants = [pod for pod in live if pod.gpu_containers and not pod.finished]
+    requested: collections.Counter[str] = collections.Counter()
+    for pod in tenants:
+        requested.update(_requests(pod))
+        if not _is_on(pod, cards):  # it takes nothing from the cards that are left
+            result.update(_requests(pod))
+    floor = totals.advertised(node.status.capacity) if tenants else {}
+    return {name: max(result[name], requested[name], floor.get(name, 0)) for name in totals.RESOURCES}
+
+
+def changes(node: objects.Node, target: Mapping[str, int]) -> dict[str, str | None]:
+    """For a merge patch. An empty `target` takes the totals away, so that none is enforced."""
+    current = totals.advertised(node.status.capacity)
+    differing = (name for name in totals.RESOURCES if current.get(name) != target.get(name))
+    return {name: str(target[name]) if name in target else None for name in differing}
+
+
+def _requests(pod: objects.Pod) -> collections.Counter[str]:
+    found: collections.Counter[str] = collections.Counter()
+    for container in (*pod.spec.init_containers, *pod.spec.containers):
+        found.update(totals.advertised(container.resources.limits))
+    return found
+
+
+def _is_on(pod: objects.Pod, cards: Sequence[records.Card]) -> bool:
+    try:
+        placement = holdings.placement_of(pod)
+    except records.RecordError:
+        return False
+    uuids = {card.uuid for card in cards}
+    return all(share.uuid in uuids for shares in placement.containers.values() for share in shares)

@@ -1,0 +1,33 @@
+"""What a node advertises for an autoscaler. The kubelet enforces it, so it must never be what binds."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from gpuslice import holdings, names, records, units
+from policies import policyset
+
+RESOURCES = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.PERCENT, names.CARDS)
+
+
+def of_cards(
+    cards: Iterable[records.Card], node_labels: Mapping[str, str], policies: policyset.PolicySet
+) -> dict[str, int]:
+    """The most that pods on these cards, healthy or not, can ask for under each name."""
+    totals = dict.fromkeys(RESOURCES, 0)
+    for card in cards:
+        rules = policies.rules_for(node_labels, card)
+        size_mib = max(card.memory_mib - rules.reserve_mib, 1)
+        core = math.ceil(holdings.WHOLE_CORE * rules.core_factor)
+        totals[names.MEMORY] += math.ceil(size_mib * rules.memory_factor) * units.MIB
+        # A percent is rounded down to a MiB, so each tenant may get by with one less.
+        totals[names.MEMORY_PERCENT] += math.floor(
+            100 * (rules.memory_factor + rules.max_containers / size_mib) + 1e-6
+        )
+        totals[names.CORE] += core
+        totals[names.PERCENT] += core
+        totals[names.CARDS] += rules.max_containers  # a shared card counts once for each tenant
+    return totals
+
+
+def advertised(quantities: Mapping[str, str]) -> dict[str, int]:
+    return {name: int(units.parse_quantity(quantities[name])) for name in RESOURCES if name in quantities}
