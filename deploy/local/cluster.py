@@ -12,16 +12,18 @@ from pathlib import Path
 from deploy.local import (
     cardfiles,
     control_plane,
+    image,
     kubelets,
     layout,
     messages,
     nodes,
     parts,
     preflight,
+    release,
     runner,
     tools,
 )
-from gpuslice import records
+from gpuslice import kube, names, records
 
 DEFAULT_VERSION = "1.34"
 STANDIN_ENVIRONMENT = "standin.gpuslice.io/env"
@@ -63,18 +65,25 @@ class Cluster:
             kubelets.start_containerd(processes, prefix)
         self.api = control_plane.start(processes)
         self._parts = None if options.bare else parts.Parts(processes, self.api)
-        if self._parts:
-            self._parts.install()
         self._nodes = nodes.Nodes(processes, self.api, self._parts)
-        if options.node:
-            self._nodes.add(layout.NODE, options.cards, runtime)
+        self.release: release.Release | None = None  # set where gpuslice runs as the chart's pods
+        if self._parts and not runtime:
+            self._parts.install(self.shell_environment())
+        node = self._nodes.add(layout.NODE, options.cards, runtime) if options.node else None
+        if self._parts and runtime and node:
+            self.release = release.Release(processes, self.api, self.shell_environment(), self._programs)
+            self.release.install(node)
 
     def wait_ready(self) -> None:
-        """Wait until a GPU pod would run. Fails at once if a part is down."""
+        """Wait until a GPU pod would run."""
         control_plane.wait_ready(self.processes, self.api)
+        if self.release:
+            self.release.wait_ready()
+        elif self._parts:
+            self._parts.wait_ready()
         self._nodes.wait_ready()
         if self._parts:
-            self._parts.wait_ready()
+            self.processes.wait("the webhook to admit a GPU pod", self._admits_gpu_pods)
 
     def shell_environment(self) -> dict[str, str]:
         """The caller's variables, changed so that kubectl, helm and gpuslice reach this cluster."""
@@ -125,26 +134,25 @@ class Cluster:
         )
 
     def kill(self, part: str) -> None:
-        """SIGKILL the part's whole process group, and wait until it is gone."""
-        self.processes.kill(part)
+        """SIGKILL all of the part's processes, and keep it down until `start`."""
+        self._keeper_of(part).kill(part)
 
     def stop(self, part: str) -> None:
-        self.processes.stop(part)
+        self._keeper_of(part).stop(part)
 
     def start(self, part: str) -> None:
         """Start the part again unless it runs. Follow with `wait_ready`."""
         if not self.processes.is_running(part):
-            self.processes.start(part)
+            self._keeper_of(part).start(part)
 
     def log(self, part: str) -> str:
-        """All that the part has printed, over all its restarts."""
-        return self.processes.log(part)
+        return self._keeper_of(part).log(part)
 
     def get(self, part: str, path: str) -> str:
         """The body of a GET on the part's health port. Any answer but 200 is a ClusterError."""
         if not self._parts:
             raise messages.ClusterError(f"a bare cluster has no {part}: start it without bare=True")
-        return self._parts.get(part, path)
+        return (self.release if self.release and part in release.COMPONENTS else self._parts).get(part, path)
 
     def inventory(self, node: str = layout.NODE) -> records.Inventory:
         if (inventory := self._nodes.inventory(node)) is None:
@@ -165,6 +173,18 @@ class Cluster:
         if name == layout.NODE:
             raise messages.ClusterError(f"{name} stays: only a node from add_node can be removed")
         self._nodes.remove(name)
+
+    def _keeper_of(self, part: str) -> release.Release | runner.Runner:
+        return self.release if self.release and part in release.COMPONENTS else self.processes
+
+    def _admits_gpu_pods(self) -> bool:
+        asking = {"name": "main", "image": image.NAME, "resources": {"limits": {names.PERCENT: 1}}}
+        body = {"metadata": {"generateName": "ready-"}, "spec": {"containers": [asking]}}
+        try:
+            pod = self.api.create("/api/v1/namespaces/default/pods", body, {"dryRun": "All"})
+        except kube.ApiError as error:
+            return "denied the request" in str(error)  # By a policy's limits, so the webhook did answer.
+        return names.INTENT in pod["metadata"].get("annotations", {})
 
 
 @contextlib.contextmanager

@@ -14,6 +14,8 @@ from deploy.local import layout, runner
 from gpuslice import kube
 
 API_SERVER_HOSTS = ("127.0.0.1", layout.NODE_ADDRESS, layout.API_SERVICE_ADDRESS, "kubernetes.default.svc")
+# There is no kube-proxy. Pods find the API server because it has its Service's address and port itself.
+API_SERVICE_PORT = 443
 ETCD_QUOTA_BYTES = 8 << 30  # Benchmarks store 100,000 pods.
 
 
@@ -24,14 +26,16 @@ def start(processes: runner.Runner) -> kube.Client:
     issuer = authority.create_authority("local cluster")
     serving = authority.issue(issuer, API_SERVER_HOSTS)
     certificate = state.write("authority.crt", issuer.certificate)
-    token, port = secrets.token_hex(16), processes.port()
+    token, port = secrets.token_hex(16), processes.port(inside=API_SERVICE_PORT)
     state.write(state.kubeconfig.name, _kubeconfig(port, certificate, token))
+    inside = API_SERVICE_PORT if processes.isolated else port
+    state.write(state.inner_kubeconfig.name, _kubeconfig(inside, certificate, token))
     processes.launch(
         "apiserver",
         [
             "kube-apiserver",
             f"--etcd-servers={_start_etcd(processes)}",
-            f"--secure-port={port}",
+            f"--secure-port={inside}",
             *_address_flags(isolated=processes.isolated),
             f"--tls-cert-file={state.write('apiserver.crt', serving.certificate)}",
             f"--tls-private-key-file={state.write('apiserver.key', serving.key)}",
@@ -102,13 +106,14 @@ def _start_etcd(processes: runner.Runner) -> str:
 
 def _address_flags(*, isolated: bool) -> list[str]:
     if isolated:
-        return [f"--advertise-address={layout.NODE_ADDRESS}"]
+        # With the second flag it calls a webhook at the Service's endpoints, as on managed clusters.
+        return [f"--advertise-address={layout.NODE_ADDRESS}", "--enable-aggregator-routing"]
     return ["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]
 
 
 def _start_controllers(processes: runner.Runner, signing_key: Path, certificate: Path) -> None:
     common = [
-        f"--kubeconfig={processes.state.kubeconfig}",
+        f"--kubeconfig={processes.state.inner_kubeconfig}",
         "--leader-elect=false",
         "--secure-port=0",
         "--kube-api-qps=1000",

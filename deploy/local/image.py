@@ -1,4 +1,4 @@
-"""Builds the busybox image as an archive for containerd to import, so that no registry is needed."""
+"""Builds images as archives for containerd to import, so that no registry is needed."""
 
 import hashlib
 import io
@@ -6,8 +6,10 @@ import json
 import platform
 import subprocess
 import tarfile
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 NAME = "local/box:1"
 FULL_NAME = f"docker.io/{NAME}"  # How the kubelet spells a name that has no registry.
@@ -18,9 +20,18 @@ IDLE = "trap 'exit 0' TERM; while :; do sleep 86400 & wait; done"
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
-def box(busybox: Path, name: str = NAME) -> bytes:
+class Layer(NamedTuple):
+    archive: Path
+    sha256: str
+
+
+def write_box(target: Path, busybox: Path, name: str) -> None:
     listed = subprocess.run([busybox, "--list"], check=True, capture_output=True, text=True)
-    return archive(layer(busybox.read_bytes(), listed.stdout.split()), name)
+    files = layer(busybox.read_bytes(), listed.stdout.split())
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(files)
+        config = {"Env": ["PATH=/bin", *VARIANTS[name]], "Cmd": ["sh", "-c", IDLE]}
+        write(target, name, [Layer(Path(file.name), hashlib.sha256(files).hexdigest())], config)
 
 
 def layer(busybox: bytes, applets: Iterable[str]) -> bytes:
@@ -39,22 +50,20 @@ def layer(busybox: bytes, applets: Iterable[str]) -> bytes:
     return content.getvalue()
 
 
-def archive(files: bytes, name: str = NAME) -> bytes:
-    config = {
+def write(target: Path, name: str, layers: Sequence[Layer], config: Mapping[str, object]) -> None:
+    description = {
         "os": "linux",
         "architecture": ARCHITECTURES.get(platform.machine(), platform.machine()),
-        "config": {"Env": ["PATH=/bin", *VARIANTS[name]], "Cmd": ["sh", "-c", IDLE]},
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(files).hexdigest()}"]},
+        "config": config,
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{each.sha256}" for each in layers]},
     }
-    manifest = [
-        {"RepoTags": [FULL_NAME.replace(NAME, name)], "Config": "config.json", "Layers": ["layer.tar"]}
-    ]
-    content = io.BytesIO()
-    with tarfile.open(fileobj=content, mode="w") as tar:
-        _add_file(tar, "layer.tar", files)
-        _add_file(tar, "config.json", json.dumps(config).encode())
+    files = [f"{each.sha256}.tar" for each in layers]
+    manifest = [{"RepoTags": [FULL_NAME.replace(NAME, name)], "Config": "config.json", "Layers": files}]
+    with tarfile.open(target, mode="w") as tar:
+        for each, file in zip(layers, files, strict=True):
+            tar.add(each.archive, file)
+        _add_file(tar, "config.json", json.dumps(description).encode())
         _add_file(tar, "manifest.json", json.dumps(manifest).encode())
-    return content.getvalue()
 
 
 def _add_file(tar: tarfile.TarFile, name: str, data: bytes, *, mode: int = 0o644) -> None:

@@ -1,8 +1,10 @@
 """Starts a node's kubelet: the real one on containerd, or the stand-in."""
 
 import dataclasses
+import functools
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import yaml
@@ -35,7 +37,7 @@ def start_standin(processes: runner.Runner, node: Node) -> None:
             *(sys.executable, "-m", "deploy.local.standin"),
             *("--node", node.name),
             *("--kubelet-dir", node.kubelet_dir),
-            *("--kubeconfig", processes.state.kubeconfig),
+            *("--kubeconfig", processes.state.inner_kubeconfig),
         ],
     )
 
@@ -62,19 +64,25 @@ def start_containerd(processes: runner.Runner, prefix: Path) -> None:
     processes.launch("containerd", ["containerd", "--config", state.write("containerd.toml", config)])
 
 
+def load_image(processes: runner.Runner, write: Callable[[Path], None]) -> None:
+    archive = processes.state.directory / "image.tar"
+    write(archive)
+    processes.wait("containerd", lambda: "successfully booted" in processes.log("containerd"), "containerd")
+    if not processes.succeeds("image-import", [*teardown.CTR, "images", "import", archive]):
+        raise processes.failure("containerd did not take an image", "image-import", "containerd")
+    archive.unlink()
+
+
 def start_real(processes: runner.Runner, runtime: tools.Runtime) -> None:
     state = processes.state
-    processes.wait("containerd", lambda: "successfully booted" in processes.log("containerd"), "containerd")
     for name in image.VARIANTS:
-        archive = state.write("image.tar", image.box(runtime.busybox, name))
-        if not processes.succeeds("image-import", [*teardown.CTR, "images", "import", str(archive)]):
-            raise processes.failure(f"containerd did not take the image {name}", "image-import", "containerd")
+        load_image(processes, functools.partial(image.write_box, busybox=runtime.busybox, name=name))
     processes.launch(
         "kubelet",
         [
             "kubelet",
             f"--config={state.write('kubelet.yaml', yaml.safe_dump(_kubelet_config()))}",
-            f"--kubeconfig={state.kubeconfig}",
+            f"--kubeconfig={state.inner_kubeconfig}",
             f"--node-ip={layout.NODE_ADDRESS}",
         ],
     )

@@ -30,6 +30,11 @@ class State:
         return self.directory / "kubeconfig"
 
     @property
+    def inner_kubeconfig(self) -> Path:
+        """For processes in the cluster, where the API server may have another port."""
+        return self.directory / "inner-kubeconfig"
+
+    @property
     def logs(self) -> Path:
         return self.directory / "logs"
 

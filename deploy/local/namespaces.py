@@ -76,6 +76,7 @@ def _set_up_network() -> None:
         link set lo up
         link add name node0 up type bridge
         address add {layout.NODE_ADDRESS}/24 dev node0
+        address add {layout.API_SERVICE_ADDRESS}/32 dev node0
         route add default dev node0
     """
     result = subprocess.run(["ip", "-batch", "-"], input=commands.strip(), text=True, capture_output=True)

@@ -17,7 +17,7 @@ class Nodes:
         self._nodes: dict[str, kubelets.Node] = {}
         self._numbers = itertools.count(1)
 
-    def add(self, name: str, cards: cardfiles.Cards, runtime: tools.Runtime | None = None) -> None:
+    def add(self, name: str, cards: cardfiles.Cards, runtime: tools.Runtime | None = None) -> kubelets.Node:
         """With a runtime the node gets the real kubelet, else the stand-in."""
         if name in self._nodes:
             raise messages.ClusterError(f"there is already a node {name!r}: choose another name")
@@ -31,10 +31,11 @@ class Nodes:
             kubelets.start_real(self._processes, runtime)
         else:
             kubelets.start_standin(self._processes, node)
-        if self._parts:
+        if self._parts and not runtime:  # on the real kubelet, the chart runs the agent
             # The agent needs the kubelet's sockets at its start.
             self._wait_for_kubelet(node)
             self._parts.start_agent(node)
+        return node
 
     def remove(self, name: str) -> None:
         node = self._node(name)
@@ -55,7 +56,7 @@ class Nodes:
             inventory = self.inventory(name)
             return inventory is not None and cardfiles.are_published(cards, inventory)
 
-        self._processes.wait(f"the inventory of {name} to show {cards}", is_published, node.process("agent"))
+        self._processes.wait(f"the inventory of {name} to show {cards}", is_published)
 
     def inventory(self, name: str) -> records.Inventory | None:
         text = self._object(name).get("metadata", {}).get("annotations", {}).get(names.INVENTORY)
@@ -65,11 +66,11 @@ class Nodes:
         for node in map(self._node, only or self._nodes):
             self._wait_for_kubelet(node)
             if self._parts:
-                self._parts.wait_for(node.process("agent"))
+                if node.kubelet_dir != kubelets.REAL_DIRECTORY:
+                    self._parts.wait_for(node.process("agent"))
                 self._processes.wait(
                     f"{node.name} to have an inventory and {names.SLOT}",
                     functools.partial(self._offers_cards, node.name),
-                    node.process("agent"),
                     node.process("kubelet"),
                 )
 
@@ -83,7 +84,11 @@ class Nodes:
     def _offers_cards(self, name: str) -> bool:
         inventory = self.inventory(name)
         slots = self._object(name).get("status", {}).get("allocatable", {}).get(names.SLOT, "0")
-        return inventory is not None and (slots != "0" or not any(card.healthy for card in inventory.cards))
+        return (
+            inventory is not None
+            and not inventory.draining
+            and (slots != "0" or not any(card.healthy for card in inventory.cards))
+        )
 
     def _write_cards(self, node: kubelets.Node, cards: cardfiles.Cards) -> None:
         state = self._processes.state

@@ -1,29 +1,24 @@
-"""Runs gpuslice on the cluster. This module alone knows that its parts are plain processes."""
+"""Runs gpuslice's parts as plain processes, where no real kubelet can run the chart's pods."""
 
 import base64
 import functools
 import http.client
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from certs import authority
-from deploy.local import image, kubelets, layout, messages, runner
+from deploy.local import charts, kubelets, messages, runner
 from gpuslice import kube, names
 
-MANIFESTS = layout.CHECKOUT / "deploy" / "manifests"
 SERVERS = ("webhook", "extender")
-SCHEDULER_FLAGS = ("--secure-port=0", "--pod-max-in-unschedulable-pods-duration=20s")
 HTTP_SECONDS = 10
-GPU_POD = {
-    "metadata": {"generateName": "ready-"},
-    "spec": {
-        "containers": [{"name": "main", "image": image.NAME, "resources": {"limits": {names.PERCENT: 1}}}]
-    },
-}
+# Of the chart's objects, those that mean the same without its pods.
+_APPLIED = re.compile(r"ConfigMap|.*WebhookConfiguration|ValidatingAdmissionPolicy(Binding)?")
 
 
 class Parts:
@@ -32,10 +27,14 @@ class Parts:
         self._api = api
         self._health_ports: dict[str, int] = {}
 
-    def install(self) -> None:
+    def install(self, environment: Mapping[str, str]) -> None:
         self._api.create("/api/v1/namespaces", {"metadata": {"name": names.NAMESPACE}})
-        self._start_webhook()
-        self._start_scheduler()
+        rendered = charts.render(environment, self._api.get("/version")["gitVersion"])
+        address, certificate = self._start_webhook()
+        for document in rendered:
+            if _APPLIED.fullmatch(document["kind"]):
+                self._api.create(_collection(document), call_by_url(document, address, certificate))
+        self._start_scheduler(rendered)
 
     def start_agent(self, node: kubelets.Node) -> None:
         self._launch(
@@ -50,7 +49,6 @@ class Parts:
     def wait_ready(self) -> None:
         for part in SERVERS:
             self.wait_for(part)
-        self._processes.wait("the webhook to admit a GPU pod", self._admits_gpu_pods, "webhook", "scheduler")
 
     def wait_for(self, part: str) -> None:
         self._processes.wait(f"{part} to be ready", functools.partial(self._is_ready, part), part)
@@ -79,29 +77,36 @@ class Parts:
                 Path(sys.executable).with_name("gpuslice"),
                 *arguments,
                 *("--health-listen", f"127.0.0.1:{self._health_ports[name]}"),
-                *("--kubeconfig", self._processes.state.kubeconfig),
+                *("--kubeconfig", self._processes.state.inner_kubeconfig),
             ],
         )
 
-    def _start_webhook(self) -> None:
+    def _start_webhook(self) -> tuple[str, bytes]:
         state, address = self._processes.state, f"127.0.0.1:{self._processes.port()}"
         issuer = authority.create_authority("gpuslice local cluster")
         leaf = authority.issue(issuer, ["127.0.0.1"])
         state.write("webhook/tls.key", leaf.key)
         tls_dir = state.write("webhook/tls.crt", leaf.certificate).parent
         self._launch("webhook", "webhook", "--listen", address, "--tls-dir", tls_dir)
-        for document in filter(None, yaml.safe_load_all((MANIFESTS / "webhook.yaml").read_text())):
-            self._api.create(_collection(document), call_by_url(document, address, issuer.certificate))
+        return address, issuer.certificate
 
-    def _start_scheduler(self) -> None:
+    def _start_scheduler(self, rendered: list[dict[str, Any]]) -> None:
         state, address = self._processes.state, f"127.0.0.1:{self._processes.port()}"
         self._launch("extender", "extender", "--listen", address)
-        config = yaml.safe_load((MANIFESTS / "scheduler.yaml").read_text())
-        config.setdefault("clientConnection", {})["kubeconfig"] = str(state.kubeconfig)
+        (text,) = (each["data"]["config.yaml"] for each in rendered if "config.yaml" in each.get("data", ()))
+        config = yaml.safe_load(text)
+        (pod,) = (
+            each["spec"]["template"]["spec"]
+            for each in rendered
+            if (each["kind"], each["metadata"]["name"]) == ("Deployment", "gpuslice-scheduler")
+        )
+        config.setdefault("clientConnection", {})["kubeconfig"] = str(state.inner_kubeconfig)
         config["extenders"][0]["urlPrefix"] = f"http://{address}"
         config["leaderElection"] = {"leaderElect": False}
         config_file = state.write("scheduler.yaml", yaml.safe_dump(config))
-        self._processes.launch("scheduler", ["kube-scheduler", f"--config={config_file}", *SCHEDULER_FLAGS])
+        self._processes.launch(
+            "scheduler", [*pod["containers"][0]["command"], f"--config={config_file}", "--secure-port=0"]
+        )
 
     def _is_ready(self, part: str) -> bool:
         try:
@@ -109,13 +114,6 @@ class Parts:
         except messages.ClusterError:
             return False
         return True
-
-    def _admits_gpu_pods(self) -> bool:
-        try:
-            pod = self._api.create("/api/v1/namespaces/default/pods", GPU_POD, {"dryRun": "All"})
-        except kube.ApiError as error:
-            return "denied the request" in str(error)  # By a policy's limits, so the webhook did answer.
-        return names.INTENT in pod["metadata"].get("annotations", {})
 
 
 def call_by_url(configuration: dict[str, Any], address: str, certificate: bytes) -> dict[str, Any]:
@@ -132,4 +130,6 @@ def call_by_url(configuration: dict[str, Any], address: str, certificate: bytes)
 
 def _collection(document: dict[str, Any]) -> str:
     plural = re.sub("y$", "ie", document["kind"].lower()) + "s"
+    if namespace := document["metadata"].get("namespace"):
+        return f"/api/v1/namespaces/{namespace}/{plural}"
     return f"/apis/{document['apiVersion']}/{plural}"

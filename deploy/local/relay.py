@@ -1,4 +1,4 @@
-"""Carries connections from a socket made on the host to the same port inside the cluster's network."""
+"""Carries connections from a socket made on the host to a port inside the cluster's network."""
 
 import contextlib
 import socket

@@ -63,13 +63,16 @@ class Runner:
         for held in (self._control, *self._reservations):
             held.close()
 
-    def port(self) -> int:
-        """A free port. A server in the cluster that listens on it is also at 127.0.0.1 on the host."""
+    def port(self, inside: int | None = None) -> int:
+        """A free port. A server in the cluster that listens on it is also at 127.0.0.1 on the host.
+
+        In a cluster with a network of its own, the server may listen on the port `inside` instead.
+        """
         reservation = ports.reserve()
         self._reservations.append(reservation)
         if self.isolated:
             reservation.listen(socket.SOMAXCONN)
-            self._order("relay", descriptors=[reservation.fileno()])
+            self._order("relay", descriptors=[reservation.fileno()], inside=inside)
         return int(reservation.getsockname()[1])
 
     def launch(self, name: str, command: Command, environment: Mapping[str, str] | None = None) -> None:

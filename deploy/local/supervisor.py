@@ -58,4 +58,4 @@ def _obey(order: dict[str, Any], descriptors: list[int], processes: children.Chi
         case "relay":
             listener = socket.socket(fileno=descriptors[0])
             listener.set_inheritable(False)
-            relay.start(listener, listener.getsockname()[1])
+            relay.start(listener, order["inside"] or listener.getsockname()[1])

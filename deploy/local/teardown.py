@@ -26,7 +26,7 @@ def run(processes: children.Children, state: layout.State) -> None:
 
 
 def _delete_pods(state: layout.State) -> bool:
-    kubectl = ("kubectl", f"--kubeconfig={state.kubeconfig}", f"--cache-dir={state.directory}/kubectl")
+    kubectl = ("kubectl", f"--kubeconfig={state.inner_kubeconfig}", f"--cache-dir={state.directory}/kubectl")
     here = f"spec.nodeName={layout.NODE}"
     listed = _output(
         *kubectl,

@@ -1,19 +1,20 @@
 # Both rules run the whole mutation, because a rule that skipped a pod is not called again when a
-# later webhook injects a container. Whoever installs this adds each clientConfig's caBundle.
+# later webhook injects a container.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: gpuslice
+  {{- if include "gpuslice.certManager" . }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpuslice-webhook
+  {{- end }}
 webhooks:
   # A GPU pod that got past the webhook could never be placed, so it is refused while the webhook is down.
   - name: gpu-pods.gpuslice.io
     failurePolicy: Fail
     timeoutSeconds: 10
     reinvocationPolicy: IfNeeded
-    sideEffects: None
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /mutate, port: 443}
+    {{- include "gpuslice.hook" (list . "/mutate") | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
     matchConditions:
@@ -25,6 +26,8 @@ webhooks:
               has(container.resources) && has(container.resources.limits) &&
               container.resources.limits.exists(name,
                 container.resources.limits[name] != '0' && (name.startsWith('gpuslice.io/') || name in [
+                  {{- range .Values.settings.aliases }} {{ squote .resource }},{{ end }}
+                  {{- if .Values.settings.takeOverNvidiaGpu }} 'nvidia.com/gpu',{{ end }}
                   'aliyun.com/gpu-mem', 'elastic-gpu/gpu-percent', 'elasticgpu.com/gpu-core',
                   'elasticgpu.com/gpu-memory', 'elasticgpu.com/gpu-percent',
                   'elasticgpu.io/gpu-core', 'elasticgpu.io/gpu-memory', 'koordinator.sh/gpu',
@@ -44,16 +47,13 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 2
     reinvocationPolicy: IfNeeded
-    sideEffects: None
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /mutate, port: 443}
+    {{- include "gpuslice.hook" (list . "/mutate") | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
     # gpuslice's own pods must not wait for the webhook, and the agent must see every card.
     namespaceSelector:
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [gpuslice-system]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ prepend .Values.webhook.skipNamespaces .Release.Namespace | toJson }}}
     matchConditions:
       # Spares a GPU pod a second call. One whose GPU container was injected has no intent yet, and matches.
       - name: not-admitted-by-the-first-rule
@@ -69,10 +69,7 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 2
     reinvocationPolicy: IfNeeded
-    sideEffects: None
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /mutate, port: 443}
+    {{- include "gpuslice.hook" (list . "/mutate") | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
 
@@ -81,10 +78,7 @@ webhooks:
   - name: workloads.gpuslice.io
     failurePolicy: Ignore
     timeoutSeconds: 2
-    sideEffects: None
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /mutate, port: 443}
+    {{- include "gpuslice.hook" (list . "/mutate") | nindent 4 }}
     rules:
       - apiGroups: [apps]
         apiVersions: [v1]
@@ -93,7 +87,7 @@ webhooks:
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs]}
     namespaceSelector:
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [gpuslice-system]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ quote .Release.Namespace }}]}
 ---
 # It fails open, so that policies can be mended while the webhook is down. A bad edit that is stored
 # then takes no effect and raises an Event.
@@ -101,66 +95,19 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: gpuslice
+  {{- if include "gpuslice.certManager" . }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpuslice-webhook
+  {{- end }}
 webhooks:
   - name: policies.gpuslice.io
     failurePolicy: Ignore
     timeoutSeconds: 5
-    sideEffects: None
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /validate-policy, port: 443}
+    {{- include "gpuslice.hook" (list . "/validate-policy") | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps]}
     namespaceSelector:
-      matchLabels: {kubernetes.io/metadata.name: gpuslice-system}
+      matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}
     objectSelector:
       matchExpressions:
         - {key: gpuslice.io/policy, operator: Exists}
----
-# The API server enforces this itself, so it holds while the webhook is down.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: gpuslice-records
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      # An update of the status can change annotations too.
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
-      # A Binding's annotations are copied to its pod.
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
-  variables:
-    - name: after
-      expression: "has(object.metadata.annotations) ? object.metadata.annotations : {}"
-    - name: before
-      expression: >-
-        oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}
-    - name: changed
-      expression: >-
-        variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) +
-        variables.before.filter(key, !(key in variables.after))
-    - name: records
-      expression: >-
-        variables.changed.filter(key,
-          key in ['gpuslice.io/intent', 'gpuslice.io/placement', 'gpuslice.io/nomination'] ||
-          key.startsWith('devices.gpuslice.io/'))
-  validations:
-    - expression: >-
-        size(variables.records) == 0 || (
-          (request.operation == 'CREATE' || variables.records == ['gpuslice.io/nomination']) &&
-          authorizer.group('gpuslice.io').resource('placements').check('write').allowed())
-      messageExpression: >-
-        'annotation ' + variables.records[0] + ' is written only by gpuslice; to change a request, create the pod again'
-    - expression: >-
-        !variables.changed.exists(key, key.matches('^([^/]+[.])?cdi[.]k8s[.]io/') &&
-          key in variables.after && variables.after[key].contains('nvidia.com/'))
-      message: a CDI annotation would add a card at the next restart; ask with gpuslice.io/memory instead
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: gpuslice-records
-spec:
-  policyName: gpuslice-records
-  validationActions: [Deny]

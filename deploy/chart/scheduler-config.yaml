@@ -3,7 +3,10 @@ kind: KubeSchedulerConfiguration
 leaderElection:
   leaderElect: true
   resourceName: gpuslice-scheduler
-  resourceNamespace: gpuslice-system
+  resourceNamespace: {{ .Release.Namespace }}
+  leaseDuration: 12s
+  renewDeadline: 9s
+  retryPeriod: 1s
 clientConnection: {qps: 500, burst: 1000}
 # Sampling happens before the extender is asked, and could hide the only node that fits.
 percentageOfNodesToScore: 100

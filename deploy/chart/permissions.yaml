@@ -1,0 +1,39 @@
+# What each part may do. The scheduler's account also has Kubernetes' own roles for a scheduler.
+{{- $selfSigned := not (include "gpuslice.certManager" .) }}
+webhook:
+  ClusterRole:
+    - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+    {{- if $selfSigned }}
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+      resourceNames: [gpuslice]
+      verbs: [get, patch]
+    {{- end }}
+  Role:
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+    {{- if $selfSigned }}
+    - {apiGroups: [""], resources: [secrets], resourceNames: [gpuslice-self-signed], verbs: [get, patch]}
+    {{- end }}
+scheduler:
+  ClusterRole:
+    - {apiGroups: [""], resources: [pods], verbs: [patch]}
+    - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+    # No such resource exists. The admission policy asks for this right before it lets a record be written.
+    - {apiGroups: [gpuslice.io], resources: [placements], verbs: [write]}
+  Role:
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create]}
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuslice-last-good-policies], verbs: [patch]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpuslice-scheduler], verbs: [get, update]}
+agent:
+  ClusterRole:
+    - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+    - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
+    # Also with totals off, to take them away.
+    - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [events], verbs: [create]}
+  Role:
+    {{- if .Values.agent.nodeTotals }}
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+    {{- end }}

@@ -1,0 +1,125 @@
+{{/* Objects have fixed names: a cluster has one gpuslice, as it has one scheduler of that name. */}}
+
+{{- define "gpuslice.selector" -}}
+app.kubernetes.io/name: gpuslice
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* Takes (list $ part). */}}
+{{- define "gpuslice.metadata" -}}
+name: gpuslice-{{ index . 1 }}
+namespace: {{ (index . 0).Release.Namespace }}
+labels: {{- include "gpuslice.selector" (index . 1) | nindent 2 }}
+{{- end }}
+
+{{/* Without the vendor's suffix, as in v1.33.4-eks-1. */}}
+{{- define "gpuslice.kubernetes" -}}
+{{- $version := regexFind "[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version | default (printf "%s.0" (trimPrefix "v" .Capabilities.KubeVersion.Version)) }}
+{{- if semverCompare "<1.33.0" $version }}
+{{- fail (printf "gpuslice needs Kubernetes 1.33 or newer, and this cluster is %s. It relies on matchConditions, admission policies, sidecar containers and details of the kubelet that it has been tested with only from 1.33 on. Upgrade the cluster first." $version) }}
+{{- end }}
+{{- $version }}
+{{- end }}
+
+{{- define "gpuslice.certManager" -}}
+{{- if or (eq .Values.tls.mode "cert-manager") (and (eq .Values.tls.mode "auto") (.Capabilities.APIVersions.Has "cert-manager.io/v1")) }}true{{ end }}
+{{- end }}
+
+{{/* Takes (list $ part). */}}
+{{- define "gpuslice.pod" -}}
+{{- $root := index . 0 }}
+{{- $values := index $root.Values (index . 1) -}}
+serviceAccountName: gpuslice-{{ index . 1 }}
+priorityClassName: {{ $root.Values.priorityClassName | default "gpuslice" | quote }}
+imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
+nodeSelector: {{ toJson $values.nodeSelector }}
+tolerations: {{ toJson $values.tolerations }}
+enableServiceLinks: false
+{{- end }}
+
+{{/* For the pods of a Deployment. Takes the part. */}}
+{{- define "gpuslice.replica" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- include "gpuslice.selector" . | nindent 8 }}
+{{- end }}
+
+{{- define "gpuslice.locked" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* Takes (list $ command), and expects a port named status. */}}
+{{- define "gpuslice.container" -}}
+{{- $root := index . 0 -}}
+name: {{ index . 1 }}
+image: {{ printf "%s:%s" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
+imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+resources: {{ toJson (index $root.Values (index . 1)).resources }}
+terminationMessagePolicy: FallbackToLogsOnError
+startupProbe:
+  httpGet: {path: /healthz, port: status}
+  periodSeconds: 1
+  timeoutSeconds: 5
+  failureThreshold: 120
+readinessProbe:
+  httpGet: {path: /readyz, port: status}
+  periodSeconds: 2
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: status}
+  timeoutSeconds: 10
+  failureThreshold: 6
+{{- end }}
+
+{{/* Takes (list $ part). */}}
+{{- define "gpuslice.budget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "gpuslice.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "gpuslice.selector" (index . 1) | nindent 6 }}
+{{- end }}
+
+{{/* The start of a webhook rule. Takes (list $ path). */}}
+{{- define "gpuslice.hook" -}}
+sideEffects: None
+admissionReviewVersions: [v1]
+clientConfig:
+  service: {name: gpuslice-webhook, namespace: {{ (index . 0).Release.Namespace }}, path: {{ index . 1 }}, port: 443}
+{{- end }}
+
+{{/* A part's account, with its rules in the cluster and in gpuslice's namespace. Takes (list $ part rules). */}}
+{{- define "gpuslice.account" -}}
+{{- $namespace := (index . 0).Release.Namespace }}
+{{- $name := printf "gpuslice-%s" (index . 1) -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: {{ $name }}, namespace: {{ $namespace }}}
+{{- range $kind, $rules := index . 2 }}
+{{- if $rules }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {name: {{ $name }}{{ if eq $kind "Role" }}, namespace: {{ $namespace }}{{ end }}}
+rules: {{- toYaml $rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {name: {{ $name }}{{ if eq $kind "Role" }}, namespace: {{ $namespace }}{{ end }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ $namespace }}}]
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,62 @@
+{{- $agent := .Values.agent }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "gpuslice.metadata" (list . "agent") | nindent 2 }}
+spec:
+  # No surge: when the older of two agents ends, the kubelet drops the newer one too.
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
+  selector:
+    matchLabels: {{- include "gpuslice.selector" "agent" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "gpuslice.selector" "agent" | nindent 8 }}
+    spec:
+      {{- include "gpuslice.pod" (list . "agent") | nindent 6 }}
+      {{- with .Values.runtimeClassName }}
+      runtimeClassName: {{ quote . }}
+      {{- end }}
+      {{- if and $agent.gpuNodeLabels (not $agent.nodeSelector) }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              {{- range $agent.gpuNodeLabels }}
+              - matchExpressions: [{key: {{ quote . }}, operator: In, values: ["true"]}]
+              {{- end }}
+      {{- end }}
+      terminationGracePeriodSeconds: 60  # it serves the pods already bound to its node before it ends
+      containers:
+        - {{ include "gpuslice.container" (list . "agent") | indent 10 | trim }}
+          args:
+            - agent
+            - --namespace={{ .Release.Namespace }}
+            {{- if $agent.nodeTotals }}
+            - --node-totals
+            {{- end }}
+            {{- if $agent.simulatedCardsDir }}
+            - --cards=/etc/gpuslice/cards.yaml
+            {{- end }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+          ports:
+            - {name: status, containerPort: 8082}
+          securityContext:
+            runAsUser: 0  # the owner of the kubelet's sockets
+            {{- include "gpuslice.locked" . | nindent 12 }}
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: state, mountPath: /var/lib/gpuslice}
+            {{- if $agent.simulatedCardsDir }}
+            - {name: cards, mountPath: /etc/gpuslice, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: device-plugins, hostPath: {path: {{ $agent.devicePluginsDir | default (printf "%s/device-plugins" (clean $agent.kubeletDir)) | quote }}, type: Directory}}
+        - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" (clean $agent.kubeletDir) | quote }}, type: Directory}}
+        - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
+        {{- with $agent.simulatedCardsDir }}
+        - {name: cards, hostPath: {path: {{ quote . }}, type: Directory}}
+        {{- end }}

@@ -1,0 +1,81 @@
+# The API server enforces this itself, so it holds while the webhook is down.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslice-records
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # An update of the status can change annotations too.
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
+      # A Binding's annotations are copied to its pod.
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
+  variables:
+    - name: after
+      expression: "has(object.metadata.annotations) ? object.metadata.annotations : {}"
+    - name: before
+      expression: >-
+        oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}
+    - name: changed
+      expression: >-
+        variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) +
+        variables.before.filter(key, !(key in variables.after))
+    - name: records
+      expression: >-
+        variables.changed.filter(key,
+          key in ['gpuslice.io/intent', 'gpuslice.io/placement', 'gpuslice.io/nomination'] ||
+          key.startsWith('devices.gpuslice.io/'))
+  validations:
+    - expression: >-
+        size(variables.records) == 0 || (
+          (request.operation == 'CREATE' || variables.records == ['gpuslice.io/nomination']) &&
+          authorizer.group('gpuslice.io').resource('placements').check('write').allowed())
+      messageExpression: >-
+        'annotation ' + variables.records[0] + ' is written only by gpuslice; to change a request, create the pod again'
+    - expression: >-
+        !variables.changed.exists(key, key.matches('^([^/]+[.])?cdi[.]k8s[.]io/') &&
+          key in variables.after && variables.after[key].contains('nvidia.com/'))
+      message: a CDI annotation would add a card at the next restart; ask with gpuslice.io/memory instead
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslice-records
+spec:
+  policyName: gpuslice-records
+  validationActions: [Deny]
+---
+# RBAC cannot say "its own node". A pod's token names its node, and this compares the two.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslice-agent
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}
+  matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:gpuslice-agent'
+  variables:
+    - {name: after, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
+  validations:
+    - expression: >-
+        object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      message: a gpuslice agent may change only its own node
+    - expression: >-
+        object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels &&
+        variables.after.all(key, key == 'gpuslice.io/inventory' || variables.before[?key] == variables.after[?key]) &&
+        variables.before.all(key, key == 'gpuslice.io/inventory' || key in variables.after)
+      message: a gpuslice agent may change only its node's inventory and status
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslice-agent
+spec:
+  policyName: gpuslice-agent
+  validationActions: [Deny]

@@ -1,0 +1,60 @@
+{{- $config := tpl (.Files.Get "scheduler-config.yaml") . }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "gpuslice.metadata" (list . "scheduler") | nindent 2 }}
+data:
+  config.yaml: | {{- $config | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "gpuslice.metadata" (list . "scheduler") | nindent 2 }}
+spec:
+  replicas: {{ .Values.scheduler.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}
+  selector:
+    matchLabels: {{- include "gpuslice.selector" "scheduler" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "gpuslice.selector" "scheduler" | nindent 8 }}
+      annotations:
+        checksum/config: {{ sha256sum $config }}
+    spec:
+      {{- include "gpuslice.pod" (list . "scheduler") | nindent 6 }}
+      {{- include "gpuslice.replica" "scheduler" | nindent 6 }}
+      # As a sidecar the extender starts before the scheduler and outlasts it. It listens on loopback,
+      # so no other pod can reach its bind route.
+      initContainers:
+        - {{ include "gpuslice.container" (list . "extender") | indent 10 | trim }}
+          restartPolicy: Always
+          args: [extender, "--namespace={{ .Release.Namespace }}", "--pod=$(POD_NAME)"]
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+          ports:
+            - {name: status, containerPort: 8081}
+          securityContext: {{- include "gpuslice.locked" . | nindent 12 }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      containers:
+        - name: scheduler
+          image: {{ printf "%s:%s" .Values.scheduler.image.repository (.Values.scheduler.image.tag | default (printf "v%s" (include "gpuslice.kubernetes" .))) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command:
+            - kube-scheduler
+            - --config=/etc/gpuslice/config.yaml
+            - --authentication-skip-lookup
+            - --pod-max-in-unschedulable-pods-duration=20s
+          resources: {{ toJson .Values.scheduler.resources }}
+          livenessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            initialDelaySeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 6
+          securityContext: {{- include "gpuslice.locked" . | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/gpuslice}
+      volumes:
+        - {name: config, configMap: {name: gpuslice-scheduler}}
+        - {name: tmp, emptyDir: {medium: Memory}}
+---
+{{ include "gpuslice.budget" (list . "scheduler") }}

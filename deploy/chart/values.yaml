@@ -1,0 +1,69 @@
+image:
+  # Built from deploy/Dockerfile, and pushed where the cluster can pull it.
+  repository: gpuslice
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Empty makes a class called gpuslice, above every class that users can make.
+priorityClassName: ""
+# The RuntimeClass of NVIDIA's runtime, for the agent and for GPU pods. Leave it empty where that runtime is the default.
+runtimeClassName: ""
+
+tls:
+  # cert-manager, self-signed, or auto, which is cert-manager where the cluster has it.
+  mode: auto
+
+# The fields of a Settings document. Aliases and takeOverNvidiaGpu given here also fail closed.
+settings: {}
+# PlacementPolicy and CardPolicy documents, without apiVersion. More may live in ConfigMaps of your own.
+policies:
+  - kind: PlacementPolicy
+    name: default
+    priority: -1000
+
+webhook:
+  replicas: 2
+  # Pods here that ask for no GPU are not touched, so they can see every card.
+  skipNamespaces: [gpu-operator]
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []
+
+scheduler:
+  replicas: 2
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: ""  # the cluster's version
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+
+extender:
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+agent:
+  kubeletDir: /var/lib/kubelet
+  # Empty is device-plugins under kubeletDir. A stock kubelet with another --root-dir still uses
+  # /var/lib/kubelet/device-plugins: give that here.
+  devicePluginsDir: ""
+  # Advertises gpuslice.io/memory, core and the rest in node status, for a cluster autoscaler.
+  nodeTotals: false
+  # A directory on each node with a cards.yaml, to simulate those cards in place of real ones.
+  simulatedCardsDir: ""
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 256Mi}
+  nodeSelector: {}
+  # Where the agent runs unless nodeSelector is given: on nodes with any one of these labels set to "true".
+  gpuNodeLabels:
+    - gpuslice.io/node
+    - nvidia.com/gpu.present
+    - feature.node.kubernetes.io/pci-10de.present
+  tolerations:
+    - operator: Exists

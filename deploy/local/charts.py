@@ -1,0 +1,29 @@
+"""Runs helm on the project's chart."""
+
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from deploy.local import layout, messages
+from gpuslice import names
+
+CHART = layout.CHECKOUT / "deploy" / "chart"
+RELEASE = "gpuslice"
+
+
+def helm(environment: Mapping[str, str], *arguments: str | Path) -> str:
+    command = ["helm", f"--namespace={names.NAMESPACE}", *arguments]
+    result = subprocess.run(
+        command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    if result.returncode != 0:
+        raise messages.ClusterError(f"helm {' '.join(map(str, arguments))}: {result.stderr.strip()}")
+    return result.stdout
+
+
+def render(environment: Mapping[str, str], version: str, *arguments: str) -> list[dict[str, Any]]:
+    text = helm(environment, "template", RELEASE, CHART, f"--kube-version={version}", *arguments)
+    return [document for document in yaml.safe_load_all(text) if document]

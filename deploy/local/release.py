@@ -1,0 +1,169 @@
+"""Runs gpuslice as users do: `helm install`, with its parts as pods on the real kubelet."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from deploy.local import charts, control_plane, kubelets, messages, part_images, runner, teardown
+from gpuslice import kube, names
+
+PODS = f"/api/v1/namespaces/{names.NAMESPACE}/pods"
+_APPS = f"/apis/apps/v1/namespaces/{names.NAMESPACE}"
+_LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{names.NAMESPACE}/leases/gpuslice-scheduler"
+# Each part is a container of that name, in the pods of this component.
+COMPONENTS = {"webhook": "webhook", "scheduler": "scheduler", "extender": "scheduler", "agent": "agent"}
+_STATUS_PORTS = {"webhook": 8080, "extender": 8081, "agent": 8082}
+_NOWHERE = "local.gpuslice.io/stopped"
+_TAG = "local"
+_MOST_RESTARTS = 2
+
+
+class Release:
+    def __init__(
+        self, processes: runner.Runner, api: kube.Client, environment: Mapping[str, str], programs: Path
+    ) -> None:
+        self._processes = processes
+        self._api = api
+        self._environment = environment
+        self._replicas: dict[str, int] = {}
+        self._values = processes.state.directory / "values.yaml"
+        version = api.get("/version")["gitVersion"].partition("+")[0].partition("-")[0]
+        kubelets.load_image(processes, functools.partial(part_images.write_gpuslice, tag=_TAG))
+        scheduler = programs / "kube-scheduler"
+        kubelets.load_image(processes, lambda target: part_images.write_scheduler(target, scheduler, version))
+
+    def install(self, node: kubelets.Node) -> None:
+        here = {"nodeSelector": {"kubernetes.io/hostname": node.name}}  # the only node that runs containers
+        values = {
+            "image": {"repository": part_images.GPUSLICE, "tag": _TAG},
+            "webhook": here,
+            "scheduler": {**here, "image": {"repository": part_images.SCHEDULER}},
+            "agent": {**here, "simulatedCardsDir": str(node.files)},
+        }
+        self._processes.state.write(self._values.name, yaml.safe_dump(values))
+        self.apply()
+
+    def apply(self, *options: str) -> None:
+        """Installs, or upgrades to the local values with these options. It does not wait."""
+        installed = control_plane.find(self._api, f"{_APPS}/daemonsets/gpuslice-agent")
+        arguments = (charts.RELEASE, str(charts.CHART), f"--values={self._values}", "--create-namespace", *options)
+        charts.helm(self._environment, "upgrade" if installed else "install", *arguments)
+
+    def uninstall(self) -> None:
+        charts.helm(self._environment, "uninstall", charts.RELEASE)
+        self._processes.wait("gpuslice's pods to end", lambda: not self._api.get(PODS)["items"], "kubelet")
+
+    def wait_ready(self) -> None:
+        try:
+            for component in set(COMPONENTS.values()):
+                rolled_out = functools.partial(self._is_rolled_out, component)
+                self._processes.wait(f"gpuslice-{component} to be ready", rolled_out, "kubelet", "containerd")
+            self._processes.wait("a scheduler to lead", self.leader, "kubelet")
+        except messages.ClusterError as error:
+            logs = (f"--- {part} ---\n{self.log(part)[-1500:]}" for part in COMPONENTS)
+            raise messages.ClusterError("\n".join([str(error), *logs])) from error
+
+    def pods(self, part: str) -> list[dict[str, Any]]:
+        query = {"labelSelector": f"app.kubernetes.io/component={COMPONENTS[part]}"}
+        return [
+            each
+            for each in self._api.get(PODS, query)["items"]
+            if "deletionTimestamp" not in each["metadata"]
+        ]
+
+    def leader(self) -> dict[str, Any] | None:
+        holder = control_plane.find(self._api, _LEASE).get("spec", {}).get("holderIdentity") or ""
+        return next(
+            (each for each in self.pods("scheduler") if holder.startswith(f"{each['metadata']['name']}_")),
+            None,
+        )
+
+    def signal(self, pod: Mapping[str, Any], name: str, *parts: str) -> None:
+        """Sends a signal such as SIGKILL to all processes of these containers, or of all of the pod's."""
+        for status in _statuses(pod):
+            if "running" in status["state"] and (not parts or status["name"] in parts):
+                task = status["containerID"].rpartition("/")[2]
+                self._processes.succeeds(
+                    "signal", [*teardown.CTR, "tasks", "kill", "--all", f"--signal={name}", task]
+                )
+
+    def kill(self, part: str) -> None:
+        """The scheduler and the extender share their pods, so they go down together."""
+        for pod in self.pods(part):
+            self.signal(pod, "SIGKILL")
+        self.stop(part, grace_seconds=0)
+
+    def stop(self, part: str, *, grace_seconds: int | None = None) -> None:
+        component = COMPONENTS[part]
+        self._switch(component, on=False)
+        query = {"labelSelector": f"app.kubernetes.io/component={component}"}
+        grace = {} if grace_seconds is None else {"gracePeriodSeconds": str(grace_seconds)}
+        self._processes.wait(f"{part} to end", lambda: not self._api.delete(PODS, query | grace)["items"])
+
+    def start(self, part: str) -> None:
+        self._switch(COMPONENTS[part], on=True)
+
+    def log(self, part: str) -> str:
+        """Of the containers that run now."""
+        return "".join(
+            self._text(f"{PODS}/{each['metadata']['name']}/log", {"container": part}, "")
+            for each in self.pods(part)
+        )
+
+    def get(self, part: str, path: str) -> str:
+        pod = self.leader() if part == "extender" else next(iter(self.pods(part)), None)
+        if not pod:
+            raise messages.ClusterError(f"no pod of {part} runs")
+        return self._text(f"{PODS}/{pod['metadata']['name']}:{_STATUS_PORTS[part]}/proxy{path}", {})
+
+    def _text(self, path: str, query: kube.Query, otherwise: str | None = None) -> str:
+        try:
+            return self._api.text(path, query)
+        except kube.ApiError as error:
+            if otherwise is None:
+                raise messages.ClusterError(f"GET {path}: {error}") from error
+            return otherwise
+
+    def _switch(self, component: str, *, on: bool) -> None:
+        path = _workload(component)
+        if component == "agent":
+            selector = {_NOWHERE: None if on else "true"}
+            self._api.patch(path, {"spec": {"template": {"spec": {"nodeSelector": selector}}}})
+            return
+        replicas = self._replicas.setdefault(component, self._api.get(path)["spec"]["replicas"])
+        self._api.patch(path, {"spec": {"replicas": replicas if on else 0}})
+
+    def _is_rolled_out(self, component: str) -> bool:
+        workload = control_plane.find(self._api, _workload(component))
+        status = workload.get("status", {})
+        if not workload or status.get("observedGeneration") != workload["metadata"]["generation"]:
+            return False
+        wanted = workload["spec"].get("replicas", 1)
+        pods = self.pods(component)
+        for each in pods:
+            if any(status["restartCount"] > _MOST_RESTARTS for status in _statuses(each)):
+                raise messages.ClusterError(f"pod {each['metadata']['name']} keeps failing")
+        ready = [
+            each for each in pods if {"type": "Ready", "status": "True"}.items() <= _condition(each).items()
+        ]
+        return bool(
+            len(pods)
+            == len(ready)
+            == wanted
+            == status.get("updatedReplicas", status.get("updatedNumberScheduled"))
+        )
+
+
+def _statuses(pod: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())]
+
+
+def _condition(pod: Mapping[str, Any]) -> dict[str, Any]:
+    return next((each for each in pod["status"].get("conditions", ()) if each["type"] == "Ready"), {})
+
+
+def _workload(component: str) -> str:
+    return f"{_APPS}/{'daemonsets' if component == 'agent' else 'deployments'}/gpuslice-{component}"
