@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from agent import admission, cards, draining, inventory, kubelet, plugin, pods, rpc, totals
+from agent import admission, alerts, cards, draining, inventory, kubelet, plugin, pods, rpc, totals
 from gpuslice import addresses, health, kube
 from policies import following
 
@@ -65,6 +65,7 @@ def run(
         stack.callback(ended.set)
         publisher.start(ended)
         totals.Advertiser(api, publisher, node_pods, totals_under).start(ended)
+        alerts.Alerts(api, lambda: publisher.cards, node_pods.live).start(ended)
         stack.callback(publisher.watch.stop)
         stack.callback(slots.stop)
         # Registering waits for no watch: containers must restart while the API server is away.

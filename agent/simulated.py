@@ -67,8 +67,9 @@ def _card(item: yaml.Node, source: str, default_uuid: str) -> records.Card:
     if not isinstance(healthy, bool):
         raise _fault(source, fields["healthy"], f"healthy is {spelling.quote(healthy)}; write true or false")
     model = _text(fields["model"], source, "model")
-    links = {key: _group(fields[key], source, key) for key in ("nvlink", "numa") if key in fields}
-    return records.Card(name, model, _memory_mib(fields["memory"], source), healthy, **links)
+    nvlink, numa = (_group(fields[key], source, key) if key in fields else None for key in ("nvlink", "numa"))
+    problem = "" if healthy else "the cards file says healthy: false"
+    return records.Card(name, model, _memory_mib(fields["memory"], source), healthy, nvlink, numa, problem)
 
 
 def _group(value: yaml.Node, source: str, key: str) -> int:

@@ -111,11 +111,21 @@ class Card(Value, frozen=True):
     healthy: bool
     nvlink: int | None = None  # cards with the same number are joined by NVLink
     numa: int | None = None
+    problem: str = ""  # why it is unhealthy
+
+
+class LeftOut(Value, frozen=True):
+    """A card that is on the node and is not offered. The reason includes the fix."""
+
+    uuid: str
+    model: str
+    reason: str
 
 
 class Inventory(Value, frozen=True):
     cards: Annotated[tuple[Card, ...], msgspec.Meta(max_length=MAX_CARDS)]
     draining: bool = False  # the agent is ending or not yet serving, so a pod bound now would fail
+    left_out: tuple[LeftOut, ...] = ()
 
     def __post_init__(self) -> None:
         if len({card.uuid for card in self.cards}) < len(self.cards):

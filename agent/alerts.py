@@ -1,0 +1,65 @@
+"""Tells each pod, with one Event, that a card of its placement has failed or gone."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+
+from gpuslice import holdings, kube, logs, objects, records
+
+log = logging.getLogger(__name__)
+
+REASON = "CardUnhealthy"
+
+_CHECK_SECONDS = 1.0
+_ADVICE = "The pod keeps running; if its work has stopped, delete it so that it is placed on another card"
+
+
+class Alerts:
+    def __init__(
+        self,
+        api: kube.Client,
+        cards: Callable[[], Sequence[records.Card]],
+        live: Callable[[], Sequence[objects.Pod]],
+    ) -> None:
+        self._api = api
+        self._cards = cards
+        self._live = live
+        self._told: set[tuple[str, str]] = set()  # pod UID and card, for as long as the failure lasts
+
+    def start(self, stopped: threading.Event) -> None:
+        def run() -> None:
+            while not stopped.wait(_CHECK_SECONDS):
+                self.step()
+
+        threading.Thread(target=run, name="alerts", daemon=True).start()
+
+    def step(self) -> None:
+        cards = {card.uuid: card for card in self._cards()}
+        affected = {
+            (pod.metadata.uid, uuid): pod
+            for pod in self._live()
+            for uuid in _placed_on(pod)
+            if uuid not in cards or not cards[uuid].healthy
+        }
+        self._told.intersection_update(affected)
+        for key in sorted(affected.keys() - self._told):
+            pod, uuid = affected[key], key[1]
+            card = cards.get(uuid)
+            state = f"({card.model}) is unhealthy: {card.problem}" if card else "is gone from this node"
+            message = f"Card {uuid} {state}. {_ADVICE}"
+            try:
+                self._api.event("Pod", pod.metadata, reason=REASON, message=message, source="gpuslice-agent")
+            except kube.ApiError as error:
+                log.warning("cannot report that card %s failed: %s", uuid, error, extra=logs.about(pod))
+            else:
+                self._told.add(key)
+
+
+def _placed_on(pod: objects.Pod) -> set[str]:
+    if pod.finished or not pod.gpu_containers:
+        return set()
+    try:
+        placement = holdings.placement_of(pod)
+    except records.RecordError:
+        return set()
+    return {share.uuid for shares in placement.containers.values() for share in shares}
