@@ -5,7 +5,7 @@ import importlib.util
 
 import click
 
-_COMMANDS = ("agent", "explain", "extender", "policy", "simulate", "webhook")
+_COMMANDS = ("agent", "doctor", "explain", "extender", "policy", "simulate", "webhook")
 # Faults in the input or the surroundings, whose text tells the user what to do. They go by name,
 # because importing the Kubernetes client only to catch its error would slow every command.
 _EXPECTED_ERRORS = {

@@ -11,12 +11,17 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from certs import authority
 from deploy.local import layout, runner
-from gpuslice import kube
+from gpuslice import kube, names
 
 API_SERVER_HOSTS = ("127.0.0.1", layout.NODE_ADDRESS, layout.API_SERVICE_ADDRESS, "kubernetes.default.svc")
 # There is no kube-proxy. Pods find the API server because it has its Service's address and port itself.
 API_SERVICE_PORT = 443
 ETCD_QUOTA_BYTES = 8 << 30  # Benchmarks store 100,000 pods.
+AUDIT_LOG = "audit.jsonl"  # in the state directory: what the chart's accounts asked for
+ACCOUNTS = {
+    part: f"system:serviceaccount:{names.NAMESPACE}:gpuslice-{part}"
+    for part in ("webhook", "scheduler", "agent")
+}
 
 
 def start(processes: runner.Runner) -> kube.Client:
@@ -50,6 +55,10 @@ def start(processes: runner.Runner) -> kube.Client:
             # Only the node lifecycle controller lifts this plugin's taint, and that is off.
             "--disable-admission-plugins=TaintNodesByCondition",
             "--shutdown-watch-termination-grace-period=1s",
+            f"--audit-policy-file={state.write('audit-policy.yaml', _audit_policy())}",
+            f"--audit-log-path={state.directory / AUDIT_LOG}",
+            "--audit-log-maxsize=100",
+            "--audit-log-maxbackup=1",
         ],
     )
     api = kube.connect(state.kubeconfig)
@@ -133,6 +142,11 @@ def _start_controllers(processes: runner.Runner, signing_key: Path, certificate:
         ],
     )
     processes.launch("default-scheduler", ["kube-scheduler", *common])
+
+
+def _audit_policy() -> str:
+    rule = {"level": "Metadata", "users": list(ACCOUNTS.values()), "omitStages": ["RequestReceived"]}
+    return yaml.safe_dump({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]})
 
 
 def _new_key() -> bytes:

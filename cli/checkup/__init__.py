@@ -1,0 +1,1 @@
+"""What `gpuslice doctor` does: `gathering` reads the facts, and pure checks judge them."""

@@ -1,0 +1,98 @@
+"""The chart's rights against the API server's audit log: each is used, and none is missing."""
+
+import json
+
+import pytest
+
+from deploy.local import charts, control_plane
+from gpuslice import names
+from policies import lastgood
+from tests.cluster import workspace
+from tests.cluster.workspace import container, pod
+
+pytestmark = pytest.mark.usefixtures("real_kubelet")
+
+PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
+TOTALS = "--set=agent.nodeTotals=true"
+# Rights that the log cannot be made to show, with what uses them.
+UNSEEN = {
+    ("webhook", "", "namespaces", "get"): "policies/namespaces.py, only while its watch is behind",
+    ("agent", "", "pods", "get"): "agent/pods.py, only while its watch is behind",
+    ("scheduler", "gpuslice.io", "placements", "write"): "templates/records.yaml asks for it at every bind",
+}
+
+
+def granted(cluster):
+    version = cluster.api.get("/version")["gitVersion"]
+    return {
+        (role["metadata"]["name"].removeprefix("gpuslice-"), group, resource, verb)
+        for role in charts.render(cluster.shell_environment(), version, TOTALS)
+        if role["kind"] in ("Role", "ClusterRole")
+        for rule in role["rules"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+def requests(cluster):
+    """(right, audit entry) for each request of gpuslice's accounts for a resource."""
+    parts = {account: part for part, account in control_plane.ACCOUNTS.items()}
+    for log in cluster.processes.state.directory.glob(control_plane.AUDIT_LOG.replace(".", "*.")):
+        for line in log.read_text().split("\n")[:-1]:  # the last may be half written
+            entry = json.loads(line)
+            if target := entry.get("objectRef"):
+                resource = "/".join(filter(None, [target["resource"], target.get("subresource")]))
+                part = parts[entry["user"]["username"]]
+                yield (part, target.get("apiGroup", ""), resource, entry["verb"]), entry
+
+
+def decided(cluster, decision):
+    return {
+        right
+        for right, entry in requests(cluster)
+        if entry.get("annotations", {}).get("authorization.k8s.io/decision") == decision
+    }
+
+
+def exercise(space):
+    card = {"model": "NVIDIA A10", "memory": "8Gi", "uuid": "GPU-audited"}
+    space.use_cards(card)
+    space.run(pod("victim", container(memory="6Gi")))
+    space.create(pod("waiting", container(memory="6Gi")))
+    space.why_waiting("waiting")
+    space.run(pod("urgent", container(memory="6Gi"), priorityClassName=space.name))
+    space.delete("urgent", force=True)
+    space.wait("waiting")
+    space.set_policy("priority: 1")
+    archive = f"{workspace.POLICIES}/{lastgood.NAME}"
+    workspace.until(lambda: "test" in space.api.get(archive)["data"], "the policy to be archived")
+    space.use_cards(card | {"healthy": False})
+    workspace.until(lambda: space.events(reason="CardUnhealthy"), "the Event")
+
+
+def test_every_right_is_used_and_no_request_is_forbidden(space):
+    cluster = space.cluster
+    rights = granted(cluster)
+    space.api.create(PRIORITY_CLASSES, {"metadata": {"name": space.name}, "value": 1000})
+    try:
+        cluster.release.apply("--reuse-values", TOTALS)
+        cluster.wait_ready()
+        # While Helm adds or removes roles, a request can be refused for a moment. So count from here.
+        earlier = {entry["auditID"] for _, entry in requests(cluster)}
+        exercise(space)
+        node = "/api/v1/nodes/node-1"
+        workspace.until(lambda: names.MEMORY in space.api.get(node)["status"]["capacity"], "the totals")
+        refused = {
+            right
+            for right, entry in requests(cluster)
+            if entry.get("responseStatus", {}).get("code") == 403 and entry["auditID"] not in earlier
+        }
+        used = decided(cluster, "allow")
+        never_allowed = decided(cluster, "forbid") - used
+    finally:
+        space.api.delete(f"{PRIORITY_CLASSES}/{space.name}")
+        cluster.release.apply("--reuse-values", "--set=agent.nodeTotals=false")
+        cluster.wait_ready()
+    assert UNSEEN.keys() <= rights
+    assert (rights - used - UNSEEN.keys(), refused, never_allowed) == (set(), set(), set())
