@@ -1,4 +1,4 @@
-"""One local cluster for the whole run. With CI=true, a cluster test that is skipped fails."""
+"""One local cluster for each test process. With CI=true, a cluster test that is skipped fails."""
 
 import contextlib
 import itertools
@@ -13,6 +13,8 @@ from deploy.local import messages
 from tests.cluster import workspace
 
 HERE = Path(__file__).parent
+# These tests mostly wait, so `make test` runs them in lanes, each lane on a cluster of its own.
+_LANES = {"test_churn": "long", "test_soak": "long", "test_release": "release", "test_permissions": "release"}
 _serial = itertools.count()
 
 
@@ -21,6 +23,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if item.path.is_relative_to(HERE):
             item.add_marker(pytest.mark.cluster)
+            item.add_marker(pytest.mark.xdist_group(_LANES.get(item.path.stem, "rest")))
 
 
 @pytest.hookimpl(wrapper=True)
