@@ -8,12 +8,13 @@ unexport CMD NAME ARGS MAKEFLAGS
 MAKEOVERRIDES :=
 export GPUSLICE_SHELL_COMMAND := $(value CMD)
 
-.PHONY: help bench demo test lint shell
+.PHONY: help bench demo test lint manifests shell
 
 help:
 	@echo "make demo              run the examples on a local cluster and show who got what"
 	@echo "make test [ARGS=...]   run the tests; ARGS go to pytest"
 	@echo "make lint              check style, types and layers"
+	@echo "make manifests         render deploy/manifests from the chart"
 	@echo "make bench [NAME=...]  run one benchmark, or all; ARGS go to it"
 	@echo "make shell [CMD=...]   run CMD, or a shell, against a local cluster"
 
@@ -29,6 +30,9 @@ test: .venv/.has-dev
 # NAME counts only on the command line: some systems export one.
 bench: .venv/.has-cluster
 	@exec $(BIN)/python -m bench $(if $(filter command line,$(origin NAME)),$(value NAME)) $(value ARGS)
+
+manifests: .venv/.has-cluster
+	@exec $(BIN)/python -m deploy.manifests
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check

@@ -1,0 +1,817 @@
+# Rendered from deploy/chart by `make manifests`. Before you apply it, set gpuslice's image,
+# and the tag of kube-scheduler to your cluster's version.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpuslice-system
+  # The agent mounts the kubelet's directories.
+  labels: {pod-security.kubernetes.io/enforce: privileged}
+---
+# Source: gpuslice/templates/policies.yaml
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {name: gpuslice}
+value: 1000000000
+description: The parts of gpuslice, without which no GPU pod starts.
+---
+# Source: gpuslice/templates/scheduler.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: gpuslice-scheduler
+  namespace: gpuslice-system
+  labels:
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/component: scheduler
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuslice
+      app.kubernetes.io/component: scheduler
+---
+# Source: gpuslice/templates/webhook.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: gpuslice-webhook
+  namespace: gpuslice-system
+  labels:
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/component: webhook
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuslice
+      app.kubernetes.io/component: webhook
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: gpuslice-agent, namespace: gpuslice-system}
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: gpuslice-scheduler, namespace: gpuslice-system}
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: gpuslice-webhook, namespace: gpuslice-system}
+---
+# Source: gpuslice/templates/tls.yaml
+# The webhook fills it. Making it here spares the webhook the right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata: {name: gpuslice-self-signed, namespace: gpuslice-system}
+---
+# Source: gpuslice/templates/policies.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpuslice-default-policy
+  namespace: gpuslice-system
+  labels: {gpuslice.io/policy: "true"}
+data:
+  policies.yaml: |
+    # Written by Helm from the values `policies` and `settings`.
+    ---
+    apiVersion: gpuslice.io/v1
+    kind: PlacementPolicy
+    name: default
+    priority: -1000
+---
+# Source: gpuslice/templates/scheduler.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpuslice-scheduler
+  namespace: gpuslice-system
+  labels:
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/component: scheduler
+data:
+  config.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+    leaderElection:
+      leaderElect: true
+      resourceName: gpuslice-scheduler
+      resourceNamespace: gpuslice-system
+      leaseDuration: 12s
+      renewDeadline: 9s
+      retryPeriod: 1s
+    clientConnection: {qps: 500, burst: 1000}
+    # Sampling happens before the extender is asked, and could hide the only node that fits.
+    percentageOfNodesToScore: 100
+    podInitialBackoffSeconds: 1
+    podMaxBackoffSeconds: 2
+    profiles:
+      - schedulerName: gpuslice
+        plugins:
+          score:
+            # These spread pods over nodes, against the extender's packing.
+            disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
+        pluginConfig:
+          # The extender is the one judge of cards, and of the slot too: the scheduler would not retry a pod
+          # when the slot came back, because its test of a changed node does not leave out ignored resources.
+          - name: NodeResourcesFit
+            args: {ignoredResourceGroups: [gpuslice.io]}
+    extenders:
+      # Without managedResources it is asked about every pod of this scheduler, also those without a GPU.
+      - urlPrefix: http://127.0.0.1:8900
+        filterVerb: filter
+        prioritizeVerb: prioritize
+        bindVerb: bind
+        preemptVerb: preempt
+        weight: 1
+        httpTimeout: 35s  # longer than the extender waits for a Binding
+        nodeCacheCapable: true
+        # Otherwise a failed bind falls through to the stock binder, and the pod has no placement.
+        ignorable: false
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gpuslice-agent}
+rules:
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - watch
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - nodes/status
+    verbs:
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - events
+    verbs:
+    - create
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gpuslice-scheduler}
+rules:
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - pods/eviction
+    verbs:
+    - create
+  - apiGroups:
+    - gpuslice.io
+    resources:
+    - placements
+    verbs:
+    - write
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gpuslice-webhook}
+rules:
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - namespaces
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resourceNames:
+    - gpuslice
+    resources:
+    - mutatingwebhookconfigurations
+    - validatingwebhookconfigurations
+    verbs:
+    - get
+    - patch
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: gpuslice-agent}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslice-agent}
+subjects: [{kind: ServiceAccount, name: gpuslice-agent, namespace: gpuslice-system}]
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: gpuslice-scheduler}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslice-scheduler}
+subjects: [{kind: ServiceAccount, name: gpuslice-scheduler, namespace: gpuslice-system}]
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: gpuslice-webhook}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslice-webhook}
+subjects: [{kind: ServiceAccount, name: gpuslice-webhook, namespace: gpuslice-system}]
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: gpuslice-as-kube-scheduler}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kube-scheduler"}
+subjects: [{kind: ServiceAccount, name: gpuslice-scheduler, namespace: gpuslice-system}]
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: gpuslice-as-volume-scheduler}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
+subjects: [{kind: ServiceAccount, name: gpuslice-scheduler, namespace: gpuslice-system}]
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: gpuslice-scheduler, namespace: gpuslice-system}
+rules:
+  - apiGroups:
+    - ""
+    resources:
+    - configmaps
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+  - apiGroups:
+    - ""
+    resourceNames:
+    - gpuslice-last-good-policies
+    resources:
+    - configmaps
+    verbs:
+    - patch
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - create
+  - apiGroups:
+    - coordination.k8s.io
+    resourceNames:
+    - gpuslice-scheduler
+    resources:
+    - leases
+    verbs:
+    - get
+    - update
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: gpuslice-webhook, namespace: gpuslice-system}
+rules:
+  - apiGroups:
+    - ""
+    resources:
+    - configmaps
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resourceNames:
+    - gpuslice-self-signed
+    resources:
+    - secrets
+    verbs:
+    - get
+    - patch
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: gpuslice-scheduler, namespace: gpuslice-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuslice-scheduler}
+subjects: [{kind: ServiceAccount, name: gpuslice-scheduler, namespace: gpuslice-system}]
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: gpuslice-webhook, namespace: gpuslice-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuslice-webhook}
+subjects: [{kind: ServiceAccount, name: gpuslice-webhook, namespace: gpuslice-system}]
+---
+# Source: gpuslice/templates/webhook.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: gpuslice-webhook
+  namespace: gpuslice-system
+  labels:
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/component: webhook
+spec:
+  selector:
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: https, port: 443, targetPort: https}
+---
+# Source: gpuslice/templates/agent.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpuslice-agent
+  namespace: gpuslice-system
+  labels:
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/component: agent
+spec:
+  # No surge: when the older of two agents ends, the kubelet drops the newer one too.
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuslice
+      app.kubernetes.io/component: agent
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpuslice
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: gpuslice-agent
+      priorityClassName: "gpuslice"
+      imagePullSecrets: []
+      nodeSelector: {}
+      tolerations: [{"operator":"Exists"}]
+      enableServiceLinks: false
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: "gpuslice.io/node", operator: In, values: ["true"]}]
+              - matchExpressions: [{key: "nvidia.com/gpu.present", operator: In, values: ["true"]}]
+              - matchExpressions: [{key: "feature.node.kubernetes.io/pci-10de.present", operator: In, values: ["true"]}]
+      terminationGracePeriodSeconds: 60  # it serves the pods already bound to its node before it ends
+      containers:
+        - name: agent
+          image: "gpuslice:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources: {"limits":{"memory":"256Mi"},"requests":{"cpu":"20m","memory":"128Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {path: /healthz, port: status}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /readyz, port: status}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: status}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          args:
+            - agent
+            - --namespace=gpuslice-system
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+          ports:
+            - {name: status, containerPort: 8082}
+          securityContext:
+            runAsUser: 0  # the owner of the kubelet's sockets
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: state, mountPath: /var/lib/gpuslice}
+      volumes:
+        - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}}
+        - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}}
+        - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
+---
+# Source: gpuslice/templates/scheduler.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gpuslice-scheduler
+  namespace: gpuslice-system
+  labels:
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/component: scheduler
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuslice
+      app.kubernetes.io/component: scheduler
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpuslice
+        app.kubernetes.io/component: scheduler
+      annotations:
+        checksum/config: d6d2f86cc89a86bcc078fa1a15698a868ca9d131751387d2088c9cdff4aef988
+    spec:
+      serviceAccountName: gpuslice-scheduler
+      priorityClassName: "gpuslice"
+      imagePullSecrets: []
+      nodeSelector: {}
+      tolerations: []
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: gpuslice
+              app.kubernetes.io/component: scheduler
+      # As a sidecar the extender starts before the scheduler and outlasts it. It listens on loopback,
+      # so no other pod can reach its bind route.
+      initContainers:
+        - name: extender
+          image: "gpuslice:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"50m","memory":"256Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {path: /healthz, port: status}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /readyz, port: status}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: status}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          restartPolicy: Always
+          args: [extender, "--namespace=gpuslice-system", "--pod=$(POD_NAME)"]
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+          ports:
+            - {name: status, containerPort: 8081}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      containers:
+        - name: scheduler
+          image: "registry.k8s.io/kube-scheduler:v1.34.0"
+          imagePullPolicy: IfNotPresent
+          command:
+            - kube-scheduler
+            - --config=/etc/gpuslice/config.yaml
+            - --authentication-skip-lookup
+            - --pod-max-in-unschedulable-pods-duration=20s
+          resources: {"requests":{"cpu":"50m","memory":"128Mi"}}
+          livenessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            initialDelaySeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 6
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/gpuslice}
+      volumes:
+        - {name: config, configMap: {name: gpuslice-scheduler}}
+        - {name: tmp, emptyDir: {medium: Memory}}
+---
+# Source: gpuslice/templates/webhook.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gpuslice-webhook
+  namespace: gpuslice-system
+  labels:
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/component: webhook
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuslice
+      app.kubernetes.io/component: webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpuslice
+        app.kubernetes.io/component: webhook
+    spec:
+      serviceAccountName: gpuslice-webhook
+      priorityClassName: "gpuslice"
+      imagePullSecrets: []
+      nodeSelector: {}
+      tolerations: []
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: gpuslice
+              app.kubernetes.io/component: webhook
+      containers:
+        - name: webhook
+          image: "gpuslice:0.1.0"
+          imagePullPolicy: IfNotPresent
+          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"50m","memory":"192Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {path: /healthz, port: status}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /readyz, port: status}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: status}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          args:
+            - webhook
+            - --namespace=gpuslice-system
+            - --self-signed
+          ports:
+            - {name: https, containerPort: 8443}
+            - {name: status, containerPort: 8080}
+          lifecycle:
+            # Serves on until the API server has stopped sending requests here.
+            preStop:
+              sleep: {seconds: 5}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tls, mountPath: /etc/gpuslice/tls}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tls
+          emptyDir: {medium: Memory}
+        - {name: tmp, emptyDir: {medium: Memory}}
+---
+# Source: gpuslice/templates/admission.yaml
+# Both rules run the whole mutation, because a rule that skipped a pod is not called again when a
+# later webhook injects a container.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: gpuslice
+webhooks:
+  # A GPU pod that got past the webhook could never be placed, so it is refused while the webhook is down.
+  - name: gpu-pods.gpuslice.io
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    reinvocationPolicy: IfNeeded
+    sideEffects: None
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /mutate, port: 443}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    matchConditions:
+      # An error here would refuse a plain pod, so each field is checked before it is read.
+      - name: asks-for-a-gpu
+        expression: >-
+          ['initContainers', 'containers'].exists(group,
+            group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
+              has(container.resources) && has(container.resources.limits) &&
+              container.resources.limits.exists(name,
+                container.resources.limits[name] != '0' && (name.startsWith('gpuslice.io/') || name in [
+                  'aliyun.com/gpu-mem', 'elastic-gpu/gpu-percent', 'elasticgpu.com/gpu-core',
+                  'elasticgpu.com/gpu-memory', 'elasticgpu.com/gpu-percent',
+                  'elasticgpu.io/gpu-core', 'elasticgpu.io/gpu-memory', 'koordinator.sh/gpu',
+                  'koordinator.sh/gpu-core', 'koordinator.sh/gpu-memory',
+                  'koordinator.sh/gpu-memory-ratio', 'koordinator.sh/gpu.shared',
+                  'nano-gpu.io/gpu-core', 'nano-gpu.io/gpu-memory', 'nano-gpu/gpu-percent',
+                  'nvidia.com/gpucores', 'nvidia.com/gpumem', 'nvidia.com/gpumem-percentage',
+                  'nvidia.com/priority', 'tencent.com/vcuda-core', 'tencent.com/vcuda-memory',
+                  'volcano.sh/gpu-memory', 'volcano.sh/gpu-number', 'volcano.sh/vgpu-cores',
+                  'volcano.sh/vgpu-memory', 'volcano.sh/vgpu-memory-percentage',
+                  'volcano.sh/vgpu-number'])))) ||
+          has(object.metadata.annotations) && ['gpuslice.io/request', 'gpu-fraction', 'gpu-fraction-num-devices', 'gpu-memory'].exists(key,
+            key in object.metadata.annotations && object.metadata.annotations[key] != '0')
+  # Other pods only have the cards hidden from them, which is not worth blocking them for.
+  - name: other-pods.gpuslice.io
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    reinvocationPolicy: IfNeeded
+    sideEffects: None
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /mutate, port: 443}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    # gpuslice's own pods must not wait for the webhook, and the agent must see every card.
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["gpuslice-system","gpu-operator"]}
+    matchConditions:
+      # Spares a GPU pod a second call. One whose GPU container was injected has no intent yet, and matches.
+      - name: not-admitted-by-the-first-rule
+        expression: >-
+          !(has(object.metadata.annotations) && 'gpuslice.io/intent' in object.metadata.annotations &&
+            ['initContainers', 'containers'].exists(group,
+              group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
+                has(container.resources) && has(container.resources.limits) &&
+                container.resources.limits.exists(name,
+                  name.startsWith('gpuslice.io/') && container.resources.limits[name] != '0'))))
+  - name: debuggers.gpuslice.io
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    reinvocationPolicy: IfNeeded
+    sideEffects: None
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /mutate, port: 443}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+  # It changes nothing. It is a mutating rule so that it runs before the API server's own validation,
+  # whose refusal of a fraction names no fix.
+  - name: workloads.gpuslice.io
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    sideEffects: None
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /mutate, port: 443}
+    rules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [deployments, statefulsets, daemonsets]
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["gpuslice-system"]}
+---
+# Source: gpuslice/templates/admission.yaml
+# It fails open, so that policies can be mended while the webhook is down. A bad edit that is stored
+# then takes no effect and raises an Event.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: gpuslice
+webhooks:
+  - name: policies.gpuslice.io
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    sideEffects: None
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: gpuslice-webhook, namespace: gpuslice-system, path: /validate-policy, port: 443}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps]}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "gpuslice-system"}
+    objectSelector:
+      matchExpressions:
+        - {key: gpuslice.io/policy, operator: Exists}
+---
+# Source: gpuslice/templates/records.yaml
+# The API server enforces this itself, so it holds while the webhook is down.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslice-records
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # An update of the status can change annotations too.
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
+      # A Binding's annotations are copied to its pod.
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
+  variables:
+    - name: after
+      expression: "has(object.metadata.annotations) ? object.metadata.annotations : {}"
+    - name: before
+      expression: >-
+        oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}
+    - name: changed
+      expression: >-
+        variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) +
+        variables.before.filter(key, !(key in variables.after))
+    - name: records
+      expression: >-
+        variables.changed.filter(key,
+          key in ['gpuslice.io/intent', 'gpuslice.io/placement', 'gpuslice.io/nomination'] ||
+          key.startsWith('devices.gpuslice.io/'))
+  validations:
+    - expression: >-
+        size(variables.records) == 0 || (
+          (request.operation == 'CREATE' || variables.records == ['gpuslice.io/nomination']) &&
+          authorizer.group('gpuslice.io').resource('placements').check('write').allowed())
+      messageExpression: >-
+        'annotation ' + variables.records[0] + ' is written only by gpuslice; to change a request, create the pod again'
+    - expression: >-
+        !variables.changed.exists(key, key.matches('^([^/]+[.])?cdi[.]k8s[.]io/') &&
+          key in variables.after && variables.after[key].contains('nvidia.com/'))
+      message: a CDI annotation would add a card at the next restart; ask with gpuslice.io/memory instead
+---
+# Source: gpuslice/templates/records.yaml
+# RBAC cannot say "its own node". A pod's token names its node, and this compares the two.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslice-agent
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}
+  matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:gpuslice-system:gpuslice-agent'
+  variables:
+    - {name: after, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
+  validations:
+    - expression: >-
+        object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      message: a gpuslice agent may change only its own node
+    - expression: >-
+        object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels &&
+        variables.after.all(key, key == 'gpuslice.io/inventory' || variables.before[?key] == variables.after[?key]) &&
+        variables.before.all(key, key == 'gpuslice.io/inventory' || key in variables.after)
+      message: a gpuslice agent may change only its node's inventory and status
+---
+# Source: gpuslice/templates/records.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslice-records
+spec:
+  policyName: gpuslice-records
+  validationActions: [Deny]
+---
+# Source: gpuslice/templates/records.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslice-agent
+spec:
+  policyName: gpuslice-agent
+  validationActions: [Deny]

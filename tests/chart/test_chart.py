@@ -1,0 +1,130 @@
+"""What `helm template` makes of the values."""
+
+import json
+
+import pytest
+import yaml
+
+from cli.checkup import control
+from deploy import manifests
+from deploy.local import messages
+from gpuslice import names
+from policies import loader, schema
+
+MUTATING = ("MutatingWebhookConfiguration", "gpuslice")
+VALIDATING = ("ValidatingWebhookConfiguration", "gpuslice")
+SECRET = ("Secret", names.SELF_SIGNED_SECRET)
+
+
+def pod_of(objects, part):
+    kind = "DaemonSet" if part == "agent" else "Deployment"
+    return objects[kind, f"gpuslice-{part}"]["spec"]["template"]["spec"]
+
+
+@pytest.mark.parametrize(
+    ("option", "named"),
+    [("agent.kubletDir=/k", "kubletDir"), ("tls.mode=certmanager", "mode"), ("imgae.tag=x", "imgae")],
+)
+def test_a_typo_in_the_values_is_refused(render, option, named):
+    with pytest.raises(messages.ClusterError, match=f"(?s)specifications of the schema.*{named}"):
+        render(f"--set={option}")
+
+
+def test_the_chart_and_doctor_have_one_floor_and_the_chart_says_why(render):
+    major, minor = control.OLDEST
+    assert render(version=f"{major}.{minor}.0")
+    with pytest.raises(messages.ClusterError, match=f"needs Kubernetes {major}.{minor} .* matchConditions"):
+        render(version=f"{major}.{minor - 1}.9")
+
+
+@pytest.mark.parametrize(
+    ("version", "tag"), [("1.34.2", "v1.34.2"), ("v1.33.4-eks-1", "v1.33.4"), ("v1.33.0+k3s1", "v1.33.0")]
+)
+def test_the_schedulers_tag_follows_the_cluster(render, version, tag):
+    (scheduler,) = pod_of(render(version=version), "scheduler")["containers"]
+    assert scheduler["image"].endswith(f"/kube-scheduler:{tag}")
+
+
+def test_aliases_and_a_takeover_fail_closed(render):
+    def condition(**values):
+        rules = render(**values)[MUTATING]["webhooks"]
+        (closed,) = (each for each in rules if each["failurePolicy"] == "Fail")
+        return closed["matchConditions"][0]["expression"]
+
+    plain = condition()
+    extended = condition(settings={"aliases": [{"resource": "example.com/a10"}], "takeOverNvidiaGpu": True})
+    for name in ("'example.com/a10',", "'nvidia.com/gpu',"):
+        assert name in extended
+        assert name not in plain
+
+
+@pytest.mark.parametrize("mode", manifests.TLS_MODES.values())
+def test_another_namespace_is_used_everywhere(render, mode):
+    objects = render("--namespace=cards", tls={"mode": mode})
+    assert names.NAMESPACE not in json.dumps(list(objects.values()))
+    assert {each["metadata"].get("namespace") for each in objects.values()} == {"cards", None}
+    for part, group in (("agent", "containers"), ("webhook", "containers"), ("scheduler", "initContainers")):
+        assert "--namespace=cards" in pod_of(objects, part)[group][0]["args"]
+
+
+def test_another_kubelet_directory_is_mounted(render):
+    def mounted(**agent):
+        return {each["hostPath"]["path"] for each in pod_of(render(agent=agent), "agent")["volumes"]}
+
+    assert mounted(kubeletDir="/k0s/") >= {"/k0s/device-plugins", "/k0s/pod-resources"}
+    assert mounted(kubeletDir="/k0s", devicePluginsDir="/plugins") >= {"/plugins", "/k0s/pod-resources"}
+
+
+@pytest.mark.parametrize("part", ["webhook", "scheduler"])
+def test_the_servers_are_not_root_and_cannot_write(render, part):
+    pod = pod_of(render(), part)
+    for container in (*pod.get("initContainers", ()), *pod["containers"]):
+        context = pod["securityContext"] | container["securityContext"]
+        assert context["runAsNonRoot"]
+        assert context["runAsUser"] != 0
+        assert context["readOnlyRootFilesystem"]
+        assert context["capabilities"] == {"drop": ["ALL"]}
+
+
+def test_settings_and_policies_load(render):
+    objects = render(
+        settings={"takeOverNvidiaGpu": True, "aliases": [{"resource": "example.com/a10", "models": ["A10"]}]},
+        policies=[{"kind": "PlacementPolicy", "name": "team", "priority": 1_000_000}],
+    )
+    placement, settings = loader.load(
+        yaml.safe_dump(objects["ConfigMap", "gpuslice-default-policy"]), "chart"
+    )
+    assert (placement.name, placement.priority) == ("team", 1_000_000)
+    assert isinstance(settings, schema.Settings)
+    assert settings.take_over_nvidia_gpu
+
+
+@pytest.mark.parametrize(("values", "expected"), [({}, ["default"]), ({"policies": []}, [])])
+def test_the_default_policy_loads_and_can_be_left_out(render, values, expected):
+    data = render(**values)["ConfigMap", "gpuslice-default-policy"]["data"]
+    assert [each.policy.name for each in loader.locate(data, "chart")] == expected
+
+
+def test_self_signed_leaves_the_secret_and_the_bundles_to_the_webhook(render):
+    objects = render()
+    assert "--self-signed" in pod_of(objects, "webhook")["containers"][0]["args"]
+    assert not any(kind == "Certificate" for kind, _ in objects)
+    # Helm would reset at each upgrade any field that the chart names.
+    assert not objects[SECRET].keys() & {"data", "stringData"}
+    for key in (MUTATING, VALIDATING):
+        assert all("caBundle" not in rule["clientConfig"] for rule in objects[key]["webhooks"])
+
+
+@pytest.mark.parametrize("option", ["--set=tls.mode=cert-manager", "--api-versions=cert-manager.io/v1"])
+def test_cert_manager_issues_the_mounted_secret(render, option):
+    objects = render(option)
+    pod, leaf = pod_of(objects, "webhook"), objects["Certificate", "gpuslice-webhook"]["spec"]
+    assert {"name": "tls", "secret": {"secretName": leaf["secretName"]}} in pod["volumes"]
+    assert "--self-signed" not in pod["containers"][0]["args"]
+    assert SECRET not in objects
+    assert "secrets" not in json.dumps(objects["Role", "gpuslice-webhook"])
+
+
+@pytest.mark.parametrize(("name", "mode"), manifests.TLS_MODES.items())
+def test_the_manifests_are_current(name, mode):
+    assert (manifests.DIRECTORY / name).read_text() == manifests.render(mode), "run `make manifests`"
