@@ -15,10 +15,10 @@ _DRIVER_FIX = (
 
 def agents(known: facts.Facts) -> Iterator[facts.Finding]:
     troubles = _troubles(known)
-    for node, (pod, why) in troubles.items():
+    for name, (pod, why) in troubles.items():
         fix = f"see {known.kubectl(f'describe pod {pod}')} and its logs"
         fix = _SOCKET_FIX if _SOCKET.search(why) else _DRIVER_FIX if "NVIDIA driver" in why else fix
-        yield facts.Finding("FAULT", f"{node}: agent {pod} is not ready: {why}", fix)
+        yield facts.Finding("FAULT", f"{name}: agent {pod} is not ready: {why}", fix)
     usable = []
     for node in _served(known):
         name = node["metadata"]["name"]

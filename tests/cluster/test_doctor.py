@@ -6,9 +6,7 @@ import yaml
 from click import testing
 
 from cli import main
-from gpuslice import names
-
-RULES = names.WEBHOOK_CONFIGURATIONS[1]
+from gpuslice import names, records
 
 
 def doctor(kubeconfig):
@@ -22,15 +20,15 @@ def test_it_passes_and_then_names_a_real_fault(cluster):
     sound = doctor(cluster.kubeconfig)
     assert sound.exit_code == 0, sound.output
 
-    saved = cluster.api.get(RULES)
-    cluster.api.delete(RULES)
+    # A node whose agent published its cards and then went away.
+    annotations = {names.INVENTORY: records.encode(cluster.inventory())}
+    cluster.api.create("/api/v1/nodes", {"metadata": {"name": "deserted", "annotations": annotations}})
     try:
         broken = doctor(cluster.kubeconfig)
     finally:
-        del saved["metadata"]["resourceVersion"], saved["metadata"]["uid"]
-        cluster.api.create(RULES.rpartition("/")[0], saved)
+        cluster.api.delete("/api/v1/nodes/deserted")
     assert broken.exit_code == 1
-    assert "the validating webhook configuration gpuslice is missing" in broken.output
+    assert f"deserted: {names.SLOT} is not allocatable" in broken.output
 
 
 def test_a_user_without_rights_is_told_which_are_missing(space, tmp_path):
