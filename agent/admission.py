@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from agent import capacity, grants, identity, kubelet, pods
-from gpuslice import kube, logs, names, records
+from agent import capacity, cards, grants, identity, kubelet, pods
+from gpuslice import kube, logs, names
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +34,12 @@ class Admission:
         self,
         node: kubelet.Kubelet,
         node_pods: pods.NodePods,
-        cards: Callable[[], Sequence[records.Card]],
+        reading: Callable[[], cards.Reading],
         patience: Patience,
     ) -> None:
         self._kubelet = node
         self._pods = node_pods
-        self._cards = cards
+        self._reading = reading
         self._patience = patience
         self._lock = threading.Lock()
         # These two only save waiting for a pod's last status to reach the API server.
@@ -113,8 +113,15 @@ class Admission:
     def _grant(
         self, found: identity.Admitted, view: identity.View, entries: list[grants.Entry]
     ) -> grants.Grant:
+        now = self._reading()
         grant = capacity.grant(
-            found.pod, found.container, cards=self._cards(), pods=view.pods, entries=entries
+            found.pod,
+            found.container,
+            cards=now.cards,
+            pods=view.pods,
+            entries=entries,
+            left_out=now.left_out,
+            positions=now.positions,
         )
         shares = ", ".join(
             f"{each.memory_mib} MiB and {each.core} core of {each.uuid}" for each in grant.shares

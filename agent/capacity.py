@@ -22,6 +22,8 @@ def grant(
     cards: Sequence[records.Card],
     pods: Iterable[objects.Pod],
     entries: Iterable[grants.Entry],
+    left_out: Iterable[records.LeftOut] = (),
+    positions: Mapping[str, int] | None = None,
 ) -> grants.Grant:
     """The container's shares, if its whole pod fits beside those of `pods` that have been served.
 
@@ -40,15 +42,20 @@ def grant(
         if entry.rightful:
             given[entry.uid][entry.container] = entry.grant.shares
     uid = pod.metadata.uid
+    wanted = _holding(pod, {**placement.containers, **given[uid]})
+    held = {share.uuid for shares in given[uid].values() for share in shares}
+    for card in left_out:
+        if card.uuid in wanted and card.uuid not in held and pod.status.phase != "Running":
+            raise grants.Refusal(f"card {card.uuid} is not offered, so create the pod again: {card.reason}")
     others = {
         other.key: _holding(other, given[other.metadata.uid])
         for other in pods
         if other.metadata.uid in given and other.metadata.uid != uid and not other.finished
     }
-    check(_holding(pod, {**placement.containers, **given[uid]}), others, cards, placement.overcommit)
+    check(wanted, others, cards, placement.overcommit)
     shares = placement.containers[container]
     compatible = compatibility.variables(
-        pod.metadata.annotations.get(names.INTENT, ""), container, shares, cards
+        pod.metadata.annotations.get(names.INTENT, ""), container, shares, cards, positions
     )
     return grants.Grant(uid=uid, container=container, shares=shares, compatible=tuple(compatible.items()))
 

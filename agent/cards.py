@@ -1,6 +1,8 @@
 """Where cards come from. The rest of the agent cannot tell real ones from simulated ones."""
 
-from typing import Protocol
+import types
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
 
 from gpuslice import records
 
@@ -9,8 +11,21 @@ class CardsError(Exception):
     """The cards cannot be read. The text says what to do."""
 
 
+class Reading(NamedTuple):
+    """A card that another plugin serves is in both lists, since pods of ours may still hold it."""
+
+    cards: tuple[records.Card, ...]
+    left_out: tuple[records.LeftOut, ...] = ()
+    positions: Mapping[str, int] = types.MappingProxyType({})  # the driver's index by UUID, if it has one
+
+    @property
+    def offered(self) -> tuple[records.Card, ...]:
+        withheld = {each.uuid for each in self.left_out}
+        return tuple(card for card in self.cards if card.uuid not in withheld)
+
+
 class Source(Protocol):
     poll_seconds: float
 
-    def read(self) -> tuple[records.Card, ...]:
+    def read(self) -> Reading:
         """The cards as they are now, or a CardsError."""

@@ -1,7 +1,7 @@
 """Works out the variables that another tool would have given a container, now that its cards are known."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpuslice import records, units
 
@@ -12,7 +12,11 @@ _MOST_VARIABLES = 16
 
 
 def variables(
-    intent: str, container: str, shares: Sequence[records.Share], cards: Sequence[records.Card]
+    intent: str,
+    container: str,
+    shares: Sequence[records.Share],
+    cards: Sequence[records.Card],
+    positions: Mapping[str, int] | None = None,
 ) -> dict[str, str]:
     """Never fails: the share comes from the placement, so a bad intent costs only these variables."""
     try:
@@ -23,17 +27,19 @@ def variables(
     for variable in wanted[:_MOST_VARIABLES]:
         for position, share in enumerate(shares if variable.each_card else shares[:1]):
             name = f"{variable.name}_{position}" if variable.each_card else variable.name
-            fact = _facts(share, cards, variable.unit_mib).get(variable.fact)
+            fact = _facts(share, cards, positions or {}, variable.unit_mib).get(variable.fact)
             if fact is not None and _ALLOWED_NAME.fullmatch(name) and _ALLOWED_TEXT.fullmatch(variable.text):
                 found[name] = fact + variable.text
     return found
 
 
-def _facts(share: records.Share, cards: Sequence[records.Card], unit_mib: int) -> dict[str, str]:
+def _facts(
+    share: records.Share, cards: Sequence[records.Card], positions: Mapping[str, int], unit_mib: int
+) -> dict[str, str]:
     facts = {"": "", "memory": units.format_count(share.memory_mib, unit_mib), "core": str(share.core)}
     for index, card in enumerate(cards):
         if card.uuid == share.uuid and card.memory_mib:
-            facts["cardIndex"] = str(index)
+            facts["cardIndex"] = str(positions.get(card.uuid, index))
             facts["cardMemory"] = str(card.memory_mib // unit_mib)
             facts["portion"] = f"{share.memory_mib / card.memory_mib:.2f}"
     return facts

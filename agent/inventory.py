@@ -14,12 +14,18 @@ _CHECK_SECONDS = 0.1
 
 
 class Publisher:
-    """`cards` holds the last good reading. Making one fails if there is no first."""
+    """`reading` is the last good one. Making one fails if there is no first."""
 
     def __init__(
-        self, api: kube.Client, node: str, source: cards.Source, serving: Callable[[], bool] = lambda: True
+        self,
+        api: kube.Client,
+        node: str,
+        source: cards.Source,
+        serving: Callable[[], bool] = lambda: True,
+        withhold: Callable[[cards.Reading], cards.Reading] = lambda reading: reading,
     ) -> None:
-        self.cards = source.read()
+        self.reading = source.read()
+        self._withhold = withhold
         self._api = api
         self._serving = serving
         self._name = node
@@ -30,6 +36,10 @@ class Publisher:
         self.watch = watching.Watch(
             api, "/api/v1/nodes", objects.Node, self, {"fieldSelector": f"metadata.name={node}"}
         )
+
+    def current(self) -> cards.Reading:
+        """The reading, with the cards that other plugins have at this moment left out."""
+        return self._withhold(self.reading)
 
     def put(self, node: objects.Node, /) -> None:
         self.node = node
@@ -71,14 +81,14 @@ class Publisher:
 
     def read(self) -> None:
         try:
-            self.cards = self._source.read()
+            self.reading = self._source.read()
             self._note("read", None)
         except cards.CardsError as error:
             self._note("read", f"keeping the last good cards: {error}")
 
     def publish(self) -> None:
-        node, found = self.node, self.cards
-        text = records.encode(records.Inventory(found, draining=not self._serving()))
+        node, found = self.node, self.current()
+        text = records.encode(records.Inventory(found.offered, not self._serving(), found.left_out))
         if not node:
             return
         # Until the watch brings a newer node, it is our last write that stands.
@@ -93,7 +103,9 @@ class Publisher:
             return
         self._written = (node, text)
         self._note("publish", None)
-        log.info("published an inventory of %d cards", len(found))
+        log.info("published an inventory of %d cards", len(found.offered))
+        for card in found.left_out:
+            log.warning("card %s is left out: %s", card.uuid or "without a UUID", card.reason)
 
     def _note(self, step: str, problem: str | None) -> None:
         if problem and problem != self._problems.get(step):

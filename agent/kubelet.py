@@ -47,20 +47,25 @@ class SavedEntry(msgspec.Struct):
         return [each for ids in self.ids_by_numa_node.values() for each in ids]
 
 
-class _Data(msgspec.Struct):
-    entries: list[SavedEntry] | None = msgspec.field(name="PodDeviceEntries")
+class Saved(msgspec.Struct):
+    entries: list[SavedEntry] | None = msgspec.field(default=None, name="PodDeviceEntries")
+    registered: dict[str, list[str] | None] | None = msgspec.field(default=None, name="RegisteredDevices")
 
 
 class _Checkpoint(msgspec.Struct):
-    data: _Data = msgspec.field(name="Data")
+    data: Saved = msgspec.field(name="Data")
 
 
 def saved_entries(paths: Paths) -> list[SavedEntry]:
+    return checkpoint(paths).entries or []
+
+
+def checkpoint(paths: Paths) -> Saved:
     """The kubelet replaces the file after each container that it serves, before it asks for the next."""
     try:
-        return msgspec.json.decode(paths.checkpoint.read_bytes(), type=_Checkpoint).data.entries or []
+        return msgspec.json.decode(paths.checkpoint.read_bytes(), type=_Checkpoint).data
     except FileNotFoundError:
-        return []
+        return Saved()
     except (OSError, msgspec.DecodeError) as error:
         raise KubeletError(f"cannot read the kubelet's checkpoint {paths.checkpoint}: {error}") from error
 

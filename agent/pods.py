@@ -10,6 +10,7 @@ from agent import identity
 from gpuslice import kube, objects, watching
 
 _PATH = "/api/v1/pods"
+_MIRROR = "kubernetes.io/config.mirror"  # the kubelet's own UID for a static pod
 _REMEMBERED = 512  # deleted pods; forgetting one that the kubelet still lists costs only a list from the API
 
 
@@ -37,6 +38,7 @@ class NodePods:
         self._live: dict[str, _Pod] = {}
         self._deleted: dict[str, _Pod] = {}
         self._changed_at: dict[str, int] = {}
+        self._listed = False
         self.watch = watching.Watch(api, _PATH, _Pod, self, self._query)
 
     def put(self, pod: _Pod, /) -> None:
@@ -58,6 +60,14 @@ class NodePods:
     def live(self) -> list[objects.Pod]:
         with self._changed:
             return list(self._live.values())
+
+    def unfinished(self) -> set[str] | None:
+        """The UIDs of the pods that may run, or None until the node's pods have been listed."""
+        self._listed = self._listed or self.watch.synced.is_set()
+        if not self._listed:
+            return None
+        running = [pod.metadata for pod in self.live() if not pod.finished]
+        return {each.uid for each in running} | {each.annotations.get(_MIRROR, each.uid) for each in running}
 
     def starting(self) -> list[str]:
         """The pods with a GPU container that has yet to be created, for which the kubelet calls the agent."""

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from agent import admission, alerts, cards, draining, inventory, kubelet, plugin, pods, rpc, totals
+from agent import admission, alerts, cards, draining, inventory, kubelet, plugin, pods, rivals, rpc, totals
 from gpuslice import addresses, health, kube
 from policies import following
 
@@ -34,15 +34,18 @@ def run(
     totals_under: following.Follower | None = None,
 ) -> None:
     """With `totals_under`, the node advertises its totals under those policies."""
-    publisher = inventory.Publisher(api, node, source, lambda: not (stopped.is_set() or slots.not_ready()))
-    if not publisher.cards:
+    node_pods = pods.NodePods(api, node)
+    others = rivals.Rivals(paths, state_dir / "rivals.json", lambda: publisher.node, node_pods.unfinished)
+    publisher: inventory.Publisher = inventory.Publisher(
+        api, node, source, lambda: not (stopped.is_set() or slots.not_ready()), others.withhold
+    )
+    if not publisher.reading.cards:
         log.warning("this node has no usable card; check nvidia-smi or the --cards file")
     _require_sockets(paths, stopped)
-    node_pods = pods.NodePods(api, node)
     slots: plugin.Plugin = plugin.Plugin(
         paths,
         lambda: admission.Admission(
-            kubelet.Kubelet(paths), node_pods, lambda: publisher.cards, admission.Patience()
+            kubelet.Kubelet(paths), node_pods, publisher.current, admission.Patience()
         ),
     )
 
@@ -60,12 +63,13 @@ def run(
         stack.enter_context(_sole_agent(state_dir, stopped))
         if stopped.is_set():
             return
+        publisher.current()  # before registering, which makes the kubelet rewrite its checkpoint
         stack.callback(node_pods.watch.start().stop)
         ended = threading.Event()
         stack.callback(ended.set)
         publisher.start(ended)
         totals.Advertiser(api, publisher, node_pods, totals_under).start(ended)
-        alerts.Alerts(api, lambda: publisher.cards, node_pods.live).start(ended)
+        alerts.Alerts(api, lambda: publisher.reading.cards, node_pods.live).start(ended)
         stack.callback(publisher.watch.stop)
         stack.callback(slots.stop)
         # Registering waits for no watch: containers must restart while the API server is away.

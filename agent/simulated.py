@@ -24,7 +24,7 @@ class File:
         self._content: bytes | None = None
         self._cards: tuple[records.Card, ...] = ()
 
-    def read(self) -> tuple[records.Card, ...]:
+    def read(self) -> cards.Reading:
         try:
             with self._path.open("rb") as file:
                 content = file.read(documents.MAX_BYTES + 1)
@@ -34,7 +34,7 @@ class File:
             raise cards.CardsError(f"cannot read {self._path}: {error.strerror}; check --cards") from error
         except documents.DocumentError as error:
             raise cards.CardsError(str(error)) from error
-        return self._cards
+        return cards.Reading(self._cards)
 
 
 def parse(content: bytes | str, source: str, node: str) -> tuple[records.Card, ...]:

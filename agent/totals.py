@@ -43,7 +43,8 @@ class Advertiser:
         node, policies = self._publisher.node, self._policies
         if not node or (policies and not (policies.synced.is_set() and self._pods.watch.synced.is_set())):
             return
-        target = wanted(node, self._publisher.cards, self._pods.live(), policies.current) if policies else {}
+        offered = self._publisher.current().offered
+        target = wanted(node, offered, self._pods.live(), policies.current) if policies else {}
         if capacity := changes(node, target):
             self._api.patch(f"/api/v1/nodes/{node.metadata.name}/status", {"status": {"capacity": capacity}})
 

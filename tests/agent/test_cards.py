@@ -12,7 +12,9 @@ def test_cards_are_read_with_their_defaults():
     text = "cards:\n- &a {model: NVIDIA A10, memory: 24Gi}\n- {<<: *a, uuid: GPU-x, healthy: false}"
     first, second = simulated.parse(text, "f", "node")
     assert (first.model, first.memory_mib, first.healthy) == ("NVIDIA A10", 24576, True)
-    assert second == records.Card("GPU-x", "NVIDIA A10", 24576, False)
+    assert second == records.Card(
+        "GPU-x", "NVIDIA A10", 24576, False, problem="the cards file says healthy: false"
+    )
 
 
 def test_uuids_are_stable_and_differ_by_node_and_position():

@@ -1,5 +1,6 @@
 """The real pynvml against a stand-in library, in a process of its own since a library loads only once."""
 
+import contextlib
 import ctypes.util
 import os
 import pathlib
@@ -7,21 +8,17 @@ import shutil
 import subprocess
 import sys
 
+import msgspec
 import pytest
 
+from agent import cards
 from gpuslice import records, units
+from tests.agent import helpers
 
-READ = """
-import sys
-from agent import cards, nvml
-from gpuslice import records
-try:
-    print(records.encode(records.Inventory(nvml.Driver().read())))
-except cards.CardsError as error:
-    sys.exit(str(error))
-"""
-A10 = f"0 {24564 * units.MIB} {500 * units.MIB + 1} GPU-a NVIDIA A10"
-T4 = f"0 {15360 * units.MIB} 0 GPU-b Tesla T4"
+READER = [sys.executable, "-m", "tests.agent.nvml_reader"]
+ROOT = pathlib.Path(__file__).parents[2]
+REPLY = tuple[tuple[records.Card, ...], tuple[records.LeftOut, ...], dict[str, int], int]
+NOT_SUPPORTED, LOST = 3, 15
 
 
 @pytest.fixture(scope="module")
@@ -35,43 +32,161 @@ def library(tmp_path_factory):
     return directory
 
 
-def read(directory, *lines):
-    (directory / "state").write_text("\n".join(lines))
+def card(uuid, model="A10", **traits):
+    return f"{uuid} ,{','.join(f'{name}={value}' for name, value in traits.items())} {model}"
+
+
+def environment(directory):
     search = os.pathsep.join(filter(None, [str(directory), os.environ.get("LD_LIBRARY_PATH")]))
-    variables = {**os.environ, "LD_LIBRARY_PATH": search, "STANDIN_NVML": str(directory / "state")}
-    return subprocess.run([sys.executable, "-c", READ], env=variables, capture_output=True, text=True)
+    return {**os.environ, "LD_LIBRARY_PATH": search, "STANDIN_NVML": str(directory / "state")}
 
 
-def test_a_card_offers_its_total_minus_reserved_memory_rounded_down(library):
-    assert records.decode(records.Inventory, read(library, "0", A10, T4).stdout).cards == (
+class Machine:
+    def __init__(self, directory, stack):
+        self.patience = 30
+        self._directory, self._stack, self._process = directory, stack, None
+
+    def read(self, *lines, at=0, status=0):
+        (self._directory / "state").write_text("\n".join([str(status), *lines]))
+        self._process = self._process or self._stack.enter_context(
+            subprocess.Popen(
+                [*READER, str(self.patience)],
+                env=environment(self._directory),
+                cwd=ROOT,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+        )
+        print(at, file=self._process.stdin, flush=True)
+        *reading, self.threads = msgspec.json.decode(self._process.stdout.readline(), type=REPLY)
+        return cards.Reading(*reading)
+
+    def problems(self, *lines, **options):
+        """Of the unhealthy cards. The others must be a and b, which always stay listed."""
+        found = self.read(*lines, **options).cards
+        assert sorted(each.uuid for each in found) == ["a", "b"]
+        return {each.uuid: each.problem for each in found if not each.healthy}
+
+
+@pytest.fixture
+def machine(library):
+    with contextlib.ExitStack() as stack:
+        yield Machine(library, stack)
+
+
+A, B = card("a"), card("b")
+
+
+def test_a_card_offers_its_total_minus_reserved_memory_rounded_down(machine):
+    a10 = card("GPU-a", "NVIDIA A10", total=24564 * units.MIB, reserved=500 * units.MIB + 1)
+    assert machine.read(a10, card("GPU-b", "Tesla T4", total=15360 * units.MIB)).cards == (
         records.Card("GPU-a", "NVIDIA A10", 24063, True),
         records.Card("GPU-b", "Tesla T4", 15360, True),
     )
 
 
-def test_a_lost_card_is_left_out_alone(library):
-    result = read(library, "0", "15" + A10[1:], T4)
-    assert [card.uuid for card in records.decode(records.Inventory, result.stdout).cards] == ["GPU-b"]
-    assert "card 0 is left out: GPU is lost" in result.stderr
+def test_links_and_numa_nodes_are_published(machine):
+    found = machine.read(card("a", group=1), card("b", group=0), card("c", group=1), card("d")).cards
+    assert [(each.nvlink, each.numa) for each in found] == [(0, 1), (None, 0), (0, 1), (None, None)]
+
+
+def test_unified_memory_vgpu_and_mig(machine):
+    reading = machine.read(
+        card("mig", "A100", mig=1, memory=4),
+        card("unified", "GB10", memory=NOT_SUPPORTED),
+        card("guest", "A40-4Q", vgpu=1, v2=NOT_SUPPORTED, total=4096 * units.MIB),
+        card("blind", "A40-4Q", vgpu=1, memory=NOT_SUPPORTED),
+        card("whole", "A100", mig=0),
+    )
+    host_mib = int(pathlib.Path("/proc/meminfo").read_text().split()[1]) // 1024
+    sizes = {each.uuid: each.memory_mib for each in reading.cards if each.healthy}
+    assert sizes == {"unified": host_mib, "guest": 4096, "whole": 1024}
+    mig, blind = reading.left_out
+    assert (mig.uuid, mig.model, blind.uuid) == ("mig", "A100", "blind")
+    assert "nvidia-smi -i mig -mig 0" in mig.reason
+    assert reading.positions["whole"] == 4
+
+
+def test_only_a_fatal_xid_takes_its_card_out_until_a_quiet_period_has_passed(machine):
+    machine.read(A, B)
+    for xid in (13, 31, 43, 45, 68, 109):
+        assert not machine.problems(card("a", xid=xid), B)
+    assert list(machine.problems(card("a", xid=79), B)) == ["a"]
+    assert "Xid 79" in machine.problems(card("a", xid=79), B, at=200)["a"]
+    assert list(machine.problems(A, B, at=499)) == ["a"]
+    assert not machine.problems(A, B, at=500)
+
+
+def test_the_drivers_recovery_action_decides_where_there_is_one(machine):
+    assert "reboot the node" in machine.problems(card("a", recovery=2), B)["a"]
+    assert not machine.problems(card("a", recovery=0), B, at=30)
+    machine.read(card("a", recovery=1, xid=48), B, at=40)
+    assert "Xid 48; reset it" in machine.problems(card("a", recovery=1), B, at=9000)["a"]
+    assert not machine.problems(card("a", recovery=0), B, at=9030)
+
+
+@pytest.mark.parametrize("query", ["handle", "memory"])
+def test_a_lost_card_is_unhealthy_alone_and_returns_with_its_events(machine, query):
+    machine.read(A, B)
+    problems = machine.problems(card("a", **{query: LOST}), B)
+    assert list(problems) == ["a"]
+    assert "GPU is lost" in problems["a"]
+    assert list(machine.problems(A, B, at=29)) == ["a"]
+    assert not machine.problems(A, B, at=30)
+    assert "Xid 79" in machine.problems(card("a", xid=79), B, at=40)["a"]
+
+
+@pytest.mark.parametrize("place", [1, 2])
+def test_a_card_that_hangs_costs_one_thread_and_no_other_card(machine, place):
+    machine.patience = 0.5
+    machine.read(A, B)
+    for step in range(1, 9):
+        problems = machine.problems(card("a", hang=place), B, at=100 * step)
+    assert list(problems) == ["a"]
+    assert "hangs" in problems["a"]
+    assert machine.threads < 6
+    times = iter(range(1000, 10**9, 100))
+    helpers.until(lambda: not machine.problems(A, B, at=next(times)))
+
+
+def test_health_follows_the_uuid_when_indexes_shift(machine):
+    machine.read(A, B)
+    assert "no longer lists it" in machine.problems(B)["a"]
+    assert list(machine.problems(B, A, at=1)) == ["a"]
+    assert machine.read(B, A).positions == {"b": 0, "a": 1}
+    assert list(machine.problems(card("b", xid=79), A, at=100)) == ["b"]
+
+
+def test_a_driver_that_fails_takes_every_card_out(machine):
+    machine.read(A, B)
+    assert list(machine.problems(A, B, status=9)) == ["a", "b"]
+
+
+def test_a_card_that_never_answered_is_left_out_alone(machine):
+    reading = machine.read(card("a", handle=LOST), B)
+    assert [each.uuid for each in reading.cards] == ["b"]
+    assert "card 0 does not answer: GPU is lost" in reading.left_out[0].reason
+
+
+def failure(directory):
+    result = subprocess.run(
+        [*READER, "1"], env=environment(directory), cwd=ROOT, input="", capture_output=True, text=True
+    )
+    assert result.returncode == 1
+    assert result.stderr.startswith("cannot use the NVIDIA driver")
+    return result.stderr
 
 
 @pytest.mark.parametrize(
     ("status", "fix"), [("9", "load the NVIDIA kernel module"), ("18", "reboot the node")]
 )
 def test_a_driver_fault_names_the_fix(library, status, fix):
-    result = read(library, status)
-    assert result.returncode == 1
-    assert result.stderr.startswith("cannot use the NVIDIA driver")
-    assert fix in result.stderr
+    (library / "state").write_text(status)
+    assert fix in failure(library)
 
 
 def test_a_missing_library_points_to_simulated_cards(tmp_path):
     if ctypes.util.find_library("nvidia-ml"):
         pytest.skip("this machine has the real library")
-    assert "--cards FILE" in read(tmp_path).stderr
-
-
-def test_links_and_numa_nodes_are_published(library):
-    lines = [f"0 {units.MIB} 0 {uuid} A100" for uuid in ("a@1", "b@0", "c@1", "d")]
-    cards = records.decode(records.Inventory, read(library, "0", *lines).stdout).cards
-    assert [(card.nvlink, card.numa) for card in cards] == [(0, 1), (None, 0), (0, 1), (None, None)]
+    assert "--cards FILE" in failure(tmp_path)

@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 
-from agent import admission, kubelet, plugin, pods, wire
+from agent import admission, cards, kubelet, plugin, pods, wire
 from deploy.local.standin import devices
 from gpuslice import names
 from tests.agent import helpers
@@ -36,7 +36,7 @@ class Node:
         self.plugin = plugin.Plugin(
             self.paths,
             lambda: admission.Admission(
-                kubelet.Kubelet(self.paths), mirror, lambda: [helpers.CARD], self.patience
+                kubelet.Kubelet(self.paths), mirror, lambda: cards.Reading((helpers.CARD,)), self.patience
             ),
         )
         self._register()

@@ -34,6 +34,12 @@ def test_each_fact():
     }
 
 
+def test_the_index_is_the_drivers_even_with_cards_left_out_before_it():
+    wanted = {"app": (records.Variable("INDEX", "cardIndex"),)}
+    intent = records.encode(records.Intent({"app": (records.Ask(memory_mib=1),)}, variables=wanted))
+    assert compatibility.variables(intent, "app", SHARES, CARDS, {"GPU-b": 3}) == {"INDEX": "3"}
+
+
 @pytest.mark.parametrize("name", ["NVIDIA_VISIBLE_DEVICES", "GPUSLICE_CORE", "LD_PRELOAD", "A=B", ""])
 def test_names_that_are_never_set(name):
     assert worked_out(records.Variable(name, text="all")) == {}

@@ -17,20 +17,27 @@ def reported():
     """By UUID: model, total MiB and reserved MiB."""
     if not shutil.which("nvidia-smi"):
         pytest.skip("needs an NVIDIA card: nvidia-smi is not installed")
-    query = ["--query-gpu=uuid,name,memory.total,memory.reserved", "--format=csv,noheader,nounits"]
+    query = [
+        "--query-gpu=uuid,name,memory.total,memory.reserved,mig.mode.current",
+        "--format=csv,noheader,nounits",
+    ]
     result = subprocess.run(["nvidia-smi", *query], capture_output=True, text=True)
     if result.returncode:
         pytest.skip(f"needs an NVIDIA card: nvidia-smi says {(result.stdout + result.stderr).strip()}")
     rows = csv.reader(result.stdout.splitlines(), skipinitialspace=True)
-    found = {uuid: (model, int(total), int(kept)) for uuid, model, total, kept in rows if total.isdecimal()}
+    found = {
+        uuid: (model, int(total), int(kept))
+        for uuid, model, total, kept, mig in rows
+        if total.isdecimal() and mig != "Enabled"
+    }
     if not found:
-        pytest.skip("needs an NVIDIA card with memory of its own")
+        pytest.skip("needs an NVIDIA card with memory of its own, and without MIG")
     return found
 
 
 @pytest.fixture(scope="module")
 def found(reported):
-    return nvml.Driver().read()
+    return nvml.Driver().read().cards
 
 
 def test_every_card_is_found_with_its_model(reported, found):
@@ -45,4 +52,19 @@ def test_memory_is_total_minus_reserved(reported, found):
 
 def test_the_inventory_is_valid_and_does_not_change_by_itself(found):
     text = records.encode(records.Inventory(found))
-    assert records.decode(records.Inventory, text).cards == nvml.Driver().read()
+    assert records.decode(records.Inventory, text).cards == nvml.Driver().read().cards
+
+
+def test_sound_cards_stay_healthy_while_their_events_are_read(reported):
+    driver = nvml.Driver()
+    for _ in range(3):
+        assert {card.uuid: card.problem for card in driver.read().cards if not card.healthy} == {}
+
+
+def test_positions_and_mig_cards_are_those_of_nvidia_smi(reported):
+    query = ["--query-gpu=uuid,index,mig.mode.current", "--format=csv,noheader"]
+    text = subprocess.run(["nvidia-smi", *query], capture_output=True, text=True, check=True).stdout
+    rows = list(csv.reader(text.splitlines(), skipinitialspace=True))
+    reading = nvml.Driver().read()
+    assert reading.positions == {uuid: int(index) for uuid, index, _ in rows}
+    assert {card.uuid for card in reading.left_out} == {uuid for uuid, _, mig in rows if mig == "Enabled"}

@@ -1,0 +1,135 @@
+"""Finds the cards that another device plugin serves, or that its pods hold, in the kubelet's checkpoint."""
+
+import logging
+import pathlib
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from agent import cards, kubelet
+from gpuslice import names, objects, records
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 300.0  # as long as the kubelet itself waits for a plugin to come back
+
+_HAND_OVER = (
+    "to hand it over, remove that plugin from this node (GPU Operator: label the node "
+    "nvidia.com/gpu.deploy.device-plugin=false), and gpuslice takes the card 5 minutes later"
+)
+
+
+class Rivals:
+    """`memory` keeps the claims, which the checkpoint forgets at a reboot until the plugin is back."""
+
+    def __init__(
+        self,
+        paths: kubelet.Paths,
+        memory: pathlib.Path,
+        node: Callable[[], objects.Node | None],
+        unfinished: Callable[[], set[str] | None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._paths = paths
+        self._memory = memory
+        self._node = node
+        self._unfinished = unfinished
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._stamp: tuple[int, ...] | None = None
+        self._problem = ""
+        self._registered: dict[str, frozenset[str]] = {}
+        self._held: list[tuple[str, str, frozenset[str]]] = []  # resource, pod UID and cards
+        self._remembered = _recall(memory)
+        self._claims = dict(self._remembered)
+        self._seen_at = dict.fromkeys(self._claims, clock())
+
+    def withhold(self, reading: cards.Reading) -> cards.Reading:
+        with self._lock:
+            self._load()
+            claims, held = self._in_force(), self._held
+        reasons: dict[str, str] = {}
+        unfinished = self._unfinished() if held else None
+        for resource, uid, uuids in held:
+            if unfinished is None or uid in unfinished:
+                reason = f"a pod still holds it as {resource}; let pod {uid} end, or delete it"
+                reasons |= dict.fromkeys(uuids, reason)
+        for resource, uuids in sorted(claims.items()):
+            for card in reading.cards:
+                if card.uuid in uuids:
+                    reasons[card.uuid] = f"another device plugin serves it as {resource}; {_HAND_OVER}"
+        taken = (
+            records.LeftOut(card.uuid, card.model, reasons[card.uuid])
+            for card in reading.cards
+            if card.uuid in reasons
+        )
+        return reading._replace(left_out=(*reading.left_out, *taken))
+
+    def _load(self) -> None:
+        try:
+            status = self._paths.checkpoint.stat()
+            stamp: tuple[int, ...] = (status.st_ino, status.st_mtime_ns, status.st_size)
+        except OSError:
+            stamp = ()
+        if stamp == self._stamp:
+            return
+        try:
+            saved = kubelet.checkpoint(self._paths)
+        except kubelet.KubeletError as error:
+            if str(error) != self._problem:
+                log.warning("keeping what was known of other device plugins: %s", error)
+            self._problem = str(error)
+            return
+        self._stamp, self._problem = stamp, ""
+        self._registered = {
+            resource: _uuids(ids)
+            for resource, ids in (saved.registered or {}).items()
+            if ids and resource != names.SLOT
+        }
+        self._held = [
+            (entry.resource, entry.uid, _uuids(entry.device_ids))
+            for entry in saved.entries or ()
+            if entry.resource != names.SLOT
+        ]
+
+    def _in_force(self) -> dict[str, frozenset[str]]:
+        now, node = self._clock(), self._node()
+        for resource, uuids in self._registered.items():
+            # The checkpoint can outlast a plugin, but the node's allocatable drops as soon as it goes.
+            alive = not node or node.status.allocatable.get(resource, "0") != "0"
+            if alive or uuids != self._claims.get(resource):
+                self._claims[resource], self._seen_at[resource] = uuids, now
+        claims = {
+            resource: uuids
+            for resource, uuids in self._claims.items()
+            if now - self._seen_at[resource] < GRACE_SECONDS
+        }
+        if claims != self._remembered:
+            self._remembered = claims
+            _remember(self._memory, claims)
+        return claims
+
+
+def _uuids(device_ids: Iterable[str]) -> frozenset[str]:
+    return frozenset(each.partition("::")[0] for each in device_ids)  # a replica is UUID::n
+
+
+def _recall(path: pathlib.Path) -> dict[str, frozenset[str]]:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, frozenset[str]])
+    except FileNotFoundError:
+        return {}
+    except (OSError, msgspec.DecodeError) as error:
+        log.warning("ignoring %s, which is unreadable: %s; delete it", path, error)
+        return {}
+
+
+def _remember(path: pathlib.Path, claims: dict[str, frozenset[str]]) -> None:
+    draft = path.with_suffix(".new")
+    try:
+        draft.write_bytes(msgspec.json.encode(claims))
+        draft.replace(path)
+    except OSError as error:
+        log.warning("cannot write %s: %s; pass a writable --state-dir", path, error.strerror)
