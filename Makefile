@@ -25,7 +25,7 @@ shell: .venv/.has-cluster
 	@exec $(BIN)/python -m deploy.local shell -- "$$GPUSLICE_SHELL_COMMAND"
 
 test: .venv/.has-dev
-	@exec $(BIN)/pytest $(value ARGS)
+	@exec $(BIN)/pytest --numprocesses=2 --dist=loadgroup $(value ARGS)
 
 # NAME counts only on the command line: some systems export one.
 bench: .venv/.has-cluster

@@ -15,9 +15,10 @@ log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 300.0  # as long as the kubelet itself waits for a plugin to come back
 
+_OPERATOR_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 _HAND_OVER = (
     "to hand it over, remove that plugin from this node (GPU Operator: label the node "
-    "nvidia.com/gpu.deploy.device-plugin=false), and gpuslice takes the card 5 minutes later"
+    f"{_OPERATOR_LABEL}=false), and gpuslice takes the card 5 minutes later"
 )
 
 
@@ -56,9 +57,15 @@ class Rivals:
             if unfinished is None or uid in unfinished:
                 reason = f"a pod still holds it as {resource}; let pod {uid} end, or delete it"
                 reasons |= dict.fromkeys(uuids, reason)
+        # On a new node the operator's plugin registers long after we could have filled the cards.
+        if (node := self._node()) and node.metadata.labels.get(_OPERATOR_LABEL) == "true":
+            reason = f"the GPU Operator runs NVIDIA's device plugin here; {_HAND_OVER}"
+            reasons |= dict.fromkeys((card.uuid for card in reading.cards), reason)
         for resource, uuids in sorted(claims.items()):
+            # Some plugins name cards in a way of their own, and then any card may be meant.
+            unnamed = resource.startswith("nvidia.com/gpu") and not any(map(_is_uuid, uuids))
             for card in reading.cards:
-                if card.uuid in uuids:
+                if card.uuid in uuids or unnamed:
                     reasons[card.uuid] = f"another device plugin serves it as {resource}; {_HAND_OVER}"
         taken = (
             records.LeftOut(card.uuid, card.model, reasons[card.uuid])
@@ -110,6 +117,10 @@ class Rivals:
             self._remembered = claims
             _remember(self._memory, claims)
         return claims
+
+
+def _is_uuid(device_id: str) -> bool:
+    return device_id.startswith(("GPU-", "MIG-"))
 
 
 def _uuids(device_ids: Iterable[str]) -> frozenset[str]:

@@ -25,7 +25,9 @@ policies:
 webhook:
   replicas: 2
   # Pods here that ask for no GPU are not touched, so they can see every card.
-  skipNamespaces: [gpu-operator]
+  skipNamespaces: [kube-system, gpu-operator, nvidia-device-plugin]
+  # The kubelet's port number, since firewalls that let the control plane reach only a few ports have this one.
+  port: 10250
   resources:
     requests: {cpu: 50m, memory: 192Mi}
     limits: {memory: 512Mi}
@@ -61,6 +63,7 @@ agent:
     limits: {memory: 256Mi}
   nodeSelector: {}
   # Where the agent runs unless nodeSelector is given: on nodes with any one of these labels set to "true".
+  # The label gpuslice.io/node=false takes it off a node.
   gpuNodeLabels:
     - gpuslice.io/node
     - nvidia.com/gpu.present

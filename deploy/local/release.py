@@ -49,7 +49,13 @@ class Release:
     def apply(self, *options: str) -> None:
         """Installs, or upgrades to the local values with these options. It does not wait."""
         installed = control_plane.find(self._api, f"{_APPS}/daemonsets/gpuslice-agent")
-        arguments = (charts.RELEASE, str(charts.CHART), f"--values={self._values}", "--create-namespace", *options)
+        arguments = (
+            charts.RELEASE,
+            str(charts.CHART),
+            f"--values={self._values}",
+            "--create-namespace",
+            *options,
+        )
         charts.helm(self._environment, "upgrade" if installed else "install", *arguments)
 
     def uninstall(self) -> None:

@@ -355,9 +355,15 @@ spec:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              - matchExpressions: [{key: "gpuslice.io/node", operator: In, values: ["true"]}]
-              - matchExpressions: [{key: "nvidia.com/gpu.present", operator: In, values: ["true"]}]
-              - matchExpressions: [{key: "feature.node.kubernetes.io/pci-10de.present", operator: In, values: ["true"]}]
+              - matchExpressions:
+                  - {key: gpuslice.io/node, operator: NotIn, values: ["false"]}
+                  - {key: "gpuslice.io/node", operator: In, values: ["true"]}
+              - matchExpressions:
+                  - {key: gpuslice.io/node, operator: NotIn, values: ["false"]}
+                  - {key: "nvidia.com/gpu.present", operator: In, values: ["true"]}
+              - matchExpressions:
+                  - {key: gpuslice.io/node, operator: NotIn, values: ["false"]}
+                  - {key: "feature.node.kubernetes.io/pci-10de.present", operator: In, values: ["true"]}
       terminationGracePeriodSeconds: 60  # it serves the pods already bound to its node before it ends
       containers:
         - name: agent
@@ -389,6 +395,7 @@ spec:
             - {name: status, containerPort: 8082}
           securityContext:
             runAsUser: 0  # the owner of the kubelet's sockets
+            seLinuxOptions: {type: spc_t}  # SELinux keeps an ordinary container from them
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
@@ -566,9 +573,10 @@ spec:
             failureThreshold: 6
           args:
             - webhook
+            - --listen=:10250
             - --namespace=gpuslice-system
           ports:
-            - {name: https, containerPort: 8443}
+            - {name: https, containerPort: 10250 }
             - {name: status, containerPort: 8080}
           lifecycle:
             # Serves on until the API server has stopped sending requests here.
@@ -643,7 +651,7 @@ webhooks:
     # gpuslice's own pods must not wait for the webhook, and the agent must see every card.
     namespaceSelector:
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["gpuslice-system","gpu-operator"]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["gpuslice-system","kube-system","gpu-operator","nvidia-device-plugin"]}
     matchConditions:
       # Spares a GPU pod a second call. One whose GPU container was injected has no intent yet, and matches.
       - name: not-admitted-by-the-first-rule

@@ -97,3 +97,15 @@ def test_a_pod_bound_just_before_is_refused_unless_it_holds_the_card_already(nod
     with pytest.raises(grants.Refusal, match=f"GPU-a is not offered.*{GPU}"):
         grant([])
     assert grant(helpers.served(pod, "one")).shares == (helpers.share(2),)
+
+
+def test_no_card_is_offered_while_the_operators_plugin_is_on_its_way(node):
+    node.node.metadata.labels = {"nvidia.com/gpu.deploy.device-plugin": "true"}
+    assert node.offered() == []
+    node.node.metadata.labels = {"nvidia.com/gpu.deploy.device-plugin": "false"}
+    assert node.offered() == ["GPU-a", "GPU-b"]
+
+
+def test_no_card_is_offered_beside_a_plugin_whose_ids_name_no_card(node):
+    node.save(["nvidia0"])
+    assert node.offered() == []

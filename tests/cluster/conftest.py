@@ -13,8 +13,8 @@ from deploy.local import messages
 from tests.cluster import workspace
 
 HERE = Path(__file__).parent
-# These tests mostly wait, so `make test` runs them in lanes, each lane on a cluster of its own.
-_LANES = {"test_churn": "long", "test_soak": "long", "test_release": "release", "test_permissions": "release"}
+# These tests mostly wait, so `make test` runs them in two lanes, each lane on a cluster of its own.
+_SECOND_LANE = ("test_churn", "test_soak", "test_leftover_pods", "test_webhook_rules")
 _serial = itertools.count()
 
 
@@ -23,7 +23,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if item.path.is_relative_to(HERE):
             item.add_marker(pytest.mark.cluster)
-            item.add_marker(pytest.mark.xdist_group(_LANES.get(item.path.stem, "rest")))
+            item.add_marker(pytest.mark.xdist_group("second" if item.path.stem in _SECOND_LANE else "first"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -16,15 +16,17 @@ spec:
       {{- with .Values.runtimeClassName }}
       runtimeClassName: {{ quote . }}
       {{- end }}
-      {{- if and $agent.gpuNodeLabels (not $agent.nodeSelector) }}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              {{- range $agent.gpuNodeLabels }}
-              - matchExpressions: [{key: {{ quote . }}, operator: In, values: ["true"]}]
+              {{- range (ternary (list "") $agent.gpuNodeLabels (or (not $agent.gpuNodeLabels) (not (empty $agent.nodeSelector)))) }}
+              - matchExpressions:
+                  - {key: gpuslice.io/node, operator: NotIn, values: ["false"]}
+                  {{- with . }}
+                  - {key: {{ quote . }}, operator: In, values: ["true"]}
+                  {{- end }}
               {{- end }}
-      {{- end }}
       terminationGracePeriodSeconds: 60  # it serves the pods already bound to its node before it ends
       containers:
         - {{ include "gpuslice.container" (list . "agent") | indent 10 | trim }}
@@ -45,6 +47,7 @@ spec:
             - {name: status, containerPort: 8082}
           securityContext:
             runAsUser: 0  # the owner of the kubelet's sockets
+            seLinuxOptions: {type: spc_t}  # SELinux keeps an ordinary container from them
             {{- include "gpuslice.locked" . | nindent 12 }}
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}

@@ -18,6 +18,7 @@ spec:
         - {{ include "gpuslice.container" (list . "webhook") | indent 10 | trim }}
           args:
             - webhook
+            - --listen=:{{ .Values.webhook.port }}
             - --namespace={{ .Release.Namespace }}
             {{- if not $certManager }}
             - --self-signed
@@ -26,7 +27,7 @@ spec:
             - {{ printf "--runtime-class=%s" . | quote }}
             {{- end }}
           ports:
-            - {name: https, containerPort: 8443}
+            - {name: https, containerPort: {{ .Values.webhook.port }} }
             - {name: status, containerPort: 8080}
           lifecycle:
             # Serves on until the API server has stopped sending requests here.
