@@ -1,5 +1,6 @@
 """`gpuslice extender`."""
 
+import os
 import pathlib
 from wsgiref.types import WSGIApplication
 
@@ -25,6 +26,8 @@ def command(
     pod: str | None,
 ) -> None:
     """Choose nodes and cards for kube-scheduler."""
+    # Its arrays are too small to gain from threads, which would spin against the container's CPU limit.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from extender import routes, service
     from gpuslice import health, kube, logs, serving
 

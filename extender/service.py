@@ -97,6 +97,8 @@ class Service:
             try:
                 with self.scheduler.lock:
                     self.scheduler.nominations.expire(time.time())
+                    if not self.not_ready():
+                        self.scheduler.ledger.fleet()  # counts what has changed, so that filter need not
                 self._for_each(self.scheduler.expire(now), self._settle, "check on its hold")
                 self._for_each(self.scheduler.waiting.ready(now), self._wake, "wake the pod")
             except Exception:

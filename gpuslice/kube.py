@@ -59,9 +59,9 @@ class Client:
         """Like `get`, but decodes only the fields that `kind` has."""
         return msgspec.json.decode(self._open("GET", path, query).data, type=kind)
 
-    def text(self, path: str, query: Query | None = None) -> str:
-        """For an answer that is not JSON, such as a log."""
-        return str(self._open("GET", path, query).data.decode(errors="replace"))
+    def text(self, path: str, query: Query | None = None, *, method: str = "GET", body: object = None) -> str:
+        """For an answer that is not JSON, such as a log, or that is not worth decoding."""
+        return str(self._open(method, path, query, body).data.decode(errors="replace"))
 
     def create(self, path: str, body: object, query: Query | None = None) -> Any:
         return self.request("POST", path, body, query)

@@ -76,6 +76,8 @@ def answer_edit(body: bytes, check: Check) -> bytes:
             check(new)
     except documents.DocumentError as error:
         return _encode(request.uid, _refused(str(error)))
+    except _UNREADABLE as error:
+        return _encode(request.uid, _allowed(warnings=[f"gpuslice cannot read this ConfigMap: {error}"]))
     except Exception:
         log.exception("checking ConfigMap %s failed", request.name)
         problem = "gpuslice could not check these policies; the webhook's log has the cause"

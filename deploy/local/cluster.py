@@ -48,6 +48,7 @@ class Options:
     kubelet: str = dataclasses.field(default_factory=lambda: os.environ.get("KUBELET") or "auto")
     keep_logs: Path | None = dataclasses.field(default_factory=_kept_logs_from_environment)
     bare: bool = False  # Kubernetes alone, without gpuslice.
+    chart: bool = True  # Without it the parts are processes on the real kubelet too, and restart sooner.
     node: bool = True  # Without a node there is no kubelet, and so no need for root or namespaces.
 
 
@@ -67,10 +68,15 @@ class Cluster:
         self._parts = None if options.bare else parts.Parts(processes, self.api)
         self._nodes = nodes.Nodes(processes, self.api, self._parts)
         self.release: release.Release | None = None  # set where gpuslice runs as the chart's pods
-        if self._parts and not runtime:
+        as_pods = options.chart and runtime is not None
+        if self._parts and not as_pods:
             self._parts.install(self.shell_environment())
-        node = self._nodes.add(layout.NODE, options.cards, runtime) if options.node else None
-        if self._parts and runtime and node:
+        node = (
+            self._nodes.add(layout.NODE, options.cards, runtime, own_agent=not as_pods)
+            if options.node
+            else None
+        )
+        if self._parts and as_pods and node:
             self.release = release.Release(processes, self.api, self.shell_environment(), self._programs)
             self.release.install(node)
 
@@ -153,6 +159,12 @@ class Cluster:
         if not self._parts:
             raise messages.ClusterError(f"a bare cluster has no {part}: start it without bare=True")
         return (self.release if self.release and part in release.COMPONENTS else self._parts).get(part, path)
+
+    def is_ready(self, part: str) -> bool:
+        try:
+            return bool(self.get(part, "/readyz"))
+        except messages.ClusterError:
+            return False
 
     def inventory(self, node: str = layout.NODE) -> records.Inventory:
         if (inventory := self._nodes.inventory(node)) is None:

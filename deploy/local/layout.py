@@ -35,6 +35,11 @@ class State:
         return self.directory / "inner-kubeconfig"
 
     @property
+    def parts_kubeconfig(self) -> Path:
+        """For gpuslice's parts as plain processes. A copy, so that they alone can be sent through a proxy."""
+        return self.directory / "parts-kubeconfig"
+
+    @property
     def logs(self) -> Path:
         return self.directory / "logs"
 

@@ -15,10 +15,18 @@ class Nodes:
         self._api = api
         self._parts = installed
         self._nodes: dict[str, kubelets.Node] = {}
+        self._with_own_agent: set[str] = set()
         self._numbers = itertools.count(1)
 
-    def add(self, name: str, cards: cardfiles.Cards, runtime: tools.Runtime | None = None) -> kubelets.Node:
-        """With a runtime the node gets the real kubelet, else the stand-in."""
+    def add(
+        self,
+        name: str,
+        cards: cardfiles.Cards,
+        runtime: tools.Runtime | None = None,
+        *,
+        own_agent: bool = True,
+    ) -> kubelets.Node:
+        """With a runtime the node gets the real kubelet, else the stand-in. `own_agent` is a process."""
         if name in self._nodes:
             raise messages.ClusterError(f"there is already a node {name!r}: choose another name")
         # Numbered, because a node's name may be too long for the path of a socket.
@@ -31,10 +39,11 @@ class Nodes:
             kubelets.start_real(self._processes, runtime)
         else:
             kubelets.start_standin(self._processes, node)
-        if self._parts and not runtime:  # on the real kubelet, the chart runs the agent
+        if self._parts and own_agent:
             # The agent needs the kubelet's sockets at its start.
             self._wait_for_kubelet(node)
             self._parts.start_agent(node)
+            self._with_own_agent.add(name)
         return node
 
     def remove(self, name: str) -> None:
@@ -66,7 +75,7 @@ class Nodes:
         for node in map(self._node, only or self._nodes):
             self._wait_for_kubelet(node)
             if self._parts:
-                if node.kubelet_dir != kubelets.REAL_DIRECTORY:
+                if node.name in self._with_own_agent:
                     self._parts.wait_for(node.process("agent"))
                 self._processes.wait(
                     f"{node.name} to have an inventory and {names.SLOT}",

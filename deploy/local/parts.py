@@ -26,6 +26,8 @@ class Parts:
         self._processes = processes
         self._api = api
         self._health_ports: dict[str, int] = {}
+        state = processes.state
+        state.write(state.parts_kubeconfig.name, state.inner_kubeconfig.read_bytes())
 
     def install(self, environment: Mapping[str, str]) -> None:
         self._api.create("/api/v1/namespaces", {"metadata": {"name": names.NAMESPACE}})
@@ -51,7 +53,7 @@ class Parts:
             self.wait_for(part)
 
     def wait_for(self, part: str) -> None:
-        self._processes.wait(f"{part} to be ready", functools.partial(self._is_ready, part), part)
+        self._processes.wait(f"{part} to be ready", functools.partial(self.is_ready, part), part)
 
     def get(self, part: str, path: str) -> str:
         if part not in self._health_ports:
@@ -77,7 +79,7 @@ class Parts:
                 Path(sys.executable).with_name("gpuslice"),
                 *arguments,
                 *("--health-listen", f"127.0.0.1:{self._health_ports[name]}"),
-                *("--kubeconfig", self._processes.state.inner_kubeconfig),
+                *("--kubeconfig", self._processes.state.parts_kubeconfig),
             ],
         )
 
@@ -108,7 +110,7 @@ class Parts:
             "scheduler", [*pod["containers"][0]["command"], f"--config={config_file}", "--secure-port=0"]
         )
 
-    def _is_ready(self, part: str) -> bool:
+    def is_ready(self, part: str) -> bool:
         try:
             self.get(part, "/readyz")
         except messages.ClusterError:

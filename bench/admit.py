@@ -1,0 +1,65 @@
+"""GPU pods created a second through a real API server: behind our webhook, behind an idle one, and alone."""
+
+import itertools
+import json
+import random
+import statistics
+import time
+from typing import Any
+
+import click
+
+from bench import idle, scale
+from deploy.local import cluster
+from gpuslice import names
+
+_RULES = names.WEBHOOK_CONFIGURATIONS[0]
+_SETTLE_SECONDS = 1  # for the API server to take up the changed rules
+_serial = itertools.count()
+
+
+def _rate(local: cluster.Cluster, rules: list[dict[str, Any]], count: int, *, admitted: bool) -> float:
+    local.api.patch(_RULES, {"webhooks": rules})
+    time.sleep(_SETTLE_SECONDS)
+    rng = random.Random(1)
+    pods = [scale.mixed_pod(rng, f"p{next(_serial)}") for _ in range(count)]
+
+    def create(pod: scale.Manifest) -> None:
+        if (names.INTENT in local.api.create(scale.PODS, pod)["metadata"].get("annotations", {})) != admitted:
+            raise click.ClickException("a pod went through the wrong webhook")
+
+    began = time.monotonic()
+    scale.for_each(create, pods)
+    return count / (time.monotonic() - began)
+
+
+@click.command(help=__doc__)
+@click.option("--pods", type=click.IntRange(min=1), default=1000, help="In each round.")
+@click.option("--rounds", type=click.IntRange(min=1), default=3)
+def command(pods: int, rounds: int) -> None:
+    with cluster.running(cluster.Options(node=False)) as local:
+        for part in ("scheduler", "default-scheduler", "extender"):
+            local.kill(part)
+        port = local.processes.port()
+        local.processes.launch(
+            "idle", idle.command_line(port, "--tls-dir", local.processes.state.directory / "webhook")
+        )
+        ours = local.api.get(_RULES)["webhooks"]
+        # One plain rule, as the least that a webhook can be: our match conditions count against us.
+        target = ours[0]["clientConfig"] | {"url": f"https://127.0.0.1:{port}/mutate"}
+        variants = {
+            "ours": ours,
+            "baseline": [ours[0] | {"clientConfig": target, "matchConditions": []}],
+            "noWebhook": [],
+        }
+        rates: dict[str, list[float]] = {name: [] for name in variants}
+        for _ in range(rounds):
+            for name, rules in variants.items():
+                rates[name].append(_rate(local, rules, pods, admitted=name == "ours"))
+    median = {name: round(statistics.median(each), 1) for name, each in rates.items()}
+    ratios = {
+        "ratio": median["ours"] / median["baseline"],
+        "ratioToNoWebhook": median["ours"] / median["noWebhook"],
+    }
+    result = {"benchmark": "admit", "podsPerSecond": median}
+    click.echo(json.dumps(result | {name: round(each, 2) for name, each in ratios.items()}))

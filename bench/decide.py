@@ -1,0 +1,120 @@
+"""The time of a filter call over HTTP with a full, changing ledger, against a route that decides nothing."""
+
+import contextlib
+import gc
+import http.client
+import json
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+
+import click
+import msgspec
+
+from bench import idle, scale, tenants
+from deploy.local import ports
+from extender import scheduling
+from gpuslice import names, objects, records
+from policies import policyset
+
+_PODS_PER_NODE = 20
+_WARM_UP_CALLS = 500
+_START_SECONDS = 300
+
+
+@contextlib.contextmanager
+def _server(module: str, *arguments: int) -> Iterator[http.client.HTTPConnection]:
+    with ports.reserve() as reserved:
+        port = reserved.getsockname()[1]
+        with subprocess.Popen([sys.executable, "-m", module, str(port), *map(str, arguments)]) as process:
+            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=_START_SECONDS)
+            try:
+                while process.poll() is None and not connection.sock:
+                    with contextlib.suppress(ConnectionRefusedError):
+                        time.sleep(0.1)
+                        connection.connect()
+                yield connection
+            finally:
+                connection.close()
+                process.terminate()
+
+
+def _post(connection: http.client.HTTPConnection, path: str, body: bytes) -> tuple[float, bytes]:
+    began = time.perf_counter()
+    connection.request("POST", path, body)
+    answer = connection.getresponse().read()
+    return (time.perf_counter() - began) * 1000, answer
+
+
+def _measure(nodes: int, calls: int) -> dict[str, float]:
+    rng = random.Random(3)
+    offered = [scale.node_name(number) for number in range(nodes)]
+    ours, baseline, placed = [], [], 0
+    with (
+        _server("bench.filled_extender", nodes, nodes * _PODS_PER_NODE) as real,
+        _server(idle.__name__) as empty,
+    ):
+        for call in range(-_WARM_UP_CALLS, calls):
+            pod = tenants.admitted(rng, f"new-{call}")
+            start = rng.randrange(nodes)  # the scheduler's order differs from call to call
+            body = msgspec.json.encode(
+                {"Pod": pod, "Nodes": None, "NodeNames": offered[start:] + offered[:start]}
+            )
+            milliseconds, answer = _post(real, "/filter", body)
+            idle_milliseconds, _ = _post(empty, "/filter", body)
+            _post(real, "/change", b"")
+            if call >= 0:
+                ours.append(milliseconds)
+                baseline.append(idle_milliseconds)
+                placed += bool(json.loads(answer)["NodeNames"])
+    figures = {"p50": statistics.median(ours), "p99": scale.percentile(ours, 99), "max": max(ours)}
+    figures |= {"baselineP50": statistics.median(baseline), "baselineP99": scale.percentile(baseline, 99)}
+    return {name: round(each, 2) for name, each in figures.items()} | {"placed": placed}
+
+
+def _sixteen_containers(rng: random.Random) -> float:
+    """The time for 16 unequal containers that only just fit, or just do not fit, 16 used cards."""
+    sizes = [rng.randint(3000, 12_000) for _ in range(16)]
+    rooms = [size + rng.randint(-300, 900) for size in sizes]
+    if rng.random() < 0.5:  # two to a card, beside eight cards that are nearly full
+        rooms = [one + other for one, other in zip(rooms[::2], rooms[1::2], strict=True)] + [2000] * 8
+    cards = tuple(
+        records.Card(f"GPU-{n}", "A100", room, healthy=True) for n, room in enumerate(rng.sample(rooms, 16))
+    )
+    node = scale.node(0)
+    node["metadata"]["annotations"][names.INVENTORY] = records.encode(records.Inventory(cards))
+    policies = policyset.PolicySet()
+    scheduler = scheduling.Scheduler(lambda: policies)
+    scheduler.put_node(msgspec.convert(node, objects.Node))
+    intent = records.Intent({f"c{n}": (records.Ask(size),) for n, size in enumerate(sizes)})
+    slot = objects.Resources(limits={names.SLOT: "1"})
+    pod = objects.Pod(
+        objects.Metadata(uid="large", annotations={names.INTENT: records.encode(intent)}),
+        objects.PodSpec([objects.Container(name, slot) for name in intent.containers]),
+    )
+    began = time.perf_counter()
+    scheduler.filter(pod, [scale.node_name(0)], 0)
+    return (time.perf_counter() - began) * 1000
+
+
+@click.command(help=__doc__)
+@click.option("--nodes", type=click.IntRange(min=100), default=5000)
+@click.option("--calls", type=click.IntRange(min=100), default=3000)
+def command(nodes: int, calls: int) -> None:
+    gc.freeze()  # a collection in this client would count for whichever server it was waiting on
+    large, small = _measure(nodes, calls), _measure(nodes // 10, calls)
+    rng = random.Random(4)
+    result = {
+        "benchmark": "decide",
+        "nodes": nodes,
+        "pods": nodes * _PODS_PER_NODE,
+        "milliseconds": large,
+        "atATenth": small,
+        "sixteenContainersWorstMs": round(max(_sixteen_containers(rng) for _ in range(100)), 1),
+        "scaling": round(large["p99"] / small["p99"], 2),
+        "ratio": round(large["p99"] / large["baselineP99"], 2),
+    }
+    click.echo(json.dumps(result))

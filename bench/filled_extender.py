@@ -1,0 +1,59 @@
+"""The extender's real routes and ledger, filled from memory instead of from an API server."""
+
+import random
+import sys
+import time
+from typing import Any, cast
+from wsgiref.types import WSGIApplication
+
+import flask
+import msgspec
+
+from bench import scale, tenants
+from extender import preempting, routes, scheduling, service
+from gpuslice import addresses, kube, names, objects, records, serving
+from policies import policyset
+
+
+class _Filled:
+    """Stands in for `service.Service`, whose work is the API server's side."""
+
+    def __init__(self, nodes: int, pods: int) -> None:
+        policies = policyset.PolicySet()
+        self.scheduler = scheduling.Scheduler(lambda: policies)
+        self.preemptor = preempting.Preemptor(cast(kube.Client, None), self.scheduler, "bench")
+        self._rng = random.Random(2)
+        for number in range(nodes):
+            node = scale.node(number)
+            self.scheduler.put_node(msgspec.convert(node, objects.Node))
+        for pod in tenants.bound(self._rng, nodes, pods):
+            self.scheduler.put_pod(msgspec.convert(pod, objects.Pod))
+        self._live = list(self.scheduler.ledger.claims)
+
+    def behind(self) -> None:
+        return None
+
+    def change(self) -> dict[str, Any]:
+        """What the watch would bring: the held pods are bound, and as many others end."""
+        for uid, attempt in list(self.scheduler.attempts.items()):
+            assert attempt.choice is not None
+            pod, choice = self.scheduler.begin_bind(uid, attempt.choice.node, time.monotonic())
+            pod.spec.node_name = choice.node
+            pod.metadata.annotations[names.PLACEMENT] = records.encode(choice.placement)
+            self.scheduler.put_pod(pod)
+            slot = self._rng.randrange(len(self._live))
+            self.scheduler.remove_pod(objects.Object(objects.Metadata(uid=self._live[slot])))
+            self._live[slot] = uid
+        return {"pods": len(self.scheduler.ledger.claims)}
+
+
+def _build(nodes: int, pods: int) -> WSGIApplication:
+    filled = _Filled(nodes, pods)
+    app = routes.create_app(cast(service.Service, filled))
+    app.add_url_rule("/change", "change", lambda: flask.jsonify(filled.change()), methods=["POST"])
+    return app
+
+
+if __name__ == "__main__":
+    port, node_count, pod_count = map(int, sys.argv[1:])
+    serving.serve(lambda: _build(node_count, pod_count), addresses.Address("127.0.0.1", port), timeout=300)

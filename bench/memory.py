@@ -1,0 +1,18 @@
+"""How much memory a part of the local cluster has, seen from the host."""
+
+import contextlib
+import pathlib
+import re
+
+from deploy.local import cluster
+
+
+def resident_mib(local: cluster.Cluster, part: str, field: str = "VmRSS") -> int:
+    """Of all the part's processes. Pages that gunicorn's two share count twice."""
+    total = 0
+    for process in pathlib.Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            words = (process / "cmdline").read_text().split("\0")
+            if part in words and any(str(local.processes.state.directory) in word for word in words):
+                total += sum(map(int, re.findall(rf"{field}:\s+(\d+)", (process / "status").read_text())))
+    return total // 1024

@@ -1,0 +1,147 @@
+"""Judges the soak from the API server's own history. It imports nothing of gpuslice, so it shares no mistake.
+
+It believes the first placement that it sees on a pod, and the request as the load wrote it down.
+"""
+
+import collections
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+Pod = dict[str, Any]
+Amounts = dict[str, tuple[int, int]]  # by card UUID: MiB and core
+
+WANTS = "soak.example.com/wants"  # by container: MiB and core
+GROUP = "soak.example.com/group"
+_PLACEMENT = "gpuslice.io/placement"
+_RECORDED = "standin.gpuslice.io/env"
+_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "GPUSLICE_MEMORY_MIB", "GPUSLICE_CORE")
+
+
+class Checker:
+    def __init__(self, cards: Mapping[str, tuple[str, str, int]]) -> None:
+        """`cards` gives each UUID's node, group of nodes, and MiB."""
+        self.pods: dict[str, Pod] = {}
+        self.wrong_card: set[str] = set()
+        self.over_committed: set[str] = set()
+        self.verified: collections.Counter[str] = collections.Counter()  # by group
+        self.refused_by_kubelet: dict[str, str] = {}
+        self._cards = cards
+        self._shares: dict[str, dict[str, list[dict[str, Any]]]] = {}
+        self._holding: dict[str, Amounts] = {}
+        self._checked: set[str] = set()
+
+    def replace(self, pods: Iterable[Pod]) -> None:
+        """After a gap in the history: those that have ended go first, as they must have."""
+        current = {pod["metadata"]["uid"]: pod for pod in pods}
+        for uid in self.pods.keys() - current.keys():
+            self.see("DELETED", self.pods[uid])
+        for pod in sorted(current.values(), key=lambda each: not _finished(each)):
+            self.see("MODIFIED", pod)
+
+    def see(self, change: str, pod: Pod) -> None:
+        uid, annotations = pod["metadata"]["uid"], pod["metadata"].get("annotations", {})
+        self.pods[uid] = pod
+        if pod["spec"].get("nodeName") and uid not in self._shares:
+            self._shares[uid] = json.loads(annotations[_PLACEMENT])["containers"]
+            if not _finished(pod):
+                self._book(uid)
+        if uid in self._shares and uid not in self._checked:
+            self._check_containers(uid, pod)
+        if pod["status"].get("reason") == "UnexpectedAdmissionError":
+            self.refused_by_kubelet[uid] = pod["status"]["message"]
+        if change == "DELETED" or _finished(pod):
+            self._holding.pop(uid, None)
+        if change == "DELETED":
+            del self.pods[uid]
+            self._shares.pop(uid, None)
+            self._checked.discard(uid)
+
+    def leaked(self, claims: Iterable[Mapping[str, Any]]) -> set[str]:
+        """The pods for which the extender's ledger differs from what is really held."""
+        booked = {
+            each["uid"]: {
+                uuid: (load["memoryMiB"], load["core"]) for uuid, load in (each["cards"] or {}).items()
+            }
+            for each in claims
+        }
+        return {
+            uid for uid in booked.keys() | self._holding.keys() if booked.get(uid) != self._holding.get(uid)
+        }
+
+    def stuck(self) -> set[str]:
+        """The waiting pods for which some node has room, with every card healthy and no policy in the way."""
+        used = self._used()
+        free: dict[tuple[str, str], list[tuple[int, int]]] = collections.defaultdict(list)
+        for uuid, (node, group, mib) in self._cards.items():
+            free[group, node].append((mib - used[uuid][0], 100 - used[uuid][1]))
+        return {
+            uid
+            for uid, pod in self.pods.items()
+            if not pod["spec"].get("nodeName")
+            for (group, _), cards in free.items()
+            if group == pod["spec"]["nodeSelector"][GROUP] and _fits(list(_wants(pod).values()), cards)
+        }
+
+    def _used(self) -> dict[str, list[int]]:
+        used = {uuid: [0, 0] for uuid in self._cards}
+        for holding in self._holding.values():
+            for uuid, (mib, core) in holding.items():
+                used[uuid][0] += mib
+                used[uuid][1] += core
+        return used
+
+    def _book(self, uid: str) -> None:
+        holding = self._holding[uid] = {}
+        for share in (share for shares in self._shares[uid].values() for share in shares):
+            mib, core = holding.get(share["uuid"], (0, 0))
+            holding[share["uuid"]] = (mib + share["memoryMiB"], core + share["core"])
+        used = self._used()
+        if any(used[uuid][0] > self._cards[uuid][2] or used[uuid][1] > 100 for uuid in holding):
+            self.over_committed.add(uid)
+
+    def _check_containers(self, uid: str, pod: Pod) -> None:
+        seen = _seen_inside(pod)
+        for name, told in seen.items():
+            (share,) = self._shares[uid][name]
+            mib, core = _wants(pod)[name]
+            if (
+                told != [share["uuid"], str(mib), str(core)]
+                or self._cards[share["uuid"]][0] != pod["spec"]["nodeName"]
+            ):
+                self.wrong_card.add(uid)
+        if len(seen) == len(self._shares[uid]):
+            self._checked.add(uid)
+            self.verified[pod["spec"]["nodeSelector"][GROUP]] += 1
+
+
+def _finished(pod: Pod) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
+def _wants(pod: Pod) -> dict[str, list[int]]:
+    return dict(json.loads(pod["metadata"]["annotations"][WANTS]))
+
+
+def _seen_inside(pod: Pod) -> dict[str, list[str]]:
+    """A real container leaves its variables as its termination message."""
+    if recorded := pod["metadata"].get("annotations", {}).get(_RECORDED):
+        return {
+            name: [found.get(each) for each in _VARIABLES] for name, found in json.loads(recorded).items()
+        }
+    messages = {
+        each["name"]: each["state"].get("terminated", {}).get("message", "")
+        for each in pod["status"].get("containerStatuses", ())
+    }
+    return {name: text.split()[1:] for name, text in messages.items() if text.startswith("saw")}
+
+
+def _fits(wants: list[list[int]], cards: list[tuple[int, int]]) -> bool:
+    if not wants:
+        return True
+    mib, core = wants[0]
+    return any(
+        _fits(wants[1:], [*cards[:n], (free_mib - mib, free_core - core), *cards[n + 1 :]])
+        for n, (free_mib, free_core) in enumerate(cards)
+        if free_mib >= mib and free_core >= core
+    )

@@ -1,0 +1,164 @@
+"""The soak's faults. Each is done and undone in one call, while the load goes on."""
+
+import collections
+import contextlib
+import functools
+import http.client
+import random
+import signal
+import time
+from collections.abc import Callable, Mapping
+
+from bench import scale
+from bench.soaking import checker, load
+from deploy.local import cardfiles, cluster, layout
+from gpuslice import kube, names
+
+_POLICIES = f"/api/v1/namespaces/{names.NAMESPACE}/configmaps"
+_HEAD = "apiVersion: gpuslice.io/v1\nname: soak\n"
+_NO_RULES = _HEAD + "kind: PlacementPolicy"
+_EDITS = (
+    f"{_NO_RULES}\nstrategy: spread",
+    f"{_NO_RULES}\nstrategy: binpack",
+    f"{_NO_RULES}\nquota: {{memory: 100Gi}}",
+    f"{_NO_RULES}\nrequire: {{models: [H100]}}",
+    _HEAD + "kind: CardPolicy\nreserve: 4Gi\nmaxContainers: 2",
+)
+
+
+class Faults:
+    def __init__(
+        self,
+        local: cluster.Cluster,
+        pods: load.Load,
+        cards: Mapping[str, cardfiles.Cards],
+        proxy_port: int,
+        seed: int,
+    ) -> None:
+        self.done: collections.Counter[str] = collections.Counter()
+        self.spare_extender = False  # set when its memory is being measured
+        self._local = local
+        self._load = pods
+        self._cards = cards
+        self._proxy_port = proxy_port
+        self._rng = random.Random(seed)
+        self._kinds: dict[str, Callable[[], object]] = {
+            "watch cut": lambda: self._tell_proxy("cut"),
+            "watch expired": lambda: self._tell_proxy("expire"),
+            "bind unanswered": lambda: self._tell_proxy("lose"),
+            "pod recreated": self._recreate_pod,
+            "node re-added": self._readd_node,
+            "card failed": self._fail_card,
+            "policy edited": self._edit_policy,
+            "pod record corrupt": self._corrupt_pod,
+            "node record corrupt": self._corrupt_node,
+        }
+        self._deck: list[str] = []
+        local.api.create(_POLICIES, {"metadata": {"name": "soak", "labels": {names.POLICY: "true"}}})
+        local.api.delete(
+            "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/gpuslice-records"
+        )
+
+    def inject(self) -> None:
+        """Deals from a shuffled deck, so that every kind comes up in each 30."""
+        if not self._deck:
+            parts = ("webhook", "extender", "agent", "scheduler", "kubelet", "apiserver")
+            self._deck = [
+                *self._kinds,
+                *self._kinds,
+                *(f"{part} {how}" for part in parts for how in ("killed", "paused")),
+            ]
+            self._rng.shuffle(self._deck)
+        kind = self._deck.pop()
+        if kind == "extender killed" and self.spare_extender:
+            return
+        act = self._kinds.get(kind) or functools.partial(self._interrupt, *kind.split())
+        self.done[kind] += act() is not False
+
+    def label(self, node: str) -> None:
+        labels = {checker.GROUP: load.REAL if node == layout.NODE else load.STANDIN}
+        self._persist(
+            lambda: self._local.api.patch(f"/api/v1/nodes/{node}", {"metadata": {"labels": labels}})
+        )
+
+    def _interrupt(self, part: str, how: str) -> bool:
+        node = self._rng.choice([layout.NODE, self._standin_node()])
+        name = f"{part}-{node}" if part in ("agent", "kubelet") and node != layout.NODE else part
+        if how == "paused":
+            self._local.processes.send(name, signal.SIGSTOP)
+            self._linger()
+            self._local.processes.send(name, signal.SIGCONT)
+            return True
+        self._local.kill(name)
+        self._local.start(name)
+        self._local.wait_ready()
+        return True
+
+    def _tell_proxy(self, fault: str) -> None:
+        with contextlib.closing(
+            http.client.HTTPConnection("127.0.0.1", self._proxy_port, timeout=30)
+        ) as proxy:
+            proxy.request("POST", f"/fault/{fault}")
+            proxy.getresponse().read()
+
+    def _recreate_pod(self) -> bool:
+        if not (pods := self._load.pods()):
+            return False
+        for pod in self._rng.sample(pods, min(len(pods), 5)):
+            self._load.delete(pod, force=True)
+            group = pod["spec"]["nodeSelector"][checker.GROUP]
+            self._load.create(self._load.manifest(pod["metadata"]["name"], group, self._rng))
+        return True
+
+    def _readd_node(self) -> None:
+        node = self._standin_node()
+        self._persist(lambda: self._local.api.delete(f"/api/v1/nodes/{node}"))
+        self._local.stop(f"kubelet-{node}")
+        self._local.start(f"kubelet-{node}")
+        self.label(node)
+
+    def _fail_card(self) -> None:
+        node = self._rng.choice(list(self._cards))
+        cards = [dict(each) for each in self._cards[node]]
+        self._rng.choice(cards)["healthy"] = False
+        self._local.set_cards(cards, node)
+        self._linger()
+        self._local.set_cards(self._cards[node], node)
+
+    def _edit_policy(self) -> None:
+        self._set_policy(self._rng.choice(_EDITS))
+        self._linger()
+        self._set_policy(_NO_RULES)
+
+    def _set_policy(self, text: str) -> None:
+        self._persist(lambda: self._local.api.patch(f"{_POLICIES}/soak", {"data": {"policy.yaml": text}}))
+
+    def _corrupt_pod(self) -> bool:
+        running = [each for each in self._load.pods() if each["status"].get("phase") == "Running"]
+        for pod in self._rng.sample(running, len(running)):
+            with contextlib.suppress(kube.ApiError):  # it has just gone
+                path = f"{scale.PODS}/{pod['metadata']['name']}"
+                self._local.api.annotate(path, {names.PLACEMENT: '{"v":1,"cont'}, uid=pod["metadata"]["uid"])
+                self._linger()
+                self._load.delete(pod, force=False)
+                return True
+        return False
+
+    def _corrupt_node(self) -> None:
+        path = f"/api/v1/nodes/{self._rng.choice(list(self._cards))}"
+        self._persist(lambda: self._local.api.annotate(path, {names.INVENTORY: '{"v":1,"cards":[{}]}'}))
+
+    def _standin_node(self) -> str:
+        return self._rng.choice([node for node in self._cards if node != layout.NODE])
+
+    def _linger(self) -> None:
+        time.sleep(self._rng.uniform(0.3, 1.5))
+
+    def _persist(self, call: Callable[[], object]) -> None:
+        def succeeded() -> bool:
+            with contextlib.suppress(kube.ApiError):
+                call()
+                return True
+            return False
+
+        self._local.processes.wait("a call to the API server to succeed", succeeded)

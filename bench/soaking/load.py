@@ -1,0 +1,150 @@
+"""Creates, finishes and deletes pods, and feeds all that happens to them to the checker."""
+
+import collections
+import contextlib
+import json
+import random
+import threading
+import time
+from concurrent import futures
+from typing import Any
+
+from bench import scale
+from bench.soaking import checker
+from deploy.local import image
+from gpuslice import kube, names
+
+REAL, STANDIN = "node-1", "others"  # the two groups of nodes
+_LIVE_PODS = {REAL: 5, STANDIN: 150}  # a real container costs about twenty times the CPU
+_REAL_PART = 0.03
+_REPORT = 'echo "saw $NVIDIA_VISIBLE_DEVICES $GPUSLICE_MEMORY_MIB $GPUSLICE_CORE" >/dev/termination-log'
+_TICK_SECONDS = 0.05
+
+
+class Load:
+    def __init__(self, api: kube.Client, judge: checker.Checker, seed: int) -> None:
+        self.lock = threading.Lock()  # guards the checker
+        self.created: collections.Counter[str] = collections.Counter()
+        self.failure: BaseException | None = None
+        self._api = api
+        self._judge = judge
+        self._rng = random.Random(seed)
+        self._serial = 0
+        self._due: dict[str, float] = {}  # by UID: when to delete it
+        self._pool = futures.ThreadPoolExecutor(4)
+        self._stopped = threading.Event()
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def close(self) -> None:
+        self._stopped.set()
+        self._pool.shutdown()
+
+    def pods(self) -> list[checker.Pod]:
+        if self.failure:
+            raise self.failure
+        with self.lock:
+            return list(self._judge.pods.values())
+
+    def step(self, *, deleting: bool = True) -> None:
+        pods, now = self.pods(), time.monotonic()
+        work = [
+            self._pool.submit(self.delete, pod, self._rng.random() < 0.5)
+            for pod in pods
+            if deleting and self._is_due(pod, now)
+        ]
+        live = collections.Counter(pod["spec"]["nodeSelector"][checker.GROUP] for pod in pods)
+        groups = [STANDIN] * min(_LIVE_PODS[STANDIN] - live[STANDIN], 8)
+        if live[REAL] < _LIVE_PODS[REAL] and self.created[REAL] <= _REAL_PART * self.created.total() + 5:
+            groups.append(REAL)
+        for group in groups:
+            self._serial += 1
+            work.append(self._pool.submit(self.create, self.manifest(f"p{self._serial}", group, self._rng)))
+        for each in work:
+            each.result()
+        self._due = {
+            uid: self._due[uid] for uid in self._due.keys() & {pod["metadata"]["uid"] for pod in pods}
+        }
+        time.sleep(_TICK_SECONDS)
+
+    def manifest(self, name: str, group: str, rng: random.Random) -> scale.Manifest:
+        wants = {
+            f"c{n}": [rng.choice([1024, 2048, 4096, 8192]) + rng.randrange(4), rng.choice([0, 0, 10, 30])]
+            for n in range(rng.choice([1, 1, 1, 2]))
+        }
+        ending = rng.choice(
+            ["exit 0", "exit 1", *["trap 'exit 0' TERM; sleep 600 & wait"] * (1 if group == REAL else 4)]
+        )
+        containers = [
+            {
+                "name": container,
+                "image": image.NAME,
+                "command": ["sh", "-c", f"{_REPORT}; {ending}"],
+                "resources": {"limits": {names.MEMORY: f"{mib}Mi", names.CORE: core}},
+            }
+            for container, (mib, core) in wants.items()
+        ]
+        spec = {
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "nodeSelector": {checker.GROUP: group},
+        }
+        metadata = {"name": name, "annotations": {checker.WANTS: json.dumps(wants)}}
+        return {"metadata": metadata, "spec": {**spec, "containers": containers}}
+
+    def create(self, pod: scale.Manifest) -> None:
+        try:
+            self._api.text(scale.PODS, method="POST", body=pod)
+        except kube.ApiError:  # the webhook or the API server is down
+            time.sleep(0.2)
+        else:
+            with self.lock:
+                self.created[pod["spec"]["nodeSelector"][checker.GROUP]] += 1
+
+    def delete(self, pod: checker.Pod, force: bool) -> None:
+        options: dict[str, Any] = {
+            "preconditions": {"uid": pod["metadata"]["uid"]},
+            "gracePeriodSeconds": 0 if force else 5,
+        }
+        with contextlib.suppress(kube.ApiError):
+            self._api.text(f"{scale.PODS}/{pod['metadata']['name']}", method="DELETE", body=options)
+
+    def _is_due(self, pod: checker.Pod, now: float) -> bool:
+        """Most pods get to run. A few are deleted whatever their state, also while they are being bound."""
+        uid = pod["metadata"]["uid"]
+        if uid not in self._due:
+            self._due[uid] = now + self._rng.uniform(0, 0.3) if self._rng.random() < 0.05 else float("inf")
+        if pod["status"].get("phase") != "Pending" and self._due[uid] == float("inf"):
+            self._due[uid] = now + self._rng.uniform(0, 2)
+        if self._due[uid] > now:
+            return False
+        self._due[uid] = now + 3  # again, should this deletion be lost
+        return True
+
+    def _follow(self) -> None:
+        version = ""
+        while not self._stopped.is_set():
+            try:
+                version = self._watch(version or self._list())
+            except kube.ApiError:
+                version = ""
+                time.sleep(0.2)
+            except Exception as error:
+                self.failure = error
+                return
+
+    def _list(self) -> str:
+        listed = self._api.get(scale.PODS)
+        with self.lock:
+            self._judge.replace(listed["items"])
+        return str(listed["metadata"]["resourceVersion"])
+
+    def _watch(self, version: str) -> str:
+        query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": "30"}
+        for line in self._api.lines(scale.PODS, query, silence_seconds=40):
+            event = json.loads(line)
+            if event["type"] == "ERROR":
+                return ""
+            with self.lock:
+                self._judge.see(event["type"], event["object"])
+            version = event["object"]["metadata"]["resourceVersion"]
+        return version

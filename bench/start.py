@@ -1,0 +1,48 @@
+"""The time until 40 pods, created at once, all run on one real kubelet: with a GPU share each, and plain."""
+
+import json
+import statistics
+import time
+
+import click
+
+from bench import scale
+from deploy.local import cluster, image
+from gpuslice import names
+
+_CALM_SECONDS = 3  # for the kubelet to clear up after the last round
+
+
+def _seconds(local: cluster.Cluster, count: int, limits: dict[str, str]) -> float:
+    spec = {"containers": [{"name": "main", "image": image.NAME, "resources": {"limits": limits}}]}
+    began = time.monotonic()
+    scale.for_each(
+        lambda n: local.api.create(scale.PODS, {"metadata": {"name": f"p{n}"}, "spec": spec}), range(count)
+    )
+    running = set()
+    query = {"watch": "true", "fieldSelector": "status.phase=Running"}
+    for line in local.api.lines(scale.PODS, query, silence_seconds=120):
+        running.add(json.loads(line)["object"]["metadata"]["name"])
+        if len(running) == count:
+            break
+    seconds = time.monotonic() - began
+    local.api.delete(scale.PODS)
+    while local.api.get(scale.PODS)["items"]:
+        time.sleep(0.5)
+    time.sleep(_CALM_SECONDS)
+    return seconds
+
+
+@click.command(help=__doc__)
+@click.option("--pods", type=click.IntRange(min=1, max=128), default=40)
+@click.option("--rounds", type=click.IntRange(min=1), default=3)
+def command(pods: int, rounds: int) -> None:
+    variants = {"ours": {names.MEMORY: "512Mi"}, "baseline": {}}
+    times: dict[str, list[float]] = {name: [] for name in variants}
+    with cluster.running(cluster.Options(kubelet="real")) as local:
+        _seconds(local, 2, variants["ours"])  # the first containers also unpack the image
+        for _ in range(rounds):
+            for name, limits in variants.items():
+                times[name].append(round(_seconds(local, pods, limits), 2))
+    ratio = statistics.median(times["ours"]) / statistics.median(times["baseline"])
+    click.echo(json.dumps({"benchmark": "start", "pods": pods, "seconds": times, "ratio": round(ratio, 2)}))

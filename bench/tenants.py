@@ -1,0 +1,61 @@
+"""Admitted pods of the benchmarks' mix, and placements that fill a large cluster with them."""
+
+import functools
+import random
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import jsonpatch
+import msgspec
+
+from bench import scale
+from gpuslice import holdings, names, records
+from policies import policyset
+from webhook import admission, pods
+
+
+def admitted(rng: random.Random, name: str, *, shares_only: bool = False) -> scale.Manifest:
+    pod = _admit(msgspec.json.encode(scale.mixed_pod(rng, "", shares_only=shares_only)))
+    metadata = {"name": name, "uid": str(uuid.UUID(int=rng.getrandbits(128)))}
+    return {**pod, "metadata": pod["metadata"] | metadata}
+
+
+@functools.cache
+def _admit(text: bytes) -> Any:
+    decision = admission.decide(msgspec.json.decode(text, type=pods.Pod), "default", policyset.PolicySet())
+    return jsonpatch.apply_patch(msgspec.json.decode(text), decision.patch)
+
+
+def bound(rng: random.Random, nodes: int, count: int) -> Iterator[scale.Manifest]:
+    """Scattered at random, so that nearly no two nodes are alike. Each tenth node stays empty."""
+    cards = [scale.cards(number) for number in range(nodes)]
+    free = {card.uuid: (card.memory_mib, holdings.WHOLE_CORE) for each in cards for card in each}
+    occupied = [number for number in range(nodes) if number % 10 != 9]
+    made = 0
+    while made < count:
+        pod = admitted(rng, f"tenant-{made}", shares_only=True)
+        intent = records.decode(records.Intent, pod["metadata"]["annotations"][names.INTENT])
+        number = rng.choice(occupied)
+        card = rng.choice(cards[number])
+        shares: dict[str, tuple[records.Share, ...]] = {
+            name: (
+                records.Share(
+                    card.uuid, ask.memory_mib or card.memory_mib * ask.memory_percent // 100, ask.core
+                ),
+            )
+            for name, (ask,) in intent.containers.items()
+        }
+        memory, core = free[card.uuid]
+        left = (
+            memory - sum(each.memory_mib for (each,) in shares.values()),
+            core - sum(each.core for (each,) in shares.values()),
+        )
+        if min(left) >= 0:
+            free[card.uuid] = left
+            made += 1
+            annotations = pod["metadata"]["annotations"] | {
+                names.PLACEMENT: records.encode(records.Placement(shares))
+            }
+            metadata = pod["metadata"] | {"annotations": annotations}
+            yield {**pod, "metadata": metadata, "spec": pod["spec"] | {"nodeName": scale.node_name(number)}}

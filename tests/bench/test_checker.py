@@ -1,0 +1,81 @@
+"""The soak's checker finds what is planted, and nothing in a clean history."""
+
+import ast
+import json
+import pathlib
+
+import pytest
+
+from bench.soaking import checker
+
+
+@pytest.fixture
+def judge():
+    return checker.Checker({"a": ("n", "g", 4096), "b": ("n", "g", 4096)})
+
+
+def pod(uid, mib, card=None, *, saw=None, recorded=None, phase="Running"):
+    annotations = {checker.WANTS: json.dumps({"c": [mib, 0]})}
+    spec, status = {"nodeSelector": {checker.GROUP: "g"}}, {"phase": phase}
+    if card:
+        spec["nodeName"] = "n"
+        annotations["gpuslice.io/placement"] = json.dumps(
+            {"containers": {"c": [{"uuid": card, "memoryMiB": mib, "core": 0}]}}
+        )
+    if saw:
+        status["containerStatuses"] = [{"name": "c", "state": {"terminated": {"message": f"saw {saw}\n"}}}]
+    if recorded:
+        variables = dict(
+            zip(
+                ("NVIDIA_VISIBLE_DEVICES", "GPUSLICE_MEMORY_MIB", "GPUSLICE_CORE"),
+                recorded.split(),
+                strict=True,
+            )
+        )
+        annotations["standin.gpuslice.io/env"] = json.dumps({"c": variables})
+    return {"metadata": {"uid": uid, "annotations": annotations}, "spec": spec, "status": status}
+
+
+def claim(uid, mib):
+    return {"uid": uid, "cards": {"a": {"memoryMiB": mib, "core": 0}}}
+
+
+@pytest.mark.parametrize("where", ["saw", "recorded"])
+@pytest.mark.parametrize(("told", "wrong"), [("a 1024 0", False), ("b 1024 0", True), ("a 2048 0", True)])
+def test_a_planted_wrong_card(judge, where, told, wrong):
+    judge.see("ADDED", pod("p", 1024, "a", **{where: told}))
+    assert (bool(judge.wrong_card), judge.verified.total()) == (wrong, 1)
+
+
+def test_a_planted_leak(judge):
+    for uid in ("stays", "goes"):
+        judge.see("ADDED", pod(uid, 1024, "a"))
+    ledger = [claim("stays", 1024), claim("goes", 1024)]
+    assert judge.leaked(ledger) == set()
+    judge.see("DELETED", pod("goes", 1024, "a"))
+    assert judge.leaked(ledger) == {"goes"}
+    assert judge.leaked([claim("stays", 2048)]) == judge.leaked([]) == {"stays"}
+
+
+def test_a_planted_over_commitment(judge):
+    judge.see("ADDED", pod("first", 3000, "a"))
+    judge.see("MODIFIED", pod("first", 3000, "a", phase="Succeeded"))
+    judge.see("ADDED", pod("second", 3000, "a"))
+    judge.see("ADDED", pod("third", 3000, "a"))
+    assert judge.over_committed == {"third"}
+
+
+def test_a_planted_stuck_pod(judge):
+    for each in (pod("x", 3000, "a"), pod("y", 3000, "b"), pod("fits", 1000), pod("does-not", 2000)):
+        judge.see("ADDED", each)
+    assert judge.stuck() == {"fits"}
+
+
+def test_the_checker_imports_only_the_standard_library():
+    nodes = ast.walk(ast.parse(pathlib.Path(checker.__file__).read_text()))
+    modules = {
+        getattr(each, "module", None) or each.names[0].name
+        for each in nodes
+        if isinstance(each, ast.Import | ast.ImportFrom)
+    }
+    assert modules == {"collections", "collections.abc", "json", "typing"}

@@ -1,0 +1,12 @@
+"""A short soak, with one deck of faults: `make bench NAME=soak` runs the long one."""
+
+from bench import soak
+
+
+def test_the_books_stay_right_under_faults():
+    result = soak.run(seed=7, pods=600, fault_count=30)
+    assert [result[count] for count in ("wrongCard", "overCommitted", "leaked", "stuck")] == [0, 0, 0, 0], (
+        result
+    )
+    assert result["podsVerified"].total() > result["pods"] / 2
+    assert result["realKubelet"] == bool(result["podsVerified"]["node-1"])
