@@ -11,7 +11,7 @@ from gpuslice import holdings, records
 MAX_PARTS = 256
 # A step costs a few microseconds. Every node gets a short search before any gets a long one.
 _SHORT_SEARCH = 4_000
-_LONG_SEARCH = 60_000
+_LONG_SEARCH = 36_000
 _STEPS_PER_POD = 400_000
 _SETUP_STEPS = 250
 _SHEET_BYTES = 96 * 2**20

@@ -1,6 +1,6 @@
 """The ledger, the policies and the placer as one: where would this pod go now? Not thread-safe."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -35,6 +35,17 @@ class Planner:
         if not demand.parts and not (has_cards := fleet.has_cards(rows)).all():
             return np.where(has_cards, np.inf, 0)  # a pod without a GPU strands nothing on a node without one
         return cost
+
+    def best_if_offered(self, demand: demands.Demand, offered: Sequence[str]) -> str | None:
+        """The cluster's best node, if the scheduler has offered it. Looking up every name would cost more."""
+        fleet = self.ledger.fleet()
+        if not demand.parts or 2 * len(offered) < len(fleet.nodes):
+            return None
+        cpu, memory = fleet.free_host()
+        rows = np.flatnonzero((cpu >= demand.host.cpu_milli) & (memory >= demand.host.memory_mib))
+        best = placing.cheapest(self._placer.costs(demand, rows, quick=True))
+        name = None if best is None else fleet.names[rows[best]]
+        return name if name in offered else None
 
     def hold(self, pod: objects.Pod, demand: demands.Demand, node: str) -> placing.Choice | None:
         """Books the best cards on that node under the pod's UID, if it fits there."""

@@ -168,24 +168,25 @@ class Scheduler:
                 self._drop(uid)
 
     def _filter(self, pod: objects.Pod, demand: demands.Demand, nodes: Sequence[str], now: float) -> Verdict:
-        fleet = self.ledger.fleet()
-        rows = fleet.rows(nodes)
-        cost = self.planner.costs(demand, rows)
-        best = placing.cheapest(cost)
-        if best is None:
-            why = diagnosis.explain(fleet, demand, rows, cost)
-            return Verdict([], {node: reason.value for node, reason in zip(nodes, why, strict=True)})
-        attempt = self.attempts[pod.metadata.uid] = Attempt(pod, now + HOLD_SECONDS)
-        if (
-            _has_preferences(pod)
-            or not (demand.parts or fleet.has_cards(rows).all())
-            or (self.ledger.discouraged and not self.ledger.discouraged.isdisjoint(nodes))
-        ):
-            fitting = [nodes[index] for index in np.flatnonzero(np.isfinite(cost)).tolist()]
-            if len(fitting) > 1:
-                return Verdict(fitting, {})
-        attempt.choice, attempt.basis = self.planner.hold(pod, demand, nodes[best]), self._basis(nodes[best])
-        return Verdict([nodes[best]], {})
+        discouraged = self.ledger.discouraged
+        has_say = _has_preferences(pod) or bool(discouraged and not discouraged.isdisjoint(nodes))
+        node = None if has_say else self.planner.best_if_offered(demand, nodes)
+        if node is None:
+            fleet = self.ledger.fleet()
+            rows = fleet.rows(nodes)
+            cost = self.planner.costs(demand, rows)
+            if (best := placing.cheapest(cost)) is None:
+                why = diagnosis.explain(fleet, demand, rows, cost)
+                return Verdict([], {name: reason.value for name, reason in zip(nodes, why, strict=True)})
+            node = nodes[best]
+            if has_say or not (demand.parts or fleet.has_cards(rows).all()):
+                fitting = [nodes[index] for index in np.flatnonzero(np.isfinite(cost)).tolist()]
+                if len(fitting) > 1:
+                    self.attempts[pod.metadata.uid] = Attempt(pod, now + HOLD_SECONDS)
+                    return Verdict(fitting, {})
+        choice = self.planner.hold(pod, demand, node)
+        self.attempts[pod.metadata.uid] = Attempt(pod, now + HOLD_SECONDS, choice, self._basis(node))
+        return Verdict([node], {})
 
     def _recheck(self, attempt: Attempt, node: str) -> placing.Choice:
         """Keeps the held cards if nothing has changed under them, and otherwise places the pod anew."""

@@ -1,5 +1,7 @@
 """Searches the assignments of a pod's parts to one node's cards, so that a pod that can fit does."""
 
+import numpy as np
+
 from extender import demands, fitting, fleets
 
 Amount = tuple[int, ...]
@@ -27,7 +29,7 @@ class Budget:
 def search(view: fleets.View, demand: demands.Demand, budget: Budget) -> list[int] | None:
     """A card for each part on the view's only node, or None if there is no such assignment."""
     state = _Search(view, demand, budget)
-    return state.chosen if state.extend() else None
+    return [state.positions[card] for card in state.chosen] if state.extend() else None
 
 
 class _Search:
@@ -38,16 +40,21 @@ class _Search:
         self._max_cards = demand.max_cards
         parts = demand.parts
         budget.spend(len(parts) ** 2)
+        needs = fitting.needs_of(view, demand)
+        # Only the cards that some part fits on take part.
+        self.positions: list[int] = np.flatnonzero(
+            np.any([need.fits_alone for need in needs], axis=0)
+        ).tolist()
         # By part: what it takes on each card where it fits alone.
         self._options: list[dict[int, Amount]] = [
             {
                 card: tuple(amount)
-                for card, amount in enumerate(need.amount[:, :, 0].T.astype(int).tolist())
-                if need.fits_alone[card, 0]
+                for card, amount in enumerate(need.amount[:, self.positions, 0].T.astype(int).tolist())
+                if need.fits_alone[self.positions[card], 0]
             }
-            for need in fitting.needs_of(view, demand)
+            for need in needs
         ]
-        free: list[Amount] = [tuple(each) for each in view.free[:, :, 0].T.astype(int).tolist()]
+        free: list[Amount] = [tuple(each) for each in view.free[:, self.positions, 0].T.astype(int).tolist()]
         self._free = [list(free) for _ in demand.stages]
         self._rivals = [
             [earlier for earlier in range(index) if demand.must_differ(parts[earlier], part)]

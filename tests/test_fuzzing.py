@@ -127,7 +127,7 @@ def test_annotations_and_resources_at_admission(rng, caplog):
         names.SPLIT: "app=3,side=1.5",
         names.MODELS: "A10,L4",
         names.UUIDS: "GPU-1,GPU-2",
-        names.ASKED: '{"v":1,"containers":{"app":{"wrote":{"gpuslice.io/core":"5"},"resources":{"a/b":"1"}}}}',
+        names.ASKED: '{"v":1,"containers":{"app":{"wrote":{},"resources":{"nano-gpu/gpu-percent":"1"}}}}',
         **dict.fromkeys((*dialects.ANNOTATIONS, *sorted(dialects.CHOICES)), "0.5"),
     }
     verdicts = set()

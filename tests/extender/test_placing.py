@@ -149,3 +149,11 @@ def test_a_pod_without_a_sound_intent_waits_with_the_fix(intent):
     asked = pod(ask(GI))
     asked.metadata.annotations = {names.INTENT: intent} if intent else {}
     assert "create the pod again" in World(MIXED).refusal(asked)
+
+
+def test_the_best_node_is_taken_only_if_the_scheduler_offers_it():
+    world = World(
+        node("best", 4 * GI), node("next", 8 * GI), node("last", 16 * GI), policy="strategy: binpack"
+    )
+    assert world.filter(pod(ask(4 * GI)), ["last", "next"]).nodes == ["next"]
+    assert world.filter(pod(ask(4 * GI)), ["last", "best"]).nodes == ["best"]
