@@ -14,7 +14,7 @@ from deploy.local import cluster
 from gpuslice import names
 
 _RULES = names.WEBHOOK_CONFIGURATIONS[0]
-_SETTLE_SECONDS = 1  # for the API server to take up the changed rules
+_SETTLE_SECONDS = 0.5  # for the API server to take up the changed rules
 _serial = itertools.count()
 
 
@@ -34,8 +34,10 @@ def _rate(local: cluster.Cluster, rules: list[dict[str, Any]], count: int, *, ad
 
 
 @click.command(help=__doc__)
-@click.option("--pods", type=click.IntRange(min=1), default=1000, help="In each round.")
-@click.option("--rounds", type=click.IntRange(min=1), default=3)
+@click.option("--pods", type=click.IntRange(min=1), default=400, help="In each round.")
+@click.option(
+    "--rounds", type=click.IntRange(min=1), default=10, help="Many short ones even out a noisy machine."
+)
 def command(pods: int, rounds: int) -> None:
     with cluster.running(cluster.Options(node=False)) as local:
         for part in ("scheduler", "default-scheduler", "extender"):
@@ -56,10 +58,10 @@ def command(pods: int, rounds: int) -> None:
         for _ in range(rounds):
             for name, rules in variants.items():
                 rates[name].append(_rate(local, rules, pods, admitted=name == "ours"))
-    median = {name: round(statistics.median(each), 1) for name, each in rates.items()}
+    mean = {name: round(statistics.harmonic_mean(each), 1) for name, each in rates.items()}
     ratios = {
-        "ratio": median["ours"] / median["baseline"],
-        "ratioToNoWebhook": median["ours"] / median["noWebhook"],
+        "ratio": mean["ours"] / mean["baseline"],
+        "ratioToNoWebhook": mean["ours"] / mean["noWebhook"],
     }
-    result = {"benchmark": "admit", "podsPerSecond": median}
+    result = {"benchmark": "admit", "podsPerSecond": mean}
     click.echo(json.dumps(result | {name: round(each, 2) for name, each in ratios.items()}))

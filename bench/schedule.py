@@ -58,7 +58,7 @@ def command(nodes: int, pods: int, rounds: int) -> None:
                     local.processes.wait("the extender", lambda: local.is_ready("extender"), "extender")
                 rates[name].append(_rate(local, pods, port, config))
                 click.echo(f"{name}: {rates[name][-1]:.0f} pods a second", err=True)
-    mean = {name: round(statistics.mean(each), 1) for name, each in rates.items()}
+    mean = {name: round(statistics.harmonic_mean(each), 1) for name, each in rates.items()}
     ratios = {
         "ratio": mean["ours"] / mean["baseline"],
         "ratioToNoExtender": mean["ours"] / mean["noExtender"],

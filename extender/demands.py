@@ -56,6 +56,11 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
         return [part.ask for part in self.parts if last in part.stages] or [part.ask for part in self.parts]
 
     @property
+    def names_cards(self) -> bool:
+        selectors = (*self.selectors, *(part.ask.select for part in self.parts))
+        return any(each.uuids or each.exclude_uuids for each in selectors)
+
+    @property
     def width(self) -> int:
         """The number of cards of the widest container."""
         return max((part.position + 1 for part in self.parts), default=0)

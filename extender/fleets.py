@@ -50,8 +50,9 @@ class View:
     def __init__(self, fleet: "Fleet", table: Floats, host: Floats) -> None:
         self._fleet = fleet
         self.host = host  # free CPU and host memory, by node
-        self.kind: Indexes = table[0].astype(np.intp)
-        self._uuid, self._owner, self.size_mib, self.nvlink, self.numa = table[1:6]
+        self._uuid = table[0]
+        self.kind: Indexes = table[1].astype(np.intp)
+        self._owner, self.size_mib, self.nvlink, self.numa = table[2:6]
         self.open: Flags = table[6] > 0
         self._withdrawn = table[7]
         self.limit: Floats = table[8:11]  # memory, core and containers, as in `holdings.Load`
@@ -120,6 +121,7 @@ class Fleet:
         self.linked = False
         self.version = 1
         self.changed: Indexes = np.ones(16, dtype=np.intp)  # by row: the version of its last change
+        self._likeness: Indexes = np.zeros(16, dtype=np.intp)  # equal where nodes differ only in UUIDs
         self._serial = itertools.count(1)
         self._rows: dict[str, int] = {}
         self._spare_rows: list[int] = []
@@ -135,16 +137,21 @@ class Fleet:
     def view(self, rows: Indexes) -> View:
         return View(self, self._table.take(rows, axis=2), self._host.take(rows, axis=1))
 
+    def unlike(self, rows: Indexes) -> tuple[Indexes, Indexes]:
+        """One row of each group of nodes that differ only in UUIDs, and by row, the number of its group."""
+        _, first, group = np.unique(self._likeness[rows], return_index=True, return_inverse=True)
+        return rows[first], group
+
     def free_host(self) -> Floats:
         """Free CPU and host memory, by row. Only kube-scheduler refuses a node for these."""
         return self._host[:, : len(self.nodes)]
 
     def has_cards(self, rows: Indexes) -> Flags:
-        has_cards: Flags = self._table[0, 0].take(rows) > 0
+        has_cards: Flags = self._table[1, 0].take(rows) > 0
         return has_cards
 
     def cards_by_kind(self) -> Floats:
-        counts = np.bincount(self._table[0].astype(np.intp).ravel(), minlength=len(self.kinds)).astype(float)
+        counts = np.bincount(self._table[1].astype(np.intp).ravel(), minlength=len(self.kinds)).astype(float)
         counts[0] = 0
         return counts
 
@@ -173,6 +180,7 @@ class Fleet:
         if node.cards:
             fields = [self._fields(each, usable=node.fault is None) for each in node.cards]
             self._table[:, : len(fields), row] = np.array(fields).T
+        self._likeness[row] = hash((self._table[1:, :, row].tobytes(), node.host))
 
     def remove(self, name: str) -> None:
         if name in self._rows:
@@ -182,7 +190,7 @@ class Fleet:
     def _forget(self, uuid: str, row: int) -> None:
         """Keeps the UUIDs from piling up as nodes come and go. A card may have moved to another node."""
         key = selection.uuid_key(uuid)
-        if set(np.nonzero(self._table[1] == self.uuids.get(key, -1))[1].tolist()) <= {row}:
+        if set(np.nonzero(self._table[0] == self.uuids.get(key, -1))[1].tolist()) <= {row}:
             self.uuids.pop(key, None)
 
     def _grow(self, cards: int, rows: int) -> None:
@@ -191,6 +199,7 @@ class Fleet:
         if more_cards or more_rows:
             self._table = np.pad(self._table, ((0, 0), (0, more_cards), (0, more_rows)))
             self._host = np.pad(self._host, ((0, 0), (0, more_rows)))
+            self._likeness = np.pad(self._likeness, (0, more_rows))
             self.changed = np.pad(self.changed, (0, more_rows), constant_values=1)
 
     def _new_row(self, name: str) -> int:
@@ -206,8 +215,8 @@ class Fleet:
         card, size_mib, limit, used, withdrawn, owner = state
         self.linked |= card.nvlink is not None or card.numa is not None
         return (
-            self.kinds.setdefault(Kind(card.model, size_mib, limit.memory_mib, limit.core), len(self.kinds)),
             self.uuids.setdefault(selection.uuid_key(card.uuid), next(self._serial)),
+            self.kinds.setdefault(Kind(card.model, size_mib, limit.memory_mib, limit.core), len(self.kinds)),
             self.owners.setdefault(owner, len(self.owners)),
             size_mib,
             _UNLINKED if card.nvlink is None else card.nvlink,

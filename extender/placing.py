@@ -11,10 +11,11 @@ from gpuslice import holdings, records
 MAX_PARTS = 256
 # A step costs a few microseconds. Every node gets a short search before any gets a long one.
 _SHORT_SEARCH = 4_000
-_LONG_SEARCH = 36_000
+_LONG_SEARCH = 24_000
 _STEPS_PER_POD = 400_000
 _SETUP_STEPS = 250
 _SHEET_BYTES = 96 * 2**20
+_WORTH_GROUPING = 200
 _MOST_SHEETS = 1024
 
 
@@ -65,11 +66,23 @@ class Placer:
         sheet = self._sheet(demand, len(weights), strategy.edition)
         stale = rows[(self._fleet.changed > sheet.judged_at)[rows]]
         if stale.size:
-            sheet.enter(stale, fitting.fit(self._fleet.view(stale), demand, strategy), self._fleet.version)
+            sheet.enter(stale, self._fit(stale, demand, strategy), self._fleet.version)
         if len(demand.parts) > 1:
             self._search(sheet, demand, rows, quick=quick)
         cost = sheet.cost + weights[1:].astype(np.float32) @ sheet.further if len(weights) > 1 else sheet.cost
         return cost.take(rows)
+
+    def fits(self, demand: demands.Demand, row: int) -> bool:
+        sheet = self._sheets.get(demand)
+        if (
+            sheet
+            and sheet.edition == self._strategies[demand.strategy].edition
+            and row < sheet.cost.size
+            and sheet.judged_at[row] >= self._fleet.changed[row]
+            and np.isfinite(sheet.cost[row])
+        ):
+            return True  # filter has just judged it
+        return bool(np.isfinite(self.costs(demand, np.array([row]))[0]))
 
     def choice(self, demand: demands.Demand, row: int) -> Choice:
         """The cards behind a finite cost. Nothing may have changed since `costs` gave it."""
@@ -85,6 +98,16 @@ class Placer:
                 raised[card.uuid] = records.Limit(limit.memory_mib, limit.core)
         containers = {name: tuple(each) for name, each in shares.items()}
         return Choice(self._fleet.names[row], records.Placement(containers, demand.policy, raised))
+
+    def _fit(
+        self, rows: fleets.Indexes, demand: demands.Demand, strategy: strategies.Strategy
+    ) -> fitting.Fit:
+        """Empty nodes are many and alike, so each kind is judged once."""
+        if rows.size < _WORTH_GROUPING or demand.names_cards:
+            return fitting.fit(self._fleet.view(rows), demand, strategy)
+        unlike, group = self._fleet.unlike(rows)
+        fit = fitting.fit(self._fleet.view(unlike), demand, strategy)
+        return fitting.Fit(fit.terms[:, group], fit.cards[:, group])
 
     def _sheet(self, demand: demands.Demand, terms: int, edition: int) -> _Sheet:
         rows = self._fleet.changed.size

@@ -50,7 +50,7 @@ class Planner:
     def hold(self, pod: objects.Pod, demand: demands.Demand, node: str) -> placing.Choice | None:
         """Books the best cards on that node under the pod's UID, if it fits there."""
         rows = self.ledger.fleet().rows([node])
-        if not np.isfinite(self._placer.costs(demand, rows)[0]):
+        if not self._placer.fits(demand, int(rows[0])):
             return None
         choice = self._placer.choice(demand, int(rows[0]))._replace(node=node)
         claim = claims.of_placed(pod, node, choice.placement)

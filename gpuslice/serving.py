@@ -1,6 +1,7 @@
 """Runs a WSGI app under gunicorn, as one worker with threads, because each app keeps state in memory."""
 
 import contextlib
+import gc
 import socket
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from gunicorn.app import base
 
 from gpuslice import addresses
 
+_ALLOCATIONS_PER_COLLECTION = 20_000
 _SETTINGS = {
     "workers": 1,
     "worker_class": "gthread",
@@ -43,6 +45,10 @@ def serve(build: Callable[[], WSGIApplication], address: addresses.Address, **se
                 self.cfg.set(name, value)
 
         def load(self) -> WSGIApplication:
-            return build()
+            app = build()
+            # Requests leave next to no cycles, and a full collection over a large ledger would stall one.
+            gc.freeze()
+            gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+            return app
 
     Server().run()

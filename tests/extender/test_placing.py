@@ -157,3 +157,9 @@ def test_the_best_node_is_taken_only_if_the_scheduler_offers_it():
     )
     assert world.filter(pod(ask(4 * GI)), ["last", "next"]).nodes == ["next"]
     assert world.filter(pod(ask(4 * GI)), ["last", "best"]).nodes == ["best"]
+
+
+def test_among_many_alike_nodes_the_odd_one_and_a_named_card_are_found():
+    nodes = [node(f"n{n}", 8 * GI if n != 170 else 9 * GI) for n in range(300)]
+    assert World(*nodes).cards_for(pod(ask(9 * GI))) == ["n170-0"]
+    assert World(*nodes).cards_for(pod(ask(GI, uuids=("n250-0",)))) == ["n250-0"]
