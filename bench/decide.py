@@ -16,8 +16,8 @@ import msgspec
 
 from bench import idle, scale, tenants
 from deploy.local import ports
-from extender import scheduling
-from gpuslice import names, objects, records
+from extender import claims, scheduling
+from gpuslice import holdings, names, objects, records
 from policies import policyset
 
 _PODS_PER_NODE = 20
@@ -81,14 +81,17 @@ def _sixteen_containers(rng: random.Random) -> float:
     rooms = [size + rng.randint(-300, 900) for size in sizes]
     if rng.random() < 0.5:  # two to a card, beside eight cards that are nearly full
         rooms = [one + other for one, other in zip(rooms[::2], rooms[1::2], strict=True)] + [2000] * 8
-    cards = tuple(
-        records.Card(f"GPU-{n}", "A100", room, healthy=True) for n, room in enumerate(rng.sample(rooms, 16))
-    )
+    cards = scale.cards(0) + scale.cards(4)
     node = scale.node(0)
     node["metadata"]["annotations"][names.INVENTORY] = records.encode(records.Inventory(cards))
     policies = policyset.PolicySet()
     scheduler = scheduling.Scheduler(lambda: policies)
     scheduler.put_node(msgspec.convert(node, objects.Node))
+    taken = {
+        card.uuid: holdings.Load(max(card.memory_mib - room, 0), 0, 1)
+        for card, room in zip(cards, rng.sample(rooms, 16), strict=True)
+    }
+    scheduler.ledger.book("tenant", claims.Claim(scale.node_name(0), "default", "tenant", taken))
     intent = records.Intent({f"c{n}": (records.Ask(size),) for n, size in enumerate(sizes)})
     slot = objects.Resources(limits={names.SLOT: "1"})
     pod = objects.Pod(

@@ -11,7 +11,7 @@ from gpuslice import holdings, records
 MAX_PARTS = 256
 # A step costs a few microseconds. Every node gets a short search before any gets a long one.
 _SHORT_SEARCH = 4_000
-_LONG_SEARCH = 24_000
+_LONG_SEARCH = 24_000  # for up to 16 parts, and in proportion to the square for more
 _STEPS_PER_POD = 400_000
 _SETUP_STEPS = 250
 _SHEET_BYTES = 96 * 2**20
@@ -127,7 +127,8 @@ class Placer:
         undecided = rows[np.isnan(cost)].tolist()
         found = bool(np.isfinite(cost).any())
         spent = 0
-        for steps in (_SHORT_SEARCH,) if quick else (_SHORT_SEARCH, _LONG_SEARCH + len(demand.parts) ** 2):
+        longest = min(_LONG_SEARCH * max(len(demand.parts), 16) ** 2 // 16**2, _STEPS_PER_POD)
+        for steps in (_SHORT_SEARCH,) if quick else (_SHORT_SEARCH, longest):
             for row in undecided:
                 # Once a node is known to fit, a better one is worth only a little more looking.
                 if spent >= (_SHORT_SEARCH if found or quick else _STEPS_PER_POD):

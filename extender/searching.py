@@ -106,7 +106,7 @@ class _Search:
         return list(zip(self._kind, tenants, *self._free, strict=True))
 
     def _candidates(self, index: int) -> list[int]:
-        """The cards that can take a part now, tightest first."""
+        """The cards that can take a part now: first those whose leftover the later parts could best fill."""
         barred = {self.chosen[rival] for rival in self._rivals[index]}
         in_use = set(self.chosen)
         stages = [self._free[stage] for stage in self._demand.parts[index].stages]
@@ -120,7 +120,13 @@ class _Search:
                 for free in stages
             )
         ]
-        return sorted(cards, key=stages[-1].__getitem__)
+
+        def waste(card: int) -> tuple[int, Amount]:
+            free = stages[-1][card]
+            left = free[0] - self._options[index][card][0]
+            return left - self._fillable(index + 1, self._kind[card], 0, left), free
+
+        return sorted(cards, key=waste)
 
     def _book(self, index: int, card: int, sign: int) -> None:
         memory, core, seats = self._options[index][card]
