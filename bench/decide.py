@@ -17,7 +17,7 @@ import msgspec
 from bench import idle, scale, tenants
 from deploy.local import ports
 from extender import claims, scheduling
-from gpuslice import holdings, names, objects, records
+from gpuslice import holdings, names, objects, reasons, records
 from policies import policyset
 
 _PODS_PER_NODE = 20
@@ -52,7 +52,7 @@ def _post(connection: http.client.HTTPConnection, path: str, body: bytes) -> tup
 def _measure(nodes: int, calls: int) -> dict[str, float]:
     rng = random.Random(3)
     offered = [scale.node_name(number) for number in range(nodes)]
-    ours, baseline, placed = [], [], 0
+    ours, baseline, cold, placed = [], [], [], 0
     with (
         _server("bench.filled_extender", nodes, nodes * _PODS_PER_NODE) as real,
         _server(idle.__name__) as empty,
@@ -66,17 +66,21 @@ def _measure(nodes: int, calls: int) -> dict[str, float]:
             milliseconds, answer = _post(real, "/filter", body)
             idle_milliseconds, _ = _post(empty, "/filter", body)
             _post(real, "/change", b"")
-            if call >= 0:
+            if call < 0:
+                cold.append(milliseconds)
+            else:
                 ours.append(milliseconds)
                 baseline.append(idle_milliseconds)
                 placed += bool(json.loads(answer)["NodeNames"])
     figures = {"p50": statistics.median(ours), "p99": scale.percentile(ours, 99), "max": max(ours)}
+    figures["warmUpP99"] = scale.percentile(cold[1:], 99)  # the very first call also waits for the start
     figures |= {"baselineP50": statistics.median(baseline), "baselineP99": scale.percentile(baseline, 99)}
     return {name: round(each, 2) for name, each in figures.items()} | {"placed": placed}
 
 
-def _sixteen_containers(rng: random.Random) -> float:
-    """The time for 16 unequal containers that only just fit, or just do not fit, 16 used cards."""
+def _sixteen_containers(rng: random.Random) -> tuple[float, bool]:
+    """The time for 16 unequal containers that only just fit, or just do not fit, 16 used cards, and
+    whether the search gave up."""
     sizes = [rng.randint(3000, 12_000) for _ in range(16)]
     rooms = [size + rng.randint(-300, 900) for size in sizes]
     if rng.random() < 0.5:  # two to a card, beside eight cards that are nearly full
@@ -99,8 +103,8 @@ def _sixteen_containers(rng: random.Random) -> float:
         objects.PodSpec([objects.Container(name, slot) for name in intent.containers]),
     )
     began = time.perf_counter()
-    scheduler.filter(pod, [scale.node_name(0)], 0)
-    return (time.perf_counter() - began) * 1000
+    verdict = scheduler.filter(pod, [scale.node_name(0)], 0)
+    return (time.perf_counter() - began) * 1000, reasons.Reason.TOO_COMPLEX.value in verdict.refused.values()
 
 
 @click.command(help=__doc__)
@@ -110,13 +114,15 @@ def command(nodes: int, calls: int) -> None:
     gc.freeze()  # a collection in this client would count for whichever server it was waiting on
     large, small = _measure(nodes, calls), _measure(nodes // 10, calls)
     rng = random.Random(4)
+    times, gave_up = zip(*(_sixteen_containers(rng) for _ in range(100)), strict=True)
     result = {
         "benchmark": "decide",
         "nodes": nodes,
         "pods": nodes * _PODS_PER_NODE,
         "milliseconds": large,
         "atATenth": small,
-        "sixteenContainersWorstMs": round(max(_sixteen_containers(rng) for _ in range(100)), 1),
+        "sixteenContainersWorstMs": round(max(times), 1),
+        "sixteenContainersUndecided": sum(gave_up),
         "scaling": round(large["p99"] / small["p99"], 2),
         "ratio": round(large["p99"] / large["baselineP99"], 2),
     }

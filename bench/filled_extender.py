@@ -1,5 +1,6 @@
 """The extender's real routes and ledger, filled from memory instead of from an API server."""
 
+import gc
 import random
 import sys
 import time
@@ -35,6 +36,7 @@ class _Filled:
 
     def change(self) -> dict[str, Any]:
         """What the watch would bring: the held pods are bound, and as many others end."""
+        gc.unfreeze()  # a real extender fills its ledger after the server has frozen what it loaded
         for uid, attempt in list(self.scheduler.attempts.items()):
             assert attempt.choice is not None
             pod, choice = self.scheduler.begin_bind(uid, attempt.choice.node, time.monotonic())

@@ -31,6 +31,8 @@ def _rate(local: cluster.Cluster, pods: int, extender_port: int | None, config: 
         moments += [time.monotonic()] if line.startswith(b'{"type":"ADDED"') else []
         if len(moments) == pods:
             break
+    else:
+        raise click.ClickException("the watch ended before every pod was bound")
     local.stop("scheduler")
     local.api.text(scale.PODS, {"gracePeriodSeconds": "0"}, method="DELETE")
     return (pods - 1) / (moments[-1] - moments[0])

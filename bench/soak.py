@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent import futures
+from typing import Any
 
 import click
 import yaml
@@ -22,6 +23,7 @@ _CALM_SECONDS = 30
 _DOUBT_SECONDS = 80  # the extender keeps the hold of an unanswered Binding for 70 s
 _PODS_BETWEEN_CALMS = 2500
 _STALL_SECONDS = 120
+_MOST_GROWTH = 1.1
 
 
 def _cards(node: str) -> cardfiles.Cards:
@@ -73,7 +75,8 @@ class _Soak:
             self.faults.label(node)
         self.stuck: set[str] = set()
         self.leaked: set[str] = set()
-        self.memory_mib: list[int] = []
+        self.waiting_at_calm: list[int] = []
+        self.memory_mib: dict[str, list[int]] = collections.defaultdict(list)
 
     def storm(self, pods: int, fault_count: int) -> None:
         """Until there have been that many pods and faults in all."""
@@ -102,11 +105,13 @@ class _Soak:
     def calm(self) -> None:
         """Fills the cluster, so that some pods must wait, and then changes nothing more."""
         self._local.wait_ready()
-        for _ in range(20):
-            self.load.step(deleting=False)
+        self.load.fill()
+        time.sleep(1)  # for the checker to have seen the room that was made
         self.stuck |= _lasting(self._stuck, _CALM_SECONDS)
         self.leaked |= _lasting(self._leaked, _DOUBT_SECONDS)
-        self.memory_mib.append(memory.resident_mib(self._local, "extender"))
+        self.waiting_at_calm.append(len(self.load.waiting()))
+        for part in faults.OUR_PARTS:
+            self.memory_mib[part].append(memory.resident_mib(self._local, part))
         click.echo(f"{self.load.created.total()} pods, {self.faults.done.total()} faults", err=True)
 
     def empty(self) -> None:
@@ -124,13 +129,13 @@ class _Soak:
             return self.judge.leaked(claims)
 
 
-def run(seed: int, pods: int, fault_count: int) -> dict[str, object]:
+def run(seed: int, pods: int, fault_count: int) -> dict[str, Any]:
     options = cluster.Options(cards=_cards(layout.NODE), chart=False)
     with cluster.running(options) as local, contextlib.closing((soak := _Soak(local, seed)).load):
         began, rounds = time.monotonic(), -(-pods // _PODS_BETWEEN_CALMS)
         for number in range(1, rounds + 1):
-            # A restart would hide any growth, so one extender lasts from the first calm to the end.
-            soak.faults.spare_extender = number > 1
+            # A restart would hide any growth, so in the second half our parts are only paused.
+            soak.faults.spare_our_parts = number > max(rounds // 2, 1)
             soak.storm(pods * number // rounds, fault_count * number // rounds)
             soak.calm()
         soak.empty()
@@ -146,7 +151,11 @@ def run(seed: int, pods: int, fault_count: int) -> dict[str, object]:
         "faultsByKind": soak.faults.done,
         "refusedByKubelet": len(soak.judge.refused_by_kubelet),
         "refusals": collections.Counter(refusals),
-        "extenderMiB": soak.memory_mib,
+        "waitingAtCalm": soak.waiting_at_calm,
+        "memoryMiB": soak.memory_mib,
+        "memoryGrowth": round(
+            max(each[-1] / each[max(rounds // 2, 1) - 1] for each in soak.memory_mib.values()), 2
+        ),
         "wrongCard": len(soak.judge.wrong_card),
         "overCommitted": len(soak.judge.over_committed),
         "leaked": len(soak.leaked),
@@ -163,5 +172,7 @@ def run(seed: int, pods: int, fault_count: int) -> dict[str, object]:
 def command(seed: int, pods: int, fault_count: int | None) -> None:
     result = run(seed, pods, pods // 50 if fault_count is None else fault_count)
     click.echo(json.dumps(result))
-    if any(result[count] for count in ("wrongCard", "overCommitted", "leaked", "stuck")):
+    if result["memoryGrowth"] > _MOST_GROWTH or any(
+        result[count] for count in ("wrongCard", "overCommitted", "leaked", "stuck")
+    ):
         sys.exit(1)

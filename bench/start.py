@@ -25,6 +25,8 @@ def _seconds(local: cluster.Cluster, count: int, limits: dict[str, str]) -> floa
         running.add(json.loads(line)["object"]["metadata"]["name"])
         if len(running) == count:
             break
+    else:
+        raise click.ClickException("the watch ended before every pod ran")
     seconds = time.monotonic() - began
     local.api.delete(scale.PODS)
     while local.api.get(scale.PODS)["items"]:

@@ -19,6 +19,7 @@ HOLD_SECONDS = 30.0
 # The API server gives up on a request after 60 s. Until then an unanswered Binding may still land.
 DOUBT_SECONDS = 70.0
 TOP_SCORE = 10
+MOST_LEARNED = 20_000
 
 
 class Refusal(Exception):
@@ -52,7 +53,7 @@ class Scheduler:
         self.attempts: dict[str, Attempt] = {}
         self.waiting = waiting.Room(self.planner, self.nominations, self.lock)
         self._policies = policies
-        self._learned: set[str] = set()  # the unbound pods that the forecast has counted
+        self._learned: dict[str, None] = {}  # the unbound pods that the forecast has counted, oldest first
 
     # What the watches report
 
@@ -98,7 +99,11 @@ class Scheduler:
             self._drop(uid)
             self.waiting.leave(uid)
             if uid not in self._learned:
-                self._learned.add(uid)
+                self._learned[uid] = None
+                if (
+                    len(self._learned) > MOST_LEARNED
+                ):  # no watch event ends one that was gone before its filter
+                    del self._learned[next(iter(self._learned))]
                 self.planner.learn(pod)
             policies = self._policies()
             try:
@@ -223,7 +228,7 @@ class Scheduler:
         self.attempts.pop(uid, None)
         self.waiting.leave(uid)
         self.nominations.forget(uid)
-        self._learned.discard(uid)
+        self._learned.pop(uid, None)
 
 
 def _has_preferences(pod: objects.Pod) -> bool:

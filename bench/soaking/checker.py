@@ -70,12 +70,13 @@ class Checker:
         }
 
     def stuck(self) -> set[str]:
-        """The waiting pods for which some node has room, with every card healthy and no policy in the way."""
+        """Pods that are bound and do not start, or that wait though a node has room and nothing is broken."""
         used = self._used()
         free: dict[tuple[str, str], list[tuple[int, int]]] = collections.defaultdict(list)
         for uuid, (node, group, mib) in self._cards.items():
             free[group, node].append((mib - used[uuid][0], 100 - used[uuid][1]))
-        return {
+        unstarted = {uid for uid in self._holding if self.pods[uid]["status"].get("phase") == "Pending"}
+        return unstarted | {
             uid
             for uid, pod in self.pods.items()
             if not pod["spec"].get("nodeName")

@@ -7,13 +7,15 @@ import http.client
 import random
 import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from bench import scale
 from bench.soaking import checker, load
 from deploy.local import cardfiles, cluster, layout
 from gpuslice import kube, names
 
+OUR_PARTS = ("webhook", "extender", "agent")
+_LONG_PAUSE_SECONDS = 12  # longer than the API server waits for the webhook, or the agent for the kubelet
 _POLICIES = f"/api/v1/namespaces/{names.NAMESPACE}/configmaps"
 _HEAD = "apiVersion: gpuslice.io/v1\nname: soak\n"
 _NO_RULES = _HEAD + "kind: PlacementPolicy"
@@ -26,6 +28,10 @@ _EDITS = (
 )
 
 
+def _process(part: str, node: str) -> str:
+    return f"{part}-{node}" if part in ("agent", "kubelet") and node != layout.NODE else part
+
+
 class Faults:
     def __init__(
         self,
@@ -36,7 +42,7 @@ class Faults:
         seed: int,
     ) -> None:
         self.done: collections.Counter[str] = collections.Counter()
-        self.spare_extender = False  # set when its memory is being measured
+        self.spare_our_parts = False  # from being killed, while their memory is measured
         self._local = local
         self._load = pods
         self._cards = cards
@@ -60,17 +66,18 @@ class Faults:
         )
 
     def inject(self) -> None:
-        """Deals from a shuffled deck, so that every kind comes up in each 30."""
+        """Deals from a shuffled deck, so that every kind comes up in each 31."""
         if not self._deck:
-            parts = ("webhook", "extender", "agent", "scheduler", "kubelet", "apiserver")
+            parts = (*OUR_PARTS, "scheduler", "kubelet", "apiserver")
             self._deck = [
                 *self._kinds,
                 *self._kinds,
                 *(f"{part} {how}" for part in parts for how in ("killed", "paused")),
             ]
+            self._deck.append("extender killed")
             self._rng.shuffle(self._deck)
         kind = self._deck.pop()
-        if kind == "extender killed" and self.spare_extender:
+        if self.spare_our_parts and kind in (f"{part} killed" for part in OUR_PARTS):
             return
         act = self._kinds.get(kind) or functools.partial(self._interrupt, *kind.split())
         self.done[kind] += act() is not False
@@ -83,23 +90,32 @@ class Faults:
 
     def _interrupt(self, part: str, how: str) -> bool:
         node = self._rng.choice([layout.NODE, self._standin_node()])
-        name = f"{part}-{node}" if part in ("agent", "kubelet") and node != layout.NODE else part
+        name = _process(part, node)
         if how == "paused":
-            self._local.processes.send(name, signal.SIGSTOP)
-            self._linger()
-            self._local.processes.send(name, signal.SIGCONT)
+            with self._paused(name):
+                time.sleep(_LONG_PAUSE_SECONDS if self._rng.random() < 0.15 else 0)
             return True
         self._local.kill(name)
+        self._linger()
         self._local.start(name)
         self._local.wait_ready()
         return True
 
-    def _tell_proxy(self, fault: str) -> None:
+    @contextlib.contextmanager
+    def _paused(self, name: str) -> Iterator[None]:
+        self._local.processes.send(name, signal.SIGSTOP)
+        try:
+            yield
+            self._linger()
+        finally:
+            self._local.processes.send(name, signal.SIGCONT)
+
+    def _tell_proxy(self, fault: str) -> bool:
         with contextlib.closing(
             http.client.HTTPConnection("127.0.0.1", self._proxy_port, timeout=30)
         ) as proxy:
             proxy.request("POST", f"/fault/{fault}")
-            proxy.getresponse().read()
+            return proxy.getresponse().read() == b"true"
 
     def _recreate_pod(self) -> bool:
         if not (pods := self._load.pods()):
@@ -145,8 +161,10 @@ class Faults:
         return False
 
     def _corrupt_node(self) -> None:
-        path = f"/api/v1/nodes/{self._rng.choice(list(self._cards))}"
-        self._persist(lambda: self._local.api.annotate(path, {names.INVENTORY: '{"v":1,"cards":[{}]}'}))
+        node = self._rng.choice(list(self._cards))
+        corrupt = {names.INVENTORY: '{"v":1,"cards":[{}]}'}
+        with self._paused(_process("agent", node)):  # or it would mend the record at once
+            self._persist(lambda: self._local.api.annotate(f"/api/v1/nodes/{node}", corrupt))
 
     def _standin_node(self) -> str:
         return self._rng.choice([node for node in self._cards if node != layout.NODE])

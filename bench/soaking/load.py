@@ -19,6 +19,7 @@ _LIVE_PODS = {REAL: 5, STANDIN: 150}  # a real container costs about twenty time
 _REAL_PART = 0.03
 _REPORT = 'echo "saw $NVIDIA_VISIBLE_DEVICES $GPUSLICE_MEMORY_MIB $GPUSLICE_CORE" >/dev/termination-log'
 _TICK_SECONDS = 0.05
+_WAITING_AT_CALM = 20
 
 
 class Load:
@@ -45,12 +46,27 @@ class Load:
         with self.lock:
             return list(self._judge.pods.values())
 
-    def step(self, *, deleting: bool = True) -> None:
+    def fill(self) -> None:
+        """Adds lasting pods until some must wait, and then makes room for a few of those."""
+        while len(self.waiting()) < _WAITING_AT_CALM:
+            for _ in range(8):
+                self._serial += 1
+                self.create(self.manifest(f"p{self._serial}", STANDIN, self._rng))
+            time.sleep(0.5)
+        time.sleep(2)  # for the scheduler to have refused them
+        running = [pod for pod in self.pods() if pod["status"].get("phase") == "Running"]
+        for pod in self._rng.sample(running, min(len(running), 3)):
+            self.delete(pod, force=False)
+
+    def waiting(self) -> list[checker.Pod]:
+        return [pod for pod in self.pods() if not pod["spec"].get("nodeName")]
+
+    def step(self) -> None:
         pods, now = self.pods(), time.monotonic()
         work = [
             self._pool.submit(self.delete, pod, self._rng.random() < 0.5)
             for pod in pods
-            if deleting and self._is_due(pod, now)
+            if self._is_due(pod, now)
         ]
         live = collections.Counter(pod["spec"]["nodeSelector"][checker.GROUP] for pod in pods)
         groups = [STANDIN] * min(_LIVE_PODS[STANDIN] - live[STANDIN], 8)

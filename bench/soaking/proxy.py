@@ -2,7 +2,7 @@
 
 POST /fault/cut       ends every watch in mid-air
 POST /fault/expire    ends every watch with 410, which forces a new list
-POST /fault/lose      lets the next Binding land, and never answers it
+POST /fault/lose      lets the next Binding land and time out, while the watches lag; answers whether one came
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import socket
 import ssl
 import sys
 import threading
+import time
 import urllib.parse
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,12 @@ _GONE = (
     json.dumps({"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}).encode()
     + b"\n"
 )
+_HANG_SECONDS = 31  # longer than the extender waits
+_LAG_SECONDS = 2
+
+
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\n%s\r\n" % (len(data), data)
 
 
 class _Server(http.server.ThreadingHTTPServer):
@@ -37,13 +44,15 @@ class _Server(http.server.ThreadingHTTPServer):
         self.token = config["users"][0]["user"]["token"]
         self.watches: set[_Handler] = set()
         self.answers_to_lose = threading.Semaphore(0)
+        self.lost = threading.Event()
+        self.lagging_until = 0.0
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: _Server
-    last_words = b""
+    last_words = _chunk(b"")
 
     def setup(self) -> None:
         super().setup()
@@ -58,22 +67,22 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def forward(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.path.startswith("/fault/"):
-            self._arm(self.path.removeprefix("/fault/"))
-            self._answer(200, b"{}")
+            self._answer(200, json.dumps(self._inject(self.path.removeprefix("/fault/"))).encode())
             return
         headers = {
             "Authorization": f"Bearer {self.server.token}",
             "Content-Type": self.headers["Content-Type"],
         }
+        is_doomed = self.path.endswith("/binding") and self.server.answers_to_lose.acquire(blocking=False)
+        if is_doomed:
+            self.server.lagging_until = time.monotonic() + _LAG_SECONDS
         self.upstream.request(self.command, self.path, body, headers)
         response = self.upstream.getresponse()
         if "watch=true" in self.path and response.status == 200:
             self._stream(response)
-        elif (
-            self.path.endswith("/binding")
-            and response.status < 300
-            and self.server.answers_to_lose.acquire(False)
-        ):
+        elif is_doomed and response.status < 300:
+            self.server.lost.set()
+            time.sleep(_HANG_SECONDS)
             self.close_connection = True
         else:
             self._answer(response.status, response.read())
@@ -83,14 +92,19 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """One line for each call would cost more than the call."""
 
-    def _arm(self, fault: str) -> None:
+    def _inject(self, fault: str) -> bool:
         if fault == "lose":
+            self.server.lost.clear()
             self.server.answers_to_lose.release()
-            return
-        for watch in list(self.server.watches):
-            watch.last_words = _GONE if fault == "expire" else b""
-            with contextlib.suppress(OSError, AttributeError):
+            happened = self.server.lost.wait(3)
+            self.server.answers_to_lose.acquire(blocking=False)
+            return happened
+        watches = list(self.server.watches)
+        for watch in watches:
+            watch.last_words = _chunk(_GONE) if fault == "expire" else _chunk(_GONE)[:20]
+            with contextlib.suppress(OSError, AttributeError, TypeError):
                 socket.socket.shutdown(watch.upstream.sock, socket.SHUT_RDWR)
+        return bool(watches)
 
     def _answer(self, status: int, body: bytes) -> None:
         self.wfile.write(b"HTTP/1.1 %d -\r\nContent-Length: %d\r\n\r\n%s" % (status, len(body), body))
@@ -101,13 +115,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.server.watches.add(self)
         try:
             while (line := response.readline()).endswith(b"\n"):
-                self._chunk(line)
+                time.sleep(max(self.server.lagging_until - time.monotonic(), 0))
+                self.wfile.write(_chunk(line))
         finally:
             self.server.watches.discard(self)
-            self._chunk(self.last_words)
-
-    def _chunk(self, data: bytes) -> None:
-        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            self.wfile.write(self.last_words)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Runs gpuslice's parts as plain processes, where no real kubelet can run the chart's pods."""
+"""Runs gpuslice's parts as plain processes: without a real kubelet, or when asked to do without the chart."""
 
 import base64
 import functools

@@ -68,7 +68,8 @@ def test_a_planted_over_commitment(judge):
 def test_a_planted_stuck_pod(judge):
     for each in (pod("x", 3000, "a"), pod("y", 3000, "b"), pod("fits", 1000), pod("does-not", 2000)):
         judge.see("ADDED", each)
-    assert judge.stuck() == {"fits"}
+    judge.see("ADDED", pod("never-starts", 1, "a", phase="Pending"))
+    assert judge.stuck() == {"fits", "never-starts"}
 
 
 def test_the_checker_imports_only_the_standard_library():

@@ -158,3 +158,13 @@ def test_a_pod_whose_binding_was_lost_is_woken_for_another_node():
     assert world.filter(asked, ["other"]).refused == {"other": "the pod is being bound to n"}
     world.scheduler.settle(asked.metadata.uid, asked, scheduling.DOUBT_SECONDS)
     assert world.woken() == ["unlucky"]
+
+
+def test_pods_that_were_gone_before_their_filter_leave_no_growing_trace(world, monkeypatch):
+    monkeypatch.setattr(scheduling, "MOST_LEARNED", 3)
+    for _ in range(10):
+        world.filter(pod(ask(GI)))
+    world.now = waiting.FORGET_SECONDS + 1
+    world.scheduler.expire(world.now)
+    world.woken()
+    assert (len(world.scheduler._learned), len(world.scheduler.waiting), world.used()) == (3, 0, {})
