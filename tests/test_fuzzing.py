@@ -1,6 +1,6 @@
 """Mangled input for every parser and route: each gives its own clear error, and never another exception.
 
-FUZZ_ROUNDS runs it for longer.
+FUZZ_ROUNDS runs it for longer, on other inputs.
 """
 
 import contextlib
@@ -80,7 +80,7 @@ def damaged(rng, value):
 
 @pytest.fixture
 def rng():
-    return random.Random(6)
+    return random.Random(ROUNDS)
 
 
 def outcomes(parse, inputs, error):
@@ -190,3 +190,10 @@ def test_the_extenders_routes(rng):
         statuses.add(answer.status_code)
         world.scheduler.expire(float("inf"))
     assert statuses == {200, 400}
+
+
+def test_a_config_map_whose_data_is_not_text_is_left_to_the_api_server(caplog):
+    body = helpers.review({"metadata": {"labels": {names.POLICY: ""}}, "data": {"p.yaml": {}}})
+    response = json.loads(reviews.answer_edit(body, lambda _: None))["response"]
+    assert (response["allowed"], caplog.text) == (True, "")
+    assert "cannot read this ConfigMap" in response["warnings"][0]

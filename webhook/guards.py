@@ -1,6 +1,6 @@
 """Closes the ways to a card that would go round the books.
 
-A guard repairs the pod and warns. It never refuses, since a pod that asks for no GPU is never blocked.
+A guard repairs the pod and warns. It refuses no valid pod, since a pod that asks for no GPU is never blocked.
 """
 
 import copy
@@ -9,8 +9,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
+
 from gpuslice import names, spelling
-from webhook import asking, patches, pods
+from webhook import asking, patches, pods, refusals
 
 _VOID = {"name": names.VISIBLE_DEVICES, "value": names.NO_DEVICES}
 # NVIDIA's container toolkit reads a mount below this directory as a request for the card of that name.
@@ -21,6 +23,7 @@ _MIRROR_POD = "kubernetes.io/config.mirror"
 # A pod with nodeName passes over such taints, and over a cordon, which is one.
 _ANY_NO_SCHEDULE = {"operator": "Exists", "effect": "NoSchedule"}
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_Terms = list[dict[str, list[Any]]]
 
 
 class Guarded(NamedTuple):
@@ -113,7 +116,13 @@ def _warn_of_own_value(member: pods.Member, result: Guarded) -> None:
 def _node_name_to_affinity(spec: pods.Spec) -> Iterator[patches.Operation]:
     """The pod then goes through a scheduler, and still runs on that node or nowhere."""
     affinity = copy.deepcopy(spec.affinity) or {}
-    required = affinity.setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
+    try:
+        nodes = affinity["nodeAffinity"] = msgspec.convert(affinity.get("nodeAffinity") or {}, dict[str, Any])
+        required = nodes[_REQUIRED] = msgspec.convert(nodes.get(_REQUIRED) or {}, dict[str, _Terms])
+    except msgspec.ValidationError as error:
+        raise refusals.Refusal(
+            f"spec.affinity.nodeAffinity is not valid: {error}; check its indentation"
+        ) from error
     required["nodeSelectorTerms"] = required.get("nodeSelectorTerms") or [{}]
     pin = {"key": "metadata.name", "operator": "In", "values": [spec.node_name]}
     for term in required["nodeSelectorTerms"]:  # any one term is enough, so each must have the pin

@@ -126,3 +126,11 @@ def test_a_request_that_no_card_could_ever_hold_is_warned_of(pod, warning):
     catalog.remove(builders.node("gone"))
     warnings = list(catalog.warnings(helpers.intent_of(helpers.admit(pod)), schema.Require().selector))
     assert [warning in each for each in warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    "nodes", [7, {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [0.5]}}]
+)
+def test_a_malformed_affinity_beside_node_name_is_refused_by_name(nodes):
+    pod = with_spec(helpers.pod(helpers.container(core=5)), nodeName="n", affinity={"nodeAffinity": nodes})
+    assert "spec.affinity.nodeAffinity is not valid" in helpers.refusal(pod)
