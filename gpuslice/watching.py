@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator
+from concurrent import futures
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -44,12 +45,18 @@ class _Event(objects.Fields):
 
 
 def _pages(api: kube.Client, path: str, query: kube.Query) -> Iterator[_Page]:
-    token = ""
-    while True:
-        page = api.read(path, _Page, {**query, "limit": str(_PAGE), "continue": token})
-        yield page
-        if not (token := page.metadata.next_page):
-            return
+    """The API server makes the next page while the caller works through this one."""
+
+    def fetch(token: str) -> _Page:
+        return api.read(path, _Page, {**query, "limit": str(_PAGE), "continue": token})
+
+    page = fetch("")
+    with futures.ThreadPoolExecutor(1) as pool:
+        while page.metadata.next_page:
+            coming = pool.submit(fetch, page.metadata.next_page)
+            yield page
+            page = coming.result()
+    yield page
 
 
 def list_all(api: kube.Client, path: str, kind: type[T], query: kube.Query | None = None) -> Iterator[T]:
