@@ -108,7 +108,7 @@ def test_the_webhook_serves_the_issued_secret_and_a_renewal_keeps_the_ca(space, 
         # A change of the pod makes the kubelet refresh its volumes now, and not within a minute.
         api.annotate(f"{release.PODS}/{name}", {"test/refresh": str(len(answered))})
         # The webhook reads the files for each new connection, and the API server keeps its own open.
-        cluster.kubectl("get", "--raw", f"{release.PODS}/https:{name}:8443/proxy/", check=False)
+        cluster.kubectl("get", "--raw", f"{release.PODS}/https:{name}:10250/proxy/", check=False)
         return "serving the renewed certificate" in api.text(f"{release.PODS}/{name}/log")
 
     replicas = [each["metadata"]["name"] for each in cluster.release.pods("webhook")]
