@@ -94,9 +94,8 @@ def test_a_new_leaf_and_a_new_ca_under_load_fail_no_request(space):
         time.sleep(2 * keeping.POLL_SECONDS)  # for the other replica to fetch it
         # Ends the overlap early. The API server then connects anew, and accepts only the new leaf.
         rules = api.get(RULES)["webhooks"]
-        assert (
-            len(x509.load_pem_x509_certificates(base64.b64decode(rules[0]["clientConfig"]["caBundle"]))) == 2
-        )
+        trusted = x509.load_pem_x509_certificates(base64.b64decode(rules[0]["clientConfig"]["caBundle"]))
+        assert {issuer, stored("ca.crt")} <= set(trusted)
         for rule in rules:
             rule["clientConfig"]["caBundle"] = api.get(SECRET)["data"]["ca.crt"]
         api.patch(RULES, {"webhooks": rules})

@@ -52,10 +52,13 @@ def test_a_script_or_a_linked_program_cannot_be_the_images_busybox():
     assert not tools.is_static(Path(shutil.which("setpriv")))
 
 
-def test_the_image_has_busybox_its_applets_and_a_matching_digest():
-    with tarfile.open(
-        fileobj=io.BytesIO(image.archive(image.layer(b"program", ["sh", "busybox"])))
-    ) as archive:
+def test_the_image_has_busybox_its_applets_and_a_matching_digest(tmp_path):
+    program = b"#!/bin/sh\necho sh busybox\n"
+    busybox = tmp_path / "busybox"
+    busybox.write_bytes(program)
+    busybox.chmod(0o755)
+    image.write_box(tmp_path / "image.tar", busybox, image.NAME)
+    with tarfile.open(tmp_path / "image.tar") as archive:
         files = {member.name: archive.extractfile(member).read() for member in archive}
     (manifest,) = json.loads(files["manifest.json"])
     layer = files[manifest["Layers"][0]]
@@ -64,4 +67,4 @@ def test_the_image_has_busybox_its_applets_and_a_matching_digest():
         f"sha256:{hashlib.sha256(layer).hexdigest()}"
     ]
     with tarfile.open(fileobj=io.BytesIO(layer)) as root:
-        assert root.extractfile("bin/sh").read() == b"program"
+        assert root.extractfile("bin/sh").read() == program
