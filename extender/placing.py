@@ -92,7 +92,7 @@ class Placer:
         chosen = zip(demand.parts, self._sheets[demand].cards[:, row].tolist(), strict=True)
         for part, position in sorted(chosen, key=lambda pair: pair[0].position):
             card, size_mib, limit, *_ = node.cards[position]
-            memory_mib = part.ask.memory_mib or max(size_mib * part.ask.memory_percent // 100, 1)
+            memory_mib = demands.memory_on([part.ask], size_mib)
             shares.setdefault(part.container, []).append(records.Share(card.uuid, memory_mib, part.ask.core))
             if limit.memory_mib > card.memory_mib or limit.core > holdings.WHOLE_CORE:
                 raised[card.uuid] = records.Limit(limit.memory_mib, limit.core)

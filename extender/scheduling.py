@@ -100,9 +100,8 @@ class Scheduler:
             self.waiting.leave(uid)
             if uid not in self._learned:
                 self._learned[uid] = None
-                if (
-                    len(self._learned) > MOST_LEARNED
-                ):  # no watch event ends one that was gone before its filter
+                # No watch event ends a pod that was gone before its filter.
+                if len(self._learned) > MOST_LEARNED:
                     del self._learned[next(iter(self._learned))]
                 self.planner.learn(pod)
             policies = self._policies()
