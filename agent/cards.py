@@ -1,7 +1,7 @@
 """Where cards come from. The rest of the agent cannot tell real ones from simulated ones."""
 
 import types
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from gpuslice import records
@@ -22,6 +22,19 @@ class Reading(NamedTuple):
     def offered(self) -> tuple[records.Card, ...]:
         withheld = {each.uuid for each in self.left_out}
         return tuple(card for card in self.cards if card.uuid not in withheld)
+
+
+class Process(NamedTuple):
+    """One process's use of one card."""
+
+    pid: int
+    memory_mib: int
+    core: int = 0  # the percent of the last second in which its kernels ran
+
+
+class Meter(Protocol):
+    def processes(self, uuids: Sequence[str]) -> Mapping[str, Sequence[Process]]:
+        """By card. A card is missing if the driver cannot say, just now, who uses how much of it."""
 
 
 class Source(Protocol):

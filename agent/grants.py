@@ -26,6 +26,9 @@ class Grant(records.Value, frozen=True, omit_defaults=False):
     container: str = ""
     shares: tuple[records.Share, ...] = ()
     compatible: tuple[tuple[str, str], ...] = ()  # the variables of other tools, with their values
+    variables: tuple[tuple[str, str], ...] = ()  # for frameworks and for the `means`
+    mounts: tuple[tuple[str, str], ...] = ()  # the path in the container, and the node's
+    means: tuple[str, ...] = ()  # the levels, beyond being watched, at which it is held to its share
 
 
 NOTHING = Grant()
@@ -49,6 +52,7 @@ def variables(grant: Grant) -> dict[str, str]:
         return {names.VISIBLE_DEVICES: names.NO_DEVICES}
     return {
         **dict(grant.compatible),
+        **dict(grant.variables),
         names.VISIBLE_DEVICES: ",".join(share.uuid for share in grant.shares),
         names.MEMORY_VARIABLE: ",".join(str(share.memory_mib) for share in grant.shares),
         names.CORE_VARIABLE: ",".join(str(share.core) for share in grant.shares),

@@ -29,6 +29,7 @@ EXCLUDE_MODELS = PREFIX + "exclude-models"
 UUIDS = PREFIX + "uuids"
 EXCLUDE_UUIDS = PREFIX + "exclude-uuids"
 STRATEGY = PREFIX + "strategy"
+FRAMEWORKS = PREFIX + "frameworks"
 
 # Annotations that gpuslice writes
 INTENT = PREFIX + "intent"

@@ -14,6 +14,8 @@ MAX_MIB = 2**30
 
 Arrangement = Literal["any", "together", "apart"]
 Strategy = Literal["least-waste", "binpack", "spread"]
+Level = Literal["watched", "mps", "driver"]
+WATCHED, MPS, DRIVER = "watched", "mps", "driver"
 Mib = Annotated[int, msgspec.Meta(ge=0, le=MAX_MIB)]
 Percent = Annotated[int, msgspec.Meta(ge=0, le=100)]
 
@@ -35,6 +37,7 @@ class Selector(Value, frozen=True):
     exclude_uuids: tuple[str, ...] = ()
     min_memory_mib: Mib = msgspec.field(default=0, name="minMemoryMiB")
     max_memory_mib: Mib = msgspec.field(default=0, name="maxMemoryMiB")
+    level: str = ""
 
 
 class Ask(Value, frozen=True):
@@ -71,6 +74,7 @@ class Intent(Value, frozen=True):
     arrangement: Arrangement | None = None
     strategy: Strategy | None = None
     variables: dict[str, tuple[Variable, ...]] = {}
+    frameworks: tuple[str, ...] | None = None  # whose variables the agent sets; None is the usual ones
 
 
 class Share(Value, frozen=True, omit_defaults=False):
@@ -94,6 +98,7 @@ class Placement(Value, frozen=True):
     containers: dict[str, tuple[Share, ...]]
     policy: str = ""
     overcommit: dict[str, Limit] = {}  # by UUID, so that the agent checks by the rule that the extender used
+    level: str = ""  # that the policy requires of the cards
 
 
 class Nomination(Value, frozen=True):
@@ -112,6 +117,12 @@ class Card(Value, frozen=True):
     nvlink: int | None = None  # cards with the same number are joined by NVLink
     numa: int | None = None
     problem: str = ""  # why it is unhealthy
+    level: str = ""  # the strongest means that holds containers to their shares; empty if there is none
+    also: tuple[str, ...] = ()  # the other means in force on it
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return (self.level, *self.also) if self.level else ()
 
 
 class LeftOut(Value, frozen=True):

@@ -1,0 +1,46 @@
+"""What the driver's limit and MPS have in common: each holds containers to their shares where it can."""
+
+import types
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from agent import grants
+from gpuslice import objects, records
+
+
+class Tenant(NamedTuple):
+    """A container of a live pod that the kubelet has on record with a share."""
+
+    pod: objects.Pod
+    container: str
+    container_id: str  # the runtime's bare ID; empty until the pod's status shows one
+    running: bool
+    grant: grants.Grant
+
+
+class Equipment(NamedTuple):
+    """What a container must be started with."""
+
+    variables: Mapping[str, str] = types.MappingProxyType({})
+    mounts: Mapping[str, str] = types.MappingProxyType({})  # the node's path, by the path in the container
+
+
+class Means(Protocol):
+    """`step` has a thread of its own. The other methods are called from others, and must not wait for it."""
+
+    level: str
+
+    def covers(self, uuid: str) -> bool:
+        """Whether it is known to work on this card now."""
+
+    def equip(self, shares: Sequence[records.Share]) -> Equipment | None:
+        """At Allocate. None if it will not hold a container with these shares."""
+
+    def before_start(self, grant: grants.Grant) -> None:
+        """Before each start of a container that it equipped. A `Refusal` makes the kubelet try later."""
+
+    def step(self, cards: Sequence[records.Card], tenants: Sequence[Tenant] | None) -> None:
+        """About once a second. `tenants` is None while they are not known, and then nothing is let go."""
+
+    def stop(self) -> None:
+        """The agent is ending. Its containers are not."""
