@@ -13,7 +13,7 @@ import pytest
 
 from agent import cards
 from gpuslice import records, units
-from tests.agent import helpers
+from tests.agent import helpers, standin_nvml
 
 READER = [sys.executable, "-m", "tests.agent.nvml_reader"]
 ROOT = pathlib.Path(__file__).parents[2]
@@ -25,11 +25,7 @@ NOT_SUPPORTED, LOST = 3, 15
 def library(tmp_path_factory):
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler named cc")
-    directory = tmp_path_factory.mktemp("nvml")
-    source = pathlib.Path(__file__).with_name("nvml.c")
-    flags = ["-shared", "-fPIC", "-Wall", "-Werror"]
-    subprocess.run(["cc", *flags, "-o", directory / "libnvidia-ml.so.1", source], check=True)
-    return directory
+    return standin_nvml.build(tmp_path_factory.mktemp("nvml")).parent
 
 
 def card(uuid, model="A10", **traits):

@@ -1,0 +1,22 @@
+"""Meters the cards that each line of input names."""
+
+import sys
+import threading
+
+import msgspec
+import pynvml
+
+from agent import nvml_usage
+
+
+def main():
+    pynvml.nvmlInit()
+    meter = nvml_usage.Meter(float(sys.argv[1]))
+    for line in sys.stdin:
+        pynvml.nvmlDeviceGetCount()  # makes the stand-in read its cards again
+        found = meter.processes(line.split())
+        print(msgspec.json.encode([found, threading.active_count()]).decode(), flush=True)
+
+
+if __name__ == "__main__":
+    main()
