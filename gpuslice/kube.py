@@ -1,22 +1,21 @@
 """The one adapter to the Kubernetes API.
 
-The official client finds credentials, refreshes tokens and pools connections. Bodies go as raw JSON:
-its models are a hundred times slower, and it raises after a Binding that succeeded.
+The official client finds a kubeconfig's credentials and refreshes them; a pod does without it. Bodies go
+as raw JSON: its models are a hundred times slower, and it raises after a Binding that succeeded.
 """
 
 import contextlib
 import datetime
 import os
+import pathlib
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import msgspec
 import urllib3
-from kubernetes import client as kubernetes_client
-from kubernetes import config as kubernetes_config
 
-from gpuslice import objects
+from gpuslice import objects, service_account
 
 T = TypeVar("T")
 Query = Mapping[str, str]
@@ -48,9 +47,22 @@ class Client:
     """Thread-safe. Paths are the API's own, such as `/api/v1/nodes/node-1`."""
 
     def __init__(self, configuration: Any) -> None:
-        configuration.connection_pool_maxsize = _CONNECTIONS
+        """Takes a pod's account, or the official client's configuration."""
         self._configuration = configuration
+        self._pool: Any
+        self._credentials: Callable[[], dict[str, str]]
+        if isinstance(configuration, service_account.Account):
+            trusted = str(configuration.authority)
+            self._pool = urllib3.PoolManager(maxsize=_CONNECTIONS, cert_reqs="REQUIRED", ca_certs=trusted)
+            self._credentials = configuration.headers
+            return
+        from kubernetes import client as kubernetes_client
+
+        configuration.connection_pool_maxsize = _CONNECTIONS
         self._pool = kubernetes_client.ApiClient(configuration).rest_client.pool_manager
+        self._credentials = lambda: {
+            auth["key"]: auth["value"] for auth in configuration.auth_settings().values()
+        }
 
     def get(self, path: str, query: Query | None = None) -> Any:
         return self.request("GET", path, query=query)
@@ -153,7 +165,7 @@ class Client:
     ) -> Any:
         url = self._configuration.host + path + (f"?{urllib.parse.urlencode(query)}" if query else "")
         # Asked for on every call, because that is what makes the client reread an expiring token.
-        headers = {auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values()}
+        headers = self._credentials()
         headers |= {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "gpuslice"}
         with self._translated():
             response = self._pool.request(
@@ -192,10 +204,22 @@ def pod_path(pod: objects.Metadata) -> str:
     return f"/api/v1/namespaces/{namespace}/pods/{name}"
 
 
+def _has_own_kubeconfig() -> bool:
+    try:
+        return pathlib.Path("~/.kube/config").expanduser().exists()
+    except (OSError, RuntimeError):  # a pod's user may have no home
+        return False
+
+
 def connect(kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None) -> Client:
     """Uses the given kubeconfig; else, as kubectl does, `KUBECONFIG`, the user's, or the pod's account."""
-    configuration = kubernetes_client.Configuration()
     path = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
+    if not (path or context or _has_own_kubeconfig()) and (account := service_account.find()):
+        return Client(account)
+    from kubernetes import client as kubernetes_client
+    from kubernetes import config as kubernetes_config
+
+    configuration = kubernetes_client.Configuration()
     try:
         try:
             kubernetes_config.load_kube_config(path, context, configuration, persist_config=False)

@@ -1,0 +1,50 @@
+"""A pod's account, as the kubelet mounts it."""
+
+import subprocess
+import sys
+
+import pytest
+
+from gpuslice import service_account
+
+POD = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "443"}
+
+
+@pytest.fixture
+def mount(tmp_path):
+    (tmp_path / "token").write_text("first\n")
+    (tmp_path / "ca.crt").write_text("authority")
+    return tmp_path
+
+
+@pytest.mark.parametrize(("host", "url"), [("127.0.0.1", "127.0.0.1:443"), ("::1", "[::1]:443")])
+def test_the_address_comes_from_the_pods_variables(mount, host, url):
+    assert service_account.find(POD | {"KUBERNETES_SERVICE_HOST": host}, mount).host == f"https://{url}"
+
+
+def test_a_replaced_token_is_used_and_a_missing_one_is_outlasted(mount):
+    now = 0
+    account = service_account.find(POD, mount, lambda: now)
+    (mount / "token").unlink()
+    now = service_account.REREAD_SECONDS
+    assert account.headers() == {"Authorization": "Bearer first"}
+    (mount / "token").write_text("second")
+    assert account.headers() == {"Authorization": "Bearer second"}
+
+
+@pytest.mark.parametrize("variables", [{}, POD | {"KUBERNETES_SERVICE_PORT": ""}, POD | {"https_proxy": "p"}])
+def test_other_surroundings_are_left_to_the_official_client(mount, variables):
+    assert service_account.find(variables, mount) is None
+
+
+@pytest.mark.parametrize("name", ["token", "ca.crt"])
+def test_an_empty_or_missing_file_is_left_to_the_official_client(mount, name):
+    (mount / name).write_text("")
+    assert service_account.find(POD, mount) is None
+    (mount / name).unlink()
+    assert service_account.find(POD, mount) is None
+
+
+def test_the_agent_does_not_import_the_official_client_by_itself():
+    script = "import sys, agent.service; print('kubernetes' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
