@@ -25,6 +25,7 @@ class Alerts:
         self._cards = cards
         self._live = live
         self._told: set[tuple[str, str]] = set()  # pod UID and card, for as long as the failure lasts
+        self._settled: object = None  # the cards and pods that left nothing to tell
 
     def start(self, stopped: threading.Event) -> None:
         def run() -> None:
@@ -34,10 +35,12 @@ class Alerts:
         threading.Thread(target=run, name="alerts", daemon=True).start()
 
     def step(self) -> None:
-        cards = {card.uuid: card for card in self._cards()}
+        cards, live = {card.uuid: card for card in self._cards()}, list(self._live())
+        if (cards, live) == self._settled:  # cheap, as a pod is the same object until the watch replaces it
+            return
         affected = {
             (pod.metadata.uid, uuid): pod
-            for pod in self._live()
+            for pod in live
             for uuid in _placed_on(pod)
             if uuid not in cards or not cards[uuid].healthy
         }
@@ -53,6 +56,7 @@ class Alerts:
                 log.warning("cannot report that card %s failed: %s", uuid, error, extra=logs.about(pod))
             else:
                 self._told.add(key)
+        self._settled = (cards, live) if affected.keys() <= self._told else None
 
 
 def _placed_on(pod: objects.Pod) -> set[str]:

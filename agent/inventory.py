@@ -32,6 +32,7 @@ class Publisher:
         self._source = source
         self.node: objects.Node | None = None
         self._written: tuple[objects.Node, str] | None = None
+        self._encoded: tuple[records.Inventory | None, str] = (None, "")
         self._problems: dict[str, str | None] = {}
         self.watch = watching.Watch(
             api, "/api/v1/nodes", objects.Node, self, {"fieldSelector": f"metadata.name={node}"}
@@ -88,7 +89,7 @@ class Publisher:
 
     def publish(self) -> None:
         node, found = self.node, self.current()
-        text = records.encode(records.Inventory(found.offered, not self._serving(), found.left_out))
+        text = self._encode(records.Inventory(found.offered, not self._serving(), found.left_out))
         if not node:
             return
         # Until the watch brings a newer node, it is our last write that stands.
@@ -106,6 +107,11 @@ class Publisher:
         log.info("published an inventory of %d cards", len(found.offered))
         for card in found.left_out:
             log.warning("card %s is left out: %s", card.uuid or "without a UUID", card.reason)
+
+    def _encode(self, inventory: records.Inventory) -> str:
+        if inventory != self._encoded[0]:
+            self._encoded = (inventory, records.encode(inventory))
+        return self._encoded[1]
 
     def _note(self, step: str, problem: str | None) -> None:
         if problem and problem != self._problems.get(step):

@@ -62,20 +62,42 @@ def saved_entries(paths: Paths) -> list[SavedEntry]:
 
 def checkpoint(paths: Paths) -> Saved:
     """The kubelet replaces the file after each container that it serves, before it asks for the next."""
+    return _decode(paths, _read(paths))
+
+
+def _read(paths: Paths) -> bytes | None:
     try:
-        return msgspec.json.decode(paths.checkpoint.read_bytes(), type=_Checkpoint).data
+        return paths.checkpoint.read_bytes()
     except FileNotFoundError:
-        return Saved()
-    except (OSError, msgspec.DecodeError) as error:
-        raise KubeletError(f"cannot read the kubelet's checkpoint {paths.checkpoint}: {error}") from error
+        return None
+    except OSError as error:
+        raise _unreadable(paths, error) from error
+
+
+def _decode(paths: Paths, content: bytes | None) -> Saved:
+    try:
+        return Saved() if content is None else msgspec.json.decode(content, type=_Checkpoint).data
+    except msgspec.DecodeError as error:
+        raise _unreadable(paths, error) from error
+
+
+def _unreadable(paths: Paths, error: Exception) -> KubeletError:
+    return KubeletError(f"cannot read the kubelet's checkpoint {paths.checkpoint}: {error}")
 
 
 class Kubelet:
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
+        self._last: tuple[bytes | None, list[grants.Entry]] = (None, [])  # one value, for threads
 
     def entries(self) -> list[grants.Entry]:
-        return [_entry(saved) for saved in saved_entries(self._paths) if saved.resource == names.SLOT]
+        """Decodes only new content. The file's inode, size and time can all repeat, so they cannot tell."""
+        content, (known, entries) = _read(self._paths), self._last
+        if content != known:
+            saved = _decode(self._paths, content).entries or ()
+            entries = [_entry(each) for each in saved if each.resource == names.SLOT]
+            self._last = (content, entries)
+        return list(entries)
 
     def listed(self) -> list[identity.Listed]:
         socket = self._paths.pod_resources

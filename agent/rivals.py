@@ -34,6 +34,7 @@ class Rivals:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._paths = paths
+        self._checkpoint = paths.checkpoint  # making a path costs more than the look at it
         self._memory = memory
         self._node = node
         self._unfinished = unfinished
@@ -67,6 +68,8 @@ class Rivals:
             for card in reading.cards:
                 if card.uuid in uuids or unnamed:
                     reasons[card.uuid] = f"another device plugin serves it as {resource}; {_HAND_OVER}"
+        if not reasons:
+            return reading
         taken = (
             records.LeftOut(card.uuid, card.model, reasons[card.uuid])
             for card in reading.cards
@@ -76,7 +79,7 @@ class Rivals:
 
     def _load(self) -> None:
         try:
-            status = self._paths.checkpoint.stat()
+            status = self._checkpoint.stat()
             stamp: tuple[int, ...] = (status.st_ino, status.st_mtime_ns, status.st_size)
         except OSError:
             stamp = ()

@@ -28,6 +28,7 @@ class Advertiser:
         self._publisher = publisher
         self._pods = node_pods
         self._policies = policies
+        self._settled: object = None  # what last needed no change
 
     def start(self, stopped: threading.Event) -> None:
         def run() -> None:
@@ -43,10 +44,14 @@ class Advertiser:
         node, policies = self._publisher.node, self._policies
         if not node or (policies and not (policies.synced.is_set() and self._pods.watch.synced.is_set())):
             return
-        offered = self._publisher.current().offered
-        target = wanted(node, offered, self._pods.live(), policies.current) if policies else {}
+        given = (self._publisher.current().offered, self._pods.live(), policies.current) if policies else None
+        if (node, given) == self._settled:  # cheap, as each is the same object until a watch replaces it
+            return
+        target = wanted(node, *given) if given else {}
         if capacity := changes(node, target):
             self._api.patch(f"/api/v1/nodes/{node.metadata.name}/status", {"status": {"capacity": capacity}})
+        else:
+            self._settled = (node, given)
 
 
 def wanted(

@@ -1,0 +1,39 @@
+"""The kubelet's checkpoint, which is decoded only when it has changed."""
+
+import json
+import os
+
+import pytest
+
+from agent import kubelet
+from gpuslice import names
+
+
+def save(paths, uid):
+    """Every version has the same inode, size and time."""
+    entry = {
+        "PodUID": uid,
+        "ContainerName": "c",
+        "ResourceName": names.SLOT,
+        "DeviceIDs": {},
+        "AllocResp": "",
+    }
+    paths.checkpoint.write_text(json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
+    os.utime(paths.checkpoint, (1, 1))
+
+
+def test_entries_follow_the_content_of_the_checkpoint(tmp_path):
+    paths = kubelet.Paths(tmp_path)
+    paths.plugins.mkdir()
+    asked = kubelet.Kubelet(paths)
+    save(paths, "a")
+    first = asked.entries().pop()
+    assert asked.entries()[0] is first
+    save(paths, "b")
+    assert [each.uid for each in asked.entries()] == ["b"]
+    paths.checkpoint.write_text("")
+    for _ in range(2):
+        with pytest.raises(kubelet.KubeletError):
+            asked.entries()
+    paths.checkpoint.unlink()
+    assert asked.entries() == []
