@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from agent import capacity, cards, grants, identity, kubelet, pods
+from agent import capacity, cards, grants, identity, kubelet, levels, pods
 from gpuslice import kube, logs, names
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,9 @@ class Admission:
         node_pods: pods.NodePods,
         reading: Callable[[], cards.Reading],
         patience: Patience,
+        card_levels: levels.Levels | None = None,
     ) -> None:
+        self._levels = card_levels or levels.Levels()
         self._kubelet = node
         self._pods = node_pods
         self._reading = reading
@@ -69,9 +71,11 @@ class Admission:
 
     def pre_start(self, device_ids: Sequence[str]) -> None:
         try:
-            grants.verify(device_ids, self._kubelet.entries())
+            entries = self._kubelet.entries()
         except kubelet.KubeletError as error:
             raise grants.Refusal(f"{error}; check the agent's --kubelet-dir and its mounts") from error
+        grants.verify(device_ids, entries)
+        self._levels.before_start(grants.widest(device_ids, entries))
 
     def _attempt(self, *, settled: bool) -> grants.Grant:
         listed = self._kubelet.listed()
@@ -123,6 +127,7 @@ class Admission:
             left_out=now.left_out,
             positions=now.positions,
         )
+        grant = self._levels.equip(found.pod, grant, now.cards)
         shares = ", ".join(
             f"{each.memory_mib} MiB and {each.core} core of {each.uuid}" for each in grant.shares
         )

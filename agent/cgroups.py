@@ -39,8 +39,13 @@ def of_path(path: str) -> Place:
 
 def of_process(pid: int, proc: pathlib.Path = PROC) -> Place | None:
     """None if the process has ended or is out of sight."""
+    membership = read(pid, "cgroup", proc)
+    return None if membership is None else parse(membership.decode(errors="replace"))
+
+
+def read(pid: int, name: str, proc: pathlib.Path = PROC) -> bytes | None:
     try:
-        with open(f"{proc}/{pid}/cgroup", "rb", buffering=0) as file:  # noqa: PTH123 - pathlib costs thrice
-            return parse(file.read().decode(errors="replace"))
+        with open(f"{proc}/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 - a Path for each is slow
+            return file.read()
     except OSError:
         return None

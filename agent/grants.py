@@ -92,3 +92,17 @@ def verify(device_ids: Sequence[str], entries: Iterable[Entry]) -> None:
                 f"container {entry.container!r} of pod {entry.uid} holds the share of container "
                 f"{entry.grant.container!r} of pod {entry.grant.uid}; delete the pod and create it again"
             )
+
+
+def widest(device_ids: Sequence[str], entries: Iterable[Entry]) -> Grant:
+    """A grant that is enough for whichever of the containers with these IDs is about to start."""
+    held = [entry.grant for entry in entries if entry.device_ids.intersection(device_ids)]
+    if len(held) == 1:
+        return held[0]
+    by_size = sorted((share for each in held for share in each.shares), key=lambda share: share.memory_mib)
+    return Grant(
+        uid=held[0].uid,
+        shares=tuple({share.uuid: share for share in by_size}.values()),
+        mounts=tuple(mount for each in held for mount in each.mounts),
+        means=tuple({level: None for each in held for level in each.means}),
+    )

@@ -49,7 +49,6 @@ class DriverLimits:
         self,
         library: limit_calls.Library,
         cgroup_root: pathlib.Path,
-        state_dir: pathlib.Path,
         warn: Callable[[objects.Pod, str, str], None],
         *,
         patience: float = 4.0,

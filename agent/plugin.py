@@ -54,7 +54,8 @@ class _Endpoint:
         except grants.Refusal as refusal:
             raise _failure(str(refusal)) from refusal
         annotations = {grants.ANNOTATION: grants.encode(grant)}
-        answer = wire.Answer(variables=grants.variables(grant), annotations=annotations)
+        mounts = [wire.Mount(container_path=inside, host_path=outside) for inside, outside in grant.mounts]
+        answer = wire.Answer(variables=grants.variables(grant), mounts=mounts, annotations=annotations)
         return wire.AllocateResponse(containers=[answer])
 
     def _pre_start(self, request: Any) -> Any:

@@ -14,19 +14,58 @@ _MIRROR = "kubernetes.io/config.mirror"  # the kubelet's own UID for a static po
 _REMEMBERED = 512  # deleted pods; forgetting one that the kubelet still lists costs only a list from the API
 
 
-class _ContainerStatus(objects.Fields):
+class _Variable(objects.Fields, gc=False):
+    name: str = ""
+
+
+class _Anything(objects.Fields, gc=False):
+    pass
+
+
+class Container(objects.Container):
+    env: tuple[_Variable, ...] = ()
+    env_from: tuple[_Anything, ...] = ()
+
+
+class _Spec(objects.PodSpec):
+    containers: list[Container] = msgspec.field(default_factory=list)  # type: ignore[assignment]
+    init_containers: list[Container] = msgspec.field(default_factory=list)  # type: ignore[assignment]
+
+
+class ContainerStatus(objects.Fields):
     name: str = ""
     container_id: str = msgspec.field(default="", name="containerID")
+    state: dict[str, _Anything] = msgspec.field(default_factory=dict)
+
+    @property
+    def bare_id(self) -> str:
+        return self.container_id.rpartition("/")[2]
+
+    @property
+    def running(self) -> bool:
+        return "running" in self.state
 
 
 class _Status(objects.PodStatus):
-    init_container_statuses: tuple[_ContainerStatus, ...] = ()
-    container_statuses: tuple[_ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
     start_time: str | None = None  # set by the kubelet once it has admitted the pod
 
 
-class _Pod(objects.Pod):
+class Pod(objects.Pod):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
     status: _Status = msgspec.field(default_factory=_Status)
+
+    @property
+    def statuses(self) -> tuple[ContainerStatus, ...]:
+        status = self.status
+        return (
+            status.init_container_statuses + status.container_statuses + status.ephemeral_container_statuses
+        )
+
+    def status_of(self, container: str) -> ContainerStatus:
+        return next((each for each in self.statuses if each.name == container), ContainerStatus(container))
 
 
 class NodePods:
@@ -35,13 +74,13 @@ class NodePods:
         self._query = {"fieldSelector": f"spec.nodeName={node}"}
         self._changed = threading.Condition()
         self._clock = itertools.count()
-        self._live: dict[str, _Pod] = {}
-        self._deleted: dict[str, _Pod] = {}
+        self._live: dict[str, Pod] = {}
+        self._deleted: dict[str, Pod] = {}
         self._changed_at: dict[str, int] = {}
         self._listed = False
-        self.watch = watching.Watch(api, _PATH, _Pod, self, self._query)
+        self.watch = watching.Watch(api, _PATH, Pod, self, self._query)
 
-    def put(self, pod: _Pod, /) -> None:
+    def put(self, pod: Pod, /) -> None:
         with self._changed:
             self._changed_at.setdefault(pod.metadata.uid, next(self._clock))
             self._live[pod.metadata.uid] = pod
@@ -57,14 +96,19 @@ class NodePods:
                 oldest = next(iter(self._deleted))
                 del self._deleted[oldest], self._changed_at[oldest]
 
-    def live(self) -> list[objects.Pod]:
+    def live(self) -> list[Pod]:
         with self._changed:
             return list(self._live.values())
 
+    @property
+    def listed(self) -> bool:
+        """Whether the node's pods have been listed once."""
+        self._listed = self._listed or self.watch.synced.is_set()
+        return self._listed
+
     def unfinished(self) -> set[str] | None:
         """The UIDs of the pods that may run, or None until the node's pods have been listed."""
-        self._listed = self._listed or self.watch.synced.is_set()
-        if not self._listed:
+        if not self.listed:
             return None
         running = [pod.metadata for pod in self.live() if not pod.finished]
         return {each.uid for each in running} | {each.annotations.get(_MIRROR, each.uid) for each in running}
@@ -77,12 +121,7 @@ class NodePods:
             pod.key
             for pod in pods
             if not (pod.finished or pod.metadata.deletion_timestamp)
-            and set(pod.gpu_containers)
-            - {
-                each.name
-                for each in (*pod.status.init_container_statuses, *pod.status.container_statuses)
-                if each.container_id
-            }
+            and not all(pod.status_of(name).container_id for name in pod.gpu_containers)
         ]
 
     def watched(self, expected_keys: set[str], seconds: float) -> identity.View:
@@ -100,7 +139,7 @@ class NodePods:
         with self._changed:
             known = self._live | self._deleted
             changed_at, watched_live = dict(self._changed_at), set(self._live)
-        pods = list(watching.list_all(self._api, _PATH, _Pod, self._query))
+        pods = list(watching.list_all(self._api, _PATH, Pod, self._query))
         live = {pod.metadata.uid for pod in pods}
         for uid in watched_live - live:
             del changed_at[uid]  # it went later than anything that the watch has seen
@@ -115,6 +154,6 @@ class NodePods:
         return (latest.uid, latest.resource_version) == (pod.metadata.uid, pod.metadata.resource_version)
 
 
-def _view(pods: Sequence[_Pod], deleted: Sequence[_Pod], changed_at: dict[str, int]) -> identity.View:
+def _view(pods: Sequence[Pod], deleted: Sequence[Pod], changed_at: dict[str, int]) -> identity.View:
     started = frozenset(pod.metadata.uid for pod in pods if pod.status.start_time)
     return identity.View(pods, deleted, started, changed_at)

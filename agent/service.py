@@ -6,16 +6,38 @@ import logging
 import pathlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from agent import admission, alerts, cards, draining, inventory, kubelet, plugin, pods, rivals, rpc, totals
-from gpuslice import addresses, health, kube
-from policies import following
+from agent import (
+    admission,
+    alerts,
+    cards,
+    draining,
+    enforcing,
+    events,
+    inventory,
+    kubelet,
+    levels,
+    means,
+    plugin,
+    pods,
+    rivals,
+    rpc,
+    totals,
+    watchdog,
+)
+from gpuslice import addresses, health, kube, records
+from policies import following, policyset
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
 _SOCKET_SECONDS = 5.0  # a kubelet that is just starting opens its sockets by then
+
+# Given a card's rules, which are None until they are known, it makes the means, strongest first.
+MakeMeans = Callable[
+    [Callable[[records.Card], policyset.CardRules | None], events.Reporter], Sequence[means.Means]
+]
 
 
 class StartError(Exception):
@@ -32,12 +54,31 @@ def run(
     health_address: addresses.Address,
     stopped: threading.Event,
     totals_under: following.Follower | None = None,
+    policies: following.Follower | None = None,
+    meter: cards.Meter | None = None,
+    make_means: MakeMeans = lambda *_: (),
 ) -> None:
     """With `totals_under`, the node advertises its totals under those policies."""
     node_pods = pods.NodePods(api, node)
+    reporter = events.Reporter(api, node)
+    judge = watchdog.Watchdog(api, reporter, lambda: policies.current if policies else policyset.PolicySet())
+    enforcer = enforcing.Enforcer(
+        meter, lambda: publisher.current(), node_pods, kubelet.Kubelet(paths), judge
+    )
+
+    def rules_for(card: records.Card) -> policyset.CardRules | None:
+        if not (policies and policies.synced.is_set() and publisher.node):
+            return None
+        return policies.current.rules_for(publisher.node.metadata.labels, card)
+
+    card_levels = levels.Levels(make_means(rules_for, reporter), enforcer.watches)
     others = rivals.Rivals(paths, state_dir / "rivals.json", lambda: publisher.node, node_pods.unfinished)
     publisher: inventory.Publisher = inventory.Publisher(
-        api, node, source, lambda: not (stopped.is_set() or slots.not_ready()), others.withhold
+        api,
+        node,
+        source,
+        lambda: not (stopped.is_set() or slots.not_ready()),
+        lambda reading: card_levels.label(others.withhold(reading)),
     )
     if not publisher.reading.cards:
         log.warning("this node has no usable card; check nvidia-smi or the --cards file")
@@ -45,7 +86,7 @@ def run(
     slots: plugin.Plugin = plugin.Plugin(
         paths,
         lambda: admission.Admission(
-            kubelet.Kubelet(paths), node_pods, publisher.current, admission.Patience()
+            kubelet.Kubelet(paths), node_pods, publisher.current, admission.Patience(), card_levels
         ),
     )
 
@@ -54,7 +95,7 @@ def run(
 
     with contextlib.ExitStack() as stack:
         try:
-            status = health.serve(health_address, not_ready)
+            status = health.serve(health_address, not_ready, {"/usage": lambda: enforcer.usage})
         except OSError as error:
             problem = f"cannot listen on {health_address}: {error.strerror}; pass another --health-listen"
             raise StartError(problem) from error
@@ -66,7 +107,10 @@ def run(
         publisher.current()  # before registering, which makes the kubelet rewrite its checkpoint
         stack.callback(node_pods.watch.start().stop)
         ended = threading.Event()
+        for each in card_levels.means:
+            stack.callback(each.stop)
         stack.callback(ended.set)
+        enforcer.start(card_levels.means, ended)
         publisher.start(ended)
         totals.Advertiser(api, publisher, node_pods, totals_under).start(ended)
         alerts.Alerts(api, lambda: publisher.reading.cards, node_pods.live).start(ended)

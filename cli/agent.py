@@ -32,6 +32,20 @@ _PATH = click.Path(path_type=pathlib.Path)
     help="Holds the lock that keeps two agents from serving one node.",
 )
 @click.option("--node-totals", is_flag=True, help="Advertise memory, core and the rest in the node's status.")
+@click.option(
+    "--cgroup-root",
+    type=_PATH,
+    metavar="DIR",
+    default="/sys/fs/cgroup",
+    help="The node's cgroups, on which the driver's memory limits are set.",
+)
+@click.option(
+    "--mps-dir",
+    type=_PATH,
+    metavar="DIR",
+    default="/run/gpuslice/mps",
+    help="Holds the pipes of MPS daemons. It must have the same path on the node.",
+)
 @options.namespace
 @options.health_listen(default=":8082")
 @options.kubeconfig
@@ -41,12 +55,14 @@ def command(
     cards_file: pathlib.Path | None,
     state_dir: pathlib.Path,
     node_totals: bool,
+    cgroup_root: pathlib.Path,
+    mps_dir: pathlib.Path,
     namespace: str,
     health_listen: addresses.Address,
     kubeconfig: pathlib.Path | None,
 ) -> None:
-    """Publish a node's cards and hand each container its share."""
-    from agent import cards, kubelet, nvml, service, simulated
+    """Publish a node's cards, hand each container its share, and hold it to that."""
+    from agent import cards, hardware, kubelet, service
     from gpuslice import kube, logs
     from policies import following
 
@@ -59,18 +75,22 @@ def command(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopped.set())
     try:
-        source: cards.Source = simulated.File(cards_file, node) if cards_file else nvml.Driver()
-        source.read()  # a fault in the cards is named before any in the cluster
+        machine = hardware.Hardware(cards_file, node, cgroup_root, mps_dir.absolute())
+        machine.source.read()  # a fault in the cards is named before any in the cluster
         api = kube.connect(kubeconfig)
+        policies = following.follow(api, namespace, cards_only=True)
         service.run(
             api=api,
             node=node,
-            source=source,
+            source=machine.source,
             paths=kubelet.Paths(kubelet_dir.absolute()),
             state_dir=state_dir,
             health_address=health_listen,
             stopped=stopped,
-            totals_under=following.follow(api, namespace, cards_only=True) if node_totals else None,
+            totals_under=policies if node_totals else None,
+            policies=policies,
+            meter=machine.meter,
+            make_means=machine.make_means,
         )
     except (cards.CardsError, kube.ApiError, service.StartError) as error:
         raise click.ClickException(str(error)) from error

@@ -61,6 +61,11 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
         return any(each.uuids or each.exclude_uuids for each in selectors)
 
     @property
+    def level(self) -> str:
+        """That its cards must have."""
+        return next((each.level for each in reversed(self.selectors) if each.level), "")
+
+    @property
     def width(self) -> int:
         """The number of cards of the widest container."""
         return max((part.position + 1 for part in self.parts), default=0)
@@ -111,6 +116,8 @@ def of(pod: objects.Pod, policies: policyset.PolicySet) -> Demand:
             f"the pod wants its containers {intent.arrangement}, but policy {policy.name!r} keeps them "
             f"{arrangement}; remove {names.CONTAINERS} or change the policy"
         )
+    if policy.require.level == records.MPS:
+        _check_one_daemon(intent, policy)
     return Demand(
         parts=parts if policy.limits == _NO_LIMITS else _limited(parts, intent, policy),
         stages=stages,
@@ -121,6 +128,15 @@ def of(pod: objects.Pod, policies: policyset.PolicySet) -> Demand:
         host=holdings.host_request(pod.spec),
         namespace=metadata.namespace if policies.keeps_namespaces_apart else "",
     )
+
+
+def _check_one_daemon(intent: records.Intent, policy: schema.PlacementPolicy) -> None:
+    for container, asks in intent.containers.items():
+        if len(asks) > 1 and not all(map(is_whole, asks)):
+            raise Unplaceable(
+                f"policy {policy.name!r} requires level mps, and MPS cannot cap container "
+                f"{spelling.quote(container)} on {len(asks)} cards; ask for one card, or for whole cards"
+            )
 
 
 def _limited(

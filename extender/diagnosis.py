@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
 
 from extender import demands, fitting, fleets
@@ -39,7 +40,9 @@ def _obstacles(
     amount = fitting.amount_of(view, ask)
     accepted = view.accepted_by(demand.selectors)
     cards = accepted & view.accepted_by([ask.select])
-    yield Reason.NO_MATCH, cards.sum(axis=0) == 0
+    at_any_level = [msgspec.structs.replace(each, level="") for each in (*demand.selectors, ask.select)]
+    yield Reason.NO_MATCH, view.accepted_by(at_any_level).sum(axis=0) == 0
+    yield Reason.NO_LEVEL, cards.sum(axis=0) == 0
     cards &= ask.memory_mib <= view.size_mib
     yield Reason.TOO_LARGE, cards.sum(axis=0) == 0
     enough = cards.sum(axis=0) >= count

@@ -25,6 +25,14 @@ class Kind(NamedTuple):
     size_mib: int = 0  # what is left after the reserve: the most that one share can be
     limit_mib: int = 0
     limit_core: int = 0
+    levels: tuple[str, ...] = ()
+
+    def suits(self, selector: records.Selector) -> bool:
+        return (
+            selection.accepts_model(selector, self.model)
+            and selection.accepts_size(selector, self.size_mib)
+            and selector.level in ("", *self.levels)
+        )
 
 
 class CardState(NamedTuple):
@@ -77,6 +85,7 @@ class View:
                 or selector.exclude_models
                 or selector.min_memory_mib
                 or selector.max_memory_mib
+                or selector.level
             ):
                 accepted &= self._fleet.kinds_accepted_by(selector)[self.kind]
             if selector.uuids:
@@ -156,13 +165,7 @@ class Fleet:
         return counts
 
     def kinds_accepted_by(self, selector: records.Selector) -> Flags:
-        return np.array(
-            [
-                selection.accepts_model(selector, kind.model)
-                and selection.accepts_size(selector, kind.size_mib)
-                for kind in self.kinds
-            ]
-        )
+        return np.array([kind.suits(selector) for kind in self.kinds])
 
     def put(self, name: str, node: NodeState) -> None:
         row = self._rows.get(name) or self._new_row(name)
@@ -216,7 +219,9 @@ class Fleet:
         self.linked |= card.nvlink is not None or card.numa is not None
         return (
             self.uuids.setdefault(selection.uuid_key(card.uuid), next(self._serial)),
-            self.kinds.setdefault(Kind(card.model, size_mib, limit.memory_mib, limit.core), len(self.kinds)),
+            self.kinds.setdefault(
+                Kind(card.model, size_mib, limit.memory_mib, limit.core, card.levels), len(self.kinds)
+            ),
             self.owners.setdefault(owner, len(self.owners)),
             size_mib,
             _UNLINKED if card.nvlink is None else card.nvlink,

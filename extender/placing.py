@@ -97,7 +97,9 @@ class Placer:
             if limit.memory_mib > card.memory_mib or limit.core > holdings.WHOLE_CORE:
                 raised[card.uuid] = records.Limit(limit.memory_mib, limit.core)
         containers = {name: tuple(each) for name, each in shares.items()}
-        return Choice(self._fleet.names[row], records.Placement(containers, demand.policy, raised))
+        return Choice(
+            self._fleet.names[row], records.Placement(containers, demand.policy, raised, demand.level)
+        )
 
     def _fit(
         self, rows: fleets.Indexes, demand: demands.Demand, strategy: strategies.Strategy

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from extender import demands, fleets
-from gpuslice import records, selection
+from gpuslice import records
 
 CARD = 100
 _OFFERS = 30  # how many arrivals a leftover is assumed to be offered
@@ -70,8 +70,7 @@ def _wanted(shape: demands.Demand, card_mib: float) -> tuple[float, float]:
 def _suits(shape: demands.Demand, kind: fleets.Kind) -> bool:
     ask = shape.parts[0].ask
     return max(ask.memory_mib, 1) <= kind.size_mib and all(
-        selection.accepts_model(each, kind.model) and selection.accepts_size(each, kind.size_mib)
-        for each in (*shape.selectors, ask.select)
+        kind.suits(each) for each in (*shape.selectors, ask.select)
     )
 
 

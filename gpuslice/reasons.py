@@ -13,6 +13,7 @@ class Reason(enum.Enum):
     BAD_INVENTORY = "the inventory record is unreadable"
     BAD_PLACEMENT = "a pod there has an unreadable placement, so what is free is unknown"
     NO_MATCH = "no card of the required model, size or UUID"
+    NO_LEVEL = "no suitable card has the level of enforcement that the policy requires"
     TOO_LARGE = "no card is large enough"
     OVER_LIMIT = "on the suitable cards its percent would pass the policy's memory limit or quota"
     TOO_FEW_CARDS = "too few suitable cards"

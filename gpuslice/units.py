@@ -4,6 +4,8 @@ import functools
 import re
 from fractions import Fraction
 
+from gpuslice import spelling
+
 MIB = 2**20
 
 _SUFFIXES: dict[str, Fraction] = {
@@ -15,6 +17,8 @@ _QUANTITY = re.compile(
     r"([+-]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40}))(?:[eE]([+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE])?)", re.ASCII
 )
 _TYPED_SIZE = re.compile(r"([+-]?[\d.]+) *([kmgtpe])(i?)(b?)", re.ASCII | re.IGNORECASE)
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_DURATION = re.compile("".join(rf"(?:(\d{{1,9}}(?:\.\d{{1,9}})?){unit})?" for unit in _SECONDS), re.ASCII)
 
 
 class QuantityError(ValueError):
@@ -52,3 +56,21 @@ def format_count(mib: int, unit_mib: int) -> str:
 def format_mib(mib: int) -> str:
     """`4Gi` or `300Mi`: exact, and valid as a quantity."""
     return f"{mib // 1024}Gi" if mib and mib % 1024 == 0 else f"{mib}Mi"
+
+
+def parse_seconds(text: str) -> int:
+    """The seconds in `30s`, `2h`, `1h30m` and the like. Only 0 needs no unit."""
+    match = _DURATION.fullmatch(text.replace(" ", ""))
+    if text != "0" and not (match and any(match.groups())):
+        hint = f"did you mean {text}s?" if text.isdecimal() else "write one such as 30s, 5m or 1h30m"
+        raise QuantityError(f"{spelling.quote(text)} is not a duration; {hint}")
+    counts = match.groups("0") if match else ()
+    return round(sum(Fraction(count) * unit for count, unit in zip(counts, _SECONDS.values(), strict=False)))
+
+
+def format_seconds(seconds: int) -> str:
+    parts = []
+    for letter, unit in _SECONDS.items():
+        count, seconds = divmod(seconds, unit)
+        parts.append(f"{count}{letter}" if count else "")
+    return "".join(parts) or "0s"

@@ -19,14 +19,14 @@ def fields(section: msgspec.Struct, prefix: str = "") -> Iterator[str]:
         if isinstance(value, msgspec.Struct):
             yield from fields(value, f"{prefix}{field.encode_name}.")
         elif value != default and field.name != "name":
-            text = units.format_mib(value) if _is_size(field.type) else _text(value)
+            text = {"MiB": units.format_mib, "s": units.format_seconds}.get(_unit(field.type), _text)(value)
             yield f"{prefix}{field.encode_name}: {text}"
 
 
-def _is_size(info: inspect.Type) -> bool:
+def _unit(info: inspect.Type) -> str:
     if isinstance(info, inspect.UnionType):
-        return any(map(_is_size, info.types))
-    return isinstance(info, inspect.Metadata) and info.extra == {"unit": "MiB"}
+        return "".join(map(_unit, info.types))
+    return str((info.extra or {}).get("unit", "")) if isinstance(info, inspect.Metadata) else ""
 
 
 def _text(value: Any) -> str:

@@ -8,7 +8,11 @@ from policies import schema
 
 Json = dict[str, Any]
 
-_SIZE = r"^(0|[0-9]*\.?[0-9]+ *[KkMmGgTtPp][Ii]?[Bb]?)$"
+_PATTERNS = {
+    "MiB": r"^(0|[0-9]*\.?[0-9]+ *[KkMmGgTtPp][Ii]?[Bb]?)$",
+    "margin": r"^(0|[0-9]*\.?[0-9]+ *(%|[KkMmGgTtPp][Ii]?[Bb]?))$",
+    "s": r"^(0|([0-9]+(\.[0-9]+)? *[dhms] *)+)$",
+}
 # The reader takes `010` and `true` as text where text belongs, but an editor's YAML parser does not.
 _TEXT = ["string", "number", "boolean"]
 _DESCRIPTIONS = {
@@ -30,6 +34,11 @@ _DESCRIPTIONS = {
     "core": "Compute in percent, where 100 is one card.",
     "cards": "The number of cards.",
     "cpuOnlyPods": "Also place matching pods that ask for no GPU, so that they strand no cards.",
+    "level": "Only cards on which this means holds containers to their shares.",
+    "enforce": "What happens to a pod that uses more memory than it was granted. The default is report.",
+    "tolerance": "How far over its share a container may be, such as 10% or 256Mi. The default is 5%.",
+    "grace": "How long a container may be over before it is evicted, such as 30s. The default is 10s.",
+    "mps": "Run an MPS daemon on the card, which caps each process's compute and memory.",
     "reserve": "Memory of each card that is never granted, such as 512Mi.",
     "Overcommit.memory": "1.5 grants one and a half times the card's memory.",
     "Overcommit.core": "2 grants twice the card's compute.",
@@ -67,8 +76,8 @@ def _document(kind: type) -> Json:
 
 def _type(info: inspect.Type) -> Json:
     match info:
-        case inspect.Metadata(extra={"unit": "MiB"}):
-            return {"anyOf": [{"type": "string", "pattern": _SIZE}, {"const": 0}]}
+        case inspect.Metadata(extra={"unit": str(unit)}):
+            return {"anyOf": [{"type": "string", "pattern": _PATTERNS[unit]}, {"const": 0}]}
         case inspect.Metadata(type=inner) | inspect.UnionType(types=(inner, inspect.NoneType())):
             return _type(inner)
         case inspect.StructType():

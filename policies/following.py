@@ -51,7 +51,7 @@ class Follower:
         self._lock = threading.Lock()
         self._faults: list[tuple[objects.ConfigMap, str]] = []
         self._store = store.Store(lambda config_map, problem: self._faults.append((config_map, problem)))
-        self._labels = namespaces.Labels(api)
+        self._labels = namespaces.Labels(api, watched=not cards_only)
         self._archive = lastgood.Archive(api, namespace)
         self._unsaved = threading.Event()
         threading.Thread(target=self._run, name="policies", daemon=True).start()
@@ -145,6 +145,7 @@ def follow(
 ) -> Follower:
     """With an `event_source`, it also saves good data and raises Events. Only one part should pass it.
 
-    With `cards_only`, namespaces are not followed, as card policies do not match by them.
+    With `cards_only`, namespaces are not followed: card policies do not match by them, and a rare question
+    about a pod asks the API server.
     """
     return Follower(api, namespace, event_source, cards_only=cards_only)

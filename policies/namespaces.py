@@ -1,5 +1,6 @@
 """The labels of the cluster's namespaces, for policies that match by them."""
 
+import time
 import urllib.parse
 from collections.abc import Mapping
 
@@ -7,12 +8,15 @@ from gpuslice import kube, objects
 from policies import policyset
 
 PATH = "/api/v1/namespaces"
+_UNWATCHED_SECONDS = 2.0  # for which an answer stands when no watch would bring a change
 
 
 class Labels:
     """Only `look_up` may be called without a lock."""
 
-    def __init__(self, api: kube.Client) -> None:
+    def __init__(self, api: kube.Client, *, watched: bool = True) -> None:
+        self._watched = watched
+        self._asked: dict[str, tuple[float, Mapping[str, str]]] = {}
         self._api = api
         self._known: dict[str, objects.Metadata] = {}
         self._wanted: set[tuple[str, str]] = set()
@@ -32,12 +36,19 @@ class Labels:
         """Asks the API server if the watch is behind, or a new namespace's pods would dodge their policy."""
         if known := self._known.get(name):
             return known.labels
+        now = time.monotonic()
+        self._asked = {key: each for key, each in self._asked.items() if now < each[0]}
+        if asked := self._asked.get(name):
+            return asked[1]
         try:
             live = self._api.read(f"{PATH}/{urllib.parse.quote(name, safe='')}", objects.Object)
         except kube.ApiError as error:
             if error.status != 404:
                 raise
             return {}
+        if not self._watched:
+            self._asked[name] = (now + _UNWATCHED_SECONDS, live.metadata.labels)
+            return live.metadata.labels
         return self._known.setdefault(name, live.metadata).labels
 
     def that_matter(self, policies: policyset.PolicySet) -> dict[str, dict[str, str]]:

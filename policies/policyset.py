@@ -19,6 +19,7 @@ class CardRules(NamedTuple):
     max_containers: int = 32
     one_namespace: bool = False
     withdrawn: bool = False
+    mps: bool = False
 
 
 _PLAIN = CardRules()
@@ -77,6 +78,7 @@ class PolicySet:
             _first((each.max_containers for each in matching), _PLAIN.max_containers),
             _first((each.one_namespace for each in matching), _PLAIN.one_namespace),
             any(_lists(each.withdraw, card) for each in matching),
+            _first((each.mps for each in matching), _PLAIN.mps),
         )
 
 

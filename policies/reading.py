@@ -62,8 +62,8 @@ class Reader:
 
     def _value(self, node: yaml.Node, info: inspect.Type, path: str) -> Any:
         match info:
-            case inspect.Metadata(extra={"unit": "MiB"}):
-                return self._size(node, path)
+            case inspect.Metadata(extra={"unit": str(unit)}):
+                return {"MiB": self._size, "s": self._seconds, "margin": self._margin}[unit](node, path)
             case inspect.Metadata(type=inner) | inspect.UnionType(types=(inner, inspect.NoneType())):
                 return self._value(node, inner, path)
             case inspect.StructType():
@@ -164,6 +164,21 @@ class Reader:
         if size > records.MAX_MIB * units.MIB:
             raise self.error(node, path, f"{quoted} is too large; check the unit, as in 20Gi")
         return math.ceil(size / units.MIB)
+
+    def _seconds(self, node: yaml.Node, path: str) -> int:
+        try:
+            return units.parse_seconds(self.text(node, path))
+        except units.QuantityError as error:
+            raise self.error(node, path, str(error)) from None
+
+    def _margin(self, node: yaml.Node, path: str) -> str:
+        text = self.text(node, path)
+        if percent := re.fullmatch(r"(\d{1,4}(?:\.\d{1,4})?) *%", text, re.ASCII):
+            return f"{percent[1]}%"
+        if text != "0" and not re.fullmatch(r"[\d.]+ *[A-Za-z]+", text, re.ASCII):
+            problem = "is neither a percent nor a size; write one such as 10% or 256Mi"
+            raise self.error(node, path, f"{spelling.quote(text)} {problem}")
+        return units.format_mib(self._size(node, path))
 
     def _string(self, node: yaml.Node, info: inspect.StrType, path: str) -> str:
         text = self.text(node, path)

@@ -14,6 +14,10 @@ Word = Annotated[str, msgspec.Meta(min_length=1, max_length=253)]
 Labels = dict[str, str]
 # Written as a quantity such as 20Gi, and held in MiB.
 Size = Annotated[int, msgspec.Meta(ge=0, le=records.MAX_MIB, extra={"unit": "MiB"})]
+# Written like 30s or 5m.
+Seconds = Annotated[int, msgspec.Meta(ge=0, extra={"unit": "s"})]
+# Written like 10% or as a size, and held as `10%` or `256Mi`.
+Margin = Annotated[str, msgspec.Meta(extra={"unit": "margin"})]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Factor = Annotated[float, msgspec.Meta(ge=1, le=100)]
 DialectName = Literal[
@@ -57,6 +61,7 @@ class Require(Section, frozen=True):
     exclude_uuids: tuple[Word, ...] = ()
     min_memory: Size = 0
     max_memory: Size = 0
+    level: records.Level | None = None
 
     def __post_init__(self) -> None:
         checks.models((*self.models, *self.exclude_models))
@@ -76,7 +81,13 @@ class Require(Section, frozen=True):
     @property
     def selector(self) -> records.Selector:
         return records.Selector(
-            self.models, self.exclude_models, self.uuids, self.exclude_uuids, self.min_memory, self.max_memory
+            self.models,
+            self.exclude_models,
+            self.uuids,
+            self.exclude_uuids,
+            self.min_memory,
+            self.max_memory,
+            self.level or "",
         )
 
 
@@ -114,6 +125,9 @@ class PlacementPolicy(Section, frozen=True):
     limits: Limits = Limits()
     quota: Quota = Quota()
     cpu_only_pods: bool = False
+    enforce: Literal["report", "evict"] = "report"
+    tolerance: Margin = "5%"
+    grace: Seconds = 10
 
     def __post_init__(self) -> None:
         if self.limits.core is not None and (self.defaults.core or 0) > self.limits.core:
@@ -121,6 +135,11 @@ class PlacementPolicy(Section, frozen=True):
                 f"defaults.core {self.defaults.core} is above limits.core {self.limits.core}, "
                 "so the default would be refused; lower it"
             )
+
+    def tolerance_mib(self, granted_mib: int) -> int:
+        if self.tolerance.endswith("%"):
+            return int(granted_mib * units.parse_quantity(self.tolerance[:-1]) / 100)
+        return units.parse_quantity(self.tolerance) // units.MIB
 
 
 class CardMatch(Section, frozen=True):
@@ -154,6 +173,7 @@ class CardPolicy(Section, frozen=True):
     max_containers: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
     one_namespace: bool | None = None
     withdraw: tuple[Word, ...] = ()
+    mps: bool | None = None
 
     def __post_init__(self) -> None:
         checks.uuids(self.withdraw)

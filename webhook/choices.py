@@ -5,7 +5,7 @@ import re
 import typing
 from collections.abc import Callable, Mapping, Sequence
 
-from gpuslice import names, records, selection, spelling
+from gpuslice import frameworks, names, records, selection, spelling
 from webhook import dialects, refusals
 from webhook.dialects import declaring
 
@@ -42,6 +42,7 @@ def to_intent(
         select=selector,
         arrangement=_one_of(annotations, names.CONTAINERS, _ARRANGEMENTS),
         strategy=_agreed(annotations, keys[names.STRATEGY], functools.partial(_strategy, warnings)),
+        frameworks=_frameworks(annotations),
     )
 
 
@@ -100,6 +101,19 @@ def _strategy(warnings: list[str], annotations: Mapping[str, str], name: str) ->
             f"{spelling.advice(ignored, _STRATEGIES)}"
         )
     return chosen
+
+
+def _frameworks(annotations: Mapping[str, str]) -> tuple[str, ...] | None:
+    words = tuple(dict.fromkeys(word.lower() for word in _items(annotations, names.FRAMEWORKS)))
+    if words == ("none",):
+        return ()
+    for word in words:
+        if word not in frameworks.ALL:
+            fix = "write it alone" if word == "none" else spelling.advice(word, [*frameworks.ALL, "none"])
+            raise refusals.Refusal(
+                f"annotation {names.FRAMEWORKS}: {spelling.quote(word)} is not a framework; {fix}"
+            )
+    return words or None
 
 
 def _one_of(annotations: Mapping[str, str], name: str, valid: tuple[Word, ...]) -> Word | None:

@@ -17,6 +17,7 @@ _CHOICES = (
     names.UUIDS,
     names.EXCLUDE_UUIDS,
     names.STRATEGY,
+    names.FRAMEWORKS,
 )
 _WRITTEN = (names.INTENT, names.PLACEMENT, names.RETRY, names.NOMINATION, names.ASKED)
 _KNOWN = frozenset((names.REQUEST, *_CHOICES, *_WRITTEN, *dialects.ANNOTATIONS, *dialects.CHOICES))

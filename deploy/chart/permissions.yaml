@@ -33,7 +33,9 @@ agent:
     # Also with totals off, to take them away.
     - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
-  Role:
-    {{- if .Values.agent.nodeTotals }}
-    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+    - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+    {{- if ne (toString .Values.agent.mayEvict) "false" }}
+    - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     {{- end }}
+  Role:
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}

@@ -56,11 +56,15 @@ agent:
   devicePluginsDir: ""
   # Advertises gpuslice.io/memory, core and the rest in node status, for a cluster autoscaler.
   nodeTotals: false
+  # Gives the agent SYS_ADMIN and the node's cgroups, which the driver's hard memory limit needs.
+  driverLimits: true
+  # Lets agents evict pods, which a policy's `enforce: evict` needs. RBAC cannot keep that to an agent's own node.
+  mayEvict: true
   # A directory on each node with a cards.yaml, to simulate those cards in place of real ones.
   simulatedCardsDir: ""
+  # No memory limit, as MPS servers count towards it.
   resources:
     requests: {cpu: 20m, memory: 128Mi}
-    limits: {memory: 256Mi}
   nodeSelector: {}
   # Where the agent runs unless nodeSelector is given: on nodes with any one of these labels set to "true".
   # The label gpuslice.io/node=false takes it off a node.

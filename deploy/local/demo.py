@@ -1,10 +1,12 @@
-"""Runs the examples, and shows what each container sees of the cards."""
+"""Runs the examples, and shows what each container sees of the cards and what happens to a greedy one."""
 
 import concurrent.futures
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from agent import watchdog
 from deploy.local import cluster, layout, messages
 from gpuslice import names, records, units
 
@@ -13,6 +15,7 @@ NAMESPACE = "default"
 START_SECONDS = 60
 HEADINGS = ("POD", "CONTAINER", "CARD", "MODEL", "MEMORY", "CORE")
 SHORT_UUID = len("GPU-01234567")
+_UUID_TAIL = re.compile(r"(?<=GPU-\w{8})[\w-]+")
 
 Row = tuple[str, ...]
 
@@ -26,7 +29,9 @@ class Container:
 
 def run(local: cluster.Cluster) -> None:
     messages.say("applying examples/*.yaml")
-    local.kubectl("apply", "--filename", EXAMPLES)
+    # Only real containers have processes that could use a card.
+    greedy = ("--filename", EXAMPLES / "enforcement") if local.real_kubelet else ()
+    local.kubectl("apply", *greedy, "--filename", EXAMPLES)
     try:
         local.processes.wait("the examples to run", lambda: _all_run(local), seconds=START_SECONDS)
     except messages.ClusterError as error:
@@ -42,6 +47,8 @@ def run(local: cluster.Cluster) -> None:
         "read from inside each container" if local.real_kubelet else "as the stand-in kubelet recorded it"
     )
     print(f"\nWho got what on {layout.NODE}, {source}:\n\n{table([HEADINGS, *lines])}\n", flush=True)
+    if greedy:
+        _show_enforcement(local)
 
 
 def containers_of(pod: Mapping[str, Any]) -> list[Container]:
@@ -73,13 +80,37 @@ def table(lines: Sequence[Row]) -> str:
     return "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
+def _show_enforcement(local: cluster.Cluster) -> None:
+    def events() -> list[Row]:
+        found = local.api.get(
+            f"/api/v1/namespaces/{NAMESPACE}/events", {"fieldSelector": "source=gpuslice-agent"}
+        )
+        ordered = sorted(found["items"], key=lambda each: int(each["metadata"]["resourceVersion"]))
+        return [(each["involvedObject"]["name"], each["reason"], each["message"]) for each in ordered]
+
+    local.processes.wait(
+        "the greedy pod to be evicted",
+        lambda: any(each[1] == watchdog.EVICTED for each in events()),
+        seconds=START_SECONDS,
+    )
+    print("Pods greedy and modest were granted 1Gi each, under a policy with `enforce: evict`:\n")
+    short = [(pod, reason, _UUID_TAIL.sub("", message)) for pod, reason, message in events()]
+    print(f"{table([('POD', 'EVENT', 'MESSAGE'), *short])}\n")
+    modest = local.api.get(f"/api/v1/namespaces/{NAMESPACE}/pods/modest")
+    print(f"Pod modest is {modest['status']['phase']}.\n", flush=True)
+
+
 def _share(card: records.Card, mib: int, core: int) -> Row:
     memory = f"{units.format_mib(mib)} of {units.format_mib(card.memory_mib)}"
     return card.uuid[:SHORT_UUID], card.model, memory, f"{core}%" if core else "-"
 
 
 def _pods(local: cluster.Cluster) -> list[dict[str, Any]]:
-    return list(local.api.get(f"/api/v1/namespaces/{NAMESPACE}/pods")["items"])
+    return list(
+        local.api.get(f"/api/v1/namespaces/{NAMESPACE}/pods", {"labelSelector": "example!=enforcement"})[
+            "items"
+        ]
+    )
 
 
 def _all_run(local: cluster.Cluster) -> bool:

@@ -11,12 +11,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from agent import simulated_use
+
 NAME = "local/box:1"
 FULL_NAME = f"docker.io/{NAME}"  # How the kubelet spells a name that has no registry.
 CUDA_LIKE = "local/cuda:1"  # The same files. As NVIDIA's images do, it asks for every card by default.
 VARIANTS = {NAME: (), CUDA_LIKE: ("NVIDIA_VISIBLE_DEVICES=all",)}
 # The image is also every pod's sandbox, so its command never ends. A bare `sleep` would ignore SIGTERM.
 IDLE = "trap 'exit 0' TERM; while :; do sleep 86400 & wait; done"
+USE_GPU = f"""#!/bin/sh
+# use-gpu MIB [SECONDS [CORE [UUID]]]: uses a simulated card, by default the container's first, for ever.
+exec sh -c "trap 'exit 0' TERM; sleep ${{2:-999999}} & wait" \\
+    {simulated_use.MARK} "${{4:-${{NVIDIA_VISIBLE_DEVICES%%,*}}}}" "${{1:?give the MiB to use}}" "${{3:-0}}"
+"""
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
@@ -43,6 +50,7 @@ def layer(busybox: bytes, applets: Iterable[str]) -> bytes:
             tar.addfile(directory)
         _add_file(tar, "bin/busybox", busybox, mode=0o755)
         _add_file(tar, "etc/passwd", b"root:x:0:0::/:/bin/sh\n")
+        _add_file(tar, "bin/use-gpu", USE_GPU.encode(), mode=0o755)
         for applet in sorted(set(applets) - {"busybox"}):
             link = tarfile.TarInfo(f"bin/{applet}")
             link.type, link.linkname = tarfile.SYMTYPE, "busybox"

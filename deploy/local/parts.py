@@ -46,6 +46,7 @@ class Parts:
             *("--kubelet-dir", node.kubelet_dir),
             *("--cards", node.cards_file),
             *("--state-dir", node.files / "agent"),
+            *("--mps-dir", node.files / "mps"),
         )
 
     def wait_ready(self) -> None:

@@ -159,6 +159,18 @@ rules:
     - events
     verbs:
     - create
+  - apiGroups:
+    - ""
+    resources:
+    - namespaces
+    verbs:
+    - get
+  - apiGroups:
+    - ""
+    resources:
+    - pods/eviction
+    verbs:
+    - create
 ---
 # Source: gpuslice/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -243,6 +255,20 @@ subjects: [{kind: ServiceAccount, name: gpuslice-scheduler, namespace: gpuslice-
 # Source: gpuslice/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
+metadata: {name: gpuslice-agent, namespace: gpuslice-system}
+rules:
+  - apiGroups:
+    - ""
+    resources:
+    - configmaps
+    verbs:
+    - get
+    - list
+    - watch
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
 metadata: {name: gpuslice-scheduler, namespace: gpuslice-system}
 rules:
   - apiGroups:
@@ -291,6 +317,13 @@ rules:
     - get
     - list
     - watch
+---
+# Source: gpuslice/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: gpuslice-agent, namespace: gpuslice-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuslice-agent}
+subjects: [{kind: ServiceAccount, name: gpuslice-agent, namespace: gpuslice-system}]
 ---
 # Source: gpuslice/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -351,6 +384,7 @@ spec:
       nodeSelector: {}
       tolerations: [{"operator":"Exists"}]
       enableServiceLinks: false
+      hostPID: true  # the driver names processes by the node's PIDs
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -369,7 +403,7 @@ spec:
         - name: agent
           image: "gpuslice:0.1.0"
           imagePullPolicy: IfNotPresent
-          resources: {"limits":{"memory":"256Mi"},"requests":{"cpu":"20m","memory":"128Mi"}}
+          resources: {"requests":{"cpu":"20m","memory":"128Mi"}}
           terminationMessagePolicy: FallbackToLogsOnError
           startupProbe:
             httpGet: {path: /healthz, port: status}
@@ -390,7 +424,7 @@ spec:
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
-            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}  # compute brings the MPS daemon
           ports:
             - {name: status, containerPort: 8082}
           securityContext:
@@ -398,15 +432,21 @@ spec:
             seLinuxOptions: {type: spc_t}  # SELinux keeps an ordinary container from them
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL], add: [SYS_ADMIN]}
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/gpuslice}
+            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: false}
+            - {name: mps, mountPath: /run/gpuslice/mps}
+            - {name: mps-shm, mountPath: /dev/shm}
       volumes:
         - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}}
         - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}}
         - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
+        - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: mps, hostPath: {path: /run/gpuslice/mps, type: DirectoryOrCreate}}
+        - {name: mps-shm, hostPath: {path: /run/gpuslice/mps/shm, type: DirectoryOrCreate}}
 ---
 # Source: gpuslice/templates/scheduler.yaml
 apiVersion: apps/v1

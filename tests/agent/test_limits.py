@@ -67,7 +67,6 @@ class Node:
         self.limits = limits.DriverLimits(
             nvml_limits.Library(),
             self.root,
-            self.root.parent,
             lambda *warning: self.warnings.append(warning),
             patience=patience,
             clock=lambda: self.now,

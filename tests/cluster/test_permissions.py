@@ -64,7 +64,10 @@ def exercise(space):
     space.run(pod("urgent", container(memory="6Gi"), priorityClassName=space.name))
     space.delete("urgent", force=True)
     space.wait("waiting")
-    space.set_policy("priority: 1")
+    space.api.patch(space.root, {"metadata": {"labels": {"audited": "yes"}}})
+    space.set_policy("match: {namespaceLabels: {audited: 'yes'}}\nenforce: evict\ngrace: 0")
+    space.create(pod("hog", container(script="exec use-gpu 2048", memory="1Gi")))
+    workspace.until(lambda: space.events(reason="EvictedOverShare"), "the eviction")
     archive = f"{workspace.POLICIES}/{lastgood.NAME}"
     workspace.until(lambda: "test" in space.api.get(archive)["data"], "the policy to be archived")
     space.use_cards(card | {"healthy": False})

@@ -180,3 +180,34 @@ def test_a_whole_card_asked_for_in_mib_is_not_shared_either():
 def test_percents_on_several_cards_are_judged_as_if_all_were_of_one_size():
     world = World(node("n", 16 * GI, 40 * GI), policy="quota: {memory: 60Gi}")
     assert world.refusal(pod(whole(), whole())) == Reason.OVER_LIMIT.value
+
+
+LEVELS = node(
+    "n",
+    card("old"),
+    card("watched", level="watched"),
+    card("mps", level="mps", also=("watched",)),
+    card("driver", level="driver", also=("watched",)),
+    card("both", level="driver", also=("mps", "watched")),
+)
+
+
+@pytest.mark.parametrize(
+    ("level", "cards"),
+    [
+        ("watched", {"watched", "mps", "driver", "both"}),
+        ("mps", {"mps", "both"}),
+        ("driver", {"driver", "both"}),
+    ],
+)
+def test_a_required_level_must_be_in_force_on_the_card(level, cards):
+    world = World(LEVELS, policy=f"require: {{level: {level}}}")
+    choices = [world.place(pod(whole())) for _ in cards]
+    assert {each.placement.containers["main"][0].uuid for each in choices} == cards
+    assert {each.placement.level for each in choices} == {level}
+    assert world.refusal(pod(whole())) == Reason.NO_MEMORY.value
+
+
+def test_a_missing_level_is_named():
+    assert World(MIXED, policy="require: {level: driver}").refusal(pod(ask(GI))) == Reason.NO_LEVEL.value
+    assert "MPS cannot cap" in World(LEVELS, policy="require: {level: mps}").refusal(pod(ask(GI), ask(GI)))

@@ -46,12 +46,26 @@ def test_sizes(text, mib):
         ("Placement", "match: {namespaces: [team-*]}", "not a namespace"),
         ("Placement", "match: {podLabels: {tier: 'a,b'}}", "not a label"),
         ("Placement", "defaults: {core: 20}\nlimits: {core: 10}", "above limits.core 10"),
+        ("Placement", "enforce: evcit", "did you mean 'evict'?"),
+        ("Placement", "grace: 30", "grace: '30' is not a duration; did you mean 30s?"),
+        ("Placement", "grace: -5s", "write one such as 30s"),
+        ("Placement", "grace: 500ms", "write one such as 30s"),
+        ("Placement", "tolerance: 10", "tolerance: '10' is neither a percent nor a size"),
+        ("Placement", "tolerance: 10m", "less than 1Mi"),
+        ("Placement", "require: {level: hard}", "use one of: driver, mps, watched"),
     ],
 )
 def test_a_bad_value_is_refused_with_the_fix(kind, body, message):
     with pytest.raises(documents.DocumentError) as raised:
         loader.load(document(kind, body), "f")
     assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("0", 0), ("90s", 90), ("1.5m", 90), ("1h 30m", 5400)])
+def test_durations(text, seconds):
+    text = document("Placement", f"grace: {text}\ntolerance: 5 %")
+    assert loader.load(text, "f")[0].grace == seconds
+    jsonschema.validate(yaml.safe_load(text), PUBLISHED)
 
 
 def test_a_boolean_may_be_in_capitals():

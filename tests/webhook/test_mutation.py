@@ -157,3 +157,16 @@ def test_a_pod_may_not_contradict_its_policy(rule, choice, namespace, allowed):
     response = helpers.respond(pod, policies, namespace=namespace)
     assert response["allowed"] == allowed
     assert allowed or "policy 'strict'" in response["status"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("written", "wanted"), [("", None), ("None", ()), ("PyTorch, jax,", ("pytorch", "jax"))]
+)
+def test_a_pod_chooses_the_frameworks_that_are_told_its_share(written, wanted):
+    subject = helpers.pod(helpers.container(memory="1Gi"), frameworks=written)
+    assert helpers.intent_of(helpers.admit(subject)).frameworks == wanted
+
+
+@pytest.mark.parametrize(("written", "fix"), [("torch", "did you mean 'pytorch'?"), ("none,jax", "alone")])
+def test_an_unknown_framework_is_refused(written, fix):
+    assert fix in helpers.refusal(helpers.pod(helpers.container(memory="1Gi"), frameworks=written))

@@ -1,4 +1,6 @@
 {{- $agent := .Values.agent }}
+{{- /* On unless turned off, also for values that an earlier release stored. */}}
+{{- $limits := ne (toString $agent.driverLimits) "false" }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "gpuslice.metadata" (list . "agent") | nindent 2 }}
@@ -16,6 +18,7 @@ spec:
       {{- with .Values.runtimeClassName }}
       runtimeClassName: {{ quote . }}
       {{- end }}
+      hostPID: true  # the driver names processes by the node's PIDs
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -42,17 +45,22 @@ spec:
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
-            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}  # compute brings the MPS daemon
           ports:
             - {name: status, containerPort: 8082}
           securityContext:
             runAsUser: 0  # the owner of the kubelet's sockets
             seLinuxOptions: {type: spc_t}  # SELinux keeps an ordinary container from them
-            {{- include "gpuslice.locked" . | nindent 12 }}
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]{{ if $limits }}, add: [SYS_ADMIN]{{ end }}}
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/gpuslice}
+            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: {{ not $limits }}}
+            - {name: mps, mountPath: /run/gpuslice/mps}
+            - {name: mps-shm, mountPath: /dev/shm}
             {{- if $agent.simulatedCardsDir }}
             - {name: cards, mountPath: /etc/gpuslice, readOnly: true}
             {{- end }}
@@ -60,6 +68,9 @@ spec:
         - {name: device-plugins, hostPath: {path: {{ $agent.devicePluginsDir | default (printf "%s/device-plugins" (clean $agent.kubeletDir)) | quote }}, type: Directory}}
         - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" (clean $agent.kubeletDir) | quote }}, type: Directory}}
         - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
+        - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: mps, hostPath: {path: /run/gpuslice/mps, type: DirectoryOrCreate}}
+        - {name: mps-shm, hostPath: {path: /run/gpuslice/mps/shm, type: DirectoryOrCreate}}
         {{- with $agent.simulatedCardsDir }}
         - {name: cards, hostPath: {path: {{ quote . }}, type: Directory}}
         {{- end }}

@@ -1,0 +1,106 @@
+"""Once a second: measures the cards, lets the watchdog judge, and lets each means catch up."""
+
+import functools
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from agent import cards, cgroups, kubelet, means, pods, usage, watchdog
+from gpuslice import usages
+
+log = logging.getLogger(__name__)
+
+STEP_SECONDS = 1.0
+_LAPSE_SECONDS = 30.0  # a card that has been measured stays `watched` through a shorter silence
+
+
+class Enforcer:
+    def __init__(
+        self,
+        meter: cards.Meter | None,
+        reading: Callable[[], cards.Reading],
+        node_pods: pods.NodePods,
+        node: kubelet.Kubelet,
+        judge: watchdog.Watchdog,
+    ) -> None:
+        self.usage = usages.Usage()
+        self._meter = meter
+        self._reading = reading
+        self._pods = node_pods
+        self._kubelet = node
+        self._watchdog = judge
+        self._tenants: Sequence[means.Tenant] | None = None
+        self._unwatched_from: dict[str, float] = {}
+        self._measured: set[str] = set()
+
+    def watches(self, uuid: str) -> bool:
+        since = self._unwatched_from.get(uuid)
+        return self._meter is not None and (since is None or time.monotonic() < since)
+
+    def start(self, all_means: Sequence[means.Means], stopped: threading.Event) -> None:
+        """Each has a thread of its own, so that a call that hangs in one holds up no other."""
+        self.measure()
+        steps = {each.level: functools.partial(self._follow, each) for each in all_means}
+        for name, step in {"watchdog": self._watch, **steps}.items():
+            threading.Thread(target=_repeat, args=(step, stopped), name=name, daemon=True).start()
+
+    def measure(self) -> None:
+        reading = self._reading()
+        processes = self._meter.processes([card.uuid for card in reading.cards]) if self._meter else {}
+        self._note_silence(reading, set(processes))
+        live = self._pods.live()
+        try:
+            holders = usage.tenants(live, self._kubelet.entries()) if self._pods.listed else None
+        except kubelet.KubeletError as error:
+            log.warning("cannot measure usage: %s", error)
+            holders = None
+        self._tenants = holders
+        if holders is None:
+            self.usage = usages.Usage()
+            return
+        found = usage.measure(processes, _place_unless_ours, live, holders)
+        elsewhere = {each.uuid for each in reading.left_out}  # another plugin says who may use those
+        strays = tuple(each for each in found.strays if each.uuid not in elsewhere)
+        self.usage = usages.Usage(found.cards, found.containers, strays)
+
+    def _watch(self) -> None:
+        self.measure()
+        live = {pod.metadata.uid: pod for pod in self._pods.live()}
+        self._watchdog.step(self.usage, live, time.monotonic())
+
+    def _follow(self, which: means.Means) -> None:
+        which.step(self._reading().cards, self._tenants)
+
+    def _note_silence(self, reading: cards.Reading, answered: set[str]) -> None:
+        now = time.monotonic()
+        silent = {card.uuid for card in reading.cards} - answered
+        for uuid in silent - self._unwatched_from.keys() if self._meter else ():
+            log.warning("the driver does not say who uses how much of card %s", uuid)
+        self._unwatched_from = {
+            uuid: self._unwatched_from.get(uuid, now + _LAPSE_SECONDS * (uuid in self._measured))
+            for uuid in silent
+        }
+        self._measured = answered
+
+
+def _place_unless_ours(pid: int) -> cgroups.Place | None:
+    """The MPS servers that the agent starts hold memory on behalf of their clients."""
+    place = cgroups.of_process(pid)
+    ours = place == _own_place() and (cgroups.read(pid, "comm") or b"").startswith(b"nvidia-cuda-mps")
+    return None if ours else place
+
+
+@functools.cache
+def _own_place() -> cgroups.Place | None:
+    return cgroups.of_process(os.getpid())
+
+
+def _repeat(step: Callable[[], None], stopped: threading.Event) -> None:
+    while not stopped.is_set():
+        try:
+            step()
+        except Exception:
+            log.exception("a step of %s failed", threading.current_thread().name)
+        stopped.wait(STEP_SECONDS)

@@ -1,0 +1,49 @@
+"""The variables that keep JAX, TensorFlow and PyTorch from taking more of a card than the share."""
+
+from collections.abc import Collection, Sequence
+
+from gpuslice import frameworks, records
+
+# The CUDA context and its libraries count towards the share, and lie outside a framework's own pool.
+_CONTEXT_MIB = 640
+# JAX reads both names and fails if both have a value. Programs mostly set the older, so ours is that one.
+_JAX_FRACTION, _JAX_NEWER_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
+_JAX_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_TENSORFLOW_GROWTH = "TF_FORCE_GPU_ALLOW_GROWTH"
+_PYTORCH_OPTIONS, _PYTORCH_NEWER_OPTIONS = "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"
+
+
+def variables(
+    shares: Sequence[records.Share],
+    cards: Sequence[records.Card],
+    *,
+    wanted: Collection[str] = frameworks.USUAL,
+    own: Collection[str] = (),
+    unseen: bool = False,
+    limited: bool = False,
+) -> dict[str, str]:
+    """`own` names the container's variables, and `unseen` says that it has more, through envFrom.
+
+    Where it is `limited` by the driver, the card seems the size of the share, so no fraction is set.
+    """
+    size_mib = {card.uuid: card.memory_mib for card in cards}
+    parts = [
+        _pool_mib(each) / size_mib[each.uuid] for each in shares if each.memory_mib < size_mib[each.uuid]
+    ]
+    if not parts:
+        return {}
+    fraction = f"{max(int(min(parts) * 10_000), 1) / 10_000:.4f}"
+    found: dict[str, str] = {}
+    if frameworks.JAX in wanted and not {_JAX_FRACTION, _JAX_NEWER_FRACTION}.intersection(own):
+        # Emptying the newer name takes back an image's value, which is a part of the whole card.
+        capped = {_JAX_FRACTION: fraction, _JAX_NEWER_FRACTION: ""}
+        found |= {_JAX_PREALLOCATE: "false"} if unseen or limited else capped
+    if frameworks.TENSORFLOW in wanted:
+        found[_TENSORFLOW_GROWTH] = "true"
+    if frameworks.PYTORCH in wanted and not limited and _PYTORCH_NEWER_OPTIONS not in own:
+        found[_PYTORCH_OPTIONS] = f"per_process_memory_fraction:{fraction}"
+    return {name: value for name, value in found.items() if name not in own}
+
+
+def _pool_mib(share: records.Share) -> float:
+    return share.memory_mib - min(_CONTEXT_MIB, share.memory_mib / 2)

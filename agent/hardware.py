@@ -1,0 +1,49 @@
+"""Puts together what this machine has: real cards with their driver, or simulated ones."""
+
+import logging
+import os
+import pathlib
+from collections.abc import Callable
+
+from agent import cards, events, limits, means, mps, nvml, nvml_limits, nvml_usage, simulated, simulated_use
+from gpuslice import objects, records
+from policies import policyset
+
+log = logging.getLogger(__name__)
+
+
+class Hardware:
+    def __init__(
+        self,
+        cards_file: pathlib.Path | None,
+        node: str,
+        cgroup_root: pathlib.Path,
+        mps_dir: pathlib.Path,
+    ) -> None:
+        self._real = cards_file is None
+        self._cgroup_root, self._mps_dir = cgroup_root, mps_dir
+        self.source: cards.Source = simulated.File(cards_file, node) if cards_file else nvml.Driver()
+        self.meter: cards.Meter | None = None
+        if os.getpid() == 1:
+            log.warning("usage is not watched, as the node's processes are out of sight; set hostPID: true")
+        else:
+            self.meter = nvml_usage.Meter() if self._real else simulated_use.Meter()
+
+    def make_means(
+        self, rules_for: Callable[[records.Card], policyset.CardRules | None], reporter: events.Reporter
+    ) -> list[means.Means]:
+        """Simulated cards have none: nothing would be held."""
+
+        def wants_mps(card: records.Card) -> bool | None:
+            rules = rules_for(card)
+            return None if rules is None else rules.mps
+
+        def warn(pod: objects.Pod, reason: str, message: str) -> None:
+            reporter.warn(pod, reason, message)
+
+        if not self._real:
+            return []
+        return [
+            limits.DriverLimits(nvml_limits.Library(), self._cgroup_root, warn),
+            mps.Mps(self._mps_dir, wants_mps, warn),
+        ]

@@ -1,0 +1,92 @@
+"""Which means hold containers to their shares on each card, and what a container is started with for them."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from agent import cards, frameworks, grants, means, pods
+from gpuslice import frameworks as framework_names
+from gpuslice import holdings, names, objects, records
+
+_PATIENCE_SECONDS = 4.0  # for a means that is still starting
+_PAUSE_SECONDS = 0.05
+
+
+class Levels:
+    def __init__(
+        self,
+        strongest_first: Sequence[means.Means] = (),
+        watched: Callable[[str], bool] = lambda _: False,
+        patience_seconds: float = _PATIENCE_SECONDS,
+    ) -> None:
+        self.means = strongest_first
+        self._watched = watched
+        self._patience_seconds = patience_seconds
+        self._last: tuple[object, cards.Reading] | None = None
+
+    def of(self, uuid: str) -> tuple[str, ...]:
+        found = tuple(each.level for each in self.means if each.covers(uuid))
+        return (*found, records.WATCHED) if self._watched(uuid) else found
+
+    def label(self, reading: cards.Reading) -> cards.Reading:
+        """The reading with each card's levels. It is the same object for as long as nothing changes."""
+        levels = [self.of(card.uuid) for card in reading.cards]
+        last = self._last
+        if last is None or last[0] != (reading, levels):
+            labelled = tuple(
+                msgspec.structs.replace(card, level="".join(its[:1]), also=its[1:])
+                for card, its in zip(reading.cards, levels, strict=True)
+            )
+            last = self._last = ((reading, levels), reading._replace(cards=labelled))
+        return last[1]
+
+    def equip(self, pod: objects.Pod, grant: grants.Grant, found: Sequence[records.Card]) -> grants.Grant:
+        """Refuses if a card has lost the level that the pod's policy required when it was placed."""
+        self._await(holdings.placement_of(pod).level, grant.shares)
+        equipment = {
+            each.level: given for each in self.means if (given := each.equip(grant.shares)) is not None
+        }
+        container = next(
+            each for each in (*pod.spec.init_containers, *pod.spec.containers) if each.name == grant.container
+        )
+        known = container if isinstance(container, pods.Container) else pods.Container(container.name)
+        variables = frameworks.variables(
+            grant.shares,
+            found,
+            wanted=_frameworks(pod),
+            own=[each.name for each in known.env],
+            unseen=bool(known.env_from),
+            limited=records.DRIVER in equipment,
+        )
+        mounts: dict[str, str] = {}
+        for each in equipment.values():
+            variables |= each.variables
+            mounts |= each.mounts
+        return msgspec.structs.replace(
+            grant, variables=tuple(variables.items()), mounts=tuple(mounts.items()), means=tuple(equipment)
+        )
+
+    def before_start(self, grant: grants.Grant) -> None:
+        for each in self.means:
+            if each.level in grant.means:
+                each.before_start(grant)
+
+    def _await(self, level: str, shares: Sequence[records.Share]) -> None:
+        deadline = time.monotonic() + self._patience_seconds
+        while level and (short := [each.uuid for each in shares if level not in self.of(each.uuid)]):
+            if time.monotonic() >= deadline:
+                raise grants.Refusal(
+                    f"its policy requires level {level}, which card {short[0]} has lost since the pod was "
+                    "placed; create the pod again, and read the log of the gpuslice agent on this node"
+                )
+            time.sleep(_PAUSE_SECONDS)
+
+
+def _frameworks(pod: objects.Pod) -> Sequence[str]:
+    with contextlib.suppress(records.RecordError):
+        wanted = records.decode(records.Intent, pod.metadata.annotations.get(names.INTENT, "")).frameworks
+        if wanted is not None:
+            return wanted
+    return framework_names.USUAL

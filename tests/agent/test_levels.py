@@ -1,0 +1,131 @@
+"""What a container is started with, and what the inventory claims."""
+
+import msgspec
+import pytest
+
+from agent import cards, enforcing, frameworks, grants, levels, means, pods
+from gpuslice import names, records
+from tests.agent import helpers
+from tests.agent.helpers import share
+
+CARDS = [records.Card(uuid, "NVIDIA A10", 20_000, True) for uuid in ("GPU-a", "GPU-b")]
+JAX = {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.2180", "XLA_CLIENT_MEM_FRACTION": ""}
+TENSORFLOW = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+NO_GRAB = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+PYTORCH = {"PYTORCH_CUDA_ALLOC_CONF": "per_process_memory_fraction:0.2180"}
+
+
+class Means:
+    def __init__(self, level, *uuids):
+        self.level, self.uuids, self.started = level, set(uuids), []
+
+    def covers(self, uuid):
+        return uuid in self.uuids
+
+    def equip(self, shares):
+        return (
+            means.Equipment({self.level: "on"}, {"/pipe": "/node"}) if self.covers(shares[0].uuid) else None
+        )
+
+    def before_start(self, grant):
+        self.started.append(grant)
+
+
+def equipped(*all_means, wanted=None, level="", **fields):
+    plain = msgspec.to_builtins(helpers.pod("p", main=5000))
+    plain["spec"]["containers"][0] |= fields
+    plain["metadata"]["annotations"] = {
+        names.INTENT: records.encode(records.Intent({}, frameworks=wanted)),
+        names.PLACEMENT: records.encode(records.Placement({"main": (share(5000),)}, level=level)),
+    }
+    grant = grants.Grant(uid="u", container="main", shares=(share(5000),))
+    return levels.Levels(all_means, lambda _: True, 0).equip(msgspec.convert(plain, pods.Pod), grant, CARDS)
+
+
+@pytest.mark.parametrize(
+    ("pod", "variables"),
+    [
+        ({}, JAX | TENSORFLOW),
+        ({"wanted": ()}, {}),
+        ({"wanted": ("pytorch",)}, PYTORCH),
+        ({"wanted": ("pytorch",), "env": [{"name": "PYTORCH_ALLOC_CONF"}]}, {}),
+        ({"env": [{"name": "XLA_CLIENT_MEM_FRACTION"}]}, TENSORFLOW),
+        ({"env": [{"name": "XLA_PYTHON_CLIENT_MEM_FRACTION"}]}, TENSORFLOW),
+        ({"env": [{"name": "TF_FORCE_GPU_ALLOW_GROWTH"}]}, JAX),
+        ({"envFrom": [{"configMapRef": {"name": "x"}}]}, NO_GRAB | TENSORFLOW),
+    ],
+)
+def test_frameworks_are_told_their_share_unless_the_user_has_a_say(pod, variables):
+    assert dict(equipped(**pod).variables) == variables
+
+
+@pytest.mark.parametrize(
+    ("mibs", "fraction"),
+    [
+        ([20_000], None),
+        ([20_000, 10_640], "0.5000"),
+        ([1000], "0.0250"),
+        ([1], "0.0001"),
+        ([4640, 2640], "0.1000"),
+    ],
+)
+def test_the_fraction_leaves_room_for_the_context_on_every_card(mibs, fraction):
+    shares = [share(mib, uuid=card.uuid) for mib, card in zip(mibs, CARDS, strict=False)]
+    assert frameworks.variables(shares, CARDS).get("XLA_PYTHON_CLIENT_MEM_FRACTION") == fraction
+
+
+def test_under_the_drivers_limit_no_fraction_is_set():
+    grant = equipped(Means("driver", "GPU-a"), Means("mps"), wanted=("jax", "pytorch"))
+    assert (dict(grant.variables), grant.means) == (NO_GRAB | {"driver": "on"}, ("driver",))
+    assert grants.decode(grants.encode(grant)) == grant
+
+
+def test_a_card_that_has_lost_the_required_level_is_refused():
+    assert equipped(Means("mps", "GPU-a"), level="mps").mounts == (("/pipe", "/node"),)
+    with pytest.raises(grants.Refusal, match="requires level mps, which card GPU-a has lost"):
+        equipped(Means("mps"), level="mps")
+
+
+def test_only_the_means_that_equipped_a_container_see_it_start():
+    driver, mps = Means("driver"), Means("mps")
+    levels.Levels([driver, mps]).before_start(grants.Grant(means=("mps",)))
+    assert (len(driver.started), len(mps.started)) == (0, 1)
+
+
+def test_containers_with_one_device_id_start_with_the_larger_share():
+    entries = [
+        each._replace(device_ids=frozenset("1"))
+        for each in helpers.served(helpers.pod("p", init=900, main=100))
+    ]
+    assert grants.widest(["1"], entries).shares == (share(900),)
+
+
+def test_a_card_is_labelled_with_the_strongest_means_and_the_others():
+    driver = Means("driver", "GPU-a")
+    labeller = levels.Levels([driver, Means("mps", "GPU-a")], lambda uuid: uuid == "GPU-a")
+    reading = cards.Reading(tuple(CARDS))
+    assert [(each.level, each.also) for each in labeller.label(reading).cards] == [
+        ("driver", ("mps", "watched")),
+        ("", ()),
+    ]
+    driver.uuids.clear()
+    assert labeller.label(reading).cards[0].level == "mps"
+
+
+def test_a_card_whose_processes_the_driver_never_lists_is_not_watched():
+    class Meter:
+        def processes(self, uuids):
+            return {"GPU-a": []}
+
+    enforcer = enforcing.Enforcer(
+        Meter(), lambda: cards.Reading(tuple(CARDS)), pods.NodePods(None, "n"), None, None
+    )
+    enforcer.measure()
+    assert (enforcer.watches("GPU-a"), enforcer.watches("GPU-b")) == (True, False)
+
+
+def test_a_grant_of_the_first_release_still_opens():
+    text = (
+        '{"v":1,"uid":"u","container":"c","shares":[{"uuid":"GPU-a","memoryMiB":5,"core":0}],"compatible":[]}'
+    )
+    assert grants.decode(text) == grants.Grant(1, "u", "c", (share(5),))
