@@ -1,19 +1,16 @@
 """Real container processes, seen through the simulated cards and through pynvml with a stand-in library."""
 
-import contextlib
 import json
-import pathlib
 
 import pytest
 
+from bench import standin_agent
 from gpuslice import names
-from tests.agent import standin_nvml
 from tests.cluster.workspace import container, pod, until
 
 pytestmark = pytest.mark.usefixtures("real_kubelet")
 
-AGENT = f"/apis/apps/v1/namespaces/{names.NAMESPACE}/daemonsets/gpuslice-agent"
-CARD = "GPU-standin"
+CARD, CAPPED = "GPU-standin", "GPU-capped"
 
 
 def used(space):
@@ -52,71 +49,44 @@ def test_a_budget_delays_an_eviction_and_a_stray_is_reported(space):
     assert space.pods().keys() == {"stray", "polite"}
 
 
-@contextlib.contextmanager
-def through_nvml(cluster):
-    """Runs the chart's agent on the stand-in library. Gives the file of the processes that it reports."""
-    template = cluster.api.get(AGENT)["spec"]["template"]
-    spec = json.loads(json.dumps(template["spec"]))
-    (agent,) = spec["containers"]
-    directory = pathlib.Path(
-        next(each for each in spec["volumes"] if each["name"] == "cards")["hostPath"]["path"]
-    )
-    standin_nvml.build(directory)
-    (directory / "nvml").write_text(f"0\n{CARD} ,total={8 << 30} NVIDIA A10\n")
-    agent["args"] = [each for each in agent["args"] if not each.startswith("--cards")]
-    agent["env"] += [
-        {"name": "LD_LIBRARY_PATH", "value": "/etc/gpuslice"},
-        {"name": "STANDIN_NVML", "value": "/etc/gpuslice/nvml"},
-    ]
-
-    def roll_out(wanted):
-        cluster.api.patch(AGENT, [{"op": "replace", "path": "/spec/template/spec", "value": wanted}])
-        cluster.release.wait_ready()
-
-    try:
-        roll_out(spec)
-        until(lambda: [card.uuid for card in cluster.inventory().cards] == [CARD], "the stand-in's card")
-        yield directory / "nvml.processes"
-    finally:
-        roll_out(template["spec"])
-        cluster.wait_ready()
-
-
-def pids(live):
-    """Of the container's processes, as its node numbers them."""
-    container_id = live["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
-    found = []
-    for process in pathlib.Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if container_id in (process / "cgroup").read_text():
-                status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
-                found.append(int(status["NSpid"].split()[-2]))
-    return found
-
-
-def test_only_the_container_that_stays_over_its_share_is_evicted(space):
-    with through_nvml(space.cluster) as processes:
+def test_through_nvml_only_the_lasting_offender_is_evicted_and_mps_serves_one_card(space):
+    with standin_agent.running(space.cluster, [CARD, CAPPED], 8192) as listing:
+        space.set_policy(f"match: {{uuids: [{CAPPED}]}}\nmps: true", "capped", "CardPolicy")
         space.set_policy(f"match: {{namespaces: [{space.name}]}}\nenforce: evict\ngrace: 6s")
-        running = space.run(*(pod(name, container(memory="1Gi")) for name in ("hog", "neighbour", "spike")))
-        hog, neighbour, spike = (
-            until(lambda each=each: pids(each)[1:] and pids(each), "PIDs") for each in running
+        space.set_policy("match: {podLabels: {a: b}}\npriority: 1\nrequire: {level: mps}", "needs-mps")
+        space.create(pod("capped", container(memory="1Gi", core=30), labels={"a": "b"}))
+        check_the_watchdog(space, listing)
+
+        assert [card.level for card in space.cluster.inventory().cards] == ["watched", "mps"]
+        space.wait("capped")
+        variables = space.environment("capped")
+        assert (variables[names.VISIBLE_DEVICES], variables["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"]) == (
+            CAPPED,
+            "30",
+        )
+        look = ("--", "ls", variables["CUDA_MPS_PIPE_DIRECTORY"])
+        assert "control" in space.cluster.kubectl("exec", "-n", space.name, "capped", *look).stdout.split()
+        assert (
+            "No such"
+            in space.cluster.kubectl("exec", "-n", space.name, "neighbour", *look, check=False).stderr
         )
 
-        def report(*uses):
-            processes.with_suffix(".new").write_text(
-                "".join(f"{CARD} C {pid} {mib} 10\n" for pid, mib in uses)
-            )
-            processes.with_suffix(".new").replace(processes)
 
-        steady = [(hog[0], 700), (hog[1], 600), (neighbour[0], 1024)]
-        report(*steady, (spike[0], 4000))
-        until(lambda: used(space) == {"hog": 1300, "neighbour": 1024, "spike": 4000}, "the sums")
-        report(*steady, (spike[0], 200))
-        until(lambda: "hog" not in space.pods(), "the eviction")
-        assert f"uses 1300Mi of card {CARD}, and was granted 1Gi" in told(space, "OverShare")["hog"]
-        assert told(space, "EvictedOverShare").keys() == {"hog"}
-        assert "neighbour" not in told(space, "OverShare")
-        assert {name: each["status"]["phase"] for name, each in space.pods().items()} == {
-            "neighbour": "Running",
-            "spike": "Running",
-        }
+def check_the_watchdog(space, listing):
+    each = container(memory="1Gi")
+    running = space.run(
+        *(pod(name, each, annotations={names.UUIDS: CARD}) for name in ("hog", "neighbour", "spike"))
+    )
+    space.environment("hog")
+    hog, neighbour, spike = (live["status"]["containerStatuses"][0] for live in running)
+    until(lambda: len(standin_agent.pids(hog)) == 2, "a second process")
+    shell, child = standin_agent.pids(hog)
+    steady = [(CARD, shell, 700), (CARD, child, 600), (CARD, standin_agent.pids(neighbour)[0], 1024)]
+    standin_agent.report(listing, [*steady, (CARD, standin_agent.pids(spike)[0], 4000)])
+    until(lambda: used(space).items() >= {"hog": 1300, "neighbour": 1024, "spike": 4000}.items(), "the sums")
+    standin_agent.report(listing, [*steady, (CARD, standin_agent.pids(spike)[0], 200)])
+    until(lambda: "hog" not in space.pods(), "the eviction")
+    assert f"uses 1300Mi of card {CARD}, and was granted 1Gi" in told(space, "OverShare")["hog"]
+    assert told(space, "EvictedOverShare").keys() == {"hog"}
+    assert "neighbour" not in told(space, "OverShare")
+    space.wait("neighbour", "spike")

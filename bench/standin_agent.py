@@ -1,0 +1,70 @@
+"""Runs the chart's agent as on a machine with real cards, with the tests' stand-ins for NVML and MPS."""
+
+import contextlib
+import copy
+import pathlib
+import runpy
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from agent import cgroups
+from deploy.local import cluster, layout
+from gpuslice import names, units
+
+_DAEMON_SET = f"/apis/apps/v1/namespaces/{names.NAMESPACE}/daemonsets/gpuslice-agent"
+_STANDINS = layout.CHECKOUT / "tests" / "agent"
+_MOUNT = "/standin"
+
+
+@contextlib.contextmanager
+def running(local: cluster.Cluster, uuids: Sequence[str], card_mib: int) -> Iterator[pathlib.Path]:
+    """Gives the file that `report` writes. Needs `cc`."""
+    lines = (f"{uuid} ,total={card_mib * units.MIB} Tesla T4" for uuid in uuids)
+    state = local.processes.state.write("nvml/state", "\n".join(["0", *lines]))
+    runpy.run_path(str(_STANDINS / "standin_nvml.py"))["build"](state.parent)
+    shutil.copy(_STANDINS / "mps_control.py", state.with_name("nvidia-cuda-mps-control"))
+    usual = local.api.get(_DAEMON_SET)["spec"]["template"]["spec"]
+    spec = copy.deepcopy(usual)
+    (agent,) = spec["containers"]
+    agent["args"] = [each for each in agent["args"] if not each.startswith("--cards")]
+    agent["env"] += [
+        {"name": "LD_LIBRARY_PATH", "value": f"{_MOUNT}:/usr/local/lib"},
+        {"name": "PATH", "value": f"{_MOUNT}:/usr/local/bin"},
+        {"name": "STANDIN_NVML", "value": f"{_MOUNT}/{state.name}"},
+    ]
+    agent["volumeMounts"].append({"name": "standin", "mountPath": _MOUNT, "readOnly": True})
+    spec["volumes"].append({"name": "standin", "hostPath": {"path": str(state.parent)}})
+
+    def roll_out(wanted: dict[str, Any]) -> None:
+        assert local.release
+        local.api.patch(_DAEMON_SET, [{"op": "replace", "path": "/spec/template/spec", "value": wanted}])
+        local.release.wait_ready()
+
+    try:
+        roll_out(spec)
+        local.processes.wait("the cards", lambda: [each.uuid for each in local.inventory().cards] == uuids)
+        yield state.with_suffix(".processes")
+    finally:
+        roll_out(usual)
+        local.wait_ready()
+
+
+def report(listing: pathlib.Path, uses: Iterable[tuple[str, int, int]]) -> None:
+    """Has the library list these processes: each a card, one of this machine's PIDs, and MiB."""
+    # Of a process's PIDs, the last is inside its container and the one before is the node's.
+    lines = (f"{uuid} C {status(pid, 'NSpid')[-2]} {mib} 5\n" for uuid, pid, mib in uses)
+    listing.with_suffix(".new").write_text("".join(lines))
+    listing.with_suffix(".new").replace(listing)
+
+
+def pids(container_status: dict[str, Any]) -> list[int]:
+    """Of a container's processes, oldest first."""
+    wanted = container_status["containerID"].rpartition("/")[2]
+    every = sorted(int(path.name) for path in cgroups.PROC.glob("[0-9]*"))
+    return [pid for pid in every if (place := cgroups.of_process(pid)) and wanted in place.container_ids]
+
+
+def status(pid: int, field: str) -> list[str]:
+    lines = (cgroups.PROC / str(pid) / "status").read_text().splitlines()
+    return next(line.split()[1:] for line in lines if line.startswith(f"{field}:"))
