@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 STEP_SECONDS = 1.0
 _LAPSE_SECONDS = 30.0  # a card that has been measured stays `watched` through a shorter silence
+_OURS = cgroups.Place()
 
 
 class Enforcer:
@@ -34,6 +35,8 @@ class Enforcer:
         self._tenants: Sequence[means.Tenant] | None = None
         self._unwatched_from: dict[str, float] = {}
         self._measured: set[str] = set()
+        self._places: dict[int, cgroups.Place | None] = {}
+        self._unseen: set[int] = set()
 
     def watches(self, uuid: str) -> bool:
         since = self._unwatched_from.get(uuid)
@@ -49,18 +52,31 @@ class Enforcer:
     def measure(self) -> None:
         reading = self._reading()
         processes = self._meter.processes([card.uuid for card in reading.cards]) if self._meter else {}
-        self._note_silence(reading, set(processes))
+        pids = [each.pid for on_card in processes.values() for each in on_card]
+        places = self._places = {pid: self._places.get(pid) or _place(pid) for pid in pids}
+        # A process that has just ended is out of sight once. One that stays so is in another PID namespace.
+        unseen, before = {pid for pid, place in places.items() if place is None}, self._unseen
+        self._unseen = unseen
+        blind = {
+            uuid for uuid, its in processes.items() if unseen and {each.pid for each in its} & unseen & before
+        }
+        self._note_silence(reading, processes.keys() - blind)
+        if not self._pods.listed:
+            return
         live = self._pods.live()
         try:
-            holders = usage.tenants(live, self._kubelet.entries()) if self._pods.listed else None
+            holders = self._tenants = usage.tenants(live, self._kubelet.entries())
         except kubelet.KubeletError as error:
-            log.warning("cannot measure usage: %s", error)
-            holders = None
-        self._tenants = holders
-        if holders is None:
-            self.usage = usages.Usage()
-            return
-        found = usage.measure(processes, _place_unless_ours, live, holders)
+            if self._tenants is not None:
+                log.warning("usage is judged by the placements: %s", error)
+            holders, self._tenants = usage.tenants(live, ()), None
+        visible = {uuid: its for uuid, its in processes.items() if uuid not in blind}
+        found = usage.measure(
+            visible, lambda pid: None if places[pid] is _OURS else places[pid], live, holders
+        )
+        for use in (*found.containers, *found.strays):
+            for pid in use.pids if use.used_mib > use.granted_mib else ():
+                places.pop(pid, None)  # a PID can be used again, so an offender's are read anew each time
         elsewhere = {each.uuid for each in reading.left_out}  # another plugin says who may use those
         strays = tuple(each for each in found.strays if each.uuid not in elsewhere)
         self.usage = usages.Usage(found.cards, found.containers, strays)
@@ -77,7 +93,10 @@ class Enforcer:
         now = time.monotonic()
         silent = {card.uuid for card in reading.cards} - answered
         for uuid in silent - self._unwatched_from.keys() if self._meter else ():
-            log.warning("the driver does not say who uses how much of card %s", uuid)
+            log.warning(
+                "card %s is not watched: the driver lists no usage, or processes that are not this node's",
+                uuid,
+            )
         self._unwatched_from = {
             uuid: self._unwatched_from.get(uuid, now + _LAPSE_SECONDS * (uuid in self._measured))
             for uuid in silent
@@ -85,11 +104,11 @@ class Enforcer:
         self._measured = answered
 
 
-def _place_unless_ours(pid: int) -> cgroups.Place | None:
+def _place(pid: int) -> cgroups.Place | None:
     """The MPS servers that the agent starts hold memory on behalf of their clients."""
     place = cgroups.of_process(pid)
     ours = place == _own_place() and (cgroups.read(pid, "comm") or b"").startswith(b"nvidia-cuda-mps")
-    return None if ours else place
+    return _OURS if ours else place
 
 
 @functools.cache

@@ -45,5 +45,10 @@ def variables(
     return {name: value for name, value in found.items() if name not in own}
 
 
+def has_fraction(given: Collection[str]) -> bool:
+    """Whether these variables of ours size a framework's pool by the whole card."""
+    return _JAX_FRACTION in given or _PYTORCH_OPTIONS in given
+
+
 def _pool_mib(share: records.Share) -> float:
     return share.memory_mib - min(_CONTEXT_MIB, share.memory_mib / 2)

@@ -1,6 +1,7 @@
 """Which means hold containers to their shares on each card, and what a container is started with for them."""
 
 import contextlib
+import posixpath
 import time
 from collections.abc import Callable, Sequence
 
@@ -9,6 +10,8 @@ import msgspec
 from agent import cards, frameworks, grants, means, pods
 from gpuslice import frameworks as framework_names
 from gpuslice import holdings, names, objects, records
+
+NOT_HELD = "LevelMissed"
 
 _PATIENCE_SECONDS = 4.0  # for a means that is still starting
 _PAUSE_SECONDS = 0.05
@@ -20,7 +23,9 @@ class Levels:
         strongest_first: Sequence[means.Means] = (),
         watched: Callable[[str], bool] = lambda _: False,
         patience_seconds: float = _PATIENCE_SECONDS,
+        warn: Callable[[objects.Pod, str, str], object] = lambda *_: None,
     ) -> None:
+        self._warn = warn
         self.means = strongest_first
         self._watched = watched
         self._patience_seconds = patience_seconds
@@ -44,14 +49,13 @@ class Levels:
 
     def equip(self, pod: objects.Pod, grant: grants.Grant, found: Sequence[records.Card]) -> grants.Grant:
         """Refuses if a card has lost the level that the pod's policy required when it was placed."""
-        self._await(holdings.placement_of(pod).level, grant.shares)
-        equipment = {
-            each.level: given for each in self.means if (given := each.equip(grant.shares)) is not None
-        }
+        required = holdings.placement_of(pod).level
+        self._await(required, grant.shares)
         container = next(
             each for each in (*pod.spec.init_containers, *pod.spec.containers) if each.name == grant.container
         )
         known = container if isinstance(container, pods.Container) else pods.Container(container.name)
+        equipment = self._equipment(pod, known, grant.shares, required)
         variables = frameworks.variables(
             grant.shares,
             found,
@@ -73,15 +77,43 @@ class Levels:
             if each.level in grant.means:
                 each.before_start(grant)
 
+    def _equipment(
+        self, pod: objects.Pod, container: pods.Container, shares: Sequence[records.Share], required: str
+    ) -> dict[str, means.Equipment]:
+        own_paths = {posixpath.normpath(each.mount_path) for each in container.volume_mounts}
+        found = {}
+        for each in self.means:
+            given = each.equip(shares)
+            if given is not None and own_paths.isdisjoint(given.mounts):
+                found[each.level] = given
+                continue
+            if given is not None:
+                path = min(own_paths.intersection(given.mounts))
+                problem = (
+                    f"it mounts its own {path}, and level {each.level} needs that path; remove the mount"
+                )
+            elif any(each.starting(share.uuid) for share in shares):
+                problem = f"level {each.level} was not up in time; create the pod again to have it"
+            else:
+                continue
+            if each.level == required:
+                raise grants.Refusal(problem)
+            self._warn(pod, NOT_HELD, f"Container {container.name} is not held at every level: {problem}")
+        return found
+
     def _await(self, level: str, shares: Sequence[records.Share]) -> None:
         deadline = time.monotonic() + self._patience_seconds
-        while level and (short := [each.uuid for each in shares if level not in self.of(each.uuid)]):
-            if time.monotonic() >= deadline:
-                raise grants.Refusal(
-                    f"its policy requires level {level}, which card {short[0]} has lost since the pod was "
-                    "placed; create the pod again, and read the log of the gpuslice agent on this node"
-                )
+        while True:
+            short = [each.uuid for each in shares if level and level not in self.of(each.uuid)]
+            starting = any(each.starting(share.uuid) for each in self.means for share in shares)
+            if not (short or starting) or time.monotonic() >= deadline:
+                break
             time.sleep(_PAUSE_SECONDS)
+        if short:
+            raise grants.Refusal(
+                f"its policy requires level {level}, which card {short[0]} has lost since the pod was "
+                "placed; create the pod again, and read the log of the gpuslice agent on this node"
+            )
 
 
 def _frameworks(pod: objects.Pod) -> Sequence[str]:

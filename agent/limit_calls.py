@@ -41,8 +41,17 @@ class Calls:
         self._patience = patience
         self._last: dict[str, threading.Thread] = {}
 
-    def hold(self, uuid: str, group: pathlib.Path, mib: int, *, whole: bool, again: bool = False) -> None:
-        """`again` spares the write if the limit still stands."""
+    def hold(
+        self,
+        uuid: str,
+        group: pathlib.Path,
+        mib: int,
+        *,
+        whole: bool,
+        again: bool = False,
+        guess: bool = False,
+    ) -> None:
+        """`again` spares the write if the limit still stands. A `guess` leaves a lower limit alone."""
         wanted = Limit(0, mib * units.MIB)
 
         def right(found: Limit) -> bool:
@@ -50,6 +59,8 @@ class Calls:
             return found == wanted or (whole and found == NO_LIMIT)
 
         def work() -> None:
+            if guess and self._library.read(uuid, group).hard <= wanted.hard:
+                return
             if again and right(self._library.read(uuid, group)):
                 return
             self._library.write(uuid, group, wanted)

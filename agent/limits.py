@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from agent import cgroup_tree, grants, limit_calls, limit_probe, means, new_groups
+from agent import cgroup_tree, frameworks, grants, limit_calls, limit_probe, means, new_groups
 from gpuslice import objects, records
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,9 @@ class DriverLimits:
     def covers(self, uuid: str) -> bool:
         return uuid in self._covered
 
+    def starting(self, uuid: str) -> bool:
+        return uuid not in self._probed
+
     def equip(self, shares: Sequence[records.Share]) -> means.Equipment | None:
         covered = self._covered
         if not shares or any(share.uuid not in covered for share in shares):
@@ -104,6 +107,7 @@ class DriverLimits:
 
     def _probe(self, cards: Sequence[records.Card]) -> None:
         self._sizes = {card.uuid: card.memory_mib for card in cards}
+        covered_before = self._covered
         for card in cards:
             at, before = self._probed.get(card.uuid, (None, None))
             with self._lock:
@@ -111,13 +115,15 @@ class DriverLimits:
                 if fresh and (before or not self._calls.hangs(card.uuid)):
                     continue
                 obstacle = limit_probe.obstacle(self._calls, self._tree, card)
+            if not obstacle:  # before it stops `starting`
+                self._covered = {**self._covered, card.uuid: card.memory_mib}
             self._probed[card.uuid] = self._clock(), obstacle
             if obstacle and obstacle != before:
                 log.warning("the driver does not limit memory on card %s: %s", card.uuid, obstacle)
             elif obstacle != before:
                 log.info("the driver limits memory on card %s", card.uuid)
         covered = {uuid: mib for uuid, mib in self._sizes.items() if not self._probed[uuid][1]}
-        if covered.keys() - self._covered.keys():
+        if covered.keys() - covered_before.keys():
             with self._lock:
                 for held in self._held.values():
                     held.due = 0.0
@@ -140,6 +146,8 @@ class DriverLimits:
     def _wanted(self, held: _Held) -> dict[str, int]:
         """A limit that was promised or set is kept up even while its card fails the probe."""
         promised = self.level in held.grant.means or not held.pod
+        if not promised and frameworks.has_fraction(dict(held.grant.variables)):
+            return {}  # the fraction was of the whole card, and would now be of the limit
         return {
             share.uuid: share.memory_mib
             for share in held.grant.shares
@@ -173,7 +181,9 @@ class DriverLimits:
             held.touched.add(uuid)
             whole = mib >= self._sizes.get(uuid, mib + 1)
             try:
-                self._calls.hold(uuid, held.group, mib, whole=whole, again=uuid in held.confirmed)
+                self._calls.hold(
+                    uuid, held.group, mib, whole=whole, again=uuid in held.confirmed, guess=not held.pod
+                )
                 held.confirmed.add(uuid)
             except limit_calls.LimitError as error:
                 held.confirmed.discard(uuid)

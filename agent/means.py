@@ -33,6 +33,9 @@ class Means(Protocol):
     def covers(self, uuid: str) -> bool:
         """Whether it is known to work on this card now."""
 
+    def starting(self, uuid: str) -> bool:
+        """Whether it may cover this card in a moment, so that a new container had better wait."""
+
     def equip(self, shares: Sequence[records.Share]) -> Equipment | None:
         """At Allocate. None if it will not hold a container with these shares."""
 

@@ -16,7 +16,9 @@ REASON = "MpsRestarted"
 ASK_SECONDS = 60.0  # asking costs a process, so in between only a daemon's death is noticed
 SILENCE_SECONDS = 15.0  # a restart ends its clients' work, so one missed answer is not enough
 LINGER_SECONDS = 5.0  # for a container that was just equipped to show up as a tenant
+FIRST_BACKOFF_SECONDS = 2.0
 MAX_BACKOFF_SECONDS = 300.0
+POLICY_SECONDS = 15.0  # after which new containers no longer wait for the policies to be read
 
 
 class _Supervisor:
@@ -38,7 +40,7 @@ class _Supervisor:
         self._multiuser = True
         self._started_at = self._retry_at = clock()
         self._silent_since: float | None = None
-        self._backoff = 0.0
+        self.backoff = 0.0
         self._problem = ""
 
     def step(self) -> None:
@@ -106,7 +108,7 @@ class _Supervisor:
                     self._uuid,
                 )
         if now - self._started_at >= ASK_SECONDS:
-            self._backoff, self._problem = 0.0, ""
+            self.backoff, self._problem = 0.0, ""
         self.answering = self._served = True
         self._silent_since, self.ask_at = None, now + ASK_SECONDS
 
@@ -118,8 +120,8 @@ class _Supervisor:
             self.lost, self.started_since = True, set()
         self.daemon.kill()
         self._started = self._served = False
-        self._problem, self._retry_at = problem, self._clock() + self._backoff
-        self._backoff = min(max(2 * self._backoff, 2.0), MAX_BACKOFF_SECONDS)
+        self._problem, self._retry_at = problem, self._clock() + self.backoff
+        self.backoff = min(max(2 * self.backoff, FIRST_BACKOFF_SECONDS), MAX_BACKOFF_SECONDS)
 
 
 class Mps:
@@ -143,11 +145,19 @@ class Mps:
         self._clock = clock
         self._stepping = threading.Lock()
         self._stopped = False
+        self._decided: set[str] = set()
+        self._decide_by = clock() + POLICY_SECONDS
         self._cards = {uuid: _Supervisor(directory, uuid, clock) for uuid in _left_in(directory)}
 
     def covers(self, uuid: str) -> bool:
         card = self._cards.get(uuid)
         return card is not None and card.wanted and card.answering
+
+    def starting(self, uuid: str) -> bool:
+        card = self._cards.get(uuid)
+        if card and card.wanted:
+            return not card.answering and card.backoff <= 2 * FIRST_BACKOFF_SECONDS
+        return uuid not in self._decided and self._clock() < self._decide_by
 
     def equip(self, shares: Sequence[records.Share]) -> means.Equipment | None:
         if len(shares) != 1:  # a client reaches one daemon, and sees only that daemon's card
@@ -206,6 +216,7 @@ class Mps:
                 users.setdefault(uuid, []).append(tenant)
         for uuid in {*users, *(uuid for uuid, say in says.items() if say)} - self._cards.keys():
             self._cards[uuid] = _Supervisor(self._directory, uuid, self._clock)
+        self._decided = {uuid for uuid, say in says.items() if say is False}
         for uuid, card in list(self._cards.items()):
             say = says.get(uuid, False)
             if say is not None:

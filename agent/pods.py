@@ -22,7 +22,12 @@ class _Anything(objects.Fields, gc=False):
     pass
 
 
+class _Mount(objects.Fields, gc=False):
+    mount_path: str = ""
+
+
 class Container(objects.Container):
+    volume_mounts: tuple[_Mount, ...] = ()
     env: tuple[_Variable, ...] = ()
     env_from: tuple[_Anything, ...] = ()
 

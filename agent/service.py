@@ -71,7 +71,7 @@ def run(
             return None
         return policies.current.rules_for(publisher.node.metadata.labels, card)
 
-    card_levels = levels.Levels(make_means(rules_for, reporter), enforcer.watches)
+    card_levels = levels.Levels(make_means(rules_for, reporter), enforcer.watches, warn=reporter.warn)
     others = rivals.Rivals(paths, state_dir / "rivals.json", lambda: publisher.node, node_pods.unfinished)
     publisher: inventory.Publisher = inventory.Publisher(
         api,

@@ -10,14 +10,24 @@ _NO_POD: _Owner = ("", "")
 
 
 def tenants(node_pods: Iterable[pods.Pod], entries: Iterable[grants.Entry]) -> list[means.Tenant]:
-    """By the kubelet's record of what was handed over, which no edit of a pod can change."""
-    live = {pod.metadata.uid: pod for pod in node_pods if not pod.finished}
+    """By the kubelet's record of what was handed over or, where it has lost that, by the placement."""
+    recorded = {(entry.uid, entry.container): entry.grant for entry in entries if entry.rightful}
     found = []
-    for entry in entries:
-        if entry.rightful and (pod := live.get(entry.uid)):
-            status = pod.status_of(entry.container)
-            found.append(means.Tenant(pod, entry.container, status.bare_id, status.running, entry.grant))
+    for pod in node_pods:
+        for name in () if pod.finished else pod.gpu_containers:
+            status = pod.status_of(name)
+            grant = recorded.get((pod.metadata.uid, name)) or (status.running and _placed(pod, name))
+            if grant:
+                found.append(means.Tenant(pod, name, status.bare_id, status.running, grant))
     return found
+
+
+def _placed(pod: pods.Pod, container: str) -> grants.Grant | None:
+    try:
+        shares = holdings.placement_of(pod).containers[container]
+    except records.RecordError:
+        return None
+    return grants.Grant(uid=pod.metadata.uid, container=container, shares=shares)
 
 
 def measure(
@@ -47,13 +57,19 @@ def measure(
         )
 
     granted = []
+    unknown = {(pod.metadata.uid, name) for pod in node_pods for name in pod.gpu_containers}
     for tenant in holders:
         owner = (tenant.grant.uid, tenant.container)
+        unknown.discard(owner)
         for share in tenant.grant.shares:
             its = running.pop((owner, share.uuid), ())
             if its or (tenant.running and share.uuid in processes):
                 granted.append(use(owner, share, its))
-    strays = [use(owner, records.Share(uuid, 0), its) for (owner, uuid), its in running.items()]
+    strays = [
+        use(owner, records.Share(uuid, 0), its)
+        for (owner, uuid), its in running.items()
+        if owner not in unknown
+    ]
     return usages.Usage(tuple(processes), tuple(granted), tuple(strays))
 
 

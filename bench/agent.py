@@ -8,21 +8,17 @@ import contextlib
 import json
 import os
 import pathlib
-import runpy
 import shutil
 import time
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import click
 
-from agent import cgroups
-from bench import scale
-from deploy.local import cluster, image, layout, messages
-from gpuslice import names, records, units
+from agent import cgroups, watchdog
+from bench import scale, standin_agent
+from deploy.local import cluster, image, messages
+from gpuslice import names, records
 
-_DAEMON_SET = f"/apis/apps/v1/namespaces/{names.NAMESPACE}/daemonsets/gpuslice-agent"
-_MOUNT = "/standin"
 _CONTAINERS_PER_POD = 4
 _SHARE_MIB = 1024
 _CARD_MIB = 16384  # for 16 shares, so that the containers need most of the cards
@@ -34,26 +30,6 @@ class _User(NamedTuple):
     container: str
     uuid: str
     used_mib: int
-
-
-def _use_standin(local: cluster.Cluster, uuids: list[str]) -> pathlib.Path:
-    """Replaces the agent with one that asks NVML. Gives the file that lists the cards' processes."""
-    lines = (f"{uuid} ,total={_CARD_MIB * units.MIB} Tesla T4" for uuid in uuids)
-    state = local.processes.state.write("nvml/state", "\n".join(["0", *lines]))
-    runpy.run_path(str(layout.CHECKOUT / "tests/agent/standin_nvml.py"))["build"](state.parent)
-    spec = local.api.get(_DAEMON_SET)["spec"]["template"]["spec"]
-    agent = next(each for each in spec["containers"] if each["name"] == "agent")
-    agent["args"] = [each for each in agent["args"] if not each.startswith("--cards")]
-    agent["env"] += [
-        {"name": "LD_LIBRARY_PATH", "value": f"{_MOUNT}:/usr/local/lib"},
-        {"name": "STANDIN_NVML", "value": f"{_MOUNT}/{state.name}"},
-    ]
-    agent["volumeMounts"].append({"name": "standin", "mountPath": _MOUNT, "readOnly": True})
-    spec["volumes"].append({"name": "standin", "hostPath": {"path": str(state.parent)}})
-    local.api.patch(_DAEMON_SET, {"spec": {"template": {"spec": spec}}})
-    local.processes.wait("the cards", lambda: [card.uuid for card in local.inventory().cards] == uuids)
-    local.wait_ready()
-    return state.with_suffix(".processes")
 
 
 def _run_pods(local: cluster.Cluster, count: int) -> list[dict[str, Any]]:
@@ -75,36 +51,18 @@ def _statuses(pod: dict[str, Any]) -> list[dict[str, Any]]:
     return list(pod["status"].get("containerStatuses", ()))
 
 
-def _processes() -> Iterator[tuple[tuple[str, ...], int]]:
-    for path in cgroups.PROC.glob("[0-9]*"):
-        if place := cgroups.of_process(int(path.name)):
-            yield place.container_ids, int(path.name)
-
-
-def _container_id(status: dict[str, Any]) -> str:
-    return str(status["containerID"]).rpartition("/")[2]
-
-
-def _status(pid: int, field: str) -> list[str]:
-    lines = (cgroups.PROC / str(pid) / "status").read_text().splitlines()
-    return next(line.split()[1:] for line in lines if line.startswith(f"{field}:"))
-
-
 def _report(pods: list[dict[str, Any]], listing: pathlib.Path) -> set[_User]:
     """Has the stand-in list a process of each container, by its PID on the node, with a use of its own."""
-    pids = {each: pid for ids, pid in _processes() for each in ids}
     users: set[_User] = set()
-    lines = []
+    uses = []
     for pod in pods:
         placement = records.decode(records.Placement, pod["metadata"]["annotations"][names.PLACEMENT])
         for status in _statuses(pod):
             (share,) = placement.containers[status["name"]]
             user = _User(pod["metadata"]["name"], status["name"], share.uuid, 100 + len(users))
-            pid = _status(pids[_container_id(status)], "NSpid")[-2]  # the last is inside the container
             users.add(user)
-            lines.append(f"{user.uuid} C {pid} {user.used_mib} 5\n")
-    listing.with_suffix(".new").write_text("".join(lines))
-    listing.with_suffix(".new").replace(listing)
+            uses.append((user.uuid, standin_agent.pids(status)[0], user.used_mib))
+    standin_agent.report(listing, uses)
     return users
 
 
@@ -117,17 +75,28 @@ def _metered(local: cluster.Cluster) -> set[_User]:
     return set()
 
 
-def _cpu_seconds(container_id: str) -> float:
+def _cpu_seconds(container: dict[str, Any]) -> float:
     """Of every process in the container, and of their children that have ended."""
-    stats = [(cgroups.PROC / str(pid) / "stat").read_text() for pid in _pids(container_id)]
+    stats = [(cgroups.PROC / str(pid) / "stat").read_text() for pid in _pids(container)]
     ticks = sum(int(each) for stat in stats for each in stat.rpartition(")")[2].split()[11:15])
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
-def _pids(container_id: str) -> list[int]:
-    if pids := [pid for ids, pid in _processes() if container_id in ids]:
+def _pids(container: dict[str, Any]) -> list[int]:
+    if pids := standin_agent.pids(container):
         return pids
     raise click.ClickException("the agent ended during the measurement; set KEEP_LOGS=DIR and read its log")
+
+
+def _seconds_to_report(
+    local: cluster.Cluster, pod: dict[str, Any], uuid: str, listing: pathlib.Path
+) -> float:
+    """From a container going over its share until the API server has the Event."""
+    standin_agent.report(listing, [(uuid, _pids(_statuses(pod)[0])[0], 2 * _SHARE_MIB)])
+    began = time.monotonic()
+    query = {"fieldSelector": f"reason={watchdog.OVER_SHARE}"}
+    local.processes.wait("the report", lambda: local.api.get("/api/v1/events", query)["items"])
+    return time.monotonic() - began
 
 
 @click.command(help=__doc__)
@@ -137,20 +106,31 @@ def _pids(container_id: str) -> list[int]:
 def command(cards: int, containers: int, seconds: int) -> None:
     if not shutil.which("cc"):
         raise click.ClickException("the stand-in for NVML needs a C compiler named cc; install gcc")
-    with cluster.running(cluster.Options(kubelet="real")) as local:
+    uuids = [f"GPU-{number:08x}" for number in range(cards)]
+    with (
+        cluster.running(cluster.Options(kubelet="real")) as local,
+        standin_agent.running(local, uuids, _CARD_MIB) as listing,
+    ):
         assert local.release
-        listing = _use_standin(local, [f"GPU-{number:08x}" for number in range(cards)])
-        users = _report(_run_pods(local, containers), listing)
+        pods = _run_pods(local, containers)
+        users = _report(pods, listing)
         (pod,) = local.release.pods("agent")
-        (agent,) = (_container_id(each) for each in _statuses(pod) if each["name"] == "agent")
+        (agent,) = _statuses(pod)
         time.sleep(_SETTLE_SECONDS)
         before, began, spent = _metered(local), time.monotonic(), _cpu_seconds(agent)
         time.sleep(seconds)
         percent = 100 * (_cpu_seconds(agent) - spent) / (time.monotonic() - began)
         metered = len(users & before & _metered(local))
-        peak_kib = sum(int(_status(pid, "VmHWM")[0]) for pid in _pids(agent))
+        peak_kib = sum(int(standin_agent.status(pid, "VmHWM")[0]) for pid in _pids(agent))
+        first = (pods[0]["metadata"]["name"], _statuses(pods[0])[0]["name"])
+        uuid = next(each.uuid for each in users if each[:2] == first)
+        reported = _seconds_to_report(local, pods[0], uuid, listing)
     sizes = {"cards": cards, "containers": containers, "metered": metered, "seconds": seconds}
-    figures = {"cpu_percent": round(percent, 2), "peak_rss_mib": round(peak_kib / 1024, 1)}
+    figures = {
+        "cpu_percent": round(percent, 2),
+        "peak_rss_mib": round(peak_kib / 1024, 1),
+        "report_seconds": round(reported, 1),
+    }
     click.echo(json.dumps({"benchmark": "agent", **sizes, **figures}))
     if metered != containers:
         raise click.ClickException(f"only {metered} of {containers} were metered, so the figures are void")

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import pathlib
 import runpy
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -23,7 +22,9 @@ def running(local: cluster.Cluster, uuids: Sequence[str], card_mib: int) -> Iter
     lines = (f"{uuid} ,total={card_mib * units.MIB} Tesla T4" for uuid in uuids)
     state = local.processes.state.write("nvml/state", "\n".join(["0", *lines]))
     runpy.run_path(str(_STANDINS / "standin_nvml.py"))["build"](state.parent)
-    shutil.copy(_STANDINS / "mps_control.py", state.with_name("nvidia-cuda-mps-control"))
+    # The agent's image has no `env`.
+    control = (_STANDINS / "mps_control.py").read_text().replace("/usr/bin/env ", "/usr/local/bin/", 1)
+    local.processes.state.write("nvml/nvidia-cuda-mps-control", control).chmod(0o755)
     usual = local.api.get(_DAEMON_SET)["spec"]["template"]["spec"]
     spec = copy.deepcopy(usual)
     (agent,) = spec["containers"]

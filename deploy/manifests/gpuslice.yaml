@@ -462,7 +462,7 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/gpuslice}
-            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: false}
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
             - {name: mps, mountPath: /run/gpuslice/mps}
             - {name: mps-shm, mountPath: /dev/shm}
       volumes:

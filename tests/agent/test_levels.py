@@ -22,6 +22,9 @@ class Means:
     def covers(self, uuid):
         return uuid in self.uuids
 
+    def starting(self, uuid):
+        return False
+
     def equip(self, shares):
         return (
             means.Equipment({self.level: "on"}, {"/pipe": "/node"}) if self.covers(shares[0].uuid) else None
@@ -84,6 +87,40 @@ def test_a_card_that_has_lost_the_required_level_is_refused():
     assert equipped(Means("mps", "GPU-a"), level="mps").mounts == (("/pipe", "/node"),)
     with pytest.raises(grants.Refusal, match="requires level mps, which card GPU-a has lost"):
         equipped(Means("mps"), level="mps")
+
+
+def test_a_containers_own_mount_is_not_covered_over():
+    own = {"volumeMounts": [{"mountPath": "/pipe/"}]}
+    assert equipped(Means("mps", "GPU-a"), **own).means == ()
+    with pytest.raises(grants.Refusal, match="mounts its own /pipe"):
+        equipped(Means("mps", "GPU-a"), level="mps", **own)
+
+
+def test_allocate_waits_for_a_means_that_is_starting():
+    class Slow(Means):
+        def starting(self, uuid):
+            self.started.append(uuid)
+            self.uuids = {uuid} if len(self.started) > 2 else set()
+            return not self.uuids
+
+    grant = grants.Grant(container="main", shares=(share(5000),))
+    assert levels.Levels([Slow("mps")], patience_seconds=60).equip(helpers.pod("p"), grant, CARDS).means == (
+        "mps",
+    )
+
+
+def test_a_card_with_processes_out_of_sight_is_not_watched(monkeypatch):
+    class Meter:
+        def processes(self, uuids):
+            return {"GPU-a": [cards.Process(2**30, 100)], "GPU-b": []}
+
+    monkeypatch.setattr(enforcing, "_LAPSE_SECONDS", 0)
+    enforcer = enforcing.Enforcer(
+        Meter(), lambda: cards.Reading(tuple(CARDS)), pods.NodePods(None, "n"), None, None
+    )
+    for watched in (True, False):
+        enforcer.measure()
+        assert (enforcer.watches("GPU-a"), enforcer.watches("GPU-b")) == (watched, True)
 
 
 def test_only_the_means_that_equipped_a_container_see_it_start():

@@ -10,10 +10,11 @@ import subprocess
 import threading
 import uuid
 
+import msgspec
 import pynvml
 import pytest
 
-from agent import grants, limit_calls, limit_probe, limits, means, nvml_limits
+from agent import grants, limit_calls, limit_probe, limits, means, new_groups, nvml_limits
 from gpuslice import records, units
 from tests.agent import helpers
 
@@ -400,3 +401,23 @@ def test_the_kubelets_calls_do_not_wait_for_a_step_that_hangs(node):
     finally:
         node.traits()
         step.join()
+
+
+def test_a_guess_never_raises_the_limit_that_the_toolkit_has_set(node):
+    node.step()
+    tenant = node.run(helpers.share(100))
+    node.meddle(tenant, 100)
+    wider = grants.Grant(uid=tenant.grant.uid, shares=(helpers.share(900),))
+    node.limits._guess(
+        new_groups.Found(grant=wider, container_id=tenant.container_id, group=node.group(tenant))
+    )
+    assert node.mib(tenant) == 100
+
+
+def test_a_container_sized_by_the_whole_card_is_not_limited_later(node):
+    grant = node.grant(helpers.share(100), promised=False)
+    tenant = node.start(
+        msgspec.structs.replace(grant, variables=(("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.1"),))
+    )
+    node.step(tenant)
+    assert (node.limits.covers(A), node.mib(tenant)) == (True, None)

@@ -96,6 +96,17 @@ def test_an_id_under_another_pods_group_is_not_charged_to_its_owner():
     assert (containers[0][4], strays) == (0, [("", "", "GPU-a", 0, 5000, 0)])
 
 
+@pytest.mark.parametrize(("readable", "granted"), [(True, [1000]), (False, [])])
+def test_a_container_that_the_kubelet_has_forgotten_is_no_stray(readable, granted):
+    live = [started("one", main=1000)]
+    if not readable:
+        live[0].metadata.annotations.clear()
+    found = usage.measure(
+        {"GPU-a": [cards.Process(1, 100)]}, lambda _: inside("one-main"), live, usage.tenants(live, [])
+    )
+    assert ([each.granted_mib for each in found.containers], found.strays) == (granted, ())
+
+
 def test_a_process_uses_a_simulated_card_while_its_command_line_says_so():
     command = ["sh", "-c", "echo; read _", simulated_use.MARK, "GPU-mine", "300", "25"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:

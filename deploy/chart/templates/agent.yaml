@@ -58,7 +58,9 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/gpuslice}
-            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: {{ not $limits }}}
+            {{- if $limits }}
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
+            {{- end }}
             - {name: mps, mountPath: /run/gpuslice/mps}
             - {name: mps-shm, mountPath: /dev/shm}
             {{- if $agent.simulatedCardsDir }}
@@ -68,7 +70,9 @@ spec:
         - {name: device-plugins, hostPath: {path: {{ $agent.devicePluginsDir | default (printf "%s/device-plugins" (clean $agent.kubeletDir)) | quote }}, type: Directory}}
         - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" (clean $agent.kubeletDir) | quote }}, type: Directory}}
         - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
+        {{- if $limits }}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        {{- end }}
         - {name: mps, hostPath: {path: /run/gpuslice/mps, type: DirectoryOrCreate}}
         - {name: mps-shm, hostPath: {path: /run/gpuslice/mps/shm, type: DirectoryOrCreate}}
         {{- with $agent.simulatedCardsDir }}
