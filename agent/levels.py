@@ -77,6 +77,10 @@ class Levels:
             if each.level in grant.means:
                 each.before_start(grant)
 
+    def stop(self) -> None:
+        for each in self.means:
+            each.stop()
+
     def _equipment(
         self, pod: objects.Pod, container: pods.Container, shares: Sequence[records.Share], required: str
     ) -> dict[str, means.Equipment]:

@@ -105,6 +105,9 @@ class NodePods:
         with self._changed:
             return list(self._live.values())
 
+    def named(self, key: str) -> Pod | None:
+        return next((pod for pod in self.live() if pod.key == key), None)
+
     @property
     def listed(self) -> bool:
         """Whether the node's pods have been listed once."""

@@ -21,12 +21,13 @@ from agent import (
     means,
     plugin,
     pods,
+    reporting,
     rivals,
     rpc,
     totals,
     watchdog,
 )
-from gpuslice import addresses, health, kube, records
+from gpuslice import addresses, health, kube, names, records
 from policies import following, policyset
 
 log = logging.getLogger(__name__)
@@ -57,6 +58,8 @@ def run(
     policies: following.Follower | None = None,
     meter: cards.Meter | None = None,
     make_means: MakeMeans = lambda *_: (),
+    namespace: str = names.NAMESPACE,
+    own_pod: str | None = None,
 ) -> None:
     """With `totals_under`, the node advertises its totals under those policies."""
     node_pods = pods.NodePods(api, node)
@@ -107,13 +110,17 @@ def run(
         publisher.current()  # before registering, which makes the kubelet rewrite its checkpoint
         stack.callback(node_pods.watch.start().stop)
         ended = threading.Event()
-        for each in card_levels.means:
-            stack.callback(each.stop)
+        stack.callback(card_levels.stop)
         stack.callback(ended.set)
         enforcer.start(card_levels.means, ended)
         publisher.start(ended)
         totals.Advertiser(api, publisher, node_pods, totals_under).start(ended)
         alerts.Alerts(api, lambda: publisher.reading.cards, node_pods.live).start(ended)
+        if meter:
+            key = f"{namespace}/{own_pod}"
+            reporting.Reporter(
+                api, namespace, node, lambda: enforcer.usage, lambda: node_pods.named(key)
+            ).start(ended)
         stack.callback(publisher.watch.stop)
         stack.callback(slots.stop)
         # Registering waits for no watch: containers must restart while the API server is away.

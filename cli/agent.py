@@ -46,6 +46,7 @@ _PATH = click.Path(path_type=pathlib.Path)
     default="/run/gpuslice/mps",
     help="Holds the pipes of MPS daemons. It must have the same path on the node.",
 )
+@click.option("--pod", metavar="NAME", help="Its own pod, with which its report of usage is removed.")
 @options.namespace
 @options.health_listen(default=":8082")
 @options.kubeconfig
@@ -57,6 +58,7 @@ def command(
     node_totals: bool,
     cgroup_root: pathlib.Path,
     mps_dir: pathlib.Path,
+    pod: str | None,
     namespace: str,
     health_listen: addresses.Address,
     kubeconfig: pathlib.Path | None,
@@ -91,6 +93,8 @@ def command(
             policies=policies,
             meter=machine.meter,
             make_means=machine.make_means,
+            namespace=namespace,
+            own_pod=pod,
         )
     except (cards.CardsError, kube.ApiError, service.StartError) as error:
         raise click.ClickException(str(error)) from error

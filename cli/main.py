@@ -5,7 +5,20 @@ import importlib.util
 
 import click
 
-_COMMANDS = ("agent", "doctor", "explain", "extender", "policy", "simulate", "webhook")
+_COMMANDS = (
+    "agent",
+    "doctor",
+    "explain",
+    "extender",
+    "nodes",
+    "pods",
+    "policy",
+    "simulate",
+    "top",
+    "ui",
+    "webhook",
+    "why",
+)
 # Faults in the input or the surroundings, whose text tells the user what to do. They go by name,
 # because importing the Kubernetes client only to catch its error would slow every command.
 _EXPECTED_ERRORS = {

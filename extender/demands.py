@@ -17,9 +17,13 @@ _NO_LIMITS = schema.Limits()
 class Unplaceable(Exception):
     """No node can take the pod, whatever is free on it."""
 
+    code = "unplaceable"
+
 
 class OverQuota(Unplaceable):
     """The pod must wait for others of its namespace to end."""
+
+    code = "over_quota"
 
 
 class Part(msgspec.Struct, frozen=True, cache_hash=True):

@@ -1,5 +1,6 @@
 """The scheduler's extender protocol over HTTP."""
 
+import logging
 import time
 from typing import TypeVar
 
@@ -7,10 +8,12 @@ import flask
 import msgspec
 from werkzeug import exceptions
 
-from extender import scheduling, service
-from gpuslice import kube, objects
+from extender import explaining, scheduling, service
+from gpuslice import kube, logs, objects
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 * 2**20
 
@@ -52,7 +55,8 @@ def create_app(extender: service.Service) -> flask.Flask:
         verdict = extender.scheduler.filter(asked.pod, asked.node_names, time.monotonic())
         if not verdict.nodes:
             extender.preemptor.consider(asked.pod, asked.node_names)
-        refused = {node: f"gpuslice: {why}" for node, why in verdict.refused.items()}
+        told = verdict.refused | _explained(extender.scheduler, asked.pod, verdict.refused)
+        refused = {node: f"gpuslice: {why}" for node, why in told.items()}
         return _reply({"NodeNames": verdict.nodes, "FailedAndUnresolvableNodes": refused})
 
     @app.post("/prioritize")
@@ -80,6 +84,17 @@ def create_app(extender: service.Service) -> flask.Flask:
 
     app.register_error_handler(exceptions.HTTPException, _error)
     return app
+
+
+def _explained(scheduler: scheduling.Scheduler, pod: objects.Pod, refused: dict[str, str]) -> dict[str, str]:
+    if not refused:
+        return {}
+    with scheduler.lock, scheduler.nominations.usable_by(pod.metadata.uid):
+        told = explaining.short_form(scheduler.planner, pod, refused)
+    text = next(iter((told or refused).values()))
+    if scheduler.waiting.is_news(pod.metadata.uid, text):
+        log.info("waits: %s", text, extra=logs.about(pod))
+    return told
 
 
 def _amended(extender: service.Service, asked: _Preemption) -> dict[str, _Victims]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from extender import claims, demands, diagnosis, nominations, placing, planning, waiting
-from gpuslice import objects
+from gpuslice import objects, reasons
 from policies import policyset
 
 HOLD_SECONDS = 30.0
@@ -108,11 +108,13 @@ class Scheduler:
             try:
                 with self.nominations.usable_by(uid):
                     verdict = self._filter(pod, self.planner.demand(pod), nodes, now)
+                nearest = reasons.nearest(verdict.refused.values()) if verdict.refused else None
+                code = nearest.code if nearest else "other"
             except demands.Unplaceable as error:
                 self._drop(uid)
-                verdict = Verdict([], dict.fromkeys(nodes, str(error)))
+                verdict, code = Verdict([], dict.fromkeys(nodes, str(error))), error.code
             if not verdict.nodes:
-                self.waiting.enter(pod, nodes, policies, now)
+                self.waiting.enter(pod, nodes, policies, now, code)
             return verdict
 
     def prioritize(self, pod: objects.Pod, nodes: Sequence[str]) -> list[int]:

@@ -13,6 +13,7 @@ from policies import policyset
 
 # By default the scheduler retries each pod within 5.5 minutes, so after this it is not waiting on us.
 FORGET_SECONDS = 600.0
+_MOST_SAID = 5000
 
 
 @dataclasses.dataclass
@@ -21,6 +22,7 @@ class _Entry:
     rows: fleets.Indexes
     refused_at: float
     judged_under: tuple[int, policyset.PolicySet]
+    reason: str
 
 
 class Room:
@@ -35,6 +37,7 @@ class Room:
         self._nominations = kept
         self._lock = lock
         self._entries: dict[str, _Entry] = {}
+        self._said: dict[str, str] = {}
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -43,10 +46,30 @@ class Room:
         return uid in self._entries
 
     def enter(
-        self, pod: objects.Pod, nodes: Sequence[str], policies: policyset.PolicySet, now: float
+        self,
+        pod: objects.Pod,
+        nodes: Sequence[str],
+        policies: policyset.PolicySet,
+        now: float,
+        reason: str = "other",
     ) -> None:
         rows = self._ledger.fleet().rows(nodes)
-        self._entries[pod.metadata.uid] = _Entry(pod, rows, now, (self._ledger.room_version, policies))
+        self._entries[pod.metadata.uid] = _Entry(
+            pod, rows, now, (self._ledger.room_version, policies), reason
+        )
+
+    def reasons(self) -> dict[str, str]:
+        """By UID, the code of what stops each pod on the node that came nearest."""
+        with self._lock:
+            return {uid: entry.reason for uid, entry in self._entries.items()}
+
+    def is_news(self, uid: str, text: str) -> bool:
+        """Whether this differs from what was last said of the pod, which is tried again every few seconds."""
+        with self._lock:
+            before, self._said[uid] = self._said.pop(uid, None), text
+            if len(self._said) > _MOST_SAID:
+                del self._said[next(iter(self._said))]
+        return text != before
 
     def leave(self, uid: str) -> None:
         self._entries.pop(uid, None)

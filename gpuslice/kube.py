@@ -231,3 +231,17 @@ def connect(kubeconfig: str | os.PathLike[str] | None = None, context: str | Non
         where = path or "the default kubeconfig"
         raise ApiError(0, f"cannot use {where}: {error} Pass --kubeconfig or set KUBECONFIG.") from error
     return Client(configuration)
+
+
+def default_namespace(kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None) -> str:
+    """As kubectl chooses it: the context's, or else the pod's own, or else `default`."""
+    from kubernetes import config as kubernetes_config
+
+    path = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
+    with contextlib.suppress(Exception):  # `connect` reports a bad kubeconfig
+        every, current = kubernetes_config.list_kube_config_contexts(path)
+        chosen = next(each for each in every if each["name"] == context) if context else current
+        return str(chosen["context"].get("namespace") or "default")
+    with contextlib.suppress(OSError):
+        return (service_account.DIRECTORY / "namespace").read_text().strip()
+    return "default"

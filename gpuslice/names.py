@@ -41,6 +41,9 @@ NOMINATION = PREFIX + "nomination"
 CAUGHT_UP = PREFIX + "caught-up"  # a mark that the extender writes on its own pod
 RETRY = PREFIX + "retry"  # changed only to make the scheduler try a waiting pod again
 
+# Label and annotation of the Leases in which agents report
+USAGE = PREFIX + "usage"
+
 # ConfigMap label
 POLICY = PREFIX + "policy"
 

@@ -1,6 +1,7 @@
 """Why a node cannot take a pod. The texts are fixed, so that the scheduler's event counts nodes by them."""
 
 import enum
+from collections.abc import Iterable
 
 
 class Reason(enum.Enum):
@@ -25,3 +26,14 @@ class Reason(enum.Enum):
     CROWDED = "the cards with room have reached their limit of containers"
     NO_COMBINATION = "each share fits alone, but not all together"
     TOO_COMPLEX = "too many ways to combine the shares to try them all"
+
+    @property
+    def code(self) -> str:
+        """For metrics and JSON."""
+        return self.name.lower()
+
+
+def nearest(texts: Iterable[str]) -> Reason | None:
+    """Of the reasons that have these texts, the one that comes last."""
+    given = set(texts)
+    return next((each for each in reversed(Reason) if each.value in given), None)

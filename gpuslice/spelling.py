@@ -1,7 +1,7 @@
 """Helps error messages name the word that was probably meant."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _LONGEST_QUOTE = 80
 
@@ -23,3 +23,9 @@ def quote(value: object) -> str:
     """A user's value, escaped and cut short for a message."""
     text = str(value)
     return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def listing(items: Sequence[str], most: int) -> str:
+    """`a, b and c`, or `a, b and 5 more`."""
+    shown = [*items[:most], *([f"{len(items) - most} more"] if len(items) > most else [])]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

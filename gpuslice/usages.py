@@ -1,8 +1,13 @@
 """What is used of a node's cards, as its agent reports it."""
 
+import datetime
+import urllib.parse
+
 import msgspec
 
-from gpuslice import records
+from gpuslice import names, objects, records
+
+STALE_SECONDS = 150  # an agent reports at least once a minute
 
 
 class Use(records.Value, frozen=True, omit_defaults=False):
@@ -23,3 +28,40 @@ class Usage(records.Value, frozen=True, omit_defaults=False):
     cards: tuple[str, ...] = ()  # those that were measured; nothing is known of the others
     containers: tuple[Use, ...] = ()
     strays: tuple[Use, ...] = ()  # on cards that they were not given
+
+
+class _Report(Usage, frozen=True):
+    v: int = 0
+
+
+class _LeaseSpec(objects.Fields):
+    renew_time: datetime.datetime | None = None
+
+
+class Lease(objects.Object):
+    """An agent's report. It has the node's name, and the label `names.USAGE`."""
+
+    spec: _LeaseSpec = msgspec.field(default_factory=_LeaseSpec)
+
+    def usage(self, now: datetime.datetime) -> Usage | None:
+        """None if it is stale, or not readable by this release."""
+        renewed = self.spec.renew_time
+        if renewed is None or (now - renewed).total_seconds() > STALE_SECONDS:
+            return None
+        try:
+            report = msgspec.json.decode(self.metadata.annotations.get(names.USAGE, ""), type=_Report)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+        return report if report.v == records.VERSION else None
+
+
+def leases(namespace: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{urllib.parse.quote(namespace, safe='')}/leases"
+
+
+def encode(usage: Usage) -> str:
+    def bare(uses: tuple[Use, ...]) -> tuple[Use, ...]:
+        return tuple(msgspec.structs.replace(each, pids=()) for each in uses)
+
+    report = _Report(usage.cards, bare(usage.containers), bare(usage.strays), records.VERSION)
+    return msgspec.json.encode(report).decode()

@@ -17,13 +17,14 @@ def create(
     catalog: catalogs.Catalog | None = None,
     check_policy: reviews.Check | None = None,
     runtime_class: str | None = None,
+    note: reviews.Note | None = None,
 ) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = reviews.MAX_BYTES
 
     @app.post(PATH)
     def mutate() -> flask.Response:
-        return _respond(lambda body: reviews.answer(body, current_policies(), catalog, runtime_class))
+        return _respond(lambda body: reviews.answer(body, current_policies(), catalog, runtime_class, note))
 
     if check_policy:
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from gpuslice import documents, names, objects
+from gpuslice import documents, names, objects, records
 from policies import policyset, store
 from webhook import admission, catalogs, dialects, guards, native, patches, pods, refusals, workloads
 
@@ -24,6 +24,7 @@ _GPU_NAMES = tuple(
 )
 
 Verdict = dict[str, Any]
+Note = Callable[[str, str, str, str], None]  # takes an admitted pod's namespace, name, intent and policy
 Check = Callable[[store.ConfigMap], None]
 
 
@@ -55,12 +56,15 @@ def answer(
     policies: policyset.PolicySet,
     catalog: catalogs.Catalog | None = None,
     runtime_class: str | None = None,
+    note: Note | None = None,
 ) -> bytes:
     try:
         request = _review_decoder.decode(body).request
     except _UNREADABLE as error:
         return reject(f"the body is not an AdmissionReview: {error}")
-    return _encode(request.uid, _verdict(request, policies, catalog or catalogs.Catalog(), runtime_class))
+    return _encode(
+        request.uid, _verdict(request, policies, catalog or catalogs.Catalog(), runtime_class, note)
+    )
 
 
 def answer_edit(body: bytes, check: Check) -> bytes:
@@ -96,12 +100,16 @@ def reject(problem: str) -> bytes:
 
 
 def _verdict(
-    request: _Request, policies: policyset.PolicySet, catalog: catalogs.Catalog, runtime_class: str | None
+    request: _Request,
+    policies: policyset.PolicySet,
+    catalog: catalogs.Catalog,
+    runtime_class: str | None,
+    note: Note | None,
 ) -> Verdict:
     try:
         match request.kind.kind, request.sub_resource, request.operation:
             case "Pod", "", "CREATE":
-                return _new_pod(request, policies, catalog, runtime_class)
+                return _new_pod(request, policies, catalog, runtime_class, note)
             case "Pod", "ephemeralcontainers", "UPDATE":
                 return _debugged_pod(request, policies)
             case kind, "", "CREATE" | "UPDATE" if kind in workloads.PATH_TO_TEMPLATE:
@@ -118,10 +126,17 @@ def _verdict(
 
 
 def _new_pod(
-    request: _Request, policies: policyset.PolicySet, catalog: catalogs.Catalog, runtime_class: str | None
+    request: _Request,
+    policies: policyset.PolicySet,
+    catalog: catalogs.Catalog,
+    runtime_class: str | None,
+    note: Note | None,
 ) -> Verdict:
     pod = _pod_decoder.decode(request.object)
     decision = admission.decide(pod, request.namespace, policies)
+    if note and decision.intent and pod.metadata:
+        name = pod.metadata.name or pod.metadata.generate_name or ""
+        note(request.namespace, name, records.encode(decision.intent), decision.policy.name)
     if runtime_class and decision.intent and not pod.spec.runtime_class_name:
         decision.patch.append({"op": "add", "path": "/spec/runtimeClassName", "value": runtime_class})
     return _allowed(decision.patch, _warnings(decision, policies, catalog))

@@ -7,7 +7,7 @@ from wsgiref.types import WSGIApplication
 from certs import keeping, rotation
 from gpuslice import addresses, health, kube, objects, serving, watching
 from policies import following
-from webhook import app, catalogs
+from webhook import app, catalogs, tracing
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,11 @@ def run(
 
         catalog = catalogs.Catalog()
         watching.Watch(api, "/api/v1/nodes", objects.Object, catalog).start()
-        application = app.create(lambda: follower.current, catalog, follower.check, runtime_class)
+        trail = tracing.Trail()
+        trail.follow(api)
+        application = app.create(
+            lambda: follower.current, catalog, follower.check, runtime_class, trail.admitted
+        )
         health.serve(health_listen, not_ready)
         log.info("admitting pods at https://%s%s", listen, app.PATH)
         return application

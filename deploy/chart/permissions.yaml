@@ -2,7 +2,7 @@
 {{- $selfSigned := not (include "gpuslice.certManager" .) }}
 webhook:
   ClusterRole:
-    - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
     - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
     {{- if $selfSigned }}
     - apiGroups: [admissionregistration.k8s.io]
@@ -39,3 +39,4 @@ agent:
     {{- end }}
   Role:
     - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}

@@ -205,6 +205,7 @@ rules:
     - ""
     resources:
     - nodes
+    - pods
     verbs:
     - list
     - watch
@@ -265,6 +266,13 @@ rules:
     - get
     - list
     - watch
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - create
+    - patch
 ---
 # Source: gpuslice/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -421,8 +429,10 @@ spec:
           args:
             - agent
             - --namespace=gpuslice-system
+            - --pod=$(POD_NAME)
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}  # compute brings the MPS daemon
           ports:
@@ -865,6 +875,28 @@ spec:
       message: a gpuslice agent may change only its node's inventory and status
 ---
 # Source: gpuslice/templates/records.yaml
+# Likewise for the Lease in which an agent reports usage. The scheduler's is in the same namespace.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslice-usage
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "gpuslice-system"}
+    resourceRules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases]}
+  matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:gpuslice-system:gpuslice-agent'
+  validations:
+    - expression: >-
+        object.metadata.name != 'gpuslice-scheduler' &&
+        object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      message: a gpuslice agent may write only the Lease of its own node
+---
+# Source: gpuslice/templates/records.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -880,4 +912,13 @@ metadata:
   name: gpuslice-agent
 spec:
   policyName: gpuslice-agent
+  validationActions: [Deny]
+---
+# Source: gpuslice/templates/records.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslice-usage
+spec:
+  policyName: gpuslice-usage
   validationActions: [Deny]

@@ -14,7 +14,7 @@ from cryptography import x509
 
 from certs import keeping
 from deploy.local import release, teardown
-from gpuslice import kube, names
+from gpuslice import kube, names, usages
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 
@@ -202,6 +202,11 @@ def test_an_agent_can_change_only_the_inventory_and_status_of_its_own_node(space
             {"metadata": {"annotations": {"a": "b"}}},
         ):
             assert "only its node's inventory" in change("node-1", body)
+        for lease in ("neighbour", "gpuslice-scheduler"):
+            with pytest.raises(kube.ApiError, match="only the Lease of its own node"):
+                as_agent.create(
+                    usages.leases(names.NAMESPACE), {"metadata": {"name": lease}}, {"dryRun": "All"}
+                )
     finally:
         space.api.delete("/api/v1/nodes/neighbour")
 

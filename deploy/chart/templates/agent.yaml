@@ -36,6 +36,7 @@ spec:
           args:
             - agent
             - --namespace={{ .Release.Namespace }}
+            - --pod=$(POD_NAME)
             {{- if $agent.nodeTotals }}
             - --node-totals
             {{- end }}
@@ -44,6 +45,7 @@ spec:
             {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}  # compute brings the MPS daemon
           ports:

@@ -79,3 +79,32 @@ metadata:
 spec:
   policyName: gpuslice-agent
   validationActions: [Deny]
+---
+# Likewise for the Lease in which an agent reports usage. The scheduler's is in the same namespace.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslice-usage
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}
+    resourceRules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases]}
+  matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:gpuslice-agent'
+  validations:
+    - expression: >-
+        object.metadata.name != 'gpuslice-scheduler' &&
+        object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      message: a gpuslice agent may write only the Lease of its own node
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslice-usage
+spec:
+  policyName: gpuslice-usage
+  validationActions: [Deny]

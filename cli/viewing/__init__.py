@@ -1,0 +1,1 @@
+"""Who has which card: what `nodes`, `pods`, `top` and the page show."""

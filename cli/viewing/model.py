@@ -1,0 +1,86 @@
+"""What the commands and the page show. `-o json` prints these, so a field never changes its name or meaning.
+
+An amount in use is None where it is not known, which is not the same as 0.
+"""
+
+import msgspec
+
+from gpuslice import records
+
+
+class Shown(msgspec.Struct, kw_only=True, rename=lambda name: _camel(name), gc=False):
+    pass
+
+
+def _camel(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join("MiB" if word == "mib" else word.title() for word in rest)
+
+
+class Tenant(Shown, kw_only=True):
+    """One container's share of one card. A stray has no share, and without a `pod` it is of no pod."""
+
+    namespace: str
+    pod: str
+    container: str
+    node: str
+    uuid: str
+    model: str = ""
+    init: bool = False  # a plain init container, which reuses the room of its pod's others
+    granted_mib: int = 0
+    granted_core: int = 0
+    used_mib: int | None = None
+    used_core: int | None = None
+
+
+class Card(Shown, kw_only=True):
+    index: int
+    uuid: str
+    model: str
+    memory_mib: int
+    limit_mib: int  # all that may be granted, after the policies' reserve and overcommit
+    limit_core: int
+    granted_mib: int  # as the extender counts it
+    granted_core: int
+    used_mib: int | None = None
+    used_core: int | None = None
+    healthy: bool = True
+    problem: str = ""
+    withdrawn: bool = False
+    level: str = ""
+    tenants: list[Tenant] = msgspec.field(default_factory=list)
+    strays: list[Tenant] = msgspec.field(default_factory=list)
+
+
+class Node(Shown, kw_only=True):
+    name: str
+    address: str = ""
+    fault: str = ""  # why it takes no GPU pod
+    cards: list[Card] = msgspec.field(default_factory=list)
+    left_out: tuple[records.LeftOut, ...] = ()
+
+
+class Pod(Shown, kw_only=True):
+    namespace: str
+    name: str
+    uid: str
+    phase: str  # Waiting until it has a node, Terminating once it is deleted, and else Kubernetes' own
+    created: str
+    node: str = ""
+    policy: str = ""
+    asks: str = ""  # its request in a few words
+    reason: str = ""  # why it waits
+    shares: list[Tenant] = msgspec.field(default_factory=list)
+
+
+class Policy(Shown, kw_only=True):
+    kind: str
+    name: str
+    fields: list[str]  # such as `limits.memory: 20Gi`
+
+
+class Overview(Shown, kw_only=True):
+    nodes: list[Node] = msgspec.field(default_factory=list)
+    pods: list[Pod] = msgspec.field(default_factory=list)
+    policies: list[Policy] = msgspec.field(default_factory=list)
+    missing: list[str] = msgspec.field(default_factory=list)  # what could not be read, each with the fix

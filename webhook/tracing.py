@@ -1,0 +1,64 @@
+"""Logs each admission under the pod's UID, which the API server assigns only after the webhook has answered.
+
+So the webhook remembers what it admitted, and watches for those pods to be stored.
+"""
+
+import collections
+import logging
+import threading
+
+from gpuslice import kube, logs, names, objects, watching
+
+log = logging.getLogger(__name__)
+
+_REMEMBERED = 4096  # a dry run, or a pod that another check refused, never shows up
+_UNBOUND = {"fieldSelector": f"spec.schedulerName={names.SCHEDULER},spec.nodeName="}
+
+_Key = tuple[str, str, str]
+
+
+class _Metadata(objects.Metadata):
+    generate_name: str = ""
+
+
+class _Pod(objects.Object):
+    metadata: _Metadata
+
+
+class Trail:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._expected: dict[_Key, collections.deque[str]] = {}
+        self._seen: set[str] = set()
+
+    def follow(self, api: kube.Client) -> None:
+        watching.Watch(api, "/api/v1/pods", _Pod, self, _UNBOUND).start()
+
+    def admitted(self, namespace: str, name: str, intent: str, policy: str) -> None:
+        """`name` is the pod's, or the start of the one that will be generated."""
+        with self._lock:
+            key = (namespace, name, intent)
+            policies = self._expected.pop(key, None) or collections.deque(maxlen=_REMEMBERED)
+            policies.append(policy)
+            self._expected[key] = policies
+            if len(self._expected) > _REMEMBERED:
+                del self._expected[next(iter(self._expected))]
+
+    def put(self, pod: _Pod, /) -> None:
+        metadata = pod.metadata
+        intent = metadata.annotations.get(names.INTENT, "")
+        keys = [(metadata.namespace, name, intent) for name in (metadata.name, metadata.generate_name)]
+        with self._lock:
+            key = next((each for each in keys if each in self._expected), None)
+            known = metadata.uid in self._seen
+            self._seen.add(metadata.uid)
+            if known or not key:
+                return
+            policy = self._expected[key].pop()
+            if not self._expected[key]:
+                del self._expected[key]
+        log.info("admitted with %s under policy %r", intent, policy, extra=logs.about(pod))
+
+    def remove(self, pod: objects.Object, /) -> None:
+        with self._lock:
+            self._seen.discard(pod.metadata.uid)
