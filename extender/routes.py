@@ -55,7 +55,9 @@ def create_app(extender: service.Service) -> flask.Flask:
         verdict = extender.scheduler.filter(asked.pod, asked.node_names, time.monotonic())
         if not verdict.nodes:
             extender.preemptor.consider(asked.pod, asked.node_names)
-        told = verdict.refused | _explained(extender.scheduler, asked.pod, verdict.refused)
+        told = verdict.refused
+        if told and flask.request.args.get("detail") == "true":
+            told = told | _explained(extender.scheduler, asked.pod, told)
         refused = {node: f"gpuslice: {why}" for node, why in told.items()}
         return _reply({"NodeNames": verdict.nodes, "FailedAndUnresolvableNodes": refused})
 
@@ -87,8 +89,6 @@ def create_app(extender: service.Service) -> flask.Flask:
 
 
 def _explained(scheduler: scheduling.Scheduler, pod: objects.Pod, refused: dict[str, str]) -> dict[str, str]:
-    if not refused:
-        return {}
     with scheduler.lock, scheduler.nominations.usable_by(pod.metadata.uid):
         told = explaining.short_form(scheduler.planner, pod, refused)
     text = next(iter((told or refused).values()))

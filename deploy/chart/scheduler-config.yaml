@@ -26,7 +26,7 @@ profiles:
 extenders:
   # Without managedResources it is asked about every pod of this scheduler, also those without a GPU.
   - urlPrefix: http://127.0.0.1:8900
-    filterVerb: filter
+    filterVerb: filter?detail=true  # the nearest node's reason then has figures and names
     prioritizeVerb: prioritize
     bindVerb: bind
     preemptVerb: preempt

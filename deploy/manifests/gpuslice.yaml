@@ -122,7 +122,7 @@ data:
     extenders:
       # Without managedResources it is asked about every pod of this scheduler, also those without a GPU.
       - urlPrefix: http://127.0.0.1:8900
-        filterVerb: filter
+        filterVerb: filter?detail=true  # the nearest node's reason then has figures and names
         prioritizeVerb: prioritize
         bindVerb: bind
         preemptVerb: preempt
@@ -506,7 +506,7 @@ spec:
         app.kubernetes.io/name: gpuslice
         app.kubernetes.io/component: scheduler
       annotations:
-        checksum/config: d6d2f86cc89a86bcc078fa1a15698a868ca9d131751387d2088c9cdff4aef988
+        checksum/config: 2c36966841d786b01f253d52839eaa3724ab5406abcbcd7f41a486138652ceeb
     spec:
       serviceAccountName: gpuslice-scheduler
       priorityClassName: "gpuslice"
