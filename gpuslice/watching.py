@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import Generic, Protocol, TypeVar
 
@@ -86,6 +86,13 @@ class Watch(Generic[T]):
 
     def stop(self) -> None:
         self._stopped.set()
+
+    def run_until_error(self, listed: Callable[[], None]) -> None:
+        """In place of `start`, for a caller that deals with `ApiError` itself. Each call lists anew."""
+        self._list()
+        listed()
+        while not self._stopped.is_set():
+            self._follow()
 
     def _run(self) -> None:
         while not self._stopped.is_set():

@@ -31,6 +31,8 @@ class Tenant(Shown, kw_only=True):
     granted_core: int = 0
     used_mib: int | None = None
     used_core: int | None = None
+    index: int | None = None  # of the card, where its node can be read
+    over: bool = False  # it uses more memory than its share and its policy's tolerance
 
 
 class Card(Shown, kw_only=True):
@@ -42,6 +44,8 @@ class Card(Shown, kw_only=True):
     limit_core: int
     granted_mib: int  # as the extender counts it
     granted_core: int
+    granted_known: bool = True  # if not, at least that much is granted, and the rest may not be free
+    limit_known: bool = True  # if not, the policies could not be read, and the limits are the card's own
     used_mib: int | None = None
     used_core: int | None = None
     healthy: bool = True
@@ -70,6 +74,7 @@ class Pod(Shown, kw_only=True):
     policy: str = ""
     asks: str = ""  # its request in a few words
     reason: str = ""  # why it waits
+    fault: str = ""  # why its shares are unknown although it has a node
     shares: list[Tenant] = msgspec.field(default_factory=list)
 
 

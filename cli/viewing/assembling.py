@@ -1,0 +1,178 @@
+"""Makes the overview from nodes, pods, usage reports and policies. What is granted is the extender's count."""
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+
+from cli.viewing import fields, model, wording
+from extender import claims, counting, fleets
+from gpuslice import holdings, names, reasons, records, usages
+from policies import describing, policyset, schema
+
+
+def overview(
+    nodes: Iterable[fields.Node],
+    pods: Iterable[fields.Pod],
+    reports: Mapping[str, usages.Usage],
+    policies: policyset.PolicySet | None,
+    *,
+    all_pods: bool,
+) -> model.Overview:
+    """`reports` are by node. `policies` is None where they could not be read."""
+    in_force = policies or policyset.PolicySet()
+    by_name = {each.name: each for each in in_force.placements}
+    uses = {
+        (each.uid, each.container, each.uuid): each for usage in reports.values() for each in usage.containers
+    }
+    shown = []
+    claimed = collections.defaultdict[str, list[claims.Claim]](list)
+    tenants = collections.defaultdict[str, list[model.Tenant]](list)
+    for pod in sorted(pods, key=lambda each: (each.metadata.namespace, each.metadata.name)):
+        one, claim = _pod(pod)
+        shown.append(one)
+        if claim:
+            claimed[one.node].append(claim)
+        tenants[one.node] += one.shares
+        for tenant in one.shares:
+            if use := uses.get((one.uid, tenant.container, tenant.uuid)):
+                _measure(tenant, use, by_name.get(one.policy, policyset.NO_POLICY))
+    return model.Overview(
+        nodes=[
+            _node(node, claimed[name], tenants[name], reports.get(name, usages.Usage()), policies, all_pods)
+            for name, node in sorted({each.metadata.name: each for each in nodes}.items())
+            if name in claimed or _is_ours(node)
+        ],
+        pods=shown,
+        policies=[
+            model.Policy(kind=type(each).__name__, name=each.name, fields=list(describing.fields(each)))
+            for each in in_force.all
+        ],
+    )
+
+
+def _is_ours(node: fields.Node) -> bool:
+    return names.INVENTORY in node.metadata.annotations or node.status.capacity.get(names.SLOT, "0") != "0"
+
+
+def _pod(pod: fields.Pod) -> tuple[model.Pod, claims.Claim | None]:
+    metadata, node = pod.metadata, pod.spec.node_name
+    phase = pod.status.phase if node else "Waiting"
+    shown = model.Pod(
+        namespace=metadata.namespace,
+        name=metadata.name,
+        uid=metadata.uid,
+        phase="Terminating" if metadata.deletion_timestamp else phase,
+        created=metadata.creation_timestamp,
+        node=node,
+        asks=wording.asks(metadata.annotations.get(names.INTENT, "")),
+    )
+    if not node:
+        shown.reason = wording.reason(pod)
+        return shown, None
+    try:
+        placement = holdings.placement_of(pod)
+    except records.RecordError as error:
+        shown.fault = str(error)
+        return shown, claims.of_held(pod, node, None)
+    shown.policy = placement.policy
+    inits = {each.name for each in pod.spec.init_containers if each.restart_policy != "Always"}
+    shown.shares = [
+        model.Tenant(
+            namespace=metadata.namespace,
+            pod=metadata.name,
+            container=container,
+            node=node,
+            uuid=share.uuid,
+            init=container in inits,
+            granted_mib=share.memory_mib,
+            granted_core=share.core,
+        )
+        for container in pod.gpu_containers
+        for share in placement.containers[container]
+    ]
+    return shown, claims.of_placed(pod, node, placement)
+
+
+def _measure(tenant: model.Tenant, use: usages.Use, policy: schema.PlacementPolicy) -> None:
+    tenant.used_mib, tenant.used_core = use.used_mib, use.used_core
+    excess = use.used_mib - tenant.granted_mib
+    tenant.over = excess > 0 and excess > policy.tolerance_mib(tenant.granted_mib)
+
+
+def _node(
+    node: fields.Node,
+    claimed: Sequence[claims.Claim],
+    tenants: Sequence[model.Tenant],
+    usage: usages.Usage,
+    policies: policyset.PolicySet | None,
+    all_pods: bool,
+) -> model.Node:
+    name = node.metadata.name
+    read = counting.read_node(node)
+    if policies is None:
+        read = read._replace(totals=None)  # whether they are behind depends on the policies
+    state = counting.count(read, claimed, policies or policyset.PolicySet())
+    cards = {each.card.uuid: _card(index, each) for index, each in enumerate(state.cards)}
+    granted_known = all_pods and all(each.cards is not None for each in claimed)
+    for card in cards.values():
+        card.granted_known, card.limit_known = granted_known, policies is not None
+    for tenant in tenants:
+        if held := cards.get(tenant.uuid):
+            tenant.model, tenant.index = held.model, held.index
+            held.tenants.append(tenant)
+    _add_usage(name, cards, usage)
+    addresses = sorted(node.status.addresses, key=lambda each: each.type != "InternalIP")
+    return model.Node(
+        name=name,
+        address=addresses[0].address if addresses else "",
+        fault=state.fault.value if state.fault else "",
+        cards=list(cards.values()),
+        left_out=_left_out(node, read.fault),
+    )
+
+
+def _left_out(node: fields.Node, fault: reasons.Reason | None) -> tuple[records.LeftOut, ...]:
+    if fault in (reasons.Reason.NO_AGENT, reasons.Reason.BAD_INVENTORY):
+        return ()
+    return records.decode(records.Inventory, node.metadata.annotations[names.INVENTORY]).left_out
+
+
+def _card(index: int, state: fleets.CardState) -> model.Card:
+    card = state.card
+    return model.Card(
+        index=index,
+        uuid=card.uuid,
+        model=card.model,
+        memory_mib=card.memory_mib,
+        limit_mib=state.limit.memory_mib,
+        limit_core=state.limit.core,
+        granted_mib=state.used.memory_mib,
+        granted_core=state.used.core,
+        healthy=card.healthy,
+        problem=card.problem,
+        withdrawn=state.withdrawn,
+        level=card.level,
+    )
+
+
+def _add_usage(node: str, cards: Mapping[str, model.Card], usage: usages.Usage) -> None:
+    for uuid in cards.keys() & usage.cards:
+        cards[uuid].used_mib = cards[uuid].used_core = 0
+    for use in (*usage.containers, *usage.strays):
+        if card := cards.get(use.uuid):
+            card.used_mib = (card.used_mib or 0) + use.used_mib
+            card.used_core = (card.used_core or 0) + use.used_core
+    for use in usage.strays:
+        if card := cards.get(use.uuid):
+            namespace, _, pod = use.pod.rpartition("/")
+            stray = model.Tenant(
+                namespace=namespace,
+                pod=pod,
+                container=use.container,
+                node=node,
+                uuid=use.uuid,
+                model=card.model,
+                index=card.index,
+                used_mib=use.used_mib,
+                used_core=use.used_core,
+            )
+            card.strays.append(stray)

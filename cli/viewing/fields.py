@@ -1,0 +1,37 @@
+"""The fields of pods and nodes that a view needs beyond the extender's."""
+
+import msgspec
+
+from gpuslice import objects
+
+
+class Metadata(objects.Metadata):
+    creation_timestamp: str = ""
+
+
+class Condition(objects.Fields):
+    type: str = ""
+    status: str = ""
+    message: str = ""
+
+
+class PodStatus(objects.PodStatus):
+    conditions: tuple[Condition, ...] = ()
+
+
+class Pod(objects.Pod):
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+
+class Address(objects.Fields):
+    type: str = ""
+    address: str = ""
+
+
+class NodeStatus(objects.NodeStatus):
+    addresses: tuple[Address, ...] = ()
+
+
+class Node(objects.Node):
+    status: NodeStatus = msgspec.field(default_factory=NodeStatus)
