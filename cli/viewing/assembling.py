@@ -1,4 +1,4 @@
-"""Makes the overview from nodes, pods, usage reports and policies. What is granted is the extender's count."""
+"""Makes the overview from nodes, pods, usage reports and policies. Grants are the extender's count."""
 
 import collections
 from collections.abc import Iterable, Mapping, Sequence

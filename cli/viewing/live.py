@@ -130,6 +130,7 @@ class Live:
             policies if known else None,
             all_pods=all_pods,
         )
+        overview.nodes_known, overview.pods_known = self._nodes.whole, not self._pods.refused
         missing = [text for source in self._sources for text in source.missing]
         overview.missing = list(dict.fromkeys([*missing, *problems]))
         return overview

@@ -88,4 +88,6 @@ class Overview(Shown, kw_only=True):
     nodes: list[Node] = msgspec.field(default_factory=list)
     pods: list[Pod] = msgspec.field(default_factory=list)
     policies: list[Policy] = msgspec.field(default_factory=list)
+    nodes_known: bool = True  # if not, no node is listed because none may be read
+    pods_known: bool = True
     missing: list[str] = msgspec.field(default_factory=list)  # what could not be read, each with the fix

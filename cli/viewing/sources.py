@@ -52,6 +52,11 @@ class Source(Generic[T]):
         return list(self._items.copy().values())
 
     @property
+    def refused(self) -> bool:
+        """Whether the user may list none of it."""
+        return len(self.refusals) == len(self._routes)
+
+    @property
     def missing(self) -> list[str]:
         if self.error is None:
             return self.refusals
@@ -65,7 +70,8 @@ class Source(Generic[T]):
 
     def put(self, item: T) -> None:
         if not self._wanted(item):
-            return self.remove(item)
+            self.remove(item)
+            return
         self._items[item.metadata.uid] = item
         self._changed()
 
@@ -78,10 +84,12 @@ class Source(Generic[T]):
             try:
                 listed = watching.list_all(self._api, route.path, self._kind, self._query)
                 self._items = {each.metadata.uid: each for each in listed if self._wanted(each)}
-                return self._settle(number)
+                self._settle(number)
+                return
             except kube.ApiError as error:
                 if error.status != FORBIDDEN:
-                    return self._fail(error)
+                    self._fail(error)
+                    return
         self._settle(len(self._routes))
 
     def follow(self) -> None:
