@@ -35,3 +35,12 @@ kubeconfig = click.option(
 namespace = click.option(
     "--namespace", default=names.NAMESPACE, metavar="NS", help="The namespace of the policy ConfigMaps."
 )
+
+
+def pod_name(text: str) -> str:
+    """`web` or, as kubectl prints it, `pod/web`."""
+    kind, _, name = text.rpartition("/")
+    if kind not in ("", "po", "pod", "pods") or not name.strip():
+        fix = f"write `{name} -n {kind}` if that is its namespace" if kind and name else "give its name"
+        raise click.BadParameter(f"{text!r} is not a pod; {fix}", param_hint="POD")
+    return name

@@ -29,6 +29,7 @@ def read_node(node: objects.Node) -> Node:
     except records.RecordError:
         return bare._replace(fault=Reason.BAD_INVENTORY)
     fault = None if allocatable.get(names.SLOT, "0") != "0" else Reason.AGENT_AWAY
+    fault = fault or (Reason.LEFT_OUT if inventory.left_out and not inventory.cards else None)
     fault = Reason.DRAINING if inventory.draining else fault
     return bare._replace(cards=inventory.cards, fault=fault, totals=totals.advertised(allocatable))
 

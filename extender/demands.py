@@ -25,6 +25,10 @@ class OverQuota(Unplaceable):
 
     code = "over_quota"
 
+    def __init__(self, message: str, what: str = "") -> None:
+        super().__init__(message)
+        self.what = what  # `memory` or `core`
+
 
 class Part(msgspec.Struct, frozen=True, cache_hash=True):
     """One ask of one container."""

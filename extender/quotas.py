@@ -48,5 +48,6 @@ def _check(
         if quota is not None and wanted and taken + wanted > quota:
             raise demands.OverQuota(
                 f"over the quota of policy {policy.name!r}: the pod needs {show(wanted)} of {what}, and "
-                f"namespace {namespace} holds {show(taken)} of its {show(quota)}"
+                f"namespace {namespace} holds {show(taken)} of its {show(quota)}",
+                what,
             )

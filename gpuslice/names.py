@@ -44,6 +44,9 @@ RETRY = PREFIX + "retry"  # changed only to make the scheduler try a waiting pod
 # Label and annotation of the Leases in which agents report
 USAGE = PREFIX + "usage"
 
+# Node label: "true" brings the agent, and "false" keeps it away
+NODE = PREFIX + "node"
+
 # ConfigMap label
 POLICY = PREFIX + "policy"
 

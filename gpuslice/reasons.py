@@ -1,7 +1,10 @@
 """Why a node cannot take a pod. The texts are fixed, so that the scheduler's event counts nodes by them."""
 
 import enum
+import re
 from collections.abc import Iterable
+
+_NOISE = re.compile(r"\s*(?:\bno new claims to deallocate,?|\bpreemption: .*)", re.DOTALL)
 
 
 class Reason(enum.Enum):
@@ -13,6 +16,7 @@ class Reason(enum.Enum):
     TOTALS_BEHIND = "the node's advertised totals are yet to follow its cards and policies"
     BAD_INVENTORY = "the inventory record is unreadable"
     BAD_PLACEMENT = "a pod there has an unreadable placement, so what is free is unknown"
+    LEFT_OUT = "its cards are left to another device plugin, or cannot be shared"
     NO_MATCH = "no card of the required model, size or UUID"
     NO_LEVEL = "no suitable card has the level of enforcement that the policy requires"
     TOO_LARGE = "no card is large enough"
@@ -37,3 +41,8 @@ def nearest(texts: Iterable[str]) -> Reason | None:
     """Of the reasons that have these texts, the one that comes last."""
     given = set(texts)
     return next((each for each in reversed(Reason) if each.value in given), None)
+
+
+def tidy(message: str) -> str:
+    """The scheduler's message, without what it adds about preemption and claims whatever the cause."""
+    return " ".join(_NOISE.sub("", message).split()).rstrip(",") or message

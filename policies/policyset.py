@@ -45,6 +45,9 @@ class PolicySet:
         self.keeps_namespaces_apart = any(policy.one_namespace for policy in self.cards)
         self.namespace_labels = namespace_labels or {}
 
+    def with_policies(self, policies: Iterable[schema.Policy]) -> "PolicySet":
+        return PolicySet(policies, self.namespace_labels, self._look_up)
+
     def exempts(self, namespace: str, pod_labels: Mapping[str, str]) -> bool:
         return any(
             namespace in each.namespaces and _has(pod_labels, each.pod_labels)

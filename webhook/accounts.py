@@ -1,9 +1,9 @@
 """A decision in plain words."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from gpuslice import names, records, units
+from gpuslice import names, records, spelling, units
 from policies import describing, schema
 from webhook import admission, asking, sources, totals
 
@@ -19,12 +19,18 @@ def describe(decision: admission.Decision, *, with_policy: bool) -> list[str]:
     if decision.intent:
         rows += _choices(decision.intent)
         if with_policy:
-            rows.append(("policy", _policy(decision.policy)))
+            rows.append(("policy", describe_policy(decision.policy)))
         rows.append(("scheduler", names.SCHEDULER))
     elif decision.policy.cpu_only_pods and decision.scheduler == names.SCHEDULER:
         rows += [("policy", f"{decision.policy.name} (cpuOnlyPods)"), ("scheduler", names.SCHEDULER)]
     width = max(len(label) for label, _ in rows)
     return [f"{label:{width}}  {text}" for label, text in rows]
+
+
+def describe_intent(intent: records.Intent) -> list[tuple[str, str]]:
+    """The same rows for a pod that is admitted already."""
+    rows = [(f"container {spelling.quote(name)}", _asks(asks)) for name, asks in intent.containers.items()]
+    return [*rows, *_choices(intent)]
 
 
 def _demand(demand: asking.Demand) -> str:
@@ -37,8 +43,12 @@ def _demand(demand: asking.Demand) -> str:
         return f"{demand.served_elsewhere} is left to {plugin}"
     if not demand.asks:
         return f"no GPU ({names.VISIBLE_DEVICES}={names.NO_DEVICES})"
-    cards = " + ".join(_cards(ask, count) for ask, count in collections.Counter(demand.asks).items())
-    return ", ".join(filter(None, (cards, _selector(demand.asks[0].select))))
+    return _asks(demand.asks)
+
+
+def _asks(asks: Sequence[records.Ask]) -> str:
+    cards = " + ".join(_cards(ask, count) for ask, count in collections.Counter(asks).items())
+    return ", ".join(filter(None, (cards, _selector(asks[0].select))))
 
 
 def _cards(ask: records.Ask, count: int) -> str:
@@ -67,11 +77,12 @@ def _selector(selector: records.Selector) -> str:
         ("not UUID", selector.exclude_uuids),
         ("at least", (units.format_mib(selector.min_memory_mib),) if selector.min_memory_mib else ()),
         ("at most", (units.format_mib(selector.max_memory_mib),) if selector.max_memory_mib else ()),
+        ("level", (selector.level,) if selector.level else ()),
     )
     return ", ".join(f"{label} {' or '.join(values)}" for label, values in conditions if values)
 
 
-def _policy(policy: schema.PlacementPolicy) -> str:
+def describe_policy(policy: schema.PlacementPolicy) -> str:
     if not policy.name:
         return "none matches"
     rules = (
@@ -81,5 +92,6 @@ def _policy(policy: schema.PlacementPolicy) -> str:
         *describing.fields(policy.defaults, "defaults."),
         *describing.fields(policy.limits, "limits."),
         *describing.fields(policy.quota, "quota."),
+        f"evicts after {units.format_seconds(policy.grace)} over the share" * (policy.enforce == "evict"),
     )
     return f"{policy.name} ({'; '.join(filter(None, rules)) or 'no rules'})"

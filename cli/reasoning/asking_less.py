@@ -1,0 +1,155 @@
+"""Remedies that change what the pod's containers ask of cards."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from cli.reasoning import cases, changes, stock
+from gpuslice import names, objects, records, spelling, units
+from webhook import asked, native, pods, refusals, sources, totals
+
+Wanted = Mapping[str, totals.Totals]
+
+_EITHER = {"over_quota", "unplaceable", "no_combination"}
+_CURED_BY_LESS = {"memory": {"too_large", "over_limit", "no_memory", *_EITHER}, "core": {"no_core", *_EITHER}}
+_FINEST = 1000  # steps in which several containers shrink together
+
+
+def remedies(case: cases.Case, obstacle: stock.Obstacle) -> Iterator[changes.Remedy]:
+    if obstacle.code == stock.RESOURCE:
+        yield from _through_gpuslice(case, obstacle.subject)
+    wanted = _wanted(case)
+    for what, codes in _CURED_BY_LESS.items():
+        if obstacle.code in codes and obstacle.subject in ("", what):
+            yield from _less(case, wanted, what)
+    if obstacle.code in ("too_large", "no_memory", "no_core", "too_few_cards"):
+        yield from _other_count(case, wanted)
+
+
+def _less(case: cases.Case, wanted: Wanted, what: str) -> Iterator[changes.Remedy]:
+    """Of one container if that is enough, and else of all in proportion."""
+
+    def field(name: str) -> str:
+        return "core" if what == "core" else "memory_mib" if wanted[name].memory_mib else "memory_percent"
+
+    amounts: dict[str, int] = {name: getattr(each, field(name)) for name, each in wanted.items()}
+
+    def scaled(group: list[str], whole: int, part: int) -> Wanted:
+        return {
+            name: wanted[name]._replace(**{field(name): max(amounts[name] * part // whole, least(name))})
+            for name in group
+        }
+
+    def least(name: str) -> int:
+        return 0 if what == "core" else len(case.intent.containers[name])
+
+    groups = [([name], amount) for name, amount in amounts.items() if amount]
+    found = []
+    for group, whole in [*groups, *([(list(amounts), _FINEST)] if len(groups) > 1 else [])]:
+        at = functools.partial(scaled, group, whole)
+        part = changes.nearest(whole, 0, lambda n, at=at: _asking(case, at(n)), _CURED_BY_LESS[what])  # type: ignore[misc]
+        if part is not None:
+            found.append(_remedy(f"less {what}", 1 - part / whole + 0.05 * len(group), case, at(part)))
+    yield from sorted(found, key=lambda each: each.cost)[:1]
+
+
+def _other_count(case: cases.Case, wanted: Wanted) -> Iterator[changes.Remedy]:
+    """The same totals on more cards, or fewer cards with the same on each. Programs may not run that way."""
+    inventory = case.inventory
+    for name, each in wanted.items():
+        now = len(case.intent.containers[name])
+        counts = range(1, len(inventory.cards) + 1) if inventory else range(0)
+        for count in sorted(set(counts) - {now}, key=lambda count: abs(count - now)):
+            fewer = totals.Totals._make([*(amount * count // now for amount in each[:3]), count])
+            edit = {name: fewer if count < now else each._replace(cards=count)}
+            if (after := _asking(case, edit)) and after.obstacle is None:
+                yield _remedy("cards", 0.9, case, edit)
+                return
+
+
+def _through_gpuslice(case: cases.Case, resource: str) -> Iterator[changes.Remedy]:
+    """The pod waits for NVIDIA's plugin, and this node's cards are ours."""
+    if sources.NVIDIA_PLUGIN.fullmatch(resource) and "mig-" not in resource and case.inventory:
+        counts = {each.name: each.resources.limits.get(resource) for each in _containers(case)}
+        edit = {name: totals.Totals(cards=int(units.parse_quantity(n))) for name, n in counts.items() if n}
+        if case.inventory.cards and _asking(case, edit):
+            yield _remedy("gpuslice", 0.2, case, edit)
+
+
+def _containers(case: cases.Case) -> list[objects.Container]:
+    return [*case.pod.spec.init_containers, *case.pod.spec.containers]
+
+
+def _wanted(case: cases.Case) -> dict[str, totals.Totals]:
+    """Admission has left each container's request in gpuslice's own resources."""
+    found = {}
+    for each in _containers(case):
+        if each.name in case.intent.containers:
+            written = msgspec.convert(msgspec.to_builtins(each), pods.Container)
+            if reading := native.read(written):
+                found[each.name] = totals.with_implied_amounts(reading.totals)
+    return found
+
+
+def _is_request(resource: str) -> bool:
+    return resource in native.RESOURCES or bool(sources.NVIDIA_PLUGIN.fullmatch(resource))
+
+
+def _asking(case: cases.Case, edit: Wanted) -> cases.Case | None:
+    """As admission would read these totals. None if it would refuse them."""
+    asks = dict(case.intent.containers)
+    try:
+        for name, wanted in edit.items():
+            select = asks[name][0].select if name in asks else records.Selector()
+            asks[name] = tuple(msgspec.structs.replace(ask, select=select) for ask in totals.to_asks(wanted))
+    except (refusals.Refusal, ValueError):
+        return None
+
+    def edited(container: objects.Container) -> objects.Container:
+        if container.name not in edit:
+            return container
+        ours = native.resources(edit[container.name]) | {names.SLOT: "1"}
+        limits, requests = (
+            {name: text for name, text in each.items() if not _is_request(name)} | ours
+            for each in (container.resources.limits, container.resources.requests)
+        )
+        return msgspec.structs.replace(container, resources=objects.Resources(limits, requests))
+
+    spec = case.pod.spec
+    return case.with_intent(msgspec.structs.replace(case.intent, containers=asks)).with_spec(
+        containers=[*map(edited, spec.containers)], init_containers=[*map(edited, spec.init_containers)]
+    )
+
+
+def _remedy(kind: str, cost: float, case: cases.Case, edit: Wanted) -> changes.Remedy:
+    earlier = asked.decode(case.pod.metadata.annotations.get(names.ASKED))
+    # A request for the pod as a whole gives way to one on each container.
+    written = {**_wanted(case), **edit} if earlier.annotations else edit
+    patch: dict[str, Any] = {"spec": {}}
+    steps = [f"remove the annotation {key}" for key in earlier.annotations]
+    if earlier.annotations:
+        patch["metadata"] = {"annotations": dict.fromkeys(earlier.annotations)}
+    for container in _containers(case):
+        if container.name not in written:
+            continue
+        # A written 0 keeps a policy's default away.
+        new = ({names.CORE: "0"} if kind == "less core" else {}) | native.resources(written[container.name])
+        entry = earlier.containers.get(container.name)
+        old = (entry and entry.resources) or {
+            k: v for k, v in container.resources.limits.items() if _is_request(k)
+        }
+        gone = dict.fromkeys((*native.RESOURCES, *old))
+        group = "containers" if container in case.pod.spec.containers else "initContainers"
+        patch["spec"].setdefault(group, []).append(
+            {"name": container.name, "resources": {"limits": gone | new, "requests": gone}}
+        )
+        said = {name: text for name, text in new.items() if not native.same(text, old.get(name))} or new
+        replaced = [] if earlier.annotations else sorted(old.keys() - new.keys())
+        steps.append(
+            f"give container {spelling.quote(container.name)} the limit{'s' * (len(said) > 1)} "
+            + ", ".join(f"{name}: {text}" for name, text in said.items())
+            + (f" in place of {', '.join(replaced)}" if replaced else "")
+        )
+    return changes.Remedy(kind, cost, changes.Change("; ".join(steps), patch), _asking(case, edit))

@@ -1,0 +1,108 @@
+"""The extender's ledger, built from one listing, and the nodes that come nearest to taking a pod."""
+
+import collections
+import time
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from cli.reasoning import cases, facts, stock
+from extender import claims, demands, diagnosis, explaining, scheduling
+from gpuslice import holdings, names, reasons
+from policies import policyset
+
+_NAMED = 3
+_GPU_LABELS = (names.NODE, "nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
+_ORDER = list(reasons.Reason)
+
+
+class Cluster:
+    def __init__(
+        self,
+        nodes: Sequence[facts.Node],
+        pods: Sequence[facts.Pod],
+        policies: policyset.PolicySet,
+        pod: facts.Pod,
+    ) -> None:
+        self._nodes, self._policies, self._pod = nodes, policies, pod
+        self._scheduler = scheduling.Scheduler(lambda: policies)
+        self._tenants: dict[str, dict[str, facts.Pod]] = collections.defaultdict(dict)
+        for node in nodes:
+            self._scheduler.put_node(node)
+        for each in pods:
+            if each.metadata.uid != pod.metadata.uid:
+                self._scheduler.put_pod(each)
+                self._tenants[each.spec.node_name][each.metadata.uid] = each
+        self._scheduler.nominations.expire(time.time())
+        self._taken = {name: stock.total(its.values()) for name, its in self._tenants.items()}
+
+    def nearest_first(self, *, wants_cards: bool) -> list[facts.Node]:
+        """Nodes that show no sign of a card are left out, if any other does."""
+        nodes = [each for each in self._nodes if wants_cards and _has_cards(each)] or list(self._nodes)
+        distances = self._card_distances([each.metadata.name for each in nodes])
+
+        def distance(index: int) -> tuple[float, ...]:
+            taken = self._taken.get(nodes[index].metadata.name, {})
+            theirs = [each.code for each in stock.obstacles(self._pod, nodes[index], taken)]
+            unwanted = stock.SELECTOR in theirs or stock.AFFINITY in theirs
+            return unwanted, len(theirs) + bool(distances[index]), *distances[index]
+
+        return [nodes[index] for index in sorted(range(len(nodes)), key=distance)]
+
+    def case(self, node: facts.Node) -> cases.Case:
+        name, namespace, ledger = node.metadata.name, self._pod.metadata.namespace, self._scheduler.ledger
+        here = dict(ledger.by_node.get(name, {}))
+        own = (
+            load
+            for each in here.values()
+            if each.namespace == namespace
+            for load in (each.cards or {}).values()
+        )
+        elsewhere = holdings.Load(*map(int.__sub__, ledger.granted(namespace), holdings.total(own)))
+        if elsewhere.containers:
+            here[""] = claims.Claim("", namespace, "", {"": elsewhere})
+        return cases.Case(
+            self._pod, node, self._policies, here, self._tenants[name], self._taken.get(name, {})
+        )
+
+    def left_out(self) -> Iterator[str]:
+        found = [
+            (node, each.left_out)
+            for node in self._nodes
+            if (each := cases.inventory_of(node)) and each.left_out
+        ]
+        for node, cards in found[:_NAMED]:
+            taken = self._taken.get(node.metadata.name, {})
+            theirs = (name for name in node.status.allocatable if name.startswith("nvidia.com/"))
+            idle = sum((stock.free(node, taken, name) for name in theirs), Fraction())
+            count = f"{len(cards)} card{'s' * (len(cards) > 1)}"
+            state = f", with {idle} idle under NVIDIA's plugin" if idle else ""
+            yield f"{node.metadata.name} has {count} that gpuslice does not offer{state}: {cards[0].reason}"
+        if len(found) > _NAMED:
+            yield f"{len(found) - _NAMED} more nodes have such cards; see `gpuslice nodes`"
+
+    def _card_distances(self, nodes: Sequence[str]) -> list[tuple[float, ...]]:
+        """Empty where the cards are no obstacle. A quota is the same on every node, so it is left aside."""
+        planner, fleet = self._scheduler.planner, self._scheduler.ledger.fleet()
+        try:
+            demand = demands.of(self._pod, self._policies)
+            cost = planner.costs(demand, rows := fleet.rows(nodes)) if demand.parts and nodes else None
+        except demands.Unplaceable:
+            cost = None
+        if cost is None:
+            return [()] * len(nodes)
+        why = diagnosis.explain(fleet, demand, rows, cost)
+        room = {reason: explaining.roominess(fleet, demand, nodes, reason) for reason in set(why)}
+        return [
+            () if np.isfinite(cost[index]) else (-_ORDER.index(reason), -room[reason][index])
+            for index, reason in enumerate(why)
+        ]
+
+
+def _has_cards(node: facts.Node) -> bool:
+    return (
+        names.INVENTORY in node.metadata.annotations
+        or any(label in node.metadata.labels for label in _GPU_LABELS)
+        or any(name.startswith("nvidia.com/") for name in node.status.capacity)
+    )

@@ -1,0 +1,93 @@
+"""What `why` reads of the cluster."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from typing import Any, TypeVar
+
+import msgspec
+
+from gpuslice import kube, objects, watching
+from policies import policyset, snapshot
+
+T = TypeVar("T")
+
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+
+class Toleration(objects.Fields):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class Spec(objects.PodSpec):
+    node_selector: dict[str, str] = msgspec.field(default_factory=dict)
+    tolerations: tuple[Toleration, ...] = ()
+    scheduling_gates: tuple[dict[str, str], ...] = ()
+    resources: objects.Resources = msgspec.field(default_factory=objects.Resources)
+
+
+class Pod(objects.Pod):
+    spec: Spec = msgspec.field(default_factory=Spec)
+
+
+class Taint(objects.Taint):
+    value: str = ""
+
+
+class NodeSpec(objects.NodeSpec):
+    taints: list[Taint] = msgspec.field(default_factory=list)  # type: ignore[assignment]
+    unschedulable: bool = False
+
+
+class Node(objects.Node):
+    spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
+
+
+@dataclasses.dataclass
+class Facts:
+    """What could not be read is None, and `missing` says why."""
+
+    pod: Pod
+    status: dict[str, Any]
+    nodes: Sequence[Node] | None = None
+    pods: Sequence[Pod] | None = None
+    policies: policyset.PolicySet | None = None
+    missing: list[str] = dataclasses.field(default_factory=list)
+
+
+def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str) -> Facts:
+    raw = api.get(kube.pod_path(objects.Metadata(name, namespace)))
+    found = Facts(msgspec.convert(raw, Pod), raw.get("status", {}))
+    pod = found.pod
+
+    def allowed(right: str, read: Callable[[], T]) -> T | None:
+        try:
+            return read()
+        except kube.ApiError as error:
+            if error.status != 403:
+                raise
+            found.missing.append(right)
+            return None
+
+    def policies() -> policyset.PolicySet:
+        current = snapshot.read(api, gpuslice_namespace).current
+        current.placement_for(namespace, pod.metadata.labels)  # which may need the namespace's labels
+        return current
+
+    def nodes() -> list[Node]:
+        query = {"fieldSelector": f"metadata.name={pod.spec.node_name}"} if pod.spec.node_name else {}
+        return list(watching.list_all(api, "/api/v1/nodes", Node, query))
+
+    def pods() -> list[Pod]:
+        return [] if pod.spec.node_name else list(watching.list_all(api, "/api/v1/pods", Pod, _UNFINISHED))
+
+    with futures.ThreadPoolExecutor() as pool:
+        coming_nodes = pool.submit(allowed, "list nodes", nodes)
+        coming_pods = pool.submit(allowed, "list pods in all namespaces", pods)
+        found.policies = allowed(f"read the ConfigMaps of {gpuslice_namespace} and get namespaces", policies)
+        found.nodes, found.pods = coming_nodes.result(), coming_pods.result()
+    found.missing.sort()
+    return found
