@@ -25,6 +25,7 @@ class Publisher:
         withhold: Callable[[cards.Reading], cards.Reading] = lambda reading: reading,
     ) -> None:
         self.reading = source.read()
+        self.latest = cards.Reading(())  # what `current` last gave, for readers that must change nothing
         self._withhold = withhold
         self._api = api
         self._serving = serving
@@ -40,7 +41,8 @@ class Publisher:
 
     def current(self) -> cards.Reading:
         """The reading, with the cards that other plugins have at this moment left out."""
-        return self._withhold(self.reading)
+        found = self.latest = self._withhold(self.reading)
+        return found
 
     def put(self, node: objects.Node, /) -> None:
         self.node = node

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from agent import admission, grants, kubelet, rpc, wire
+from agent import admission, grants, kubelet, metrics, rpc, wire
 from gpuslice import names
 
 log = logging.getLogger(__name__)
@@ -47,6 +47,15 @@ class _Endpoint:
             self.dropped.set()
 
     def _allocate(self, request: Any) -> Any:
+        start, timer = time.perf_counter(), metrics.REFUSED
+        try:
+            answer = self._answer(request)
+            timer = metrics.GRANTED
+            return answer
+        finally:
+            timer.observe(time.perf_counter() - start)
+
+    def _answer(self, request: Any) -> Any:
         if len(request.containers) != 1:
             raise _failure(f"the kubelet asked for {len(request.containers)} containers in one call, not 1")
         try:

@@ -19,6 +19,7 @@ from agent import (
     kubelet,
     levels,
     means,
+    metrics,
     plugin,
     pods,
     reporting,
@@ -97,13 +98,8 @@ def run(
         return slots.not_ready() or publisher.not_ready()
 
     with contextlib.ExitStack() as stack:
-        try:
-            status = health.serve(health_address, not_ready, {"/usage": lambda: enforcer.usage})
-        except OSError as error:
-            problem = f"cannot listen on {health_address}: {error.strerror}; pass another --health-listen"
-            raise StartError(problem) from error
-        stack.callback(status.server_close)
-        stack.callback(status.shutdown)
+        page = metrics.page(node, lambda: publisher.latest, node_pods, lambda: enforcer.usage)
+        stack.enter_context(_status_port(health_address, not_ready, lambda: enforcer.usage, page))
         stack.enter_context(_sole_agent(state_dir, stopped))
         if stopped.is_set():
             return
@@ -134,6 +130,25 @@ def run(
             draining.serve_out(
                 lambda: publisher.published_draining, node_pods.starting, slots.keep_registered
             )
+
+
+@contextlib.contextmanager
+def _status_port(
+    address: addresses.Address,
+    not_ready: Callable[[], str | None],
+    usage: Callable[[], object],
+    metrics_page: Callable[[], bytes],
+) -> Iterator[None]:
+    try:
+        server = health.serve(address, not_ready, {"/usage": usage}, metrics_page)
+    except OSError as error:
+        problem = f"cannot listen on {address}: {error.strerror}; pass another --health-listen"
+        raise StartError(problem) from error
+    with server:
+        try:
+            yield
+        finally:
+            server.shutdown()
 
 
 def _require_sockets(paths: kubelet.Paths, stopped: threading.Event) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Callable, Mapping
 
-from agent import events
+from agent import events, metrics
 from gpuslice import kube, logs, objects, units, usages
 from policies import policyset, schema
 
@@ -111,6 +111,7 @@ class Watchdog:
             self._api.evict(pod.metadata)
         except kube.ApiError as error:
             offence.refused_at = now
+            metrics.BLOCKED.inc()
             cause = "A disruption budget protects the pod" if error.status == 429 else "The eviction failed"
             message = (
                 f"{_fact(use)}. {cause}, so it keeps running, and its neighbours may run out of memory. "
@@ -121,6 +122,7 @@ class Watchdog:
                 offence.refusal = error.status
             return
         offence.evicted = True
+        metrics.EVICTED.inc()
         self._reporter.warn(pod, EVICTED, f"{_fact(use)}, so policy {policy.name!r} evicts the pod")
 
 

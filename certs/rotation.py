@@ -10,6 +10,8 @@ import ssl
 import threading
 from typing import Any
 
+from cryptography import x509
+
 CERTIFICATE_FILE = "tls.crt"
 KEY_FILE = "tls.key"
 
@@ -27,20 +29,25 @@ class Rotation:
         self._files = (directory / CERTIFICATE_FILE, directory / KEY_FILE)
         self._lock = threading.Lock()
         self._tried = self._contents()
-        self._context = self._load()
+        self._context, self._expiry = self._load(), self._read_expiry()
 
     def context(self) -> ssl.SSLContext:
         """For the pair on disk, or for the last good one while that is missing, partial or mismatched."""
         with self._lock:
             if (contents := self._contents()) != self._tried:
                 try:
-                    self._context = self._load()
+                    self._context, self._expiry = self._load(), self._read_expiry()
                     log.info("serving the renewed certificate")
                 except CertificateError as error:
                     log.warning("keeping the last good certificate: %s", error)
                 # OpenSSL reads the files itself. If they changed meanwhile, it is unknown what it saw.
                 self._tried = contents if contents == self._contents() else None
             return self._context
+
+    def expiry(self) -> float | None:
+        """Of the certificate that a new connection gets, in seconds since 1970."""
+        self.context()
+        return self._expiry
 
     def gunicorn_settings(self) -> dict[str, Any]:
         certificate, key = map(str, self._files)
@@ -55,6 +62,13 @@ class Rotation:
             return tuple(path.read_bytes() for path in self._files)
         except OSError:
             return ()
+
+    def _read_expiry(self) -> float | None:
+        try:
+            certificate = x509.load_pem_x509_certificate(self._files[0].read_bytes())
+        except (OSError, ValueError):  # OpenSSL takes more forms, and serving must not depend on this
+            return None
+        return certificate.not_valid_after_utc.timestamp()
 
     def _load(self) -> ssl.SSLContext:
         certificate, key = self._files

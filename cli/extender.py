@@ -37,7 +37,9 @@ def command(
 
     def build() -> WSGIApplication:
         extender = service.Service(api, namespace, pod)
-        health.serve(health_listen, extender.not_ready, {"/ledger": extender.ledger_page})
+        health.serve(
+            health_listen, extender.not_ready, {"/ledger": extender.ledger_page}, extender.metrics_page
+        )
         return routes.create_app(extender)
 
     serving.serve(build, listen)

@@ -1,17 +1,21 @@
 """The scheduler's extender protocol over HTTP."""
 
+import functools
 import logging
 import time
+from collections.abc import Callable
 from typing import TypeVar
 
 import flask
 import msgspec
+import prometheus_client
 from werkzeug import exceptions
 
-from extender import explaining, scheduling, service
+from extender import explaining, metrics, scheduling, service
 from gpuslice import kube, logs, objects
 
 T = TypeVar("T")
+_Route = Callable[[], flask.Response]
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +52,7 @@ def create_app(extender: service.Service) -> flask.Flask:
 
     # The scheduler ignores readiness, so each route checks for itself that the ledger has caught up.
     @app.post("/filter")
+    @_timed(metrics.FILTER)
     def filter_nodes() -> flask.Response:
         asked = _body(_Candidates)
         if reason := extender.behind():
@@ -62,6 +67,7 @@ def create_app(extender: service.Service) -> flask.Flask:
         return _reply({"NodeNames": verdict.nodes, "FailedAndUnresolvableNodes": refused})
 
     @app.post("/prioritize")
+    @_timed(metrics.PRIORITIZE)
     def prioritize() -> flask.Response:
         asked = _body(_Candidates)
         if reason := extender.behind():
@@ -71,14 +77,10 @@ def create_app(extender: service.Service) -> flask.Flask:
 
     @app.post("/bind")
     def bind() -> flask.Response:
-        asked = _body(_Binding)
-        if reason := extender.behind():
-            return _reply({"Error": reason})
-        try:
-            extender.bind(asked.pod_uid, asked.node)
-        except scheduling.Refusal as refusal:
-            return _reply({"Error": f"gpuslice: {refusal}"})
-        return _reply({})
+        start = time.perf_counter()
+        problem = _bind(extender, _body(_Binding))
+        (metrics.NOT_BOUND if problem else metrics.BOUND).observe(time.perf_counter() - start)
+        return _reply({"Error": problem} if problem else {})
 
     @app.post("/preempt")
     def preempt() -> flask.Response:
@@ -86,6 +88,32 @@ def create_app(extender: service.Service) -> flask.Flask:
 
     app.register_error_handler(exceptions.HTTPException, _error)
     return app
+
+
+def _timed(histogram: prometheus_client.Histogram) -> Callable[[_Route], _Route]:
+    def wrap(route: _Route) -> _Route:
+        @functools.wraps(route)
+        def timed() -> flask.Response:
+            start = time.perf_counter()
+            try:
+                return route()
+            finally:
+                histogram.observe(time.perf_counter() - start)
+
+        return timed
+
+    return wrap
+
+
+def _bind(extender: service.Service, asked: _Binding) -> str | None:
+    """Why the pod was not bound, or None."""
+    if reason := extender.behind():
+        return reason
+    try:
+        extender.bind(asked.pod_uid, asked.node)
+    except scheduling.Refusal as refusal:
+        return f"gpuslice: {refusal}"
+    return None
 
 
 def _explained(scheduler: scheduling.Scheduler, pod: objects.Pod, refused: dict[str, str]) -> dict[str, str]:

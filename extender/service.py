@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from extender import catching_up, preempting, scheduling
+from extender import catching_up, leading, metrics, pending, preempting, scheduling
 from gpuslice import holdings, kube, logs, names, objects, records, watching
 from policies import following
 
@@ -34,12 +34,20 @@ class Service:
         self.scheduler = scheduler = scheduling.Scheduler(lambda: policies.current)
         nodes = _Feed(scheduler.put_node, scheduler.remove_node)
         self.preemptor = preempting.Preemptor(api, scheduler, SOURCE)
-        pods = _Feed(self._put_pod, scheduler.remove_pod)
+        self._pending = pending.Pods()
+        pods = _Feed(self._put_pod, self._remove_pod)
+        leadership = leading.Leadership(api, namespace, own_pod)
+        self.metrics_page = metrics.page(
+            scheduler,
+            self._pending,
+            lambda: policies.problems,
+            lambda: leadership.leads() and not self.not_ready(),
+        )
         self._policies_read = policies.synced
         self._synced = {
             "policies": policies.synced,
             "nodes": watching.Watch(api, "/api/v1/nodes", objects.Node, nodes).start().synced,
-            "pods": watching.Watch(api, "/api/v1/pods", objects.Pod, pods, _UNFINISHED).start().synced,
+            "pods": watching.Watch(api, "/api/v1/pods", pending.Pod, pods, _UNFINISHED).start().synced,
         }
         self.preemptor.start()
         threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
@@ -56,10 +64,12 @@ class Service:
         pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
         placement = records.encode(choice.placement)
         annotations = {names.PLACEMENT: placement, **_device_lists(choice.placement)}
+        self._pending.begin_bind(uid)
         try:
             self._api.bind(pod.metadata, node, annotations if choice.placement.containers else {})
         except kube.ApiError as error:
             self.scheduler.end_bind(uid, rejected=error.definite)
+            self._pending.fail_bind(uid)
             log.warning("cannot bind to %s: %s", node, error, extra=logs.about(pod))
             raise scheduling.Refusal(str(error)) from error
         self.scheduler.end_bind(uid, rejected=False)
@@ -83,12 +93,18 @@ class Service:
             ],
         }
 
-    def _put_pod(self, pod: objects.Pod) -> None:
+    def _put_pod(self, pod: pending.Pod) -> None:
         self._policies_read.wait()  # a pod's demand is learned under its policy
         self.scheduler.put_pod(pod)
         self.preemptor.notice(pod)
         if self._barrier:
             self._barrier.notice(pod)
+        if (waited := self._pending.put(pod, time.time())) is not None:
+            metrics.CREATION_TO_BIND.observe(waited)
+
+    def _remove_pod(self, pod: objects.Object) -> None:
+        self.scheduler.remove_pod(pod)
+        self._pending.remove(pod.metadata.uid)
 
     def _keep_house(self) -> None:
         while True:

@@ -8,16 +8,18 @@ from typing import Any
 
 import msgspec
 
-from gpuslice import addresses
+from gpuslice import addresses, metrics
 
 
 def serve(
     address: addresses.Address,
     not_ready: Callable[[], str | None],
     pages: Mapping[str, Callable[[], object]] | None = None,
+    metrics_page: metrics.Page | None = None,
 ) -> http.server.HTTPServer:
-    """Serves `/healthz`, `/readyz` and JSON `pages` on a thread. `not_ready` gives a reason, or None."""
+    """Serves the probes, `/metrics` and JSON `pages` on a thread. `not_ready` gives a reason, or None."""
     json_pages = pages or {}
+    paths = ["/healthz", "/readyz", *(["/metrics"] if metrics_page else []), *json_pages]
 
     class Handler(http.server.BaseHTTPRequestHandler):
         timeout = 10
@@ -26,12 +28,14 @@ def serve(
             path = self.path.partition("?")[0]
             if path in json_pages:
                 self.reply(200, msgspec.json.encode(json_pages[path]()), "application/json")
+            elif path == "/metrics" and metrics_page:
+                self.reply(200, metrics_page(), metrics.CONTENT_TYPE)
             elif path == "/readyz" and (reason := not_ready()):
                 self.reply(503, f"{reason}\n".encode())
             elif path in ("/healthz", "/readyz"):
                 self.reply(200, b"ok\n")
             else:
-                self.reply(404, f"try {', '.join(['/healthz', '/readyz', *json_pages])}\n".encode())
+                self.reply(404, f"try {', '.join(paths)}\n".encode())
 
         def reply(self, status: int, body: bytes, content_type: str = "text/plain; charset=utf-8") -> None:
             self.send_response(status)

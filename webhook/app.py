@@ -1,12 +1,14 @@
 """The webhook's routes. All that Flask does is carry bytes to `reviews` and back."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 
 import flask
+import prometheus_client
 from werkzeug import exceptions
 
 from policies import policyset
-from webhook import catalogs, reviews
+from webhook import catalogs, metrics, reviews
 
 PATH = "/mutate"
 POLICY_PATH = "/validate-policy"
@@ -24,20 +26,27 @@ def create(
 
     @app.post(PATH)
     def mutate() -> flask.Response:
-        return _respond(lambda body: reviews.answer(body, current_policies(), catalog, runtime_class, note))
+        return _respond(
+            lambda body: reviews.answer(body, current_policies(), catalog, runtime_class, note),
+            metrics.MUTATE,
+        )
 
     if check_policy:
 
         @app.post(POLICY_PATH)
         def validate_policy() -> flask.Response:
-            return _respond(lambda body: reviews.answer_edit(body, check_policy))
+            return _respond(lambda body: reviews.answer_edit(body, check_policy), metrics.VALIDATE_POLICY)
 
     return app
 
 
-def _respond(answer_to: Callable[[bytes], bytes]) -> flask.Response:
+def _respond(
+    answer_to: Callable[[bytes], bytes], timers: Mapping[str, prometheus_client.Histogram]
+) -> flask.Response:
+    start = time.perf_counter()
     try:
         answer = answer_to(flask.request.get_data(cache=False))
     except exceptions.RequestEntityTooLarge:
         answer = reviews.reject(f"the review is larger than the limit of {reviews.MAX_BYTES >> 20} MiB")
+    timers[reviews.outcome(answer)].observe(time.perf_counter() - start)
     return flask.Response(answer, content_type="application/json")

@@ -11,7 +11,7 @@ import msgspec
 
 from gpuslice import documents, names, objects, records
 from policies import policyset, store
-from webhook import admission, catalogs, dialects, guards, native, patches, pods, refusals, workloads
+from webhook import admission, catalogs, dialects, guards, metrics, native, patches, pods, refusals, workloads
 
 MAX_BYTES = 8 * 2**20  # the API server itself takes no request over 3 MiB
 
@@ -83,6 +83,7 @@ def answer_edit(body: bytes, check: Check) -> bytes:
     except _UNREADABLE as error:
         return _encode(request.uid, _allowed(warnings=[f"gpuslice cannot read this ConfigMap: {error}"]))
     except Exception:
+        metrics.FAILURES.inc()
         log.exception("checking ConfigMap %s failed", request.name)
         problem = "gpuslice could not check these policies; the webhook's log has the cause"
         return _encode(request.uid, _allowed(warnings=[problem]))
@@ -97,6 +98,13 @@ def _policy_config_map(raw: msgspec.Raw) -> store.ConfigMap | None:
 def reject(problem: str) -> bytes:
     """The answer to a body that cannot be read as a review."""
     return _encode("", _refused(problem))
+
+
+def outcome(encoded: bytes) -> str:
+    """Of an answer, without decoding it. A user's text cannot pass for a key, as its quotes are escaped."""
+    if b'"allowed":false' in encoded:
+        return "refused"
+    return "patched" if b'"patchType":' in encoded else "allowed"
 
 
 def _verdict(
@@ -121,6 +129,7 @@ def _verdict(
     except _UNREADABLE as error:
         return _undecided(request, f"gpuslice cannot read this {request.kind.kind}: {error}")
     except Exception:
+        metrics.FAILURES.inc()
         log.exception("admission failed", extra=_about(request))
         return _undecided(request, "gpuslice failed on this pod; the webhook's log has the cause")
 

@@ -7,7 +7,7 @@ from wsgiref.types import WSGIApplication
 from certs import keeping, rotation
 from gpuslice import addresses, health, kube, objects, serving, watching
 from policies import following
-from webhook import app, catalogs, tracing
+from webhook import app, catalogs, metrics, tracing
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,8 @@ def run(
         application = app.create(
             lambda: follower.current, catalog, follower.check, runtime_class, trail.admitted
         )
-        health.serve(health_listen, not_ready)
+        page = metrics.page(lambda: follower.problems, certificates.expiry)
+        health.serve(health_listen, not_ready, metrics_page=page)
         log.info("admitting pods at https://%s%s", listen, app.PATH)
         return application
 

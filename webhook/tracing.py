@@ -1,17 +1,21 @@
 """Logs each admission under the pod's UID, which the API server assigns only after the webhook has answered.
 
-So the webhook remembers what it admitted, and watches for those pods to be stored.
+So the webhook remembers what it admitted, and watches for those pods to be stored. Pods with generated names
+cannot be told apart, so a replica logs each one that is like one it has just admitted. Two replicas may
+then both log a pod, but none goes without a line.
 """
 
-import collections
 import logging
 import threading
+import time
+from collections.abc import Callable
 
 from gpuslice import kube, logs, names, objects, watching
 
 log = logging.getLogger(__name__)
 
-_REMEMBERED = 4096  # a dry run, or a pod that another check refused, never shows up
+_REMEMBERED = 4096
+_REMEMBERED_SECONDS = 60.0  # by then the API server has stored the pod or given up
 _UNBOUND = {"fieldSelector": f"spec.schedulerName={names.SCHEDULER},spec.nodeName="}
 
 _Key = tuple[str, str, str]
@@ -26,9 +30,10 @@ class _Pod(objects.Object):
 
 
 class Trail:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._lock = threading.Lock()
-        self._expected: dict[_Key, collections.deque[str]] = {}
+        self._expected: dict[_Key, tuple[str, float]] = {}  # the policy and the time, oldest first
         self._seen: set[str] = set()
 
     def follow(self, api: kube.Client) -> None:
@@ -38,9 +43,8 @@ class Trail:
         """`name` is the pod's, or the start of the one that will be generated."""
         with self._lock:
             key = (namespace, name, intent)
-            policies = self._expected.pop(key, None) or collections.deque(maxlen=_REMEMBERED)
-            policies.append(policy)
-            self._expected[key] = policies
+            self._expected.pop(key, None)
+            self._expected[key] = (policy, self._clock())
             if len(self._expected) > _REMEMBERED:
                 del self._expected[next(iter(self._expected))]
 
@@ -54,10 +58,9 @@ class Trail:
             self._seen.add(metadata.uid)
             if known or not key:
                 return
-            policy = self._expected[key].pop()
-            if not self._expected[key]:
-                del self._expected[key]
-        log.info("admitted with %s under policy %r", intent, policy, extra=logs.about(pod))
+            policy, admitted_at = self._expected[key]
+        if self._clock() - admitted_at <= _REMEMBERED_SECONDS:
+            log.info("admitted with %s under policy %r", intent, policy, extra=logs.about(pod))
 
     def remove(self, pod: objects.Object, /) -> None:
         with self._lock:

@@ -74,3 +74,16 @@ agent:
     - feature.node.kubernetes.io/pci-10de.present
   tolerations:
     - operator: Exists
+
+# The first two need the Prometheus Operator. `labels` are those by which your Prometheus or Grafana selects.
+monitoring:
+  podMonitor:
+    enabled: false
+    labels: {}
+    interval: ""  # Prometheus's own
+  alerts:
+    enabled: false
+    labels: {}
+  dashboard:
+    enabled: false
+    labels: {}  # empty is grafana_dashboard: "1", which Grafana's sidecar looks for

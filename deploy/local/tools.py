@@ -13,6 +13,7 @@ from deploy.local import cache, layout, messages
 CHANNEL = "conda-forge"
 KUBERNETES_PACKAGES = ("kubernetes-server", "kubernetes-node", "kubernetes-client")
 OTHER_PACKAGES = ("etcd", "runc", "cni-plugins", "kubernetes-helm")
+PROMETHEUS_PACKAGE = "prometheus >=2.34"
 CONTAINERD_PROGRAMS = ("containerd", "containerd-shim-runc-v2", "ctr")
 ELF_INTERPRETER_SEGMENT = 3
 
@@ -35,6 +36,15 @@ def kubernetes(version: str) -> Path:
     return cache.entry(f"kubernetes-{version}", lambda prefix: _install_kubernetes(version, prefix))
 
 
+def prometheus() -> Path:
+    """Return a directory with prometheus and promtool."""
+
+    def install(prefix: Path) -> None:
+        _install("Prometheus", [PROMETHEUS_PACKAGE], prefix, "the network")
+
+    return cache.entry("prometheus", install) / "bin"
+
+
 def runtime() -> Runtime:
     return Runtime(containerd_dir=_containerd_dir(), busybox=_busybox())
 
@@ -51,8 +61,12 @@ def is_static(program: Path) -> bool:
 
 
 def _install_kubernetes(version: str, prefix: Path) -> None:
-    messages.say(f"fetching Kubernetes {version} from {CHANNEL} into {prefix}")
     specs = [*(f"{name} {version}.*" for name in KUBERNETES_PACKAGES), *OTHER_PACKAGES]
+    _install(f"Kubernetes {version}", specs, prefix, "the network and KUBERNETES_VERSION")
+
+
+def _install(what: str, specs: list[str], prefix: Path, suspects: str) -> None:
+    messages.say(f"fetching {what} from {CHANNEL} into {prefix}")
     arguments = [CHANNEL, str(prefix), str(cache.root()), *specs]
     # It must not write on after this process, which holds the cache's lock, has been killed.
     result = subprocess.run(
@@ -63,8 +77,7 @@ def _install_kubernetes(version: str, prefix: Path) -> None:
     )
     if result.returncode != 0:
         raise messages.ClusterError(
-            f"cannot fetch Kubernetes {version} from {CHANNEL}; "
-            f"check the network and KUBERNETES_VERSION:\n{result.stderr.strip()}"
+            f"cannot fetch {what} from {CHANNEL}; check {suspects}:\n{result.stderr.strip()}"
         )
 
 

@@ -1,0 +1,121 @@
+"""The agent's metrics: its cards, and what each container was granted of them and uses."""
+
+import collections
+from collections.abc import Callable, Iterator, Sequence
+
+from agent import cards, pods
+from gpuslice import holdings, metrics, records, units, usages
+
+_ALLOCATE = metrics.histogram("allocate", "Time to answer the kubelet's Allocate.", ["outcome"])
+_EVICTIONS = metrics.counter("evictions", "Attempts to evict a pod that is over its share.", ["outcome"])
+# Made now, so that a rate sees the first of each.
+GRANTED, REFUSED = _ALLOCATE.labels("granted"), _ALLOCATE.labels("refused")
+EVICTED, BLOCKED = _EVICTIONS.labels("evicted"), _EVICTIONS.labels("blocked")
+
+_CARD = ("node", "uuid")
+_CONTAINER = (*_CARD, "namespace", "pod", "container")
+
+_Amounts = dict[metrics.Labels, tuple[int, int]]  # MiB, and percent of compute
+_Placed = Sequence[tuple[pods.Pod, records.Placement]]
+
+
+def page(
+    node: str,
+    reading: Callable[[], cards.Reading],
+    node_pods: pods.NodePods,
+    usage: Callable[[], usages.Usage],
+) -> metrics.Page:
+    def state() -> Iterator[metrics.Family]:
+        found = reading()
+        yield from _of_cards(node, found)
+        if node_pods.listed:  # before that, every card would look free
+            placed = list(_placed(node_pods.live()))
+            yield from _of_grants(node, found, placed)
+            yield from _of_use(node, found, placed, usage())
+
+    return metrics.page([_ALLOCATE, _EVICTIONS], state)
+
+
+def _of_cards(node: str, reading: cards.Reading) -> Iterator[metrics.Family]:
+    offered: dict[metrics.Labels, records.Card] = {(node, each.uuid): each for each in reading.offered}
+    yield metrics.gauge(
+        "card_info",
+        "An offered card, with its level of enforcement.",
+        (*_CARD, "model", "level"),
+        {(*key, card.model, card.level or "none"): 1 for key, card in offered.items()},
+    )
+    healthy = {key: card.healthy for key, card in offered.items()}
+    yield metrics.gauge("card_healthy", "1 if the card is healthy, else 0.", _CARD, healthy)
+    sizes = {key: (card.memory_mib, holdings.WHOLE_CORE) for key, card in offered.items()}
+    yield from _pair("card", "capacity", "that the card has", _CARD, sizes)
+    yield metrics.gauge(
+        "card_left_out",
+        "Cards that are on the node and not offered. Some have no UUID.",
+        (*_CARD, "model"),
+        collections.Counter((node, each.uuid, each.model) for each in reading.left_out),
+    )
+
+
+def _placed(live: Sequence[pods.Pod]) -> Iterator[tuple[pods.Pod, records.Placement]]:
+    for pod in live:
+        if pod.gpu_containers and not pod.finished:
+            try:
+                yield pod, holdings.placement_of(pod)
+            except records.RecordError:
+                continue
+
+
+def _of_grants(node: str, reading: cards.Reading, placed: _Placed) -> Iterator[metrics.Family]:
+    """By the placements, as the extender counts, so they are known also where usage is not."""
+    on_cards: _Amounts = {(node, card.uuid): (0, 0) for card in reading.offered}
+    of_containers: _Amounts = {}
+    for pod, placement in placed:
+        for uuid, load in holdings.held(placement, holdings.stages(pod.spec)).items():
+            _add(on_cards, (node, uuid), load.memory_mib, load.core)
+        for name in set(pod.gpu_containers) - _done(pod):
+            for share in placement.containers[name]:
+                of_containers[_key(node, share.uuid, pod, name)] = (share.memory_mib, share.core)
+    yield from _pair("card", "granted", "that pods hold of the card", _CARD, on_cards)
+    yield from _pair("container", "granted", "granted to the container", _CONTAINER, of_containers)
+
+
+def _of_use(
+    node: str, reading: cards.Reading, placed: _Placed, usage: usages.Usage
+) -> Iterator[metrics.Family]:
+    by_uid = {pod.metadata.uid: pod for pod, _ in placed}
+    offered = {card.uuid for card in reading.offered}
+    on_cards: _Amounts = {(node, uuid): (0, 0) for uuid in usage.cards if uuid in offered}
+    of_containers: _Amounts = {}
+    for use in (*usage.containers, *usage.strays):
+        if use.uuid in offered:
+            _add(on_cards, (node, use.uuid), use.used_mib, use.used_core)
+        if use.granted_mib and (pod := by_uid.get(use.uid)):
+            of_containers[_key(node, use.uuid, pod, use.container)] = (use.used_mib, use.used_core)
+    on_cards = {key: (mib, min(core, holdings.WHOLE_CORE)) for key, (mib, core) in on_cards.items()}
+    yield from _pair("card", "used", "that all processes use of the card", _CARD, on_cards)
+    yield from _pair("container", "used", "that the container uses", _CONTAINER, of_containers)
+
+
+def _done(pod: pods.Pod) -> set[str]:
+    """The plain init containers that have ended."""
+    plain = (each.name for each in pod.spec.init_containers if each.restart_policy != "Always")
+    return {name for name in plain if "terminated" in pod.status_of(name).state}
+
+
+def _key(node: str, uuid: str, pod: pods.Pod, container: str) -> metrics.Labels:
+    return node, uuid, pod.metadata.namespace, pod.metadata.name, container
+
+
+def _add(amounts: _Amounts, key: metrics.Labels, mib: int, core: int) -> None:
+    before = amounts.get(key, (0, 0))
+    amounts[key] = (before[0] + mib, before[1] + core)
+
+
+def _pair(
+    subject: str, state: str, meaning: str, labels: Sequence[str], amounts: _Amounts
+) -> Iterator[metrics.Family]:
+    memory = {key: mib * units.MIB for key, (mib, _) in amounts.items()}
+    yield metrics.gauge(f"{subject}_memory_{state}_bytes", f"GPU memory {meaning}.", labels, memory)
+    compute = {key: core / holdings.WHOLE_CORE for key, (_, core) in amounts.items()}
+    meaning = f"Compute {meaning}; 1 is a whole card."
+    yield metrics.gauge(f"{subject}_compute_{state}_ratio", meaning, labels, compute)
