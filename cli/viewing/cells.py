@@ -1,6 +1,7 @@
 """Amounts, bars and ages as the text of a cell. What is not known is a question mark."""
 
 import datetime
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class Look(NamedTuple):
         return self.marks[0] * full + (self.marks[1] if complete else UNKNOWN) * (_BAR - full)
 
 
+@functools.lru_cache(maxsize=4096)
 def size(mib: int | None) -> str:
     if mib is None:
         return UNKNOWN

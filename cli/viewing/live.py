@@ -10,6 +10,8 @@ from gpuslice import kube, names, usages
 from policies import lastgood, policyset, store
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+# As an informer lists: in one piece from the API server's cache, which may be a moment behind.
+_CACHED = {"resourceVersion": "0"}
 _STALE_CHECK_SECONDS = 5.0
 
 
@@ -52,7 +54,11 @@ class Live:
             "pods",
             fields.Pod,
             _pod_routes(scope.namespace, own_namespace),
-            {"labelSelector": scope.pod_labels, "fieldSelector": _UNFINISHED},
+            {
+                "labelSelector": scope.pod_labels,
+                "fieldSelector": _UNFINISHED,
+                **({} if scope.namespace else _CACHED),
+            },
             self._changed,
             lambda pod: bool(pod.gpu_containers),
         )

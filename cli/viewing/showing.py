@@ -63,6 +63,7 @@ def _show(
             view.read()
             show_first()
         finally:
+            gc.freeze()  # or the collection at exit would do so after all
             gc.enable()
         return
     with contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):

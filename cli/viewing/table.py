@@ -1,5 +1,6 @@
 """Aligned columns, as kubectl prints them. Every cell passes through `text.plain` here."""
 
+import functools
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -51,6 +52,7 @@ class Layout:
         return lines
 
 
+@functools.lru_cache(maxsize=4096)
 def _width(cell: str) -> int:
     if cell.isascii() or max(cell) < "\u2e80":  # the wide scripts begin there
         return len(cell)

@@ -157,8 +157,7 @@ def test_without_all_pods_no_card_looks_free(api):
     first, second = rows("nodes", "--no-headers")
     assert "█??????? >=1Gi/8Gi" in first
     assert "???????? ?/8Gi" in second
-    assert "list
-    assert watch pods in all namespaces" in run("nodes").stderr
+    assert "list and watch pods in all namespaces" in run("nodes").stderr
 
 
 def test_with_one_namespace_its_own_shares_are_shown(api):
