@@ -1,0 +1,1 @@
+"""The page of `gpuslice ui`: its server, and in static/ what the browser runs."""

@@ -1,0 +1,87 @@
+"""Serves the page's files and its feed, to this machine only."""
+
+import contextlib
+import http
+import http.server
+import pathlib
+import re
+import socketserver
+
+from cli.page import feed
+
+_STATIC = pathlib.Path(__file__).with_name("static")
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+# Another site can point its own name at 127.0.0.1, but cannot make the browser send one of these.
+# Any port will do, as a tunnel may have another.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"  # no string can become HTML
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 64  # a browser asks for all the modules at once
+
+    def __init__(self, port: int, source: feed.Feed) -> None:
+        self.feed = source
+        self.files = {f"/{each.name}": each for each in _STATIC.iterdir() if each.suffix in _TYPES}
+        self.files["/"] = self.files["/index.html"]
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise OSError(
+                f"cannot listen on 127.0.0.1:{port}: {error.strerror}. Choose another --port, or leave it out."
+            ) from error
+        self.url = f"http://127.0.0.1:{self.server_address[1]}/"
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    """Any method but GET is answered 501 by the base class."""
+
+    server: Server
+    timeout = 60
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):  # the page was closed
+            super().handle()
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
+            self._answer(http.HTTPStatus.FORBIDDEN, "text/plain", f"Use {self.server.url}\n".encode())
+        elif path == "/events":
+            self._stream()
+        elif file := self.server.files.get(path):
+            self._answer(http.HTTPStatus.OK, _TYPES[file.suffix], file.read_bytes())
+        else:
+            self._answer(http.HTTPStatus.NOT_FOUND, "text/plain", b"There is no such page.\n")
+
+    def end_headers(self) -> None:
+        for name, value in _HEADERS.items():
+            self.send_header(name, value)
+        super().end_headers()
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+    def _answer(self, status: http.HTTPStatus, kind: str, body: bytes) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def _stream(self) -> None:
+        self._answer(http.HTTPStatus.OK, "text/event-stream", b"")
+        for update in self.server.feed.updates():
+            self.wfile.write(b"data: %b\n\n" % update if update else b"event: quiet\ndata:\n\n")

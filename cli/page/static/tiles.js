@@ -1,0 +1,59 @@
+// What a node's heading and a card's tile show.
+
+import { bar } from "./bar.js";
+import { attributes, el, fill } from "./dom.js";
+import { wanted } from "./filters.js";
+import { flags, takesPods } from "./flags.js";
+import { count, shortModel, size, sum } from "./words.js";
+
+export const badge = ({ tone, label }) => el(`span.badge.${tone}`, label);
+export const granted = (card) => `${card.grantedKnown ? "" : "≥ "}${size(card.grantedMiB)}`;
+
+export function heading(node) {
+  const memory = sum(node.cards, (each) => each.memoryMiB);
+  const about = node.cards.length ? `${count(node.cards.length, "card")} · ${size(memory)}` : "no cards";
+  return [el("h3", node.name), el("p", about)];
+}
+
+export const fault = (node) =>
+  node.fault && el("p.fault", badge({ tone: "bad", label: "takes no GPU pod" }), " ", node.fault);
+
+export function drawCard(tile, node, card) {
+  const notable = flags(card);
+  const use = card.usedMiB === null ? "use unknown" : `${size(card.usedMiB)} in use`;
+  const free = card.grantedKnown && takesPods(node, card) && Math.max(0, card.limitMiB - card.grantedMiB);
+  const spoken = [
+    `${node.name} card ${card.index}`,
+    card.model,
+    `${granted(card)} of ${size(card.limitMiB)} granted`,
+    use,
+    count(card.tenants.length, "tenant"),
+    ...notable.map((each) => each.label),
+  ];
+  tile.className = takesPods(node, card) ? "card" : "card closed";
+  fill(
+    attributes(tile, { "aria-label": spoken.join(", ") }),
+    el(
+      "span.head",
+      el("span.index", `${card.index}`),
+      el("b.model", shortModel(card.model)),
+      el("span.amount", el("b", granted(card)), ` / ${size(card.limitMiB)}`),
+    ),
+    bar(card, wanted),
+    el(
+      "span.foot",
+      el("span.using", use),
+      notable.map(badge),
+      !notable.length && free !== false && el("span", free ? `${size(free)} free` : "full"),
+    ),
+  );
+}
+
+export function drawLeftOut(tile, node, card) {
+  tile.className = "card closed";
+  fill(
+    attributes(tile, { "aria-label": `${node.name}, ${card.model}, left out: ${card.reason}` }),
+    el("span.head", el("b.model", shortModel(card.model)), badge({ tone: "warn", label: "left out" })),
+    el("span.why", card.reason),
+  );
+}
