@@ -37,12 +37,18 @@ def kubernetes(version: str) -> Path:
 
 
 def prometheus() -> Path:
-    """Return a directory with prometheus and promtool."""
+    """Return the server. Debian's is built without discovery of pods."""
 
     def install(prefix: Path) -> None:
         _install("Prometheus", [PROMETHEUS_PACKAGE], prefix, "the network")
 
-    return cache.entry("prometheus", install) / "bin"
+    return cache.entry("prometheus-server", install) / "bin" / "prometheus"
+
+
+def promtool() -> Path:
+    """conda-forge's package has only the server."""
+    installed = shutil.which("promtool")
+    return Path(installed) if installed else _unpacked("prometheus", "promtool", "testing the alerts", "")
 
 
 def runtime() -> Runtime:
@@ -96,17 +102,18 @@ def _busybox() -> Path:
     return _unpacked("busybox-static", "busybox")
 
 
-def _unpacked(package: str, program: str) -> Path:
+def _unpacked(
+    package: str, program: str, user: str = "the real kubelet", way_out: str = ", or set KUBELET=standin"
+) -> Path:
     if not (shutil.which("apt-get") and shutil.which("dpkg")):
         raise messages.Unavailable(
-            f"the real kubelet needs {package}: install it with the system's package manager, "
-            "or set KUBELET=standin"
+            f"{user} needs {package}: install it with the system's package manager{way_out}"
         )
-    directory = cache.entry(package, lambda target: _download(package, target))
+    directory = cache.entry(package, lambda target: _download(package, target, way_out))
     return next(directory.glob(f"**/bin/{program}"))
 
 
-def _download(package: str, directory: Path) -> None:
+def _download(package: str, directory: Path, way_out: str) -> None:
     """Unpack a Debian package without installing it, so that no service starts on the host."""
 
     def run(*command: str) -> None:
@@ -129,5 +136,5 @@ def _download(package: str, directory: Path) -> None:
             archive.unlink()
     except subprocess.CalledProcessError as error:
         raise messages.ClusterError(
-            f"cannot fetch {package}; install it yourself, or set KUBELET=standin:\n{error.stderr.strip()}"
+            f"cannot fetch {package}; install it yourself{way_out}:\n{error.stderr.strip()}"
         ) from error
