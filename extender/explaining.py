@@ -55,6 +55,9 @@ def describe(
     def holders(card: fleets.CardState) -> str:
         return _holders(ledger, node, card.card.uuid, namespace, discreet)
 
+    apart = sum(len(demand.stages) - 1 in part.stages for part in demand.parts)
+    if reason is Reason.TOO_FEW_CARDS and demand.arrangement == "apart" and len(cards) < apart:
+        return f"needs {apart} cards to keep its containers apart; {node} has {len(cards)}"
     for part in demand.parts:
         suitable = [each for each in cards if _suits(each, (*demand.selectors, part.ask.select))]
         count = sum((each.container, each.ask) == (part.container, part.ask) for each in demand.parts)
@@ -141,6 +144,11 @@ def _shortage(
         (f"{ask.core}% of compute", f"{free}% free"),
         ("room for a container", f"all of its {card.limit.containers} containers"),
     )[position]
+    if demands.is_whole(ask):
+        needs, has = (
+            "all of the card" if count > 1 else "a whole card",
+            f"{units.format_mib(card.used.memory_mib)} granted",
+        )
     which = "best card" if count == 1 else "next best card"
     enough = sum(spare(each, position) >= 0 for each in usable)
     several = f" on each of {count} cards, and {enough} will do" if count > 1 else ""

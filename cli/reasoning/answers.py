@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cli.checkup import pods as pod_status
-from cli.reasoning import cases, changes, clusters, facts, remedies, stock
+from cli.reasoning import asking_less, cases, changes, clusters, facts, remedies, stock
 from gpuslice import holdings, names, reasons, records, spelling, units
 from webhook import accounts, sources
 
@@ -151,7 +151,7 @@ def _obstacles(case: cases.Case) -> list[Obstacle]:
 
 
 def _plans(ranked: Sequence[cases.Case]) -> list[Plan]:
-    found = [(plan, case.node.metadata.name) for case in ranked for plan in remedies.plans(case)]
+    found = [(plan, case) for case in ranked for plan in remedies.plans(case)]
     found.sort(
         key=lambda each: (
             any(not step.change.checked for step in each[0]),
@@ -159,8 +159,8 @@ def _plans(ranked: Sequence[cases.Case]) -> list[Plan]:
         )
     )
     kept: dict[frozenset[str], Plan] = {}
-    for plan, node in found:
+    for plan, case in found:
         kinds = frozenset(step.kind for step in plan)
         if not any(other <= kinds for other in kept):
-            kept[kinds] = Plan(node, [step.change for step in plan])
+            kept[kinds] = Plan(case.node.metadata.name, asking_less.combined(case, plan))
     return list(kept.values())[:_PLANS]

@@ -1,7 +1,7 @@
 """Remedies that change what the pod's containers ask of cards."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -14,6 +14,8 @@ Wanted = Mapping[str, totals.Totals]
 
 _EITHER = {"over_quota", "unplaceable", "no_combination"}
 _CURED_BY_LESS = {"memory": {"too_large", "over_limit", "no_memory", *_EITHER}, "core": {"no_core", *_EITHER}}
+_KIND = "ask: "
+_LEAST = {"memory_mib": 256, "memory_percent": 2, "core": 0}  # of each card; less is of no use
 _FINEST = 1000  # steps in which several containers shrink together
 
 
@@ -28,31 +30,56 @@ def remedies(case: cases.Case, obstacle: stock.Obstacle) -> Iterator[changes.Rem
         yield from _other_count(case, wanted)
 
 
+def combined(before: cases.Case, steps: Sequence[changes.Remedy]) -> list[changes.Change]:
+    """The changes of a plan, with all edits of the request as one."""
+    edits = [each for each in steps if each.kind.startswith(_KIND)]
+    if len(edits) < 2 or not edits[-1].after:
+        return [each.change for each in steps]
+    first = _wanted(before)
+    edit = {name: each for name, each in _wanted(edits[-1].after).items() if each != first.get(name)}
+    return [_remedy("", 0, before, edit).change, *(each.change for each in steps if each not in edits)]
+
+
 def _less(case: cases.Case, wanted: Wanted, what: str) -> Iterator[changes.Remedy]:
-    """Of one container if that is enough, and else of all in proportion."""
+    """Of one container if that is enough. Else of all in proportion, and then each takes back what it can."""
+    fields = {
+        name: "core" if what == "core" else "memory_mib" if each.memory_mib else "memory_percent"
+        for name, each in wanted.items()
+    }
+    now: dict[str, int] = {name: getattr(wanted[name], field) for name, field in fields.items()}
+    least = {
+        name: min(_LEAST[field] * len(case.intent.containers[name]), now[name])
+        for name, field in fields.items()
+    }
 
-    def field(name: str) -> str:
-        return "core" if what == "core" else "memory_mib" if wanted[name].memory_mib else "memory_percent"
-
-    amounts: dict[str, int] = {name: getattr(each, field(name)) for name, each in wanted.items()}
-
-    def scaled(group: list[str], whole: int, part: int) -> Wanted:
+    def edit(amounts: Mapping[str, int]) -> Wanted:
         return {
-            name: wanted[name]._replace(**{field(name): max(amounts[name] * part // whole, least(name))})
-            for name in group
+            name: wanted[name]._replace(**{fields[name]: n}) for name, n in amounts.items() if n != now[name]
         }
 
-    def least(name: str) -> int:
-        return 0 if what == "core" else len(case.intent.containers[name])
+    def most(name: str, others: Mapping[str, int]) -> dict[str, int] | None:
+        def at(amount: int) -> cases.Case | None:
+            return _asking(case, edit({**others, name: amount}))
 
-    groups = [([name], amount) for name, amount in amounts.items() if amount]
-    found = []
-    for group, whole in [*groups, *([(list(amounts), _FINEST)] if len(groups) > 1 else [])]:
-        at = functools.partial(scaled, group, whole)
-        part = changes.nearest(whole, 0, lambda n, at=at: _asking(case, at(n)), _CURED_BY_LESS[what])  # type: ignore[misc]
+        amount = changes.nearest(now[name] + 1, least[name], at, _CURED_BY_LESS[what])
+        return None if amount is None else {**others, name: amount}
+
+    def scaled(part: int) -> dict[str, int]:
+        return {name: max(amount * part // _FINEST, least[name]) for name, amount in now.items()}
+
+    found = [amounts for name in now if now[name] and (amounts := most(name, now))]
+    if len(now) > 1:
+        part = changes.nearest(_FINEST, 0, lambda n: _asking(case, edit(scaled(n))), _CURED_BY_LESS[what])
         if part is not None:
-            found.append(_remedy(f"less {what}", 1 - part / whole + 0.05 * len(group), case, at(part)))
-    yield from sorted(found, key=lambda each: each.cost)[:1]
+            found.append(
+                functools.reduce(lambda so_far, name: most(name, so_far) or so_far, now, scaled(part))
+            )
+    options = [
+        _remedy(f"less {what}", changes.cost_of_cuts([amounts[name] / now[name] for name in cut]), case, cut)
+        for amounts in found
+        if (cut := edit(amounts))
+    ]
+    yield from sorted(options, key=lambda each: each.cost)[:1]
 
 
 def _other_count(case: cases.Case, wanted: Wanted) -> Iterator[changes.Remedy]:
@@ -131,11 +158,17 @@ def _remedy(kind: str, cost: float, case: cases.Case, edit: Wanted) -> changes.R
     steps = [f"remove the annotation {key}" for key in earlier.annotations]
     if earlier.annotations:
         patch["metadata"] = {"annotations": dict.fromkeys(earlier.annotations)}
+    # An alias stands for a model, which gpuslice's own resources do not.
+    models = {ask.select.models for asks in case.intent.containers.values() for ask in asks}
+    if len(models) == 1 and (listed := ",".join(models.pop())) and not case.intent.select.models:
+        patch.setdefault("metadata", {"annotations": {}})["annotations"][names.MODELS] = listed
+        steps.append(f"set the annotation {names.MODELS}: {listed}")
     for container in _containers(case):
         if container.name not in written:
             continue
-        # A written 0 keeps a policy's default away.
-        new = ({names.CORE: "0"} if kind == "less core" else {}) | native.resources(written[container.name])
+        new = native.resources(written[container.name])
+        if case.policy.defaults.core:
+            new.setdefault(names.CORE, "0")  # which keeps the default away
         entry = earlier.containers.get(container.name)
         old = (entry and entry.resources) or {
             k: v for k, v in container.resources.limits.items() if _is_request(k)
@@ -152,4 +185,4 @@ def _remedy(kind: str, cost: float, case: cases.Case, edit: Wanted) -> changes.R
             + ", ".join(f"{name}: {text}" for name, text in said.items())
             + (f" in place of {', '.join(replaced)}" if replaced else "")
         )
-    return changes.Remedy(kind, cost, changes.Change("; ".join(steps), patch), _asking(case, edit))
+    return changes.Remedy(_KIND + kind, cost, changes.Change("; ".join(steps), patch), _asking(case, edit))

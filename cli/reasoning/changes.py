@@ -1,6 +1,6 @@
 """What a remedy is, and how the least amount that helps is found."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from cli.reasoning import cases
@@ -20,6 +20,12 @@ class Remedy(NamedTuple):
     cost: float  # how much it asks of people; about 1 for the most that one change can
     change: Change
     after: cases.Case | None  # None if what follows cannot be told
+
+
+def cost_of_cuts(parts_kept: Sequence[float]) -> float:
+    """Few programs run on under a quarter of what they asked for, so such a cut comes last."""
+    deepest = min(parts_kept)
+    return 1 - deepest + 0.05 * len(parts_kept) + (deepest < 0.25)
 
 
 def nearest(

@@ -38,15 +38,20 @@ class Cluster:
         self._taken = {name: stock.total(its.values()) for name, its in self._tenants.items()}
 
     def nearest_first(self, *, wants_cards: bool) -> list[facts.Node]:
-        """Nodes that show no sign of a card are left out, if any other does."""
-        nodes = [each for each in self._nodes if wants_cards and _has_cards(each)] or list(self._nodes)
+        """Nodes that show no sign of a card are left out, if any other does that the pod may go to."""
+        nodes = [each for each in self._nodes if wants_cards and _has_cards(each)]
+        if not any(map(self._is_wanted, nodes)):
+            nodes += [
+                each
+                for each in self._nodes
+                if not (wants_cards and _has_cards(each)) and (not nodes or self._is_wanted(each))
+            ]
         distances = self._card_distances([each.metadata.name for each in nodes])
 
         def distance(index: int) -> tuple[float, ...]:
             taken = self._taken.get(nodes[index].metadata.name, {})
             theirs = [each.code for each in stock.obstacles(self._pod, nodes[index], taken)]
-            unwanted = stock.SELECTOR in theirs or stock.AFFINITY in theirs
-            return unwanted, len(theirs) + bool(distances[index]), *distances[index]
+            return not self._is_wanted(nodes[index]), len(theirs) + bool(distances[index]), *distances[index]
 
         return [nodes[index] for index in sorted(range(len(nodes)), key=distance)]
 
@@ -81,6 +86,11 @@ class Cluster:
             yield f"{node.metadata.name} has {count} that gpuslice does not offer{state}: {cards[0].reason}"
         if len(found) > _NAMED:
             yield f"{len(found) - _NAMED} more nodes have such cards; see `gpuslice nodes`"
+
+    def _is_wanted(self, node: facts.Node) -> bool:
+        return all(
+            each.code not in (stock.SELECTOR, stock.AFFINITY) for each in stock.obstacles(self._pod, node, {})
+        )
 
     def _card_distances(self, nodes: Sequence[str]) -> list[tuple[float, ...]]:
         """Empty where the cards are no obstacle. A quota is the same on every node, so it is left aside."""

@@ -18,7 +18,7 @@ Remedy = changes.Remedy
 replace = msgspec.structs.replace
 
 _MOST_CHANGES = 3
-_MOST_ENDED = 4
+_MOST_ENDED = 8
 _AGENT_FAULTS = ("agent_away", "draining", "totals_behind", "bad_inventory")
 _SHORTAGES = ("no_memory", "no_core", "crowded", "no_combination", "other_namespace", "bad_placement")
 _CHOICES = {
@@ -78,13 +78,18 @@ def _of_the_cards(case: cases.Case, obstacle: stock.Obstacle) -> Iterator[Remedy
             back.with_inventory(replace(inventory, draining=False)) if inventory else None,
         )
     elif inventory and obstacle is case.card_obstacle:
-        for card in inventory.cards:
-            if not card.healthy:
-                mended = tuple(
-                    replace(each, healthy=True) if each is card else each for each in inventory.cards
-                )
-                change = Change(f"repair card {card.uuid} of {name}: {card.problem or 'it is unhealthy'}")
-                yield Remedy("repair", 0.3, change, case.with_inventory(replace(inventory, cards=mended)))
+        failed = [each for each in inventory.cards if not each.healthy]
+        for some in [[each] for each in failed] + [failed[:count] for count in range(2, len(failed) + 1)]:
+            mended = tuple(replace(each, healthy=True) if each in some else each for each in inventory.cards)
+            text = "; ".join(
+                f"repair card {each.uuid} of {name}: {each.problem or 'it is unhealthy'}" for each in some
+            )
+            yield Remedy(
+                "repair",
+                0.2 + 0.1 * len(some),
+                Change(text),
+                case.with_inventory(replace(inventory, cards=mended)),
+            )
         for left in inventory.left_out[:1] if obstacle.code != "over_quota" else ():
             change = Change(f"offer card {left.uuid} ({left.model}) of {name}: {left.reason}", checked=False)
             yield Remedy("offer", 1.0, change, None)
@@ -150,6 +155,10 @@ def _of_the_policy(case: cases.Case, obstacle: stock.Obstacle) -> Iterator[Remed
     elif obstacle is case.card_obstacle:
         if policy.require != schema.Require():
             yield edit(replace(policy, require=schema.Require()), 0.85, "loosen `require`", {"require": None})
+        if policy.containers != "any":
+            yield edit(
+                replace(policy, containers="any"), 0.85, "set `containers: any`", {"containers": "any"}
+            )
         for each in case.policies.cards:
             if each.withdraw:
                 yield edit(replace(each, withdraw=()), 0.85, "empty `withdraw`", {"withdraw": None})

@@ -34,7 +34,9 @@ def obstacles(pod: facts.Pod, node: facts.Node, taken: Amounts) -> Iterator[Obst
             yield Obstacle(SELECTOR, f"the node lacks the label {key}={value}, which the pod selects", key)
     required = spec.affinity.get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
     if required and not any(_matches(term, node) for term in required.get("nodeSelectorTerms", ())):
-        yield Obstacle(AFFINITY, "the pod's node affinity rules the node out")
+        pins = ", ".join(sorted(_pins(required)))
+        text = f"the pod is pinned to node {pins}" if pins else "the pod's node affinity rules the node out"
+        yield Obstacle(AFFINITY, text, pins)
     if node.spec.unschedulable and not _tolerates(spec.tolerations, _CORDON_TAINT):
         yield Obstacle(CORDON, "the node is cordoned")
     for taint in node.spec.taints:
@@ -99,6 +101,12 @@ def _tolerates(tolerations: Iterable[facts.Toleration], taint: facts.Taint) -> b
         and (each.operator == "Exists" or each.value == taint.value)
         for each in tolerations
     )
+
+
+def _pins(required: Mapping[str, Any]) -> set[str]:
+    """Admission turns a nodeName into these."""
+    tests = (each for term in required.get("nodeSelectorTerms", ()) for each in term.get("matchFields", ()))
+    return {name for each in tests if each["operator"] == "In" for name in each.get("values", ())}
 
 
 def _matches(term: Mapping[str, Any], node: facts.Node) -> bool:

@@ -1,6 +1,8 @@
 """Remedies for what kube-scheduler holds against a node."""
 
+import bisect
 import dataclasses
+import math
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
@@ -47,7 +49,8 @@ def remedies(case: cases.Case, obstacle: stock.Obstacle) -> Iterator[Remedy]:
             yield Remedy(subject, 0.7, change, case.with_spec(node_selector=kept))
         case stock.AFFINITY:
             change = Change(
-                "remove its node affinity", {"spec": {"affinity": {"nodeAffinity": None}, "nodeName": None}}
+                "remove its nodeName" if subject else "remove its node affinity",
+                {"spec": {"affinity": {"nodeAffinity": None}, "nodeName": None}},
             )
             yield Remedy("affinity", 0.8, change, case.with_spec(affinity={}))
         case stock.RESOURCE if subject in ("cpu", "memory", "ephemeral-storage"):
@@ -60,41 +63,44 @@ def _is_default(toleration: dict[str, Any]) -> bool:
 
 
 def _requesting_less(case: cases.Case, resource: str) -> Iterator[Remedy]:
-    """All containers in proportion."""
+    """The highest ceiling on each container's request under which the pod fits."""
     spec = case.pod.spec
-    overhead = units.parse_quantity(spec.overhead.get(resource, "0"))
-    room = stock.free(case.node, case.taken, resource) - overhead
-    if room <= 0 or resource in spec.resources.requests:
-        return
-    part = room / (stock.requests(spec)[resource] - overhead)
-    lowered: dict[str, str] = {}
+    step = Fraction(1, 1000) if resource == "cpu" else Fraction(units.MIB)
+    groups = {"containers": spec.containers, "initContainers": spec.init_containers}
 
-    def less(container: objects.Container) -> objects.Container:
-        requests = container.resources.requests
-        if resource not in requests:
-            return container
-        lowered[container.name] = stock.show(resource, units.parse_quantity(requests[resource]) * part)
-        resources = replace(container.resources, requests=requests | {resource: lowered[container.name]})
-        return replace(container, resources=resources)
+    def amount(container: objects.Container) -> Fraction:
+        return units.parse_quantity(container.resources.requests.get(resource, "0"))
 
-    groups = {
-        "containers": [*map(less, spec.containers)],
-        "initContainers": [*map(less, spec.init_containers)],
-    }
-    patch = {
-        group: edits
-        for group, members in groups.items()
-        if (
-            edits := [
-                {"name": each.name, "resources": {"requests": {resource: lowered[each.name]}}}
-                for each in members
-                if each.name in lowered
-            ]
+    def under(steps: int) -> cases.Case:
+        def capped(each: objects.Container) -> objects.Container:
+            requests = each.resources.requests | {resource: stock.show(resource, steps * step)}
+            return (
+                replace(each, resources=replace(each.resources, requests=requests))
+                if amount(each) > steps * step
+                else each
+            )
+
+        return case.with_spec(
+            containers=[*map(capped, spec.containers)], init_containers=[*map(capped, spec.init_containers)]
         )
+
+    def too_much(steps: int) -> bool:
+        return stock.requests(under(steps).pod.spec)[resource] > stock.free(case.node, case.taken, resource)
+
+    largest = max(amount(each) for members in groups.values() for each in members)
+    steps = bisect.bisect_left(range(1, math.ceil(largest / step) + 1), True, key=too_much)
+    if not steps:
+        return
+    ceiling = stock.show(resource, steps * step)
+    cut = {
+        group: [each for each in members if amount(each) > steps * step] for group, members in groups.items()
     }
-    text = "; ".join(
-        f"let container {spelling.quote(name)} request {resource}: {amount}"
-        for name, amount in lowered.items()
-    )
-    after = case.with_spec(containers=groups["containers"], init_containers=groups["initContainers"])
-    yield Remedy(resource, float(Fraction(1) - part) + 0.05, Change(text, {"spec": patch}), after)
+    lowered = [each for members in cut.values() for each in members]
+    edit = {"resources": {"requests": {resource: ceiling}}}
+    patch = {
+        group: [{"name": each.name, **edit} for each in members] for group, members in cut.items() if members
+    }
+    who = spelling.listing([spelling.quote(each.name) for each in lowered], len(lowered))
+    change = Change(f"let container {who} request {resource}: {ceiling}", {"spec": patch})
+    cost = changes.cost_of_cuts([float(steps * step / amount(each)) for each in lowered])
+    yield Remedy(resource, cost, change, under(steps))

@@ -117,6 +117,10 @@ def asks(**amounts):
 
 WHOLE = asks(cards=1)
 SPLIT = webhook.pod(container("a"), container("b"), request="memory=40Gi", split="a=1,b=1")
+PAIR = webhook.pod(container("a", memory="1Gi"), container("b", memory="1Gi"))
+ALIAS = "kind: Settings\naliases: [{resource: example.com/t4, models: [T4]}]"
+WITH_INIT = webhook.pod(container(cards=1, other={"cpu": "2"}), init=[container("load", other={"cpu": "8"})])
+PINNED = WHOLE | {"spec": WHOLE["spec"] | {"nodeName": "bare"}}
 BARE = {"metadata": {"name": "bare"}, "status": {"allocatable": {"pods": "9"}}}
 T4 = card("GPU-t4", 16 * GI, "Tesla T4")
 TAINT = [{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]
@@ -143,11 +147,36 @@ LEFT = records.Inventory((), left_out=(records.LeftOut("GPU-x", "A10", "another 
         (on(T4), asks(other={"aliyun.com/gpu-mem": "20"}), "needs 20Gi", "in place of aliyun.com/gpu-mem"),
         (on(T4), SPLIT, "needs 20Gi", "remove the annotation gpuslice.io/request"),
         (on(T4, taints=TAINT), asks(memory="20Gi"), "taint", "gpu + give container"),
+        (on(T4, policy="defaults: {core: 60}"), asks(memory="20Gi", core=0), "needs 20Gi", "memory: 16Gi"),
+        (on(*(card(name, healthy=False) for name in "ab")), asks(cards=2), "unhealthy", "; repair card b"),
+        (on(T4, policy="containers: apart"), PAIR, "2 cards to keep its containers apart", "containers: any"),
+        (on(T4, policy=ALIAS), asks(other={"example.com/t4": "2"}), "needs 2 cards", "models: T4"),
+        (on(T4, cpu="4"), WITH_INIT, "needs 8 of cpu", "let container 'load' request cpu: 4"),
+        (Cluster(node(T4), msgspec.convert(BARE, facts.Node)), PINNED, "no gpuslice agent", "its nodeName"),
     ],
 )
 def test_each_cause_is_named_with_a_change(cluster, manifest, cause, change):
     assert cause in cluster.why(manifest).summary
     assert change in cluster.check(manifest)[0]
+
+
+def test_waiting_ranks_before_a_cut_to_next_to_nothing():
+    cluster = on(24 * GI)
+    for name in "abcd":
+        cluster.run(name, memory="6143Mi")
+    assert cluster.check(asks(memory="20Gi")) == ["wait for team/a, team/b, team/c and team/d to end"]
+
+
+def test_a_whole_card_is_not_said_to_be_short_of_overcommitted_memory():
+    cluster = on(24 * GI, policy="kind: CardPolicy\novercommit: {memory: 2, core: 2}")
+    cluster.run("a", memory="1Gi")
+    assert "needs a whole card; node-1's best card has 1Gi granted, held by a" in cluster.why(WHOLE).summary
+
+
+def test_two_edits_of_a_request_are_told_as_one():
+    assert on(24 * GI).check(asks(memory="60Gi", cards=2))[0] == (
+        "give container 'app' the limits gpuslice.io/memory: 24Gi, gpuslice.io/cards: 1"
+    )
 
 
 def test_the_quota_counts_what_the_namespace_has_on_other_nodes():
