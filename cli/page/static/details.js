@@ -49,7 +49,7 @@ function ofCard(node, card) {
       ["Model", `${card.model}, ${size(card.memoryMiB)}`],
       ["Memory", `${granted(card)} of ${size(card.limitMiB)} granted${used(card.usedMiB, size(card.usedMiB))}`],
       ["Compute", `${card.grantedCore}% of ${card.limitCore}% granted${used(card.usedCore, `${card.usedCore}%`)}`],
-      ["Enforced by", card.level],
+      ["Enforcement", card.level],
       ["Address", node.address],
       ["UUID", el("code", card.uuid)],
     ]),

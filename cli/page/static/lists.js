@@ -13,6 +13,14 @@ const title = (pod, note) =>
   el("p.line", el("b", swatch(pod.namespace), `${pod.namespace}/${pod.name}`), el("span", note));
 const buttons = () => [...waiting.querySelectorAll("button")];
 
+/** The scheduler's sentence, with each of its causes on a line. */
+function reason(text) {
+  const [, lead, causes] = text.match(/^(\d+\/\d+ nodes are available:) (.*)$/) ?? [];
+  if (!lead) return el("p.reason", text);
+  const lines = causes.split(/, (?=\d+ )(?![^(]*\))/);
+  return el("p.reason", lead, lines.map((each) => el("span.cause", each.replace(/^(\d+) /, "$1 × "))));
+}
+
 function frame(panel, total, whenEmpty, shown = MOST) {
   panel.hidden = !total && !whenEmpty;
   panel.querySelector(".count").textContent = number(total);
@@ -40,7 +48,7 @@ function showWaiting(pods, filtered) {
   const oldest = pods.toSorted((a, b) => a.created.localeCompare(b.created)).slice(0, MOST);
   items = new Map(oldest.map((pod) => [pod.uid, items.get(pod.uid) ?? makeItem(pod)]));
   for (const pod of oldest) {
-    const text = [title(pod, age(pod.created)), el("p.asks", `Asks for ${pod.asks}`), el("p.reason", pod.reason)];
+    const text = [title(pod, age(pod.created)), el("p.asks", `Asks for ${pod.asks}`), reason(pod.reason)];
     refresh(items.get(pod.uid).firstChild, text);
   }
   arrange(frame(waiting, pods.length, filtered ? "None passes the filters." : "None."), [...items.values()]);

@@ -3,8 +3,8 @@
 import { arrange, attributes, byId, el, refresh } from "./dom.js";
 import * as tiles from "./tiles.js";
 
-const TILE_WIDTH = 215;
-const HEADING_WIDTH = 150;
+const TILE_WIDTH = 200;
+const HEADING_WIDTH = 124;
 const map = byId("map");
 const boxes = new Map(); // by node name
 const boxOf = new WeakMap();

@@ -46,6 +46,6 @@ export function show(cluster, { rows, waiting, active }) {
     figure("Cards", number(cards.length), `${active ? `of ${number(all)}, ` : ""}on ${count(rows.length, "node")}`),
     memory(rows, cards),
     figure("Waiting pods", waiting.length ? link : "0", namespaces ? `in ${count(namespaces, "namespace")}` : "none"),
-    figure("Problems", number(troubled + faults), trouble.join(", ") || "none seen"),
+    figure("Problems", number(troubled + faults), trouble.length ? `on ${trouble.join(" and ")}` : "none seen"),
   );
 }

@@ -20,7 +20,8 @@ export const fault = (node) =>
 
 export function drawCard(tile, node, card) {
   const notable = flags(card);
-  const use = card.usedMiB === null ? "use unknown" : `${size(card.usedMiB)} in use`;
+  const measured = card.usedMiB ? `${size(card.usedMiB)} in use` : "none in use";
+  const use = card.usedMiB === null ? "use unknown" : measured;
   const free = card.grantedKnown && takesPods(node, card) && Math.max(0, card.limitMiB - card.grantedMiB);
   const spoken = [
     `${node.name} card ${card.index}`,

@@ -10,6 +10,7 @@ export const shortModel = (model) => model.replace(/^(NVIDIA|Tesla) (GeForce )?/
 export const tenantName = (tenant) => (tenant.pod ? `${tenant.namespace}/${tenant.pod}` : "a process of no pod");
 
 export function size(mib) {
+  if (!mib) return "0";
   const [unit, scale] = UNITS.find(([, each]) => mib >= each) ?? ["Mi", 1];
   return number(mib / scale).replace(",", "") + unit;
 }
