@@ -1,4 +1,4 @@
-"""The time until Chromium has drawn the first cards of `gpuslice ui`, on a large cluster in a real API server."""
+"""The time until Chromium has drawn the first cards of `gpuslice ui`, on a large cluster."""
 
 import contextlib
 import importlib.util

@@ -41,7 +41,7 @@ class Server(socketserver.ThreadingTCPServer):
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise OSError(
-                f"cannot listen on 127.0.0.1:{port}: {error.strerror}. Choose another --port, or leave it out."
+                f"cannot listen on 127.0.0.1:{port}: {error.strerror}. Choose another --port."
             ) from error
         self.url = f"http://127.0.0.1:{self.server_address[1]}/"
 

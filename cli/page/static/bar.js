@@ -34,14 +34,20 @@ function widths(tenants) {
 
 export function bar(card, wanted) {
   const shares = widths(card.tenants);
-  const granted = Math.max(card.grantedMiB, sum(shares, (each) => each.mib));
+  const granted = Math.max(
+    card.grantedMiB,
+    sum(shares, (each) => each.mib),
+  );
   const whole = Math.max(card.limitMiB, granted + sum(card.strays, (each) => each.usedMiB));
 
   function slice(tenant, mib, kind, ...children) {
     const made = wide(el(`span.slice.${kind}`, children), mib, whole);
     made.classList.toggle("over", tenant.over);
     made.classList.toggle("faint", !wanted(card, tenant));
-    return attributes(made, { title: `${tenantName(tenant)}: ${usage(tenant)}`, "data-tenant": tenantKey(tenant) });
+    return attributes(made, {
+      title: `${tenantName(tenant)}: ${usage(tenant)}`,
+      "data-tenant": tenantKey(tenant),
+    });
   }
 
   return el(

@@ -12,7 +12,11 @@ const panel = byId("details");
 let open = false;
 let picked = ""; // the tenant whose slice was clicked
 
-const facts = (pairs) => el("dl.facts", pairs.map(([name, value]) => value && [el("dt", name), el("dd", value)]));
+const facts = (pairs) =>
+  el(
+    "dl.facts",
+    pairs.map(([name, value]) => value && [el("dt", name), el("dd", value)]),
+  );
 const flagLine = (flag) => el("p.flag", badge(flag), " ", flag.meaning);
 
 function tenantItem(node, tenant, stray) {
@@ -47,8 +51,14 @@ function ofCard(node, card) {
     el("h2", `${node.name} · card ${card.index}`),
     facts([
       ["Model", `${card.model}, ${size(card.memoryMiB)}`],
-      ["Memory", `${granted(card)} of ${size(card.limitMiB)} granted${used(card.usedMiB, size(card.usedMiB))}`],
-      ["Compute", `${card.grantedCore}% of ${card.limitCore}% granted${used(card.usedCore, `${card.usedCore}%`)}`],
+      [
+        "Memory",
+        `${granted(card)} of ${size(card.limitMiB)} granted${used(card.usedMiB, size(card.usedMiB))}`,
+      ],
+      [
+        "Compute",
+        `${card.grantedCore}% of ${card.limitCore}% granted${used(card.usedCore, `${card.usedCore}%`)}`,
+      ],
       ["Enforcement", card.level],
       ["Address", node.address],
       ["UUID", el("code", card.uuid)],
@@ -61,7 +71,10 @@ function ofCard(node, card) {
 
 const ofLeftOut = (node, card) => [
   el("h2", node.name),
-  facts([["Model", card.model], ["UUID", el("code", card.uuid)]]),
+  facts([
+    ["Model", card.model],
+    ["UUID", el("code", card.uuid)],
+  ]),
   flagLine({ tone: "warn", label: "left out", meaning: card.reason }),
 ];
 

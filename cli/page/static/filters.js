@@ -64,7 +64,10 @@ export function offer(cluster) {
   }
   const option = (value, text = value) => Object.assign(el("option", text), { value });
   const sorted = (values) => [...new Set(values)].filter(Boolean).sort();
-  for (const [name, values] of [["namespace", namespaces], ["model", models]]) {
+  for (const [name, values] of [
+    ["namespace", namespaces],
+    ["model", models],
+  ]) {
     const options = sorted([...values, chosen[name]]).map((each) => option(each));
     refresh(byId(name), option("", `All ${name}s`), options);
   }
@@ -87,13 +90,15 @@ function row(node) {
   const leftOut = node.leftOut.filter(
     (card) => !chosen.namespace && ofModel(card) && found(() => `${node.name} ${card.model} ${card.uuid}`),
   );
-  const bare = !chosen.namespace && !chosen.model && (node.fault || !chosen.problems) && found(() => node.name);
+  const bare =
+    !chosen.namespace && !chosen.model && (node.fault || !chosen.problems) && found(() => node.name);
   return (cards.length || leftOut.length || bare) && { node, cards, leftOut };
 }
 
 export function apply(cluster) {
   const pod = (each) =>
-    inNamespace(each) && found(() => `${each.namespace}/${each.name} ${each.node} ${each.asks} ${each.reason}`);
+    inNamespace(each) &&
+    found(() => `${each.namespace}/${each.name} ${each.node} ${each.asks} ${each.reason}`);
   return {
     active: active(),
     key: JSON.stringify(chosen),

@@ -20,7 +20,11 @@ export function flags(card) {
     most > card.memoryMiB &&
       flag("info", "overcommit", `Up to ${size(most)} is granted of a real ${size(card.memoryMiB)}.`),
     card.limitCore > 100 &&
-      flag("info", `compute ×${number(card.limitCore / 100)}`, `Up to ${card.limitCore}% of compute is granted.`),
+      flag(
+        "info",
+        `compute ×${number(card.limitCore / 100)}`,
+        `Up to ${card.limitCore}% of compute is granted.`,
+      ),
     !card.grantedKnown && flag("info", "partial", "Not every share is known, so the rest may not be free."),
     !card.limitKnown && flag("info", "limit unknown", "A policy may reserve or overcommit some of it."),
   ].filter(Boolean);

@@ -18,7 +18,11 @@ function reason(text) {
   const [, lead, causes] = text.match(/^(\d+\/\d+ nodes are available:) (.*)$/) ?? [];
   if (!lead) return el("p.reason", text);
   const lines = causes.split(/, (?=\d+ )(?![^(]*\))/);
-  return el("p.reason", lead, lines.map((each) => el("span.cause", each.replace(/^(\d+) /, "$1 × "))));
+  return el(
+    "p.reason",
+    lead,
+    lines.map((each) => el("span.cause", each.replace(/^(\d+) /, "$1 × "))),
+  );
 }
 
 function frame(panel, total, whenEmpty, shown = MOST) {
@@ -31,7 +35,10 @@ function frame(panel, total, whenEmpty, shown = MOST) {
 
 async function copy(button, code) {
   getSelection().selectAllChildren(code); // for Ctrl-C, should the clipboard be refused
-  const copied = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
+  const copied = await navigator.clipboard?.writeText(code.textContent).then(
+    () => true,
+    () => false,
+  );
   button.textContent = copied ? "Copied" : "Selected";
   setTimeout(() => (button.textContent = "Copy"), 1500);
 }
@@ -62,7 +69,13 @@ const unmappedItem = (pod) =>
     title(pod, `${pod.phase} on ${pod.node}`),
     pod.fault && el("p.reason", pod.fault),
     pod.shares.map((each) =>
-      el("p.reason", `${each.container}: ${usage(each)}`, each.over && " ▲ over", " on ", el("code", each.uuid)),
+      el(
+        "p.reason",
+        `${each.container}: ${usage(each)}`,
+        each.over && " ▲ over",
+        " on ",
+        el("code", each.uuid),
+      ),
     ),
   );
 
@@ -70,12 +83,18 @@ const policyItem = (policy) =>
   el(
     "li",
     el("p.line", el("b", policy.name), el("span", policy.kind)),
-    el("p.fields", policy.fields.map((each) => el("code", each))),
+    el(
+      "p.fields",
+      policy.fields.map((each) => el("code", each)),
+    ),
   );
 
 export function show(cluster, shown) {
   showWaiting(shown.waiting, shown.active);
-  refresh(frame(byId("unmapped"), shown.unmapped.length, ""), shown.unmapped.slice(0, MOST).map(unmappedItem));
+  refresh(
+    frame(byId("unmapped"), shown.unmapped.length, ""),
+    shown.unmapped.slice(0, MOST).map(unmappedItem),
+  );
   const none = cluster.missing.length ? "None that can be read." : "None: the defaults apply.";
   refresh(frame(byId("policies"), cluster.policies.length, none, Infinity), cluster.policies.map(policyItem));
 }

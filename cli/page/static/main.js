@@ -17,13 +17,18 @@ let cluster = null;
 
 function whyEmpty() {
   if (cluster.nodes.length) return "No card passes the filters.";
-  return cluster.missing.length ? "No node can be shown." : "No node has cards yet. Try kubectl gpuslice doctor.";
+  return cluster.missing.length
+    ? "No node can be shown."
+    : "No node has cards yet. Try kubectl gpuslice doctor.";
 }
 
 function show() {
   if (!cluster) return;
   const shown = filters.apply(cluster);
-  refresh(byId("missing"), cluster.missing.map((each) => el("p.notice", each)));
+  refresh(
+    byId("missing"),
+    cluster.missing.map((each) => el("p.notice", each)),
+  );
   summary.show(cluster, shown);
   map.show(shown);
   details.show();

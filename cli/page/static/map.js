@@ -99,7 +99,10 @@ export function show({ rows, key }) {
     nearness.unobserve(box.element);
     boxes.delete(name);
   }
-  arrange(map, order.map((box) => box.element));
+  arrange(
+    map,
+    order.map((box) => box.element),
+  );
   for (const box of order) {
     box.element.style.setProperty("--cards", cardsOf(box).length);
     update(box);

@@ -5,11 +5,13 @@ import { attributes, byId, el, refresh } from "./dom.js";
 import { hasProblem, takesPods } from "./flags.js";
 import { count, number, size, sum } from "./words.js";
 
-const figure = (name, value, note, meter) => el("div", el("dt", name), el("dd.value", value), el("dd", note, meter));
+const figure = (name, value, note, meter) =>
+  el("div", el("dt", name), el("dd.value", value), el("dd", note, meter));
 const meter = (part, whole) => el("span.meter.hue-none", wide(el("i.use"), part, whole));
 
 function memory(rows, cards) {
-  if (!cards.length) return ["Granted", "In use", "Largest free share"].map((name) => figure(name, "–", "no cards"));
+  if (!cards.length)
+    return ["Granted", "In use", "Largest free share"].map((name) => figure(name, "–", "no cards"));
   const limit = sum(cards, (each) => each.limitMiB);
   const granted = sum(cards, (each) => each.grantedMiB);
   const known = cards.every((each) => each.grantedKnown);
@@ -43,9 +45,21 @@ export function show(cluster, { rows, waiting, active }) {
   const namespaces = new Set(waiting.map((each) => each.namespace)).size;
   refresh(
     byId("summary"),
-    figure("Cards", number(cards.length), `${active ? `of ${number(all)}, ` : ""}on ${count(rows.length, "node")}`),
+    figure(
+      "Cards",
+      number(cards.length),
+      `${active ? `of ${number(all)}, ` : ""}on ${count(rows.length, "node")}`,
+    ),
     memory(rows, cards),
-    figure("Waiting pods", waiting.length ? link : "0", namespaces ? `in ${count(namespaces, "namespace")}` : "none"),
-    figure("Problems", number(troubled + faults), trouble.length ? `on ${trouble.join(" and ")}` : "none seen"),
+    figure(
+      "Waiting pods",
+      waiting.length ? link : "0",
+      namespaces ? `in ${count(namespaces, "namespace")}` : "none",
+    ),
+    figure(
+      "Problems",
+      number(troubled + faults),
+      trouble.length ? `on ${trouble.join(" and ")}` : "none seen",
+    ),
   );
 }

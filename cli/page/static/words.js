@@ -1,13 +1,17 @@
 // Amounts and names as the page writes them.
 
 const decimal = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
-const UNITS = [["Ti", 2 ** 20], ["Gi", 2 ** 10]];
+const UNITS = [
+  ["Ti", 2 ** 20],
+  ["Gi", 2 ** 10],
+];
 
 export const number = (value) => decimal.format(value);
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const sum = (items, amount) => items.reduce((total, each) => total + amount(each), 0);
 export const shortModel = (model) => model.replace(/^(NVIDIA|Tesla) (GeForce )?/, "");
-export const tenantName = (tenant) => (tenant.pod ? `${tenant.namespace}/${tenant.pod}` : "a process of no pod");
+export const tenantName = (tenant) =>
+  tenant.pod ? `${tenant.namespace}/${tenant.pod}` : "a process of no pod";
 
 export function size(mib) {
   if (!mib) return "0";
