@@ -3,8 +3,11 @@
 import contextlib
 import http.client
 import json
+import signal
 import socket
+import subprocess
 import threading
+import urllib.parse
 
 import pytest
 from click import testing
@@ -127,3 +130,20 @@ def test_a_port_that_is_taken_is_named(tmp_path):
     assert result.exit_code == 1
     assert f"cannot listen on 127.0.0.1:{port}" in result.output
     assert "--port" in result.output
+
+
+def test_without_a_cluster_the_page_says_so_and_ctrl_c_ends_it_quietly(tmp_path):
+    # Where the tests run in the background, SIGINT is inherited as ignored.
+    script = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler); {servers.GPUSLICE[2]}"
+    with servers.absent_cluster(tmp_path) as kubeconfig:
+        command = [*servers.GPUSLICE[:2], script, "ui", f"--kubeconfig={kubeconfig}"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                address = urllib.parse.urlsplit(process.stdout.readline().strip()).netloc
+                with contextlib.closing(http.client.HTTPConnection(address)) as connection:
+                    connection.request("GET", "/events")
+                    first = next(line for line in connection.getresponse() if line.startswith(b"data: "))
+            finally:
+                process.send_signal(signal.SIGINT)
+            assert (*process.communicate(), process.returncode) == ("", "", 0)
+    assert b"The API server does not answer" in first

@@ -125,6 +125,7 @@ def test_with_a_namespaces_rights_it_says_what_is_missing_and_outlives_its_serve
 class MadeUp:
     def __init__(self, nodes):
         self.ready, self.version, self.nodes = threading.Event(), 0, nodes
+        self.pods = []
         self.ready.set()
         self._change = threading.Condition()
 
@@ -140,7 +141,7 @@ class MadeUp:
 
     def overview(self):
         policy = model.Policy(kind="CardPolicy", name="spare", fields=["reserve: 1Gi"])
-        return model.Overview(nodes=self.nodes, policies=[policy])
+        return model.Overview(nodes=self.nodes, pods=self.pods, policies=[policy])
 
 
 @contextlib.contextmanager
@@ -226,3 +227,21 @@ def test_a_large_map_is_drawn_in_part_and_works_by_keyboard(page):
         expect(page.locator("#policies")).to_be_focused()
         page.keyboard.press("/")
         expect(page.locator("#q")).to_be_focused()
+
+
+def test_waiting_pods_are_one_tab_stop_whose_focus_outlives_an_update(page):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    with showing(page, []) as view:
+        view.pods = [model.Pod(namespace="n", name=each, uid=each, phase="", created="") for each in "abc"]
+        view.changed()
+        expect(page.locator("#waiting li")).to_have_count(3)
+        page.focus("#theme")
+        page.keyboard.press("Tab")
+        page.keyboard.press("ArrowDown")
+        view.pods[1].reason = f"0/3 nodes are available: 1 {MARKUP} (of a, 2 more), 2 too small."
+        view.changed()
+        expect(page.locator(".cause")).to_contain_text([f"{MARKUP} (of a, 2 more)", "too small"])
+        page.keyboard.press("Enter")
+        page.keyboard.press("Tab")
+        expect(page.locator("#policies")).to_be_focused()
+        assert page.evaluate("navigator.clipboard.readText()") == "kubectl gpuslice why -n n b"
