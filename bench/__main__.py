@@ -23,6 +23,9 @@ def run_all(known: dict[str, click.Command], traces: str | None) -> None:
         if option and option.required and not traces:
             click.echo(f"{name}: skipped, as it needs a directory of traces; pass --traces DIR", err=True)
             continue
+        if problem := getattr(sys.modules[command.callback.__module__], "lacking", str)():
+            click.echo(f"{name}: skipped, as {problem}", err=True)
+            continue
         click.echo(f"{name}:", err=True)
         command.main(["--traces", traces] if option and traces else [], name, standalone_mode=False)
 

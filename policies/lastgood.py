@@ -22,6 +22,16 @@ class _Entry(msgspec.Struct):
     data: dict[str, str]
 
 
+def decode(stored: objects.ConfigMap | None) -> dict[str, store.Data]:
+    loaded: dict[str, store.Data] = {}
+    for name, text in stored.data.items() if stored else ():
+        try:
+            loaded[name] = msgspec.json.decode(text, type=_Entry).data
+        except msgspec.DecodeError as error:
+            log.warning("cannot read key %s of ConfigMap %s: %s", name, NAME, error)
+    return loaded
+
+
 class Archive:
     def __init__(self, api: kube.Client, namespace: str) -> None:
         self._api = api
@@ -29,13 +39,7 @@ class Archive:
         self._saved: Mapping[str, store.Data] = {}
 
     def load(self) -> dict[str, store.Data]:
-        stored = self._read()
-        loaded: dict[str, store.Data] = {}
-        for name, text in stored.data.items() if stored else ():
-            try:
-                loaded[name] = msgspec.json.decode(text, type=_Entry).data
-            except msgspec.DecodeError as error:
-                log.warning("cannot read key %s of ConfigMap %s: %s", name, NAME, error)
+        loaded = decode(self._read())
         self._saved = loaded
         return loaded
 

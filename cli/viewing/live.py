@@ -5,7 +5,7 @@ import threading
 from concurrent import futures
 from typing import Any, NamedTuple
 
-from cli.viewing import archive, assembling, fields, model, sources
+from cli.viewing import assembling, fields, model, sources
 from gpuslice import kube, names, usages
 from policies import lastgood, policyset, store
 
@@ -34,7 +34,6 @@ class Live:
     ) -> None:
         self.ready = threading.Event()
         self.version = 0
-        self._api = api
         self._scope = scope
         self._change = threading.Condition()
         self._stopped = threading.Event()
@@ -145,7 +144,7 @@ class Live:
         """As the extender has them: a ConfigMap with a bad edit counts with its last good data."""
         found = store.Store(lambda *_: None)
         for stored in self._archive.items:
-            found.restore(archive.load(self._api, stored))
+            found.restore(lastgood.decode(stored))
         for config_map in self._policies.items:
             found.put(config_map)
         found.finish_restoring()

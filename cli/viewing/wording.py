@@ -2,12 +2,9 @@
 
 import collections
 import functools
-import re
 
 from cli.viewing import fields
-from gpuslice import records, units
-
-_NOISE = re.compile(r"\s*(?:\bno new claims to deallocate,?|\bpreemption: .*)", re.DOTALL)
+from gpuslice import reasons, records, units
 
 
 @functools.lru_cache(maxsize=4096)
@@ -35,5 +32,5 @@ def _models(selector: records.Selector) -> str:
 def reason(pod: fields.Pod) -> str:
     for condition in pod.status.conditions:
         if condition.type == "PodScheduled" and condition.status != "True" and condition.message:
-            return " ".join(_NOISE.sub("", condition.message).split()).rstrip(",") or condition.message
+            return reasons.tidy(condition.message)
     return "the scheduler has not tried it yet"
