@@ -1,6 +1,7 @@
 """`gpuslice ui`"""
 
 import contextlib
+import gc
 import pathlib
 import sys
 import threading
@@ -8,6 +9,8 @@ import threading
 import click
 
 from cli.viewing import connecting
+
+_ALLOCATIONS_PER_COLLECTION = 200_000  # a large cluster is many objects and no cycle
 
 
 @click.command("ui")
@@ -32,6 +35,7 @@ def command(
 
     The page is live and read-only. It is served on loopback, with your credentials, until Ctrl-C.
     """
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     import webbrowser
 
     from cli.page import feed, server

@@ -14,7 +14,16 @@ from tests.cluster import workspace
 
 HERE = Path(__file__).parent
 # These tests mostly wait, so `make test` runs them in two lanes, each lane on a cluster of its own.
-_SECOND_LANE = ("test_churn", "test_soak", "test_leftover_pods", "test_webhook_rules", "test_enforcement")
+_SECOND_LANE = (
+    "test_churn",
+    "test_soak",
+    "test_leftover_pods",
+    "test_webhook_rules",
+    "test_enforcement",
+    "test_monitoring",
+    "test_page",
+    "test_why",
+)
 _serial = itertools.count()
 
 
