@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 
 import click
 
@@ -19,6 +20,7 @@ _COMMANDS = (
     "webhook",
     "why",
 )
+_SHORT_WITH_EQUALS = re.compile(r"^(-[nolc])=(?=.)")
 # Faults in the input or the surroundings, whose text tells the user what to do. They go by name,
 # because importing the Kubernetes client only to catch its error would slow every command.
 _EXPECTED_ERRORS = {
@@ -44,6 +46,13 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"cli.{cmd_name}").command
         command.name = cmd_name
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """kubectl reads `-n=team` as `-n team`, where click would see the namespace `=team`."""
+        name, command, rest = super().resolve_command(ctx, args)
+        return name, command, [_SHORT_WITH_EQUALS.sub(r"\1", each) for each in rest]
 
     def invoke(self, ctx: click.Context) -> object:
         try:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from cli import options
 from cli.viewing import asking, completing
 
 
@@ -14,4 +15,4 @@ def command(names: tuple[str, ...], **asked: Any) -> None:
     """Show each pod's shares, or why it is waiting."""
     from cli.viewing import choosing, showing
 
-    showing.pods(choosing.pods, names, asking.Asked(**asked))
+    showing.pods(choosing.pods, tuple(map(options.pod_name, names)), asking.Asked(**asked))

@@ -69,7 +69,7 @@ class Client:
 
     def read(self, path: str, kind: type[T], query: Query | None = None) -> T:
         """Like `get`, but decodes only the fields that `kind` has."""
-        return msgspec.json.decode(self._open("GET", path, query).data, type=kind)
+        return self._decode(self._open("GET", path, query).data, kind)
 
     def text(self, path: str, query: Query | None = None, *, method: str = "GET", body: object = None) -> str:
         """For an answer that is not JSON, such as a log, or that is not worth decoding."""
@@ -93,7 +93,7 @@ class Client:
         query: Query | None = None,
         content_type: str = "application/json",
     ) -> Any:
-        return msgspec.json.decode(self._open(method, path, query, body, content_type).data)
+        return self._decode(self._open(method, path, query, body, content_type).data, object)
 
     def lines(self, path: str, query: Query, *, silence_seconds: float) -> Iterator[bytes]:
         """The lines of a streamed answer, as they arrive."""
@@ -153,6 +153,14 @@ class Client:
             "count": 1,
         }
         self.create(f"/api/v1/namespaces/{about.namespace or 'default'}/events", body)
+
+    def _decode(self, body: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except msgspec.DecodeError as error:  # such as a proxy's login page
+            raise ApiError(
+                502, f"the answer is not the API server's ({error}); check its address and any proxy"
+            ) from error
 
     def _open(
         self,

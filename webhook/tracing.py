@@ -18,8 +18,6 @@ _REMEMBERED = 4096
 _REMEMBERED_SECONDS = 60.0  # by then the API server has stored the pod or given up
 _UNBOUND = {"fieldSelector": f"spec.schedulerName={names.SCHEDULER},spec.nodeName="}
 
-_Key = tuple[str, str, str]
-
 
 class _Metadata(objects.Metadata):
     generate_name: str = ""
@@ -33,7 +31,7 @@ class Trail:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._lock = threading.Lock()
-        self._expected: dict[_Key, tuple[str, float]] = {}  # the policy and the time, oldest first
+        self._expected: dict[int, tuple[str, float]] = {}  # the policy and the time, oldest first
         self._seen: set[str] = set()
 
     def follow(self, api: kube.Client) -> None:
@@ -42,7 +40,7 @@ class Trail:
     def admitted(self, namespace: str, name: str, intent: str, policy: str) -> None:
         """`name` is the pod's, or the start of the one that will be generated."""
         with self._lock:
-            key = (namespace, name, intent)
+            key = hash((namespace, name, intent))  # not the texts, which nobody has bounded yet
             self._expected.pop(key, None)
             self._expected[key] = (policy, self._clock())
             if len(self._expected) > _REMEMBERED:
@@ -51,12 +49,12 @@ class Trail:
     def put(self, pod: _Pod, /) -> None:
         metadata = pod.metadata
         intent = metadata.annotations.get(names.INTENT, "")
-        keys = [(metadata.namespace, name, intent) for name in (metadata.name, metadata.generate_name)]
+        keys = [hash((metadata.namespace, name, intent)) for name in (metadata.name, metadata.generate_name)]
         with self._lock:
             key = next((each for each in keys if each in self._expected), None)
             known = metadata.uid in self._seen
             self._seen.add(metadata.uid)
-            if known or not key:
+            if known or key is None:
                 return
             policy, admitted_at = self._expected[key]
         if self._clock() - admitted_at <= _REMEMBERED_SECONDS:

@@ -160,7 +160,7 @@ def _add_usage(node: str, cards: Mapping[str, model.Card], usage: usages.Usage) 
     for use in (*usage.containers, *usage.strays):
         if card := cards.get(use.uuid):
             card.used_mib = (card.used_mib or 0) + use.used_mib
-            card.used_core = (card.used_core or 0) + use.used_core
+            card.used_core = min((card.used_core or 0) + use.used_core, holdings.WHOLE_CORE)
     for use in usage.strays:
         if card := cards.get(use.uuid):
             namespace, _, pod = use.pod.rpartition("/")

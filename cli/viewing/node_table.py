@@ -30,7 +30,9 @@ def _rows(node: model.Node, look: cells.Look) -> Iterator[table.Row]:
         yield table.Row((node.name, card.uuid), _arrange(look, usual, wide), colour)
     for out in node.left_out:
         usual = (node.name, none, out.model, none, none, none, "LeftOut", out.reason)
-        yield table.Row((node.name, out.uuid), _arrange(look, usual, (address, out.uuid, none, none)))
+        yield table.Row(
+            (node.name, out.uuid or out.reason), _arrange(look, usual, (address, out.uuid, none, none))
+        )
     if not (node.cards or node.left_out):
         usual = (node.name, none, none, none, none, none, "Unavailable", node.fault or "it has no cards")
         yield table.Row((node.name,), _arrange(look, usual, (address, none, none, none)), "red")

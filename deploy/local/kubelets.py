@@ -12,6 +12,7 @@ import yaml
 from deploy.local import image, layout, runner, teardown, tools
 
 REAL_DIRECTORY = Path("/var/lib/kubelet")
+_RESIZING_IS_LOCKED = 35  # the minor release from which its feature gate cannot be turned off
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +74,7 @@ def load_image(processes: runner.Runner, write: Callable[[Path], None]) -> None:
     archive.unlink()
 
 
-def start_real(processes: runner.Runner, runtime: tools.Runtime) -> None:
+def start_real(processes: runner.Runner, runtime: tools.Runtime, minor: int = 34) -> None:
     state = processes.state
     for name in image.VARIANTS:
         load_image(processes, functools.partial(image.write_box, busybox=runtime.busybox, name=name))
@@ -81,14 +82,14 @@ def start_real(processes: runner.Runner, runtime: tools.Runtime) -> None:
         "kubelet",
         [
             "kubelet",
-            f"--config={state.write('kubelet.yaml', yaml.safe_dump(_kubelet_config()))}",
+            f"--config={state.write('kubelet.yaml', yaml.safe_dump(_kubelet_config(minor)))}",
             f"--kubeconfig={state.inner_kubeconfig}",
             f"--node-ip={layout.NODE_ADDRESS}",
         ],
     )
 
 
-def _kubelet_config() -> dict[str, object]:
+def _kubelet_config(minor: int) -> dict[str, object]:
     return {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -98,6 +99,8 @@ def _kubelet_config() -> dict[str, object]:
         "authorization": {"mode": "AlwaysAllow"},
         # The machine is the host's: the kubelet must not manage its memory, disk or firewall.
         "cgroupsPerQOS": False,
+        # Without pod cgroups, the kubelet panics if it takes a force-deleted pod for a resized one.
+        "featureGates": {"InPlacePodVerticalScaling": False} if minor < _RESIZING_IS_LOCKED else {},
         "enforceNodeAllocatable": [],
         "failSwapOn": False,
         "oomScoreAdj": 0,

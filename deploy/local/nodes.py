@@ -36,7 +36,7 @@ class Nodes:
         self._write_cards(node, cards)
         (files / "agent").mkdir()
         if runtime:
-            kubelets.start_real(self._processes, runtime)
+            kubelets.start_real(self._processes, runtime, int(self._api.get("/version")["minor"].rstrip("+")))
         else:
             kubelets.start_standin(self._processes, node)
         if self._parts and own_agent:

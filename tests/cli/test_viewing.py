@@ -253,3 +253,10 @@ def test_completion_is_silent_without_a_cluster_and_leaves_files_to_the_shell(ap
     api.errors[NODES] = 0
     assert kubectl_completion.answer(["nodes", ""]) == [":4"]
     assert kubectl_completion.answer(["nodes", "--kubeconfig", ""]) == [":0"]
+
+
+def test_kubectls_other_spellings_are_read(api):
+    assert rows("pods", "-n=other", "-o=wide", "pod/large") == rows(
+        "pods", "-n", "other", "-o", "wide", "large"
+    )
+    assert rows("pods", "-n=other")[1].startswith("large")

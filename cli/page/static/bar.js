@@ -20,20 +20,27 @@ export function usage(tenant) {
 export const strip = (tenant) =>
   tenant.usedMiB === null ? el("i.use.unknown") : wide(el("i.use"), tenant.usedMiB, tenant.grantedMiB);
 
-/** A plain init container reuses its pod's room, so it gets only what it needs beyond that. */
-function widths(tenants) {
-  const taken = new Map();
-  const ordered = [...tenants.filter((each) => !each.init), ...tenants.filter((each) => each.init)];
-  return ordered.flatMap((tenant) => {
-    const before = taken.get(tenantName(tenant)) ?? 0;
-    const mib = tenant.init ? Math.max(0, tenant.grantedMiB - before) : tenant.grantedMiB;
-    taken.set(tenantName(tenant), before + mib);
-    return mib ? [{ tenant, mib }] : [];
-  });
+/** A plain init container runs beside those before it, and gets only what that needs beyond its pod's room. */
+function widths(card) {
+  const running = new Map();
+  const peaks = new Map();
+  for (const tenant of card.tenants) {
+    const name = tenantName(tenant);
+    const mib = (running.get(name) ?? 0) + tenant.grantedMiB;
+    if (!tenant.init) running.set(name, mib);
+    else if (mib > (peaks.get(name)?.mib ?? 0)) peaks.set(name, { tenant, mib });
+  }
+  const shares = [
+    ...card.tenants.filter((each) => !each.init).map((tenant) => ({ tenant, mib: tenant.grantedMiB })),
+    ...[...peaks].map(([name, { tenant, mib }]) => ({ tenant, mib: mib - (running.get(name) ?? 0) })),
+  ].filter((each) => each.mib > 0);
+  // A whole card stays whole where others are overcommitted.
+  if (shares.length === 1 && card.grantedKnown) shares[0].mib = Math.max(shares[0].mib, card.grantedMiB);
+  return shares;
 }
 
 export function bar(card, wanted) {
-  const shares = widths(card.tenants);
+  const shares = widths(card);
   const granted = Math.max(
     card.grantedMiB,
     sum(shares, (each) => each.mib),

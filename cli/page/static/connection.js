@@ -8,7 +8,11 @@ export function follow(onChange, onState) {
   let rest, source, timer;
 
   function apply(update) {
-    for (const { node, pods } of update.nodes ?? []) entries.set(node.name, { ...node, pods });
+    for (const { node, pods } of update.nodes ?? []) {
+      // Tiles are known by UUID, and a card that never answered has none.
+      const leftOut = node.leftOut.map((card, at) => ({ ...card, uuid: card.uuid || `unknown-${at + 1}` }));
+      entries.set(node.name, { ...node, leftOut, pods });
+    }
     if (update.names) entries = new Map(update.names.map((name) => [name, entries.get(name)]));
     rest = update.rest ?? rest;
     onChange({ nodes: [...entries.values()], ...rest });

@@ -28,9 +28,9 @@ function memory(rows, cards) {
     measured.length
       ? figure("In use", size(used), `of ${size(real)}${where}`, meter(used, real))
       : figure("In use", "unknown", "no card reports it"),
-    known
+    known && cards.every((each) => each.limitKnown)
       ? figure("Largest free share", size(largest), `${size(sum(free, (each) => each))} free in all`)
-      : figure("Largest free share", "unknown", "not every share is known"),
+      : figure("Largest free share", "unknown", "not every share or policy is known"),
   ];
 }
 
