@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from playwright import sync_api
 
 _GPUSLICE = pathlib.Path(sys.executable).with_name("gpuslice")
+_SETTLE_SECONDS = 2  # Chromium keeps two cores busy for a second after it has opened the blank pages
 # A task that is queued in a frame's callback runs once that frame is painted.
 _PAINTED = """() => new Promise((done) => {
   const look = () => document.querySelector(".card .slice") ? setTimeout(done) : requestAnimationFrame(look);
@@ -72,6 +73,7 @@ def _first_view(page: "sync_api.Page", url: str, nodes: int) -> float:
 def _run(chromium: "sync_api.Browser", kubeconfig: pathlib.Path, nodes: int) -> tuple[float, float]:
     """Each page has a context of its own, and so nothing cached."""
     first, second = (chromium.new_page(viewport={"width": 1920, "height": 1080}) for _ in range(2))
+    time.sleep(_SETTLE_SECONDS)
     began = time.monotonic()
     with serving(kubeconfig) as url:
         from_start = _first_view(first, url, nodes) - began
