@@ -29,7 +29,7 @@ def of_placed(pod: objects.Pod, node: str, placement: records.Placement) -> Clai
 
 def of_bound(pod: objects.Pod) -> Claim | None:
     """None for a pod that takes nothing. A terminating pod still runs, so it keeps its claim."""
-    if not pod.spec.node_name or pod.finished:
+    if not pod.spec.node_name or pod.released:
         return None
     if not pod.gpu_containers:
         return of_held(pod, pod.spec.node_name, {})

@@ -30,6 +30,15 @@ UUIDS = PREFIX + "uuids"
 EXCLUDE_UUIDS = PREFIX + "exclude-uuids"
 STRATEGY = PREFIX + "strategy"
 FRAMEWORKS = PREFIX + "frameworks"
+ATTACHABLE = PREFIX + "attachable"  # read as a label too
+ATTACH_TO = PREFIX + "attach-to"  # makes the pod a holder for the pod of this name
+ATTACH_CONTAINER = PREFIX + "attach-container"
+DETACH = PREFIX + "detach"  # on a holder: a mark of the asker's, after `force ` if that is meant
+
+# On holders
+HOLDER = PREFIX + "holder"  # a label, with the target's UID
+ATTACHED = PREFIX + "attached"  # the agent's record
+IN_USE = PREFIX + "in-use"  # a finalizer, from before the grant until the last handle is closed
 
 # Annotations that gpuslice writes
 INTENT = PREFIX + "intent"
@@ -55,3 +64,4 @@ VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 MEMORY_VARIABLE = "GPUSLICE_MEMORY_MIB"
 CORE_VARIABLE = "GPUSLICE_CORE"
 NO_DEVICES = "void"
+DRIVER_ONLY = "none"  # the driver's libraries, and no card

@@ -23,6 +23,7 @@ class Metadata(Fields):
     deletion_timestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
 
 
 class Object(Fields):
@@ -75,6 +76,16 @@ class Pod(Object):
     @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def in_use(self) -> bool:
+        """Whether it is a holder whose target has, or may have, the card."""
+        return names.IN_USE in self.metadata.finalizers and names.HOLDER in self.metadata.labels
+
+    @property
+    def released(self) -> bool:
+        """Whether its shares are free. A holder's stay taken while the card is open, however it ends."""
+        return self.finished and not self.in_use
 
     @property
     def gpu_containers(self) -> list[str]:

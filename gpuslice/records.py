@@ -66,6 +66,33 @@ class Variable(Value, frozen=True):
     each_card: bool = False  # one for each card, with _0, _1, ... after the name
 
 
+class Attachment(Value, frozen=True):
+    """The container that gets a holder's share. Its pod is in the holder's namespace."""
+
+    pod: str
+    uid: str
+    container: str
+    labels: dict[str, str] = {}  # that pod's, at the time
+
+
+class User(Value, frozen=True):
+    """A process that has a card open."""
+
+    pid: int  # as its container numbers it
+    name: str
+
+
+class Attached(Value, frozen=True):
+    """What the agent has done for a holder."""
+
+    state: str = ""  # `attached`, `failed`, or `revoked` while the card is still open
+    devices: tuple[str, ...] = ()
+    container_id: str = ""
+    problem: str = ""
+    answers: str = ""  # the last request to detach that it has refused
+    users: tuple[User, ...] = ()
+
+
 class Intent(Value, frozen=True):
     """What a pod wants. The asks of one container go to different cards."""
 
@@ -75,6 +102,7 @@ class Intent(Value, frozen=True):
     strategy: Strategy | None = None
     variables: dict[str, tuple[Variable, ...]] = {}
     frameworks: tuple[str, ...] | None = None  # whose variables the agent sets; None is the usual ones
+    attach: Attachment | None = None
 
 
 class Share(Value, frozen=True, omit_defaults=False):
@@ -137,6 +165,7 @@ class Inventory(Value, frozen=True):
     cards: Annotated[tuple[Card, ...], msgspec.Meta(max_length=MAX_CARDS)]
     draining: bool = False  # the agent is ending or not yet serving, so a pod bound now would fail
     left_out: tuple[LeftOut, ...] = ()
+    attaches: bool = False  # the agent serves holders
 
     def __post_init__(self) -> None:
         if len({card.uuid for card in self.cards}) < len(self.cards):
@@ -147,10 +176,10 @@ class _Versioned(msgspec.Struct):
     v: int
 
 
-Record = TypeVar("Record", Intent, Placement, Inventory, Nomination)
+Record = TypeVar("Record", Intent, Placement, Inventory, Nomination, Attached)
 
 
-def encode(record: Intent | Placement | Inventory | Nomination) -> str:
+def encode(record: Intent | Placement | Inventory | Nomination | Attached) -> str:
     return msgspec.json.encode({"v": VERSION, **msgspec.to_builtins(record)}).decode()
 
 
