@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable, Iterator, Sequence
 
 from agent import cards, pods
-from gpuslice import holdings, metrics, records, units, usages
+from gpuslice import attachments, holdings, metrics, records, units, usages
 
 _ALLOCATE = metrics.histogram("allocate", "Time to answer the kubelet's Allocate.", ["outcome"])
 _EVICTIONS = metrics.counter("evictions", "Attempts to evict a pod that is over its share.", ["outcome"])
@@ -58,7 +58,7 @@ def _of_cards(node: str, reading: cards.Reading) -> Iterator[metrics.Family]:
 
 def _placed(live: Sequence[pods.Pod]) -> Iterator[tuple[pods.Pod, records.Placement]]:
     for pod in live:
-        if pod.gpu_containers and not pod.finished:
+        if pod.gpu_containers and not pod.released:
             try:
                 yield pod, holdings.placement_of(pod)
             except records.RecordError:
@@ -72,9 +72,12 @@ def _of_grants(node: str, reading: cards.Reading, placed: _Placed) -> Iterator[m
     for pod, placement in placed:
         for uuid, load in holdings.held(placement, holdings.stages(pod.spec)).items():
             _add(on_cards, (node, uuid), load.memory_mib, load.core)
+        attachment = attachments.of(pod)
         for name in set(pod.gpu_containers) - _done(pod):
             for share in placement.containers[name]:
-                of_containers[_key(node, share.uuid, pod, name)] = (share.memory_mib, share.core)
+                container = attachment.container if attachment else name
+                key = (node, share.uuid, pod.metadata.namespace, _tenant(pod), container)
+                _add(of_containers, key, share.memory_mib, share.core)
     yield from _pair("card", "granted", "that pods hold of the card", _CARD, on_cards)
     yield from _pair("container", "granted", "granted to the container", _CONTAINER, of_containers)
 
@@ -82,7 +85,8 @@ def _of_grants(node: str, reading: cards.Reading, placed: _Placed) -> Iterator[m
 def _of_use(
     node: str, reading: cards.Reading, placed: _Placed, usage: usages.Usage
 ) -> Iterator[metrics.Family]:
-    by_uid = {pod.metadata.uid: pod for pod, _ in placed}
+    # A report names the target, which may have no placement of its own.
+    by_uid = {(attachments.of(pod) or pod.metadata).uid: pod for pod, _ in placed}
     offered = {card.uuid for card in reading.offered}
     on_cards: _Amounts = {(node, uuid): (0, 0) for uuid in usage.cards if uuid in offered}
     of_containers: _Amounts = {}
@@ -90,7 +94,8 @@ def _of_use(
         if use.uuid in offered:
             _add(on_cards, (node, use.uuid), use.used_mib, use.used_core)
         if use.granted_mib and (pod := by_uid.get(use.uid)):
-            of_containers[_key(node, use.uuid, pod, use.container)] = (use.used_mib, use.used_core)
+            key = (node, use.uuid, pod.metadata.namespace, _tenant(pod), use.container)
+            of_containers[key] = (use.used_mib, use.used_core)
     on_cards = {key: (mib, min(core, holdings.WHOLE_CORE)) for key, (mib, core) in on_cards.items()}
     yield from _pair("card", "used", "that all processes use of the card", _CARD, on_cards)
     yield from _pair("container", "used", "that the container uses", _CONTAINER, of_containers)
@@ -102,8 +107,9 @@ def _done(pod: pods.Pod) -> set[str]:
     return {name for name in plain if "terminated" in pod.status_of(name).state}
 
 
-def _key(node: str, uuid: str, pod: pods.Pod, container: str) -> metrics.Labels:
-    return node, uuid, pod.metadata.namespace, pod.metadata.name, container
+def _tenant(pod: pods.Pod) -> str:
+    attachment = attachments.of(pod)
+    return attachment.pod if attachment else pod.metadata.name
 
 
 def _add(amounts: _Amounts, key: metrics.Labels, mib: int, core: int) -> None:

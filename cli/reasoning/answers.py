@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+import msgspec
+
 from cli.checkup import pods as pod_status
-from cli.reasoning import asking_less, cases, changes, clusters, facts, remedies, stock
-from gpuslice import holdings, names, reasons, records, spelling, units
+from cli.reasoning import asking_less, attached, cases, changes, clusters, facts, remedies, shares, stock
+from cli.viewing import wording as viewing
+from gpuslice import attachments, holdings, names, reasons, records, spelling
 from webhook import accounts, sources
 
 _NEAREST = 3
@@ -40,17 +43,30 @@ class Answer(records.Value, frozen=True, omit_defaults=False):
     plans: list[Plan]  # the smallest first
     notes: list[str]
     missing: list[str]  # the rights that a full answer needs
+    attached: tuple[str, ...] = ()  # a line for each of its holders
+    holder_for: str = ""  # the container and pod that get its share
 
 
 def answer(known: facts.Facts) -> Answer:
+    to = attachments.of(known.pod)
+    return msgspec.structs.replace(
+        _as_any_pod(known),
+        attached=tuple(attached.lines(known)),
+        holder_for=f"container {spelling.quote(to.container)} of pod {to.pod}" if to else "",
+    )
+
+
+def _as_any_pod(known: facts.Facts) -> Answer:
     pod = known.pod
-    policy = known.policies and known.policies.placement_for(pod.metadata.namespace, pod.metadata.labels)
+    policy = known.policies and known.policies.placement_for(
+        pod.metadata.namespace, attachments.policy_labels(pod)
+    )
     described = accounts.describe_policy(policy) if policy else "unknown"
     intent = cases.intent_of(pod)
     request = accounts.describe_intent(intent) if intent else _foreign_request(pod)
     if pod.spec.node_name:
         state = "terminating" if pod.metadata.deletion_timestamp else pod.status.phase.lower()
-        placed_under, shares = _placement(known)
+        placed_under, granted = _placement(known)
         if placed_under is not None and (not policy or placed_under != policy.name):
             described = f"{placed_under or 'none'} when it was placed" + (
                 f"; now {described}" if policy else ""
@@ -60,7 +76,9 @@ def answer(known: facts.Facts) -> Answer:
             "" if fine else f": {known.status.get('message') or pod_status.trouble({'status': known.status})}"
         )
         summary = f"is {state} on {pod.spec.node_name}{trouble}"
-        return Answer(pod.key, state, summary, request, described, shares, "", [], [], [], known.missing)
+        if pod.in_use and viewing.attachment(pod) == viewing.RELEASING:
+            summary += "; its share stays taken until the card is closed"
+        return Answer(pod.key, state, summary, request, described, granted, "", [], [], [], known.missing)
     said = _scheduler_message(known)
     if known.nodes is None or known.pods is None or known.policies is None:
         summary = _apart_from_nodes(pod, said) or "is waiting"
@@ -110,19 +128,12 @@ def _placement(known: facts.Facts) -> tuple[str | None, list[str]]:
         placement = holdings.placement_of(known.pod)
     except records.RecordError as error:
         return None, [str(error)]
-    inventories = filter(None, map(cases.inventory_of, known.nodes or ()))
-    cards = {card.uuid: card for each in inventories for card in each.cards}
+    cards = shares.cards(known)
     return placement.policy, [
-        f"container {spelling.quote(name)} has {share_text(share, cards.get(share.uuid))}"
-        for name, shares in placement.containers.items()
-        for share in shares
+        f"container {spelling.quote(name)} has {shares.text(share, cards.get(share.uuid))}"
+        for name, its in placement.containers.items()
+        for share in its
     ]
-
-
-def share_text(share: records.Share, card: records.Card | None) -> str:
-    amount = units.format_mib(share.memory_mib) + (f" and {share.core}% of compute" if share.core else "")
-    about = [card.model, card.level, card.problem] if card else []
-    return f"{amount} of {share.uuid}" + (f" ({', '.join(filter(None, about))})" if about else "")
 
 
 def _scheduler_message(known: facts.Facts) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cli.reasoning import facts, stock
 from extender import claims, demands, diagnosis, explaining, planning
-from gpuslice import names, records
+from gpuslice import attachments, names, records
 from policies import policyset, schema
 
 _Item = TypeVar("_Item", facts.Pod, facts.Node)
@@ -27,7 +27,7 @@ class Case:
 
     @property
     def policy(self) -> schema.PlacementPolicy:
-        return self.policies.placement_for(self.pod.metadata.namespace, self.pod.metadata.labels)
+        return self.policies.placement_for(self.pod.metadata.namespace, attachments.policy_labels(self.pod))
 
     @property
     def intent(self) -> records.Intent:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cli.reasoning import cases, facts, stock
 from extender import claims, demands, diagnosis, explaining, scheduling
-from gpuslice import holdings, names, reasons
+from gpuslice import attachments, holdings, names, reasons
 from policies import policyset
 
 _NAMED = 3
@@ -40,7 +40,9 @@ class Cluster:
     def nearest_first(self, *, wants_cards: bool) -> list[facts.Node]:
         """Nodes that show no sign of a card are left out, if any other does that the pod may go to."""
         nodes = [each for each in self._nodes if wants_cards and _has_cards(each)]
-        if not any(map(self._is_wanted, nodes)):
+        if attachments.of(self._pod):  # no node but its target's is of any use
+            nodes = list(filter(self._is_wanted, self._nodes))
+        elif not any(map(self._is_wanted, nodes)):
             nodes += [
                 each
                 for each in self._nodes
@@ -76,6 +78,7 @@ class Cluster:
             (node, each.left_out)
             for node in self._nodes
             if (each := cases.inventory_of(node)) and each.left_out
+            if not attachments.of(self._pod) or self._is_wanted(node)
         ]
         for node, cards in found[:_NAMED]:
             taken = self._taken.get(node.metadata.name, {})

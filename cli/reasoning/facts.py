@@ -1,13 +1,15 @@
 """What `why` reads of the cluster."""
 
 import dataclasses
+import datetime
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any, TypeVar
 
 import msgspec
 
-from gpuslice import kube, objects, watching
+from cli.viewing import fields, sources, wording
+from gpuslice import attachments, kube, names, objects, watching
 from policies import policyset, snapshot
 
 T = TypeVar("T")
@@ -33,6 +35,20 @@ class Pod(objects.Pod):
     spec: Spec = msgspec.field(default_factory=Spec)
 
 
+class HolderSpec(objects.PodSpec):
+    active_deadline_seconds: int | None = None
+
+
+class HolderStatus(fields.PodStatus):
+    start_time: datetime.datetime | None = None
+    message: str = ""
+
+
+class Holder(objects.Pod):
+    spec: HolderSpec = msgspec.field(default_factory=HolderSpec)
+    status: HolderStatus = msgspec.field(default_factory=HolderStatus)
+
+
 class Taint(objects.Taint):
     value: str = ""
 
@@ -56,6 +72,7 @@ class Facts:
     pods: Sequence[Pod] | None = None
     policies: policyset.PolicySet | None = None
     missing: list[str] = dataclasses.field(default_factory=list)
+    holders: Sequence[Holder] | None = None  # the pod's own
 
 
 def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str) -> Facts:
@@ -74,7 +91,7 @@ def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str)
 
     def policies() -> policyset.PolicySet:
         current = snapshot.read(api, gpuslice_namespace).current
-        current.placement_for(namespace, pod.metadata.labels)  # which may need the namespace's labels
+        current.placement_for(namespace, attachments.policy_labels(pod))  # may need the namespace's labels
         return current
 
     def nodes() -> list[Node]:
@@ -82,12 +99,27 @@ def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str)
         return list(watching.list_all(api, "/api/v1/nodes", Node, query))
 
     def pods() -> list[Pod]:
-        return [] if pod.spec.node_name else list(watching.list_all(api, "/api/v1/pods", Pod, _UNFINISHED))
+        if pod.spec.node_name:
+            return []
+        listed = {
+            each.metadata.uid: each for each in watching.list_all(api, "/api/v1/pods", Pod, _UNFINISHED)
+        }
+        # A holder that has ended keeps its share while the card is open.
+        every = watching.list_all(api, "/api/v1/pods", Pod, attachments.HOLDERS)
+        return list((listed | {each.metadata.uid: each for each in every if each.in_use}).values())
+
+    def holders() -> list[Holder]:
+        if not wording.attachable(pod):
+            return []
+        query = {"labelSelector": f"{names.HOLDER}={pod.metadata.uid}"}
+        return list(watching.list_all(api, sources.namespaced(namespace, "pods"), Holder, query))
 
     with futures.ThreadPoolExecutor() as pool:
         coming_nodes = pool.submit(allowed, "list nodes", nodes)
         coming_pods = pool.submit(allowed, "list pods in all namespaces", pods)
+        coming_holders = pool.submit(allowed, f"list pods in {namespace}", holders)
         found.policies = allowed(f"read the ConfigMaps of {gpuslice_namespace} and get namespaces", policies)
         found.nodes, found.pods = coming_nodes.result(), coming_pods.result()
+        found.holders = coming_holders.result()
     found.missing.sort()
     return found

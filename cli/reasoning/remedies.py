@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from cli.reasoning import asking_less, cases, changes, stock, stock_remedies
-from gpuslice import names, objects, records, spelling, units
+from cli.viewing import wording
+from gpuslice import attachments, names, objects, records, spelling, units
 from policies import schema
 from webhook.dialects import tools
 
@@ -180,6 +181,8 @@ def _ending(case: cases.Case, obstacle: stock.Obstacle) -> Iterator[Remedy]:
     uids = sorted(
         (uid for uid in case.tenants if uid in case.claims and case.claims[uid].cards != {}), key=size
     )
+    if attachment := attachments.of(case.pod):
+        uids = [uid for uid in uids if uid != attachment.uid]  # it would end with its target
     if not helps(uids):
         return
     ended = next(([uid] for uid in uids if helps([uid])), uids)
@@ -190,9 +193,16 @@ def _ending(case: cases.Case, obstacle: stock.Obstacle) -> Iterator[Remedy]:
         pods = sorted(
             (case.tenants[uid].metadata.namespace, case.tenants[uid].metadata.name) for uid in ended
         )
+        # Deleting a holder that is being released frees nothing: the card has to be closed.
+        going = {
+            (each.metadata.namespace, each.metadata.name)
+            for each in map(case.tenants.__getitem__, ended)
+            if each.in_use and wording.attachment(each) == wording.RELEASING
+        }
+        deleted = [each for each in pods if each not in going]
         command = " && ".join(
             shlex.join(["kubectl", "delete", "pod", "-n", namespace, *(name for _, name in its)])
-            for namespace, its in itertools.groupby(pods, key=lambda each: each[0])
+            for namespace, its in itertools.groupby(deleted, key=lambda each: each[0])
         )
         text = f"wait for {spelling.listing(['/'.join(each) for each in pods], _MOST_ENDED)} to end"
         yield Remedy("end", 0.7 + 0.1 * len(ended), Change(text, command=command), case.without(*ended))

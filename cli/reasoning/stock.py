@@ -75,7 +75,7 @@ def requests(spec: facts.Spec) -> dict[str, Fraction]:
 
 def total(pods: Iterable[facts.Pod]) -> Amounts:
     amounts: dict[str, Fraction] = collections.defaultdict(Fraction)
-    for pod in pods:
+    for pod in (each for each in pods if not each.finished):  # a holder may linger, with only its share
         for name, amount in requests(pod.spec).items():
             amounts[name] += amount
     return amounts

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from cli.reasoning import cases, changes, facts, stock
-from gpuslice import objects, spelling, units
+from gpuslice import attachments, objects, spelling, units
 
 Change = changes.Change
 Remedy = changes.Remedy
@@ -41,6 +41,8 @@ def remedies(case: cases.Case, obstacle: stock.Obstacle) -> Iterator[Remedy]:
             patch = {"spec": {"tolerations": [each for each in written if not _is_default(each)]}}
             change = Change(f"let the pod tolerate the taint {subject}", patch)
             yield Remedy(subject, 0.4, change, case.with_spec(tolerations=tolerations))
+        case stock.SELECTOR | stock.AFFINITY if attachments.of(case.pod):
+            return  # a holder has to be where its target is
         case stock.SELECTOR:
             kept = {key: value for key, value in spec.node_selector.items() if key != subject}
             change = Change(

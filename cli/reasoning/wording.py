@@ -11,9 +11,11 @@ def lines(answer: answers.Answer) -> Iterator[str]:
     width = max((len(label) for label, _ in answer.request), default=0)
     nearest = [f"{node.name}: {each.text}" for node in answer.nearest for each in node.obstacles]
     sections = [
+        ("Holder for", [answer.holder_for] * bool(answer.holder_for)),
         ("Request", [f"{label:{width}}  {said}" for label, said in answer.request]),
         ("Policy", [answer.policy]),
         ("Shares", answer.shares),
+        ("Attached shares", list(answer.attached)),
         ("Nearest nodes", nearest),
         ("The scheduler says", [answer.scheduler] * bool(answer.scheduler)),
         ("Also", answer.notes),

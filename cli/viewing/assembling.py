@@ -3,9 +3,9 @@
 import collections
 from collections.abc import Iterable, Mapping, Sequence
 
-from cli.viewing import fields, model, wording
+from cli.viewing import crediting, fields, model, wording
 from extender import claims, counting, fleets
-from gpuslice import holdings, names, reasons, records, usages
+from gpuslice import attachments, holdings, names, reasons, records, usages
 from policies import describing, policyset, schema
 
 
@@ -23,14 +23,24 @@ def overview(
     uses = {
         (each.uid, each.container, each.uuid): each for usage in reports.values() for each in usage.containers
     }
-    shown = []
+    shown, held, cardless = [], [], {}
     claimed = collections.defaultdict[str, list[claims.Claim]](list)
     tenants = collections.defaultdict[str, list[model.Tenant]](list)
     for pod in sorted(pods, key=lambda each: (each.metadata.namespace, each.metadata.name)):
         one, claim = _pod(pod)
-        shown.append(one)
         if claim:
             claimed[one.node].append(claim)
+        if attachment := attachments.of(pod):
+            one.target = attachment.pod
+        if attachment and one.shares:
+            held.append(crediting.Held(pod, one, attachment))
+        elif one.shares or pod.gpu_containers:
+            shown.append(one)
+        else:
+            cardless[one.uid] = one
+    if held:
+        crediting.credit(shown, held, cardless)
+    for one in shown:
         tenants[one.node] += one.shares
         for tenant in one.shares:
             if use := uses.get((one.uid, tenant.container, tenant.uuid)):
@@ -56,6 +66,7 @@ def _is_ours(node: fields.Node) -> bool:
 def _pod(pod: fields.Pod) -> tuple[model.Pod, claims.Claim | None]:
     metadata, node = pod.metadata, pod.spec.node_name
     phase = pod.status.phase if node else "Waiting"
+    containers = pod.gpu_containers
     shown = model.Pod(
         namespace=metadata.namespace,
         name=metadata.name,
@@ -63,10 +74,12 @@ def _pod(pod: fields.Pod) -> tuple[model.Pod, claims.Claim | None]:
         phase="Terminating" if metadata.deletion_timestamp else phase,
         created=metadata.creation_timestamp,
         node=node,
-        asks=wording.asks(metadata.annotations.get(names.INTENT, "")),
     )
+    if not containers:
+        return shown, None
+    shown.asks = wording.asks(metadata.annotations.get(names.INTENT, ""))
     if not node:
-        shown.reason = wording.reason(pod)
+        shown.reason = wording.reason(pod.status)
         return shown, None
     try:
         placement = holdings.placement_of(pod)
@@ -86,7 +99,7 @@ def _pod(pod: fields.Pod) -> tuple[model.Pod, claims.Claim | None]:
             granted_mib=share.memory_mib,
             granted_core=share.core,
         )
-        for container in pod.gpu_containers
+        for container in containers
         for share in placement.containers[container]
     ]
     return shown, claims.of_placed(pod, node, placement)

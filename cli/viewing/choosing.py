@@ -1,7 +1,7 @@
 """What each command takes from an overview."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -37,7 +37,7 @@ def nodes(overview: model.Overview, wanted: Wanted) -> Choice:
 def pods(overview: model.Overview, wanted: Wanted) -> Choice:
     chosen = _pods(overview, wanted)
     make = functools.partial(pod_table.make, msgspec.structs.replace(overview, pods=chosen))
-    return Choice(chosen, make, _absent(wanted, (each.name for each in chosen)), overview.pods_known)
+    return Choice(chosen, make, _absent(wanted, _all_names(chosen)), overview.pods_known)
 
 
 def top_nodes(overview: model.Overview, wanted: Wanted) -> Choice:
@@ -62,12 +62,23 @@ def top_pods(overview: model.Overview, wanted: Wanted) -> Choice:
 
     strays = [each for node in overview.nodes for card in node.cards for each in card.strays if belongs(each)]
     tenants = top_table.heaviest_first([*shares, *strays])
-    absent = _absent(wanted, [*(each.name for each in chosen), *(each.pod for each in strays)])
+    absent = _absent(wanted, [*_all_names(chosen), *(each.pod for each in strays)])
     return Choice(tenants, functools.partial(top_table.of_tenants, tenants), absent, overview.pods_known)
 
 
 def _pods(overview: model.Overview, wanted: Wanted) -> list[model.Pod]:
-    return [each for each in overview.pods if not wanted.names or each.name in wanted.names]
+    names = set(wanted.names)
+    return [each for each in overview.pods if not names or not names.isdisjoint(_all_names([each]))]
+
+
+def _all_names(pods: Iterable[model.Pod]) -> Iterator[str]:
+    """A target and its holders are found by one another's names."""
+    for pod in pods:
+        yield pod.name
+        if pod.target:
+            yield pod.target
+        for share in pod.shares:
+            yield from share.holders
 
 
 def _absent(wanted: Wanted, seen: Iterable[str]) -> list[str]:

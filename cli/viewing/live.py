@@ -5,8 +5,8 @@ import threading
 from concurrent import futures
 from typing import Any, NamedTuple
 
-from cli.viewing import assembling, fields, model, sources
-from gpuslice import kube, names, usages
+from cli.viewing import assembling, crediting, fields, model, sources, wording
+from gpuslice import attachments, kube, names, usages
 from policies import lastgood, policyset, store
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -59,7 +59,18 @@ class Live:
                 **({} if scope.namespace else _CACHED),
             },
             self._changed,
-            lambda pod: bool(pod.gpu_containers),
+            # One without a card may be a target, whose labels and phase are then the ones that count.
+            lambda pod: bool(pod.gpu_containers or scope.pod_labels) or wording.attachable(pod),
+        )
+        # A list of their own, since a holder that has ended keeps its share while the card is open.
+        self._holders = sources.Source(
+            api,
+            "pods",
+            fields.Pod,
+            _pod_routes(scope.namespace, own_namespace),
+            {**attachments.HOLDERS, **({} if scope.namespace else _CACHED)},
+            self._changed,
+            lambda pod: not pod.released and attachments.of(pod) is not None,
         )
         refusal = _lacking("What is in use is unknown", f"leases.coordination.k8s.io {home}")
         self._leases = sources.Source(
@@ -81,6 +92,7 @@ class Live:
         )
         self._sources: tuple[sources.Source[Any], ...] = (
             self._pods,
+            self._holders,
             self._nodes,
             self._leases,
             self._policies,
@@ -112,7 +124,7 @@ class Live:
 
     def raise_failure(self) -> None:
         """For a command, which has nothing to show if pods or nodes fail for a cause other than rights."""
-        if error := self._pods.error or self._nodes.error:
+        if error := self._pods.error or self._holders.error or self._nodes.error:
             raise error
 
     def overview(self) -> model.Overview:
@@ -125,12 +137,16 @@ class Live:
 
     def _assemble(self) -> model.Overview:
         # Read before the items, which a source sets first.
-        all_pods = self._pods.whole and not (self._scope.namespace or self._scope.pod_labels)
+        all_pods = (
+            self._pods.whole and self._holders.whole and not (self._scope.namespace or self._scope.pod_labels)
+        )
         known = self._policies.whole and self._archive.whole
         policies, problems = self._policies_in_force()
         overview = assembling.overview(
             self._nodes.items,
-            self._pods.items,
+            crediting.with_holders(
+                self._pods.items, self._holders.items, labelled=bool(self._scope.pod_labels)
+            ),
             self._reports(),
             policies if known else None,
             all_pods=all_pods,

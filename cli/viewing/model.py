@@ -33,6 +33,8 @@ class Tenant(Shown, kw_only=True):
     used_core: int | None = None
     index: int | None = None  # of the card, where its node can be read
     over: bool = False  # it uses more memory than its share and its policy's tolerance
+    holders: tuple[str, ...] = ()  # the pods by which some or all of it is attached
+    attachment: str = ""  # how that stands, such as `attached` or `2Gi attached, 1Gi being released`
 
 
 class Card(Shown, kw_only=True):
@@ -75,6 +77,7 @@ class Pod(Shown, kw_only=True):
     asks: str = ""  # its request in a few words
     reason: str = ""  # why it waits
     fault: str = ""  # why its shares are unknown although it has a node
+    target: str = ""  # of a holder, which is listed only while it has no share to show under that pod
     shares: list[Tenant] = msgspec.field(default_factory=list)
 
 

@@ -83,12 +83,17 @@ def _holders(tenants: Sequence[model.Tenant], strays: Sequence[model.Tenant], co
     pods = collections.defaultdict[str, list[model.Tenant]](list)
     for tenant in tenants:
         pods[f"{tenant.namespace}/{tenant.pod}"].append(tenant)
-    words = [
-        f"{name} ({cells.size(_held(shares))}{', over' if any(each.over for each in shares) else ''})"
-        for name, shares in pods.items()
-    ]
+    words = [f"{name} ({cells.size(_held(shares))}{_marks(shares)})" for name, shares in pods.items()]
     words += [f"{f'{each.namespace}/{each.pod}' if each.pod else 'no pod'} (stray)" for each in strays]
     return ", ".join(words if complete else [*words, cells.UNKNOWN])
+
+
+def _marks(shares: Sequence[model.Tenant]) -> str:
+    marks = ""
+    for each in shares:
+        if each.attachment:
+            marks += f", {each.container}: {each.attachment}" if len(shares) > 1 else f", {each.attachment}"
+    return marks + (", over" if any(each.over for each in shares) else "")
 
 
 def _held(shares: Sequence[model.Tenant]) -> int:

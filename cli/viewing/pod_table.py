@@ -33,11 +33,13 @@ def _rows(pod: model.Pod, look: cells.Look, age: str) -> Iterator[table.Row]:
             age,
         )
         wide = (share.model or cells.UNKNOWN, share.uuid, pod.policy or none, pod.asks)
-        row = _arrange(look, usual, wide, "uses more than its share" if share.over else none)
+        notes = (share.attachment, "uses more than its share" if share.over else "")
+        row = _arrange(look, usual, wide, "; ".join(filter(None, notes)) or none)
         yield table.Row((pod.uid, share.container, share.uuid), row, "red" if share.over else "")
     if not pod.shares:
         gap = cells.UNKNOWN if pod.fault else none
         usual = (*start, gap, pod.node or none, gap, gap, gap, gap, age)
         reason = pod.fault or f"asks {pod.asks}; {pod.reason}"
-        row = _arrange(look, usual, (gap, gap, gap, pod.asks), reason)
+        whose = f"for {pod.target}: " if pod.target else ""
+        row = _arrange(look, usual, (gap, gap, gap, pod.asks), whose + reason)
         yield table.Row((pod.uid,), row, "red" if pod.fault else "yellow")

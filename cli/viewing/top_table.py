@@ -32,7 +32,7 @@ def of_tenants(tenants: list[model.Tenant], look: cells.Look) -> table.Table:
     rows = []
     for each in tenants:
         stray = not each.granted_mib
-        note = "STRAY" if stray else "OVER" if each.over else cells.NONE
+        note = "STRAY" if stray else "OVER" if each.over else ""
         row = (
             each.namespace or cells.NONE,
             each.pod or "<none>",
@@ -45,7 +45,7 @@ def of_tenants(tenants: list[model.Tenant], look: cells.Look) -> table.Table:
             cells.percent(each.used_core),
             cells.percent(each.granted_core) if each.granted_core else cells.NONE,
             *(each.model or cells.UNKNOWN, each.uuid) * look.wide,
-            note,
+            ", ".join(filter(None, (note, each.attachment))) or cells.NONE,
         )
         key = (each.namespace, each.pod, each.container, each.uuid)
         rows.append(table.Row(key, row[first:], "red" if stray or each.over else ""))

@@ -1,10 +1,12 @@
-"""A pod's request and its reason for waiting, in a few words."""
+"""A pod's request, its reason for waiting and the state of an attachment, in a few words."""
 
 import collections
 import functools
 
 from cli.viewing import fields
-from gpuslice import reasons, records, units
+from gpuslice import attachments, names, objects, reasons, records, units
+
+RELEASING = "being released"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -29,8 +31,22 @@ def _models(selector: records.Selector) -> str:
     return f" on {' or '.join(selector.models)}" if selector.models else ""
 
 
-def reason(pod: fields.Pod) -> str:
-    for condition in pod.status.conditions:
+def attachable(pod: objects.Object) -> bool:
+    return "true" in (
+        pod.metadata.annotations.get(names.ATTACHABLE),
+        pod.metadata.labels.get(names.ATTACHABLE),
+    )
+
+
+def attachment(holder: objects.Pod) -> str:
+    state = attachments.state_of(holder).state
+    if state == "revoked" or holder.finished or holder.metadata.deletion_timestamp:
+        return RELEASING
+    return {"attached": "attached", "failed": "failed to attach"}.get(state, "being attached")
+
+
+def reason(status: fields.PodStatus) -> str:
+    for condition in status.conditions:
         if condition.type == "PodScheduled" and condition.status != "True" and condition.message:
             return reasons.tidy(condition.message)
     return "the scheduler has not tried it yet"

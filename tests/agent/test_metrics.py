@@ -73,3 +73,18 @@ def test_an_eviction_is_counted(node):
     before = values(node.page, "evictions_total", "outcome")
     test_watchdog.Node(test_watchdog.EVICT).use(*[2048] * 20)
     assert values(node.page, "evictions_total", "outcome") == before | {"evicted": before["evicted"] + 1}
+
+
+def test_holders_add_up_under_their_target_and_a_lingering_one_still_counts(node):
+    intent = records.Intent({"main": (records.Ask(1),)}, attach=records.Attachment("book", "uid-book", "lab"))
+    for name, phase, in_use in (("a", "Running", True), ("b", "Failed", True), ("c", "Failed", False)):
+        holder = helpers.pod(name, phase, main=1000)
+        holder.metadata.labels = {names.HOLDER: "uid-book"}
+        holder.metadata.annotations[names.INTENT] = records.encode(intent)
+        holder.metadata.finalizers = (names.IN_USE,) * in_use
+        node.pods.put(msgspec.convert(msgspec.to_builtins(holder), pods.Pod))
+    use = usages.Use("GPU-a", "default/book", "uid-book", "lab", 2000, 0, 700, 0)
+    node.usage = usages.Usage(("GPU-a",), (use,))
+    assert values(node.page, "container_memory_granted_bytes", "pod", "container") == {"book/lab": 2000 * MIB}
+    assert values(node.page, "container_memory_used_bytes", "pod", "container") == {"book/lab": 700 * MIB}
+    assert values(node.page, "card_memory_granted_bytes", "uuid")["GPU-a"] == 2000 * MIB

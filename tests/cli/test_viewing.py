@@ -56,6 +56,14 @@ def lease(age_seconds=0):
     return {"metadata": metadata, "spec": {"renewTime": renewed.isoformat()}}
 
 
+def selected(item, query):
+    key, _, value = query.get("labelSelector", "").partition("=")
+    labels = item["metadata"].get("labels", {})
+    if key and (key not in labels or value not in ("", labels[key])):
+        return False
+    return f"status.phase!={item['status'].get('phase')}" not in query.get("fieldSelector", "")
+
+
 class Api:
     def __init__(self):
         noisy = f"{REFUSAL} no new claims to deallocate, preemption: 0/1 nodes are available: 1 No victims."
@@ -69,10 +77,12 @@ class Api:
             raise kube.ApiError(self.errors[path], "it failed")
         own = [each for each in self.lists[PODS] if f"/{each['metadata']['namespace']}/" in path]
         items = [] if "metadata.name" in query.get("fieldSelector", "") else self.lists.get(path, own)
+        if path.endswith("/pods"):
+            items = [each for each in items if selected(each, query)]
         return msgspec.json.decode(json.dumps({"metadata": {}, "items": items}), type=kind)
 
     def lines(self, path, query, silence_seconds):
-        event = (self.pod_events if path == PODS else queue.Queue()).get()
+        event = (self.pod_events if path == PODS and "fieldSelector" in query else queue.Queue()).get()
         if isinstance(event, Exception):
             raise event
         yield json.dumps(event).encode()

@@ -52,7 +52,7 @@ export function bar(card, wanted) {
     made.classList.toggle("over", tenant.over);
     made.classList.toggle("faint", !wanted(card, tenant));
     return attributes(made, {
-      title: `${tenantName(tenant)}: ${usage(tenant)}`,
+      title: `${tenantName(tenant)}: ${usage(tenant)}${tenant.attachment && `, ${tenant.attachment}`}`,
       "data-tenant": tenantKey(tenant),
     });
   }

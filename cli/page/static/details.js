@@ -23,6 +23,7 @@ function tenantItem(node, tenant, stray) {
   const [phase, policy] = node.pods[tenantName(tenant)] ?? [];
   const notes = [
     tenant.container && `${tenant.init ? "init container" : "container"} ${tenant.container}`,
+    tenant.attachment && `${tenant.attachment} (${tenant.holders.join(", ")})`,
     tenant.grantedCore && `${tenant.grantedCore}% compute granted`,
     tenant.usedCore !== null && `${tenant.usedCore}% compute in use`,
     policy && `policy ${policy}`,

@@ -55,7 +55,8 @@ function showWaiting(pods, filtered) {
   const oldest = pods.toSorted((a, b) => a.created.localeCompare(b.created)).slice(0, MOST);
   items = new Map(oldest.map((pod) => [pod.uid, items.get(pod.uid) ?? makeItem(pod)]));
   for (const pod of oldest) {
-    const text = [title(pod, age(pod.created)), el("p.asks", `Asks for ${pod.asks}`), reason(pod.reason)];
+    const asks = `Asks for ${pod.asks}${pod.target && `, to attach to ${pod.target}`}`;
+    const text = [title(pod, age(pod.created)), el("p.asks", asks), reason(pod.reason)];
     refresh(items.get(pod.uid).firstChild, text);
   }
   arrange(frame(waiting, pods.length, filtered ? "None passes the filters." : "None."), [...items.values()]);
@@ -72,6 +73,7 @@ const unmappedItem = (pod) =>
       el(
         "p.reason",
         `${each.container}: ${usage(each)}`,
+        each.attachment && `, ${each.attachment}`,
         each.over && " ▲ over",
         " on ",
         el("code", each.uuid),
