@@ -59,5 +59,5 @@ def _children(group: Path) -> list[Path]:
     try:
         with os.scandir(group) as entries:
             return [group / entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-    except OSError:
+    except FileNotFoundError:  # any other failure must not pass for a container that has ended
         return []

@@ -295,9 +295,9 @@ def test_a_swap_that_fails_undoes_the_others(node: Node, monkeypatch: pytest.Mon
 
 
 def test_a_prefix_is_told_from_the_program() -> None:
-    for numbers in (set(), {(195, 0), (195, 255)}):
+    for numbers in (frozenset[tuple[int, int]](), frozenset({(195, 0), (195, 255)})):
         assert prefix.split(prefix.join(numbers, policy(3))) == (numbers, policy(3))
-    assert prefix.split(policy(3)) == (set(), policy(3))
+    assert prefix.split(policy(3)) == (frozenset(), policy(3))
 
 
 @only_v2
