@@ -1,6 +1,7 @@
 """The last check that a card is not handed out twice, made on the node and apart from the extender."""
 
 import collections
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 
 from agent import compatibility, grants
@@ -41,6 +42,8 @@ def grant(
     for entry in entries:
         if entry.rightful:
             given[entry.uid][entry.container] = entry.grant.shares
+    pods = list(pods)
+    given |= _of_holders(pods)
     uid = pod.metadata.uid
     wanted = _holding(pod, {**placement.containers, **given[uid]})
     held = {share.uuid for shares in given[uid].values() for share in shares}
@@ -50,7 +53,7 @@ def grant(
     others = {
         other.key: _holding(other, given[other.metadata.uid])
         for other in pods
-        if other.metadata.uid in given and other.metadata.uid != uid and not other.finished
+        if other.metadata.uid in given and other.metadata.uid != uid and not other.released
     }
     check(wanted, others, cards, placement.overcommit)
     shares = placement.containers[container]
@@ -84,6 +87,16 @@ def check(
                 f"{limit.memory_mib} MiB and {limit.core} core, with {used.memory_mib} MiB and "
                 f"{used.core} core held by other pods{named}; {_RECREATE}"
             )
+
+
+def _of_holders(pods: Iterable[objects.Pod]) -> dict[str, dict[str, tuple[records.Share, ...]]]:
+    """The kubelet forgets a holder when it ends, and its card may still be open."""
+    found = {}
+    for pod in pods:
+        if pod.in_use:
+            with contextlib.suppress(records.RecordError):
+                found[pod.metadata.uid] = holdings.placement_of(pod).containers
+    return found
 
 
 def _holding(pod: objects.Pod, shares: Mapping[str, tuple[records.Share, ...]]) -> Holding:

@@ -29,6 +29,7 @@ class Grant(records.Value, frozen=True, omit_defaults=False):
     variables: tuple[tuple[str, str], ...] = ()  # for frameworks and for the `means`
     mounts: tuple[tuple[str, str], ...] = ()  # the path in the container, and the node's
     means: tuple[str, ...] = ()  # the levels, beyond being watched, at which it is held to its share
+    for_another: bool = False  # it is a holder's, whose own container gets no card
 
 
 NOTHING = Grant()
@@ -48,7 +49,7 @@ class Entry(NamedTuple):
 
 
 def variables(grant: Grant) -> dict[str, str]:
-    if not grant.shares:
+    if not grant.shares or grant.for_another:
         return {names.VISIBLE_DEVICES: names.NO_DEVICES}
     return {
         **dict(grant.compatible),

@@ -6,6 +6,8 @@ import pathlib
 from collections.abc import Callable
 
 from agent import cards, events, limits, means, mps, nvml, nvml_limits, nvml_usage, simulated, simulated_use
+from agent.attach import cards as card_devices
+from agent.attach import containers, reconciling
 from gpuslice import objects, records
 from policies import policyset
 
@@ -28,6 +30,10 @@ class Hardware:
             log.warning("usage is not watched, as the node's processes are out of sight; set hostPID: true")
         else:
             self.meter = nvml_usage.Meter() if self._real else simulated_use.Meter()
+
+    def for_attaching(self) -> reconciling.Machine:
+        found = card_devices.Real(nvml.minor_number) if self._real else card_devices.Simulated(self.source)
+        return containers.Containers(self._cgroup_root), found
 
     def make_means(
         self, rules_for: Callable[[records.Card], policyset.CardRules | None], reporter: events.Reporter

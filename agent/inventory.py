@@ -23,7 +23,9 @@ class Publisher:
         source: cards.Source,
         serving: Callable[[], bool] = lambda: True,
         withhold: Callable[[cards.Reading], cards.Reading] = lambda reading: reading,
+        attaches: bool = False,
     ) -> None:
+        self._attaches = attaches
         self.reading = source.read()
         self.latest = cards.Reading(())  # what `current` last gave, for readers that must change nothing
         self._withhold = withhold
@@ -91,7 +93,9 @@ class Publisher:
 
     def publish(self) -> None:
         node, found = self.node, self.current()
-        text = self._encode(records.Inventory(found.offered, not self._serving(), found.left_out))
+        text = self._encode(
+            records.Inventory(found.offered, not self._serving(), found.left_out, self._attaches)
+        )
         if not node:
             return
         # Until the watch brings a newer node, it is our last write that stands.

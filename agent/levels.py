@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from agent import cards, frameworks, grants, means, pods
+from gpuslice import attachments, holdings, names, objects, records
 from gpuslice import frameworks as framework_names
-from gpuslice import holdings, names, objects, records
 
 NOT_HELD = "LevelMissed"
 
@@ -51,6 +51,8 @@ class Levels:
         """Refuses if a card has lost the level that the pod's policy required when it was placed."""
         required = holdings.placement_of(pod).level
         self._await(required, grant.shares)
+        if attachments.of(pod):
+            return msgspec.structs.replace(grant, for_another=True)
         container = next(
             each for each in (*pod.spec.init_containers, *pod.spec.containers) if each.name == grant.container
         )

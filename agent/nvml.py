@@ -124,6 +124,14 @@ class _Library:
             raise cards.CardsError(_explain(error)) from error
 
 
+def minor_number(uuid: str) -> int:
+    """The N of /dev/nvidiaN, which is not the card's index."""
+    try:
+        return int(pynvml.nvmlDeviceGetMinorNumber(pynvml.nvmlDeviceGetHandleByUUID(uuid)))
+    except pynvml.NVMLError as error:
+        raise cards.CardsError(_explain(error)) from error
+
+
 def _free(events: Any) -> None:
     if events is not None:
         with contextlib.suppress(pynvml.NVMLError):

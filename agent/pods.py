@@ -55,6 +55,7 @@ class _Status(objects.PodStatus):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+    reason: str = ""
     start_time: str | None = None  # set by the kubelet once it has admitted the pod
 
 
@@ -83,12 +84,14 @@ class NodePods:
         self._deleted: dict[str, Pod] = {}
         self._changed_at: dict[str, int] = {}
         self._listed = False
+        self.version = 0  # goes up with each change
         self.watch = watching.Watch(api, _PATH, Pod, self, self._query)
 
     def put(self, pod: Pod, /) -> None:
         with self._changed:
             self._changed_at.setdefault(pod.metadata.uid, next(self._clock))
             self._live[pod.metadata.uid] = pod
+            self.version += 1
             self._changed.notify_all()
 
     def remove(self, item: objects.Object, /) -> None:
@@ -100,6 +103,13 @@ class NodePods:
             if len(self._deleted) > _REMEMBERED:
                 oldest = next(iter(self._deleted))
                 del self._deleted[oldest], self._changed_at[oldest]
+            self.version += 1
+            self._changed.notify_all()
+
+    def wait(self, version: int, seconds: float) -> bool:
+        """Whether there was a change since that version, within that time."""
+        with self._changed:
+            return self._changed.wait_for(lambda: self.version != version, seconds)
 
     def live(self) -> list[Pod]:
         with self._changed:
@@ -128,7 +138,7 @@ class NodePods:
         return [
             pod.key
             for pod in pods
-            if not (pod.finished or pod.metadata.deletion_timestamp)
+            if not (pod.finished or pod.metadata.deletion_timestamp or pod.in_use)
             and not all(pod.status_of(name).container_id for name in pod.gpu_containers)
         ]
 

@@ -28,6 +28,7 @@ from agent import (
     totals,
     watchdog,
 )
+from agent.attach import reconciling
 from gpuslice import addresses, health, kube, names, records
 from policies import following, policyset
 
@@ -61,6 +62,7 @@ def run(
     make_means: MakeMeans = lambda *_: (),
     namespace: str = names.NAMESPACE,
     own_pod: str | None = None,
+    attaching: reconciling.Machine | None = None,
 ) -> None:
     """With `totals_under`, the node advertises its totals under those policies."""
     node_pods = pods.NodePods(api, node)
@@ -83,6 +85,7 @@ def run(
         source,
         lambda: not (stopped.is_set() or slots.not_ready()),
         lambda reading: card_levels.label(others.withhold(reading)),
+        attaching is not None,
     )
     if not publisher.reading.cards:
         log.warning("this node has no usable card; check nvidia-smi or the --cards file")
@@ -116,6 +119,11 @@ def run(
             key = f"{namespace}/{own_pod}"
             reporting.Reporter(
                 api, namespace, node, lambda: enforcer.usage, lambda: node_pods.named(key)
+            ).start(ended)
+        if attaching:
+            entries = kubelet.Kubelet(paths).entries
+            reconciling.Reconciler(
+                api, node_pods, entries, publisher.current, lambda: enforcer.usage, reporter, attaching
             ).start(ended)
         stack.callback(publisher.watch.stop)
         stack.callback(slots.stop)

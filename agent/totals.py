@@ -62,7 +62,7 @@ def wanted(
 ) -> dict[str, int]:
     """Never less than is granted: a restarted kubelet kills running pods that no longer fit a total."""
     result = collections.Counter(totals.of_cards(cards, node.metadata.labels, policies))
-    tenants = [pod for pod in live if pod.gpu_containers and not pod.finished]
+    tenants = [pod for pod in live if pod.gpu_containers and not pod.released]
     requested: collections.Counter[str] = collections.Counter()
     for pod in tenants:
         requested.update(_requests(pod))

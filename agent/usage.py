@@ -2,23 +2,43 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import msgspec
+
 from agent import cards, cgroups, grants, means, pods
-from gpuslice import holdings, records, usages
+from agent.attach import holders as attach_holders
+from gpuslice import attachments, holdings, names, records, usages
 
 _Owner = tuple[str, str]  # a pod's UID and a container's name
 _NO_POD: _Owner = ("", "")
 
 
-def tenants(node_pods: Iterable[pods.Pod], entries: Iterable[grants.Entry]) -> list[means.Tenant]:
+def tenants(node_pods: Sequence[pods.Pod], entries: Iterable[grants.Entry]) -> list[means.Tenant]:
     """By the kubelet's record of what was handed over or, where it has lost that, by the placement."""
     recorded = {(entry.uid, entry.container): entry.grant for entry in entries if entry.rightful}
     found = []
+    attached = _attached(node_pods)
     for pod in node_pods:
-        for name in () if pod.finished else pod.gpu_containers:
+        if pod.finished or names.HOLDER in pod.metadata.labels:
+            continue
+        uid, own = pod.metadata.uid, pod.gpu_containers
+        for name in dict.fromkeys([*own, *attached.get(uid, ())]):
             status = pod.status_of(name)
-            grant = recorded.get((pod.metadata.uid, name)) or (status.running and _placed(pod, name))
+            grant = recorded.get((uid, name)) if name in own else grants.Grant(uid=uid, container=name)
+            grant = grant or (_placed(pod, name) if status.running else None)
+            if grant and (more := attached.get(uid, {}).get(name)):
+                grant = msgspec.structs.replace(grant, shares=attachments.summed([*grant.shares, *more]))
             if grant:
                 found.append(means.Tenant(pod, name, status.bare_id, status.running, grant))
+    return found
+
+
+def _attached(node_pods: Sequence[pods.Pod]) -> dict[str, dict[str, list[records.Share]]]:
+    """By the target's UID and container."""
+    found: dict[str, dict[str, list[records.Share]]] = {}
+    for holder in attach_holders.among(node_pods):
+        if holder.pod.in_use:
+            target = holder.attachment
+            found.setdefault(target.uid, {}).setdefault(target.container, []).extend(holder.shares)
     return found
 
 

@@ -55,7 +55,7 @@ class Watchdog:
             if use.used_mib <= use.granted_mib:
                 continue
             pod = pods.get(use.uid)
-            policy = self._policy(pod)
+            policy = self._policy(pod, attached=bool(use.granted_mib))
             if policy and use.used_mib > use.granted_mib + (
                 policy.tolerance_mib(use.granted_mib) if use.granted_mib else 0
             ):
@@ -69,12 +69,12 @@ class Watchdog:
             if self._offences[key].seconds <= 0:
                 del self._offences[key]
 
-    def _policy(self, pod: objects.Pod | None) -> schema.PlacementPolicy | None:
+    def _policy(self, pod: objects.Pod | None, *, attached: bool) -> schema.PlacementPolicy | None:
         """None for a pod that may use any card. Only a pod that holds a share is ever evicted."""
         if pod is None:
             return policyset.NO_POLICY
         policies, metadata = self._policies(), pod.metadata
-        if not pod.gpu_containers:
+        if not (pod.gpu_containers or attached):
             return None if policies.exempts(metadata.namespace, metadata.labels) else policyset.NO_POLICY
         try:
             return policies.placement_for(metadata.namespace, metadata.labels)

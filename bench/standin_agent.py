@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from agent import cgroups
-from deploy.local import cluster, layout
+from deploy.local import charts, cluster, layout
 from gpuslice import names, units
 
 _DAEMON_SET = f"/apis/apps/v1/namespaces/{names.NAMESPACE}/daemonsets/gpuslice-agent"
@@ -28,7 +28,11 @@ def running(local: cluster.Cluster, uuids: Sequence[str], card_mib: int) -> Iter
     usual = local.api.get(_DAEMON_SET)["spec"]["template"]["spec"]
     spec = copy.deepcopy(usual)
     (agent,) = spec["containers"]
-    agent["args"] = [each for each in agent["args"] if not each.startswith("--cards")]
+    agent["args"] = [each for each in agent["args"] if not each.startswith(("--cards", "--attach"))]
+    # As the chart installs it by default. The local cluster's is privileged, to attach cards.
+    rendered = charts.render(local.shell_environment(), local.api.get("/version")["gitVersion"])
+    (default,) = (each["spec"]["template"]["spec"] for each in rendered if each["kind"] == "DaemonSet")
+    agent["securityContext"] = default["containers"][0]["securityContext"]
     agent["env"] += [
         {"name": "LD_LIBRARY_PATH", "value": f"{_MOUNT}:/usr/local/lib"},
         {"name": "PATH", "value": f"{_MOUNT}:/usr/local/bin"},

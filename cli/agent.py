@@ -46,6 +46,7 @@ _PATH = click.Path(path_type=pathlib.Path)
     default="/run/gpuslice/mps",
     help="Holds the pipes of MPS daemons. It must have the same path on the node.",
 )
+@click.option("--attach", is_flag=True, help="Give running containers their holders' cards. Needs privilege.")
 @click.option("--pod", metavar="NAME", help="Its own pod, with which its report of usage is removed.")
 @options.namespace
 @options.health_listen(default=":8082")
@@ -58,6 +59,7 @@ def command(
     node_totals: bool,
     cgroup_root: pathlib.Path,
     mps_dir: pathlib.Path,
+    attach: bool,
     pod: str | None,
     namespace: str,
     health_listen: addresses.Address,
@@ -95,6 +97,7 @@ def command(
             make_means=machine.make_means,
             namespace=namespace,
             own_pod=pod,
+            attaching=machine.for_attaching() if attach else None,
         )
     except (cards.CardsError, kube.ApiError, service.StartError) as error:
         raise click.ClickException(str(error)) from error

@@ -12,7 +12,7 @@ from gpuslice import names
 @click.command("doctor")
 @click.option("--namespace", "-n", default=names.NAMESPACE, metavar="NS", help="Where gpuslice is installed.")
 @options.kubeconfig
-@click.option("--context", metavar="NAME", help="Without it: the kubeconfig's current context.")
+@options.context
 def command(namespace: str, kubeconfig: pathlib.Path | None, context: str | None) -> None:
     """Check an install, and say how to fix each fault.
 

@@ -8,9 +8,12 @@ import click
 
 _COMMANDS = (
     "agent",
+    "attach",
+    "detach",
     "doctor",
     "explain",
     "extender",
+    "hold",
     "nodes",
     "pods",
     "policy",

@@ -23,6 +23,23 @@ def address(flag: str, *, default: str, help: str) -> Decorator:
     return click.option(flag, default=default, metavar="HOST:PORT", callback=_to_address, help=help)
 
 
+def _to_seconds(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    from gpuslice import units
+
+    try:
+        seconds = None if text is None else units.parse_seconds(text)
+    except units.QuantityError as error:
+        raise click.BadParameter(str(error)) from error
+    if seconds is not None and not 0 < seconds < 2**31:
+        raise click.BadParameter(f"{text!r} is out of range; write one such as 30s or 2h")
+    return seconds
+
+
+def duration(flag: str, name: str, *, default: str | None, help: str) -> Decorator:
+    """An option whose value is in seconds."""
+    return click.option(flag, name, default=default, metavar="TIME", callback=_to_seconds, help=help)
+
+
 def health_listen(*, default: str) -> Decorator:
     return address("--health-listen", default=default, help="Where to serve /healthz and /readyz.")
 
@@ -32,6 +49,7 @@ kubeconfig = click.option(
     type=click.Path(dir_okay=False, path_type=pathlib.Path),
     help="Without it: KUBECONFIG, the user's kubeconfig, or the pod's service account.",
 )
+context = click.option("--context", metavar="NAME", help="Without it: the kubeconfig's current context.")
 namespace = click.option(
     "--namespace", default=names.NAMESPACE, metavar="NS", help="The namespace of the policy ConfigMaps."
 )

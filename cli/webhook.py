@@ -20,6 +20,10 @@ from gpuslice import addresses
     "--self-signed", is_flag=True, help="Make and renew the certificates, and write them to --tls-dir."
 )
 @click.option("--runtime-class", metavar="NAME", help="The RuntimeClass for GPU pods that name none.")
+@click.option(
+    "--holder-image", metavar="IMAGE", help="Turns attaching on. A holder that names no image gets it."
+)
+@click.option("--holder-arg", "holder_arguments", multiple=True, metavar="ARG", help="For that image.")
 @options.health_listen(default=":8080")
 @options.kubeconfig
 @options.namespace
@@ -28,6 +32,8 @@ def command(
     tls_dir: pathlib.Path,
     self_signed: bool,
     runtime_class: str | None,
+    holder_image: str | None,
+    holder_arguments: tuple[str, ...],
     health_listen: addresses.Address,
     kubeconfig: pathlib.Path | None,
     namespace: str,
@@ -50,4 +56,6 @@ def command(
         namespace=namespace,
         self_signed=self_signed,
         runtime_class=runtime_class,
+        holder_image=holder_image,
+        holder_arguments=holder_arguments,
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from gpuslice import holdings, names, objects, records, spelling
+from gpuslice import attachments, holdings, names, objects, records, spelling
 from policies import limits, policyset, schema
 
 DEFAULT_STRATEGY: records.Strategy = "least-waste"
@@ -115,7 +115,7 @@ def parts_of(intent: records.Intent, stages: holdings.Stages) -> tuple[Part, ...
 def of(pod: objects.Pod, policies: policyset.PolicySet) -> Demand:
     """A pod without a GPU has no parts. It comes here if its policy has `cpuOnlyPods`."""
     metadata = pod.metadata
-    policy = policies.placement_for(metadata.namespace, metadata.labels)
+    policy = policies.placement_for(metadata.namespace, attachments.policy_labels(pod))
     stages = holdings.stages(pod.spec)
     intent, parts = _read(metadata.annotations.get(names.INTENT), stages) if any(stages) else (_NOTHING, ())
     arrangement = policy.containers if policy.containers != "any" else intent.arrangement or "any"
@@ -139,6 +139,10 @@ def of(pod: objects.Pod, policies: policyset.PolicySet) -> Demand:
 
 
 def _check_one_daemon(intent: records.Intent, policy: schema.PlacementPolicy) -> None:
+    if intent.attach:
+        raise Unplaceable(
+            f"policy {policy.name!r} requires level mps, which a running container cannot be given"
+        )
     for container, asks in intent.containers.items():
         if len(asks) > 1 and not all(map(is_whole, asks)):
             raise Unplaceable(

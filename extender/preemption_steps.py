@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from extender import claims, demands, nominations, quotas, scheduling, victims
-from gpuslice import objects, records
+from gpuslice import attachments, objects, records
 
 
 def may_preempt(scheduler: scheduling.Scheduler, pod: objects.Pod) -> bool:
@@ -54,7 +54,9 @@ def nominate(
         with contextlib.ExitStack() as absent:
             for gone in plan.victims | plan.leaving:
                 absent.enter_context(ledger.without(gone))
-            policy = scheduler.planner.policies().placement_for(pod.metadata.namespace, pod.metadata.labels)
+            policy = scheduler.planner.policies().placement_for(
+                pod.metadata.namespace, attachments.policy_labels(pod)
+            )
             try:
                 quotas.check(claims.of_placed(pod, *plan.choice), policy, ledger)
             except demands.OverQuota:

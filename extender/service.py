@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from extender import catching_up, leading, metrics, pending, preempting, scheduling
-from gpuslice import holdings, kube, logs, names, objects, records, watching
+from extender import catching_up, leading, lingering, metrics, pending, preempting, scheduling
+from gpuslice import attachments, holdings, kube, logs, names, objects, records, watching
 from policies import following
 
 T = TypeVar("T", bound=objects.Object)
@@ -35,6 +35,8 @@ class Service:
         nodes = _Feed(scheduler.put_node, scheduler.remove_node)
         self.preemptor = preempting.Preemptor(api, scheduler, SOURCE)
         self._pending = pending.Pods()
+        self._holders = lingering.Holders(scheduler)
+        holders = _Feed(self._put_holder, self._holders.remove)
         pods = _Feed(self._put_pod, self._remove_pod)
         leadership = leading.Leadership(api, namespace, own_pod)
         self.metrics_page = metrics.page(
@@ -48,6 +50,9 @@ class Service:
             "policies": policies.synced,
             "nodes": watching.Watch(api, "/api/v1/nodes", objects.Node, nodes).start().synced,
             "pods": watching.Watch(api, "/api/v1/pods", pending.Pod, pods, _UNFINISHED).start().synced,
+            "holders": watching.Watch(api, "/api/v1/pods", objects.Pod, holders, attachments.HOLDERS)
+            .start()
+            .synced,
         }
         self.preemptor.start()
         threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
@@ -103,8 +108,14 @@ class Service:
             metrics.CREATION_TO_BIND.observe(waited)
 
     def _remove_pod(self, pod: objects.Object) -> None:
-        self.scheduler.remove_pod(pod)
+        with self.scheduler.lock:
+            if pod.metadata.uid not in self._holders:
+                self.scheduler.remove_pod(pod)
         self._pending.remove(pod.metadata.uid)
+
+    def _put_holder(self, pod: objects.Pod) -> None:
+        self._policies_read.wait()
+        self._holders.put(pod)
 
     def _keep_house(self) -> None:
         while True:
@@ -117,6 +128,9 @@ class Service:
                         self.scheduler.ledger.fleet()  # counts what has changed, so that filter need not
                 self._for_each(self.scheduler.expire(now), self._settle, "check on its hold")
                 self._for_each(self.scheduler.waiting.ready(now), self._wake, "wake the pod")
+                self._for_each(
+                    [] if self.not_ready() else self._holders.orphans(), self._release, "release it"
+                )
             except Exception:
                 log.exception("housekeeping failed")
 
@@ -138,6 +152,11 @@ class Service:
                 raise
             live = None
         self.scheduler.settle(pod.metadata.uid, live, asked_at)
+
+    def _release(self, holder: objects.Pod) -> None:
+        self._api.set_finalizers(
+            holder.metadata, [each for each in holder.metadata.finalizers if each != names.IN_USE]
+        )
 
     def _wake(self, pod: objects.Pod) -> None:
         uid = pod.metadata.uid

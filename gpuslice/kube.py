@@ -9,7 +9,7 @@ import datetime
 import os
 import pathlib
 import urllib.parse
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -124,6 +124,20 @@ class Client:
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
+
+    def delete_pod(self, pod: objects.Metadata) -> None:
+        """Only the pod with this UID. One that is already gone is no error."""
+        try:
+            self.request("DELETE", pod_path(pod), {"preconditions": {"uid": pod.uid}})
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    def set_finalizers(self, pod: objects.Metadata, finalizers: Sequence[str]) -> None:
+        """Fails with 409 if the pod has changed since it was read."""
+        self.patch(
+            pod_path(pod), {"metadata": {"resourceVersion": pod.resource_version, "finalizers": finalizers}}
+        )
 
     def annotate(self, path: str, annotations: Mapping[str, str | None], *, uid: str = "") -> None:
         """With a `uid`, a newer object of the same name is left alone."""

@@ -6,6 +6,8 @@ Nothing that gpuslice wrote on the pod before is trusted, so a copied or restore
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from gpuslice import names, records, spelling, units
 from policies import limits, policyset, schema
 from webhook import asking, dialects, guards, patches, pods, refusals
@@ -23,10 +25,19 @@ class Decision(NamedTuple):
     scheduler: str | None
 
 
-def decide(pod: pods.Pod, namespace: str, policies: policyset.PolicySet, *, kind: str = "Pod") -> Decision:
+def decide(
+    pod: pods.Pod,
+    namespace: str,
+    policies: policyset.PolicySet,
+    *,
+    kind: str = "Pod",
+    attach: records.Attachment | None = None,
+) -> Decision:
     """Raises `Refusal` for a bad request, and never for a pod that asks for no GPU."""
-    policy = policies.placement_for(namespace, pod.labels)
+    policy = policies.placement_for(namespace, attach.labels if attach else pod.labels)
     request = asking.read(pod, policies.settings, policy.defaults.core)
+    if names.ATTACH_TO in pod.annotations:
+        request = _as_holder(request, kind, attach)
     if request.intent and policy.name:
         _check_arrangement(request.intent, policy)
         _check_limits(request.demands, policy)
@@ -63,6 +74,26 @@ def decide_template(kind: str, pod: pods.Pod, namespace: str, policies: policyse
                 f"not {', '.join(written)}; write {wanted}"
             )
     return decision
+
+
+def _as_holder(request: asking.Request, kind: str, attach: records.Attachment | None) -> asking.Request:
+    """Without `attach`, the target was not looked up, as in `gpuslice explain`."""
+    if request.intent is None:
+        ignored = f"annotation {names.ATTACH_TO} has no effect, as the pod asks gpuslice for no share"
+        return request._replace(warnings=[*request.warnings, ignored])
+    if kind != "Pod":
+        raise refusals.Refusal(
+            f"annotation {names.ATTACH_TO} belongs on a bare Pod, not on a {kind}'s template"
+        )
+    if [demand.member.role for demand in request.demands if demand.asks] != ["container"]:
+        raise refusals.Refusal(
+            "a holder has exactly one container that asks for a share; make a holder for each"
+        )
+    if attach is None:
+        return request._replace(
+            warnings=[*request.warnings, "it is a holder, whose target only a cluster can check"]
+        )
+    return request._replace(intent=msgspec.structs.replace(request.intent, attach=attach))
 
 
 def _is_fraction(quantity: object) -> bool:

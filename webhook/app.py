@@ -8,7 +8,7 @@ import prometheus_client
 from werkzeug import exceptions
 
 from policies import policyset
-from webhook import catalogs, metrics, reviews
+from webhook import catalogs, holders, metrics, reviews
 
 PATH = "/mutate"
 POLICY_PATH = "/validate-policy"
@@ -20,6 +20,7 @@ def create(
     check_policy: reviews.Check | None = None,
     runtime_class: str | None = None,
     note: reviews.Note | None = None,
+    attaching: holders.Setup | None = None,
 ) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = reviews.MAX_BYTES
@@ -27,7 +28,7 @@ def create(
     @app.post(PATH)
     def mutate() -> flask.Response:
         return _respond(
-            lambda body: reviews.answer(body, current_policies(), catalog, runtime_class, note),
+            lambda body: reviews.answer(body, current_policies(), catalog, runtime_class, note, attaching),
             metrics.MUTATE,
         )
 

@@ -18,6 +18,7 @@ class Catalog:
 
     def __init__(self) -> None:
         self._by_node: dict[str, tuple[str, tuple[_Kind, ...]]] = {}
+        self._uids: dict[str, str] = {}  # by name
         self._counts: collections.Counter[tuple[_Kind, ...]] = collections.Counter()
         self._layouts: tuple[tuple[_Kind, ...], ...] = ()  # replaced whole, so that readers need no lock
 
@@ -33,11 +34,18 @@ class Catalog:
             return
         layout = tuple(sorted(_Kind(card.memory_mib, card.model) for card in cards))
         self._by_node[node.metadata.uid] = (text, layout)
+        self._uids[node.metadata.name] = node.metadata.uid
         self._count(layout, 1)
 
     def remove(self, node: objects.Object) -> None:
         if known := self._by_node.pop(node.metadata.uid, None):
             self._count(known[1], -1)
+            if self._uids.get(node.metadata.name) == node.metadata.uid:
+                del self._uids[node.metadata.name]
+
+    def inventory(self, node: str) -> records.Inventory | None:
+        known = self._by_node.get(self._uids.get(node, ""))
+        return records.decode(records.Inventory, known[0]) if known else None
 
     def warnings(self, intent: records.Intent, required: records.Selector) -> Iterator[str]:
         """Nothing while no card is known: an autoscaler may yet bring the first node."""

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gpuslice import names, spelling
-from webhook import asking, patches, pods, refusals
+from webhook import asking, holders, patches, pods, refusals
 
+_DRIVER_ONLY = {"name": names.VISIBLE_DEVICES, "value": names.DRIVER_ONLY}
 _VOID = {"name": names.VISIBLE_DEVICES, "value": names.NO_DEVICES}
 # NVIDIA's container toolkit reads a mount below this directory as a request for the card of that name.
 _DEVICE_MOUNT = re.compile(r"(/var)?/run/nvidia-container-devices(/|$)")
 _CDI_ANNOTATION = re.compile(r"([^/]+\.)?cdi\.k8s\.io/")
-_RECORDS = (names.PLACEMENT, names.NOMINATION)
+_RECORDS = (names.PLACEMENT, names.NOMINATION, names.ATTACHED, names.DETACH)
 _MIRROR_POD = "kubernetes.io/config.mirror"
 # A pod with nodeName passes over such taints, and over a cordon, which is one.
 _ANY_NO_SCHEDULE = {"operator": "Exists", "effect": "NoSchedule"}
@@ -43,9 +44,14 @@ def guard(pod: pods.Pod, request: asking.Request, *, exempt: bool) -> Guarded:
     if pod.spec.node_name and (request.intent or elsewhere):
         result.patch.extend(_node_name_to_affinity(pod.spec))
         result.warnings.append(f"nodeName {spelling.quote(pod.spec.node_name)} becomes node affinity")
+    holds = bool(request.intent and request.intent.attach)
+    result.patch.extend(_drop_marks_of_holders(pod, keep_label=holds))
+    attachable = _is_attachable(pod, result) and not holds
     for demand in request.demands:
-        if not exempt:
-            _guard_container(demand, result)
+        if holds:  # its share is its target's to use
+            _guard_container(asking.Demand(demand.member), result)
+        elif attachable or not exempt:
+            _guard_container(demand, result, _DRIVER_ONLY if attachable else _VOID)
         elif demand.asks:
             _unset_devices(demand.member, result)
     for key, value in pod.annotations.items():
@@ -66,7 +72,24 @@ def guard_debuggers(pod: pods.Pod, before: pods.Pod) -> Guarded:
     return result
 
 
-def _guard_container(demand: asking.Demand, result: Guarded) -> None:
+def _drop_marks_of_holders(pod: pods.Pod, *, keep_label: bool) -> Iterator[patches.Operation]:
+    """A copy has been granted nothing."""
+    finalizers = (pod.metadata and pod.metadata.finalizers) or ()
+    yield from patches.remove_items(
+        "/metadata/finalizers", (n for n, each in enumerate(finalizers) if each == names.IN_USE)
+    )
+    if not keep_label:
+        yield from patches.labels(pod, {names.HOLDER: None})
+
+
+def _is_attachable(pod: pods.Pod, result: Guarded) -> bool:
+    said = pod.annotations.get(names.ATTACHABLE, pod.labels.get(names.ATTACHABLE, "false"))
+    if said.strip().lower() not in ("true", "false"):
+        result.warnings.append(f'{names.ATTACHABLE}: {spelling.quote(said)} has no effect; write "true"')
+    return holders.is_attachable(pod.annotations, pod.labels)
+
+
+def _guard_container(demand: asking.Demand, result: Guarded, no_card: dict[str, Any] = _VOID) -> None:
     member = demand.member
     if demand.asks and member.container.env_from:
         # envFrom wins over the agent's value and can change after admission. Only `env` wins over it.
@@ -74,7 +97,7 @@ def _guard_container(demand: asking.Demand, result: Guarded) -> None:
     elif demand.asks or demand.served_elsewhere:
         _unset_devices(member, result)
     else:
-        _set_devices(member, _VOID, result)  # CUDA images default to every card
+        _set_devices(member, no_card, result)  # CUDA images default to every card
     mounts = {
         index: mount.mount_path
         for index, mount in enumerate(member.container.volume_mounts or ())
@@ -105,7 +128,7 @@ def _unset_devices(member: pods.Member, result: Guarded) -> None:
 
 
 def _warn_of_own_value(member: pods.Member, result: Guarded) -> None:
-    ours = ((names.NO_DEVICES, None), (None, _from_binding(member)["valueFrom"]))
+    ours = ((names.NO_DEVICES, None), (names.DRIVER_ONLY, None), (None, _from_binding(member)["valueFrom"]))
     entries = member.container.variables(names.VISIBLE_DEVICES)
     if any((entry.value, entry.value_from) not in ours for _, entry in entries):
         result.warnings.append(

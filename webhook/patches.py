@@ -49,6 +49,15 @@ def variable(member: pods.Member, wanted: Mapping[str, Any]) -> Iterator[Operati
             yield {"op": "replace", "path": f"{path}/{index}", "value": copy.deepcopy(wanted)}
 
 
+def fields(path: str, current: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[Operation]:
+    """Replaces whole values. None removes one."""
+    return _edit(path, current, wanted)
+
+
+def labels(pod: pods.Pod, changes: Changes) -> Iterator[Operation]:
+    return _edit("/metadata/labels", pod.metadata.labels if pod.metadata else None, changes)
+
+
 def remove_items(path: str, indexes: Iterable[int]) -> Iterator[Operation]:
     for index in sorted(indexes, reverse=True):
         yield {"op": "remove", "path": f"{path}/{index}"}

@@ -71,6 +71,7 @@ class Metadata(objects.Fields):
     namespace: str | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
+    finalizers: list[str] | None = None
     owner_references: list[Owner] | None = None
 
 

@@ -3,15 +3,30 @@
 An HTTP error would reach the user as "failed calling webhook", which says nothing about the cause.
 """
 
+import copy
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jsonpatch
 import msgspec
 
 from gpuslice import documents, names, objects, records
 from policies import policyset, store
-from webhook import admission, catalogs, dialects, guards, metrics, native, patches, pods, refusals, workloads
+from webhook import (
+    admission,
+    asking,
+    catalogs,
+    dialects,
+    guards,
+    holders,
+    metrics,
+    native,
+    patches,
+    pods,
+    refusals,
+    workloads,
+)
 
 MAX_BYTES = 8 * 2**20  # the API server itself takes no request over 3 MiB
 
@@ -57,13 +72,15 @@ def answer(
     catalog: catalogs.Catalog | None = None,
     runtime_class: str | None = None,
     note: Note | None = None,
+    attaching: holders.Setup | None = None,
 ) -> bytes:
     try:
         request = _review_decoder.decode(body).request
     except _UNREADABLE as error:
         return reject(f"the body is not an AdmissionReview: {error}")
     return _encode(
-        request.uid, _verdict(request, policies, catalog or catalogs.Catalog(), runtime_class, note)
+        request.uid,
+        _verdict(request, policies, catalog or catalogs.Catalog(), runtime_class, note, attaching),
     )
 
 
@@ -113,11 +130,12 @@ def _verdict(
     catalog: catalogs.Catalog,
     runtime_class: str | None,
     note: Note | None,
+    attaching: holders.Setup | None,
 ) -> Verdict:
     try:
         match request.kind.kind, request.sub_resource, request.operation:
             case "Pod", "", "CREATE":
-                return _new_pod(request, policies, catalog, runtime_class, note)
+                return _new_pod(request, policies, catalog, runtime_class, note, attaching)
             case "Pod", "ephemeralcontainers", "UPDATE":
                 return _debugged_pod(request, policies)
             case kind, "", "CREATE" | "UPDATE" if kind in workloads.PATH_TO_TEMPLATE:
@@ -140,15 +158,32 @@ def _new_pod(
     catalog: catalogs.Catalog,
     runtime_class: str | None,
     note: Note | None,
+    attaching: holders.Setup | None,
 ) -> Verdict:
     pod = _pod_decoder.decode(request.object)
-    decision = admission.decide(pod, request.namespace, policies)
+    if names.ATTACH_TO in pod.annotations and asking.read(pod, policies.settings).intent:
+        decision = _holder(request, policies, attaching)
+    else:
+        decision = admission.decide(pod, request.namespace, policies)
     if note and decision.intent and pod.metadata:
         name = pod.metadata.name or pod.metadata.generate_name or ""
         note(request.namespace, name, records.encode(decision.intent), decision.policy.name)
-    if runtime_class and decision.intent and not pod.spec.runtime_class_name:
+    needs_driver = (
+        not decision.intent.attach if decision.intent else holders.is_attachable(pod.annotations, pod.labels)
+    )
+    if runtime_class and needs_driver and not pod.spec.runtime_class_name:
         decision.patch.append({"op": "add", "path": "/spec/runtimeClassName", "value": runtime_class})
     return _allowed(decision.patch, _warnings(decision, policies, catalog))
+
+
+def _holder(
+    request: _Request, policies: policyset.PolicySet, attaching: holders.Setup | None
+) -> admission.Decision:
+    raw = msgspec.json.decode(request.object)
+    attach, patch = holders.prepare(raw, request.namespace, attaching)
+    pinned = msgspec.convert(jsonpatch.apply_patch(raw, copy.deepcopy(patch)), pods.Pod)
+    decision = admission.decide(pinned, request.namespace, policies, attach=attach)
+    return decision._replace(patch=[*patch, *decision.patch])
 
 
 def _debugged_pod(request: _Request, policies: policyset.PolicySet) -> Verdict:

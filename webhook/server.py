@@ -1,5 +1,6 @@
 """Puts the webhook together: TLS, the policies, the status port and the route."""
 
+import functools
 import logging
 import pathlib
 from wsgiref.types import WSGIApplication
@@ -7,7 +8,7 @@ from wsgiref.types import WSGIApplication
 from certs import keeping, rotation
 from gpuslice import addresses, health, kube, objects, serving, watching
 from policies import following
-from webhook import app, catalogs, metrics, tracing
+from webhook import app, catalogs, holders, metrics, targets, tracing
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +22,10 @@ def run(
     namespace: str,
     self_signed: bool = False,
     runtime_class: str | None = None,
+    holder_image: str | None = None,
+    holder_arguments: tuple[str, ...] = (),
 ) -> None:
-    """Serves until SIGTERM."""
+    """Serves until SIGTERM. Without a `holder_image`, attaching is off."""
     certificates = rotation.Rotation(tls_dir)
     serving.check_free(listen, health_listen)
 
@@ -39,8 +42,12 @@ def run(
         watching.Watch(api, "/api/v1/nodes", objects.Object, catalog).start()
         trail = tracing.Trail()
         trail.follow(api)
+        target = functools.partial(targets.read, api)
+        attaching = (
+            holders.Setup(target, catalog.inventory, holder_image, holder_arguments) if holder_image else None
+        )
         application = app.create(
-            lambda: follower.current, catalog, follower.check, runtime_class, trail.admitted
+            lambda: follower.current, catalog, follower.check, runtime_class, trail.admitted, attaching
         )
         page = metrics.page(lambda: follower.problems, certificates.expiry)
         health.serve(health_listen, not_ready, metrics_page=page)

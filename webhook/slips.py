@@ -18,8 +18,19 @@ _CHOICES = (
     names.EXCLUDE_UUIDS,
     names.STRATEGY,
     names.FRAMEWORKS,
+    names.ATTACHABLE,
+    names.ATTACH_TO,
+    names.ATTACH_CONTAINER,
 )
-_WRITTEN = (names.INTENT, names.PLACEMENT, names.RETRY, names.NOMINATION, names.ASKED)
+_WRITTEN = (
+    names.INTENT,
+    names.PLACEMENT,
+    names.RETRY,
+    names.NOMINATION,
+    names.ASKED,
+    names.ATTACHED,
+    names.DETACH,
+)
 _KNOWN = frozenset((names.REQUEST, *_CHOICES, *_WRITTEN, *dialects.ANNOTATIONS, *dialects.CHOICES))
 _OTHER_CHOICES = sorted(dialects.CHOICES)
 _NONZERO = re.compile(r"[1-9]")

@@ -11,7 +11,7 @@ from gpuslice import names
 
 _OPTIONS = (
     options.kubeconfig,
-    click.option("--context", metavar="NAME", help="Without it: the kubeconfig's current context."),
+    options.context,
     click.option(
         "--gpuslice-namespace",
         default=names.NAMESPACE,

@@ -1,7 +1,11 @@
 # What each part may do. The scheduler's account also has Kubernetes' own roles for a scheduler.
 {{- $selfSigned := not (include "gpuslice.certManager" .) }}
+{{- $attach := include "gpuslice.attach" . }}
 webhook:
   ClusterRole:
+    {{- if $attach }}
+    - {apiGroups: [""], resources: [pods], verbs: [get]}
+    {{- end }}
     - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
     - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
     {{- if $selfSigned }}
@@ -21,6 +25,8 @@ scheduler:
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     # No such resource exists. The admission policy asks for this right before it lets a record be written.
     - {apiGroups: [gpuslice.io], resources: [placements], verbs: [write]}
+    # Likewise before a holder's finalizer is changed: here, for one whose node is gone.
+    - {apiGroups: [gpuslice.io], resources: [holders], verbs: [release]}
   Role:
     - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create]}
     - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuslice-last-good-policies], verbs: [patch]}
@@ -34,6 +40,10 @@ agent:
     - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
     - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+    {{- if $attach }}
+    - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+    - {apiGroups: [gpuslice.io], resources: [holders], verbs: [release]}
+    {{- end }}
     {{- if ne (toString .Values.agent.mayEvict) "false" }}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     {{- end }}

@@ -87,3 +87,9 @@ monitoring:
   dashboard:
     enabled: false
     labels: {}  # empty is grafana_dashboard: "1", which Grafana's sidecar looks for
+
+# Lets `kubectl gpuslice attach` give a running container a card. It makes the agent privileged.
+attach:
+  enabled: false
+  # What holder pods run. Empty is gpuslice's own, which their node has already. A pause image takes less memory.
+  image: ""

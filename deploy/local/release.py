@@ -39,6 +39,7 @@ class Release:
         here = {"nodeSelector": {"kubernetes.io/hostname": node.name}}  # the only node that runs containers
         values = {
             "image": {"repository": part_images.GPUSLICE, "tag": _TAG},
+            "attach": {"enabled": True},
             "webhook": here,
             "scheduler": {**here, "image": {"repository": part_images.SCHEDULER}},
             "agent": {**here, "simulatedCardsDir": str(node.files)},

@@ -195,6 +195,12 @@ rules:
     - placements
     verbs:
     - write
+  - apiGroups:
+    - gpuslice.io
+    resources:
+    - holders
+    verbs:
+    - release
 ---
 # Source: gpuslice/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -440,8 +446,8 @@ spec:
           securityContext:
             runAsUser: 0  # the owner of the kubelet's sockets
             seLinuxOptions: {type: spc_t}  # SELinux keeps an ordinary container from them
-            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
             capabilities: {drop: [ALL], add: [SYS_ADMIN]}
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
@@ -806,6 +812,73 @@ metadata: {name: gpuslice-ca, namespace: gpuslice-system}
 spec:
   ca: {secretName: gpuslice-ca}
 ---
+# Source: gpuslice/templates/holders.yaml
+# A holder changes another pod's container, so it takes the right to exec into that pod. This is installed
+# also while attaching is off, as the agents may be the last to hear of that.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslice-holders
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions:
+        - {key: gpuslice.io/holder, operator: Exists}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
+  variables:
+    - {name: after, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: before, expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"}
+    - {name: target, expression: "variables.after[?'gpuslice.io/attach-to'].orValue('')"}
+    - name: inUse
+      expression: "'gpuslice.io/in-use' in object.metadata.?finalizers.orValue([])"
+    - name: wasInUse
+      expression: "oldObject != null && 'gpuslice.io/in-use' in oldObject.metadata.?finalizers.orValue([])"
+  validations:
+    - expression: >-
+        oldObject == null || (
+          object.metadata.?labels[?'gpuslice.io/holder'] == oldObject.metadata.?labels[?'gpuslice.io/holder'] &&
+          variables.after[?'gpuslice.io/attach-to'] == variables.before[?'gpuslice.io/attach-to'])
+      message: a holder's target cannot be changed; detach, and attach again
+    - expression: >-
+        (oldObject != null && variables.after[?'gpuslice.io/detach'] == variables.before[?'gpuslice.io/detach']) ||
+        authorizer.group('').resource('pods').subresource('exec').namespace(request.namespace)
+          .name(variables.target).check('create').allowed()
+      messageExpression: >-
+        'only someone who may exec into pod ' + variables.target + ' can attach a card to it or detach one'
+      reason: Forbidden
+    - expression: >-
+        (variables.inUse == variables.wasInUse &&
+          variables.after[?'gpuslice.io/attached'] == variables.before[?'gpuslice.io/attached']) ||
+        authorizer.group('gpuslice.io').resource('holders').check('release').allowed()
+      message: >-
+        a holder's finalizer and record are the agent's, which lets it go once the card is closed;
+        use kubectl gpuslice detach --force
+---
+# Source: gpuslice/templates/holders.yaml
+# RBAC cannot keep the agent's right to patch and delete pods to the holders of its own node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslice-agent-pods
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE, DELETE], resources: [pods]}
+  matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:gpuslice-system:gpuslice-agent'
+  validations:
+    - expression: >-
+        oldObject.metadata.?labels[?'gpuslice.io/holder'].hasValue() &&
+        oldObject.spec.?nodeName.orValue('') in
+          request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) &&
+        (object == null || (object.spec == oldObject.spec && object.metadata.labels == oldObject.metadata.labels))
+      message: a gpuslice agent may only annotate, release and delete the holders of its own node
+---
 # Source: gpuslice/templates/records.yaml
 # The API server enforces this itself, so it holds while the webhook is down.
 apiVersion: admissionregistration.k8s.io/v1
@@ -895,6 +968,24 @@ spec:
         object.metadata.name != 'gpuslice-scheduler' &&
         object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
       message: a gpuslice agent may write only the Lease of its own node
+---
+# Source: gpuslice/templates/holders.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslice-holders
+spec:
+  policyName: gpuslice-holders
+  validationActions: [Deny]
+---
+# Source: gpuslice/templates/holders.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslice-agent-pods
+spec:
+  policyName: gpuslice-agent-pods
+  validationActions: [Deny]
 ---
 # Source: gpuslice/templates/records.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -13,12 +13,14 @@ from tests.cluster.workspace import container, pod
 pytestmark = pytest.mark.usefixtures("real_kubelet")
 
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
-TOTALS = "--set=agent.nodeTotals=true"
+TOTALS = "--set=agent.nodeTotals=true,attach.enabled=true"
 # Rights that the log cannot be made to show, with what uses them.
 UNSEEN = {
     ("webhook", "", "namespaces", "get"): "policies/namespaces.py, only while its watch is behind",
     ("agent", "", "pods", "get"): "agent/pods.py, only while its watch is behind",
     ("scheduler", "gpuslice.io", "placements", "write"): "templates/records.yaml asks for it at every bind",
+    ("scheduler", "gpuslice.io", "holders", "release"): "templates/holders.yaml asks, once a node is gone",
+    ("agent", "gpuslice.io", "holders", "release"): "templates/holders.yaml asks for it at every attach",
 }
 
 
@@ -68,6 +70,9 @@ def exercise(space):
     space.set_policy("match: {namespaceLabels: {audited: 'yes'}}\nenforce: evict\ngrace: 0")
     space.create(pod("hog", container(script="exec use-gpu 2048", memory="1Gi")))
     workspace.until(lambda: space.events(reason="EvictedOverShare"), "the eviction")
+    space.run(pod("notebook", container(), annotations={names.ATTACHABLE: "true"}))
+    space.cluster.kubectl("gpuslice", "attach", "notebook", "-n", space.name, "--memory=512Mi")
+    space.cluster.kubectl("gpuslice", "detach", "notebook", "-n", space.name)
     archive = f"{workspace.POLICIES}/{lastgood.NAME}"
     workspace.until(lambda: "test" in space.api.get(archive)["data"], "the policy to be archived")
     space.use_cards(card | {"healthy": False})

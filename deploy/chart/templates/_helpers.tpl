@@ -25,6 +25,15 @@ labels: {{- include "gpuslice.selector" (index . 1) | nindent 2 }}
 {{- if or (eq .Values.tls.mode "cert-manager") (and (eq .Values.tls.mode "auto") (.Capabilities.APIVersions.Has "cert-manager.io/v1")) }}true{{ end }}
 {{- end }}
 
+{{/* Values that an earlier release stored lack the key. */}}
+{{- define "gpuslice.attach" -}}
+{{- if (.Values.attach).enabled }}true{{ end }}
+{{- end }}
+
+{{- define "gpuslice.image" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- end }}
+
 {{/* Takes (list $ part). */}}
 {{- define "gpuslice.pod" -}}
 {{- $root := index . 0 }}
@@ -62,7 +71,7 @@ capabilities: {drop: [ALL]}
 {{- define "gpuslice.container" -}}
 {{- $root := index . 0 -}}
 name: {{ index . 1 }}
-image: {{ printf "%s:%s" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
+image: {{ include "gpuslice.image" $root | quote }}
 imagePullPolicy: {{ $root.Values.image.pullPolicy }}
 resources: {{ toJson (index $root.Values (index . 1)).resources }}
 terminationMessagePolicy: FallbackToLogsOnError

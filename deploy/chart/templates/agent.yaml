@@ -1,6 +1,7 @@
 {{- $agent := .Values.agent }}
 {{- /* On unless turned off, also for values that an earlier release stored. */}}
 {{- $limits := ne (toString $agent.driverLimits) "false" }}
+{{- $attach := include "gpuslice.attach" . }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "gpuslice.metadata" (list . "agent") | nindent 2 }}
@@ -37,6 +38,9 @@ spec:
             - agent
             - --namespace={{ .Release.Namespace }}
             - --pod=$(POD_NAME)
+            {{- if $attach }}
+            - --attach
+            {{- end }}
             {{- if $agent.nodeTotals }}
             - --node-totals
             {{- end }}
@@ -53,14 +57,18 @@ spec:
           securityContext:
             runAsUser: 0  # the owner of the kubelet's sockets
             seLinuxOptions: {type: spc_t}  # SELinux keeps an ordinary container from them
-            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            {{- if $attach }}
+            privileged: true  # it reaches into other containers, and changes their device rules
+            {{- else }}
+            allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]{{ if $limits }}, add: [SYS_ADMIN]{{ end }}}
+            {{- end }}
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/gpuslice}
-            {{- if $limits }}
+            {{- if or $limits $attach }}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             {{- end }}
             - {name: mps, mountPath: /run/gpuslice/mps}
@@ -72,7 +80,7 @@ spec:
         - {name: device-plugins, hostPath: {path: {{ $agent.devicePluginsDir | default (printf "%s/device-plugins" (clean $agent.kubeletDir)) | quote }}, type: Directory}}
         - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" (clean $agent.kubeletDir) | quote }}, type: Directory}}
         - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
-        {{- if $limits }}
+        {{- if or $limits $attach }}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         {{- end }}
         - {name: mps, hostPath: {path: /run/gpuslice/mps, type: DirectoryOrCreate}}

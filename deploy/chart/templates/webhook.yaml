@@ -26,6 +26,12 @@ spec:
             {{- with .Values.runtimeClassName }}
             - {{ printf "--runtime-class=%s" . | quote }}
             {{- end }}
+            {{- if include "gpuslice.attach" . }}
+            - {{ printf "--holder-image=%s" (.Values.attach.image | default (include "gpuslice.image" .)) | quote }}
+            {{- if not .Values.attach.image }}
+            - --holder-arg=hold
+            {{- end }}
+            {{- end }}
           ports:
             - {name: https, containerPort: {{ .Values.webhook.port }} }
             - {name: status, containerPort: 8080}

@@ -1,0 +1,64 @@
+"""The devices that stand for each card."""
+
+import pathlib
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from agent import cards
+from agent.attach import devices
+
+NVIDIA_MAJOR = 195
+_CONTROL = devices.Device("nvidiactl", NVIDIA_MAJOR, 255)
+_UNIFIED_MEMORY = "nvidia-uvm"
+_FUSE = (10, 229)  # containers are denied it by default, and it does nothing for one that may not mount
+
+
+class Devices(Protocol):
+    def of(self, uuid: str) -> devices.Device:
+        """Raises `DeviceError`."""
+
+    def shared(self) -> Sequence[devices.Device]:
+        """What any use of a card needs. These give no card by themselves, and are never taken back."""
+
+
+class Real:
+    def __init__(
+        self, minor_of: Callable[[str], int], drivers: pathlib.Path = pathlib.Path("/proc/devices")
+    ) -> None:
+        self._minor_of = minor_of
+        self._drivers = drivers
+        self._minors: dict[str, int] = {}  # kept, so that a card that has failed can still be taken back
+
+    def of(self, uuid: str) -> devices.Device:
+        if uuid not in self._minors:
+            try:
+                self._minors[uuid] = self._minor_of(uuid)
+            except cards.CardsError as error:
+                raise devices.DeviceError(f"the driver names no device for card {uuid}: {error}") from error
+        return devices.Device(f"nvidia{self._minors[uuid]}", NVIDIA_MAJOR, self._minors[uuid])
+
+    def shared(self) -> list[devices.Device]:
+        characters = self._drivers.read_text().partition("Block devices")[0]
+        for number, _, name in (line.strip().partition(" ") for line in characters.splitlines()):
+            if name == _UNIFIED_MEMORY:
+                tools = devices.Device(f"{name}-tools", int(number), 1)
+                return [_CONTROL, devices.Device(name, int(number), 0), tools]
+        raise devices.DeviceError(f"CUDA needs the kernel module {_UNIFIED_MEMORY}; load it on the node")
+
+
+class Simulated:
+    """Each card has a name of its own, for one and the same device."""
+
+    def __init__(self, source: cards.Source) -> None:
+        self._source = source
+        self._positions: dict[str, int] = {}
+
+    def of(self, uuid: str) -> devices.Device:
+        if uuid not in self._positions:
+            self._positions |= {card.uuid: index for index, card in enumerate(self._source.read().cards)}
+        if uuid not in self._positions:
+            raise devices.DeviceError(f"card {uuid} is not in the cards file")
+        return devices.Device(f"nvidia{self._positions[uuid]}", *_FUSE)
+
+    def shared(self) -> list[devices.Device]:
+        return []

@@ -1,0 +1,22 @@
+"""Reads the pod that a holder names."""
+
+import re
+
+from gpuslice import kube, names, objects, spelling
+from webhook import holders, refusals
+
+_POD_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
+
+
+def read(api: kube.Client, namespace: str, name: str) -> holders.Target:
+    if not _POD_NAME.fullmatch(name):
+        raise refusals.Refusal(
+            f"annotation {names.ATTACH_TO}: {spelling.quote(name)} is not a pod's name; name one in the "
+            f"same namespace, and its container in {names.ATTACH_CONTAINER}"
+        )
+    try:
+        return api.read(kube.pod_path(objects.Metadata(name, namespace)), holders.Target)
+    except kube.ApiError as error:
+        if error.status == 404:
+            raise refusals.Refusal(f"there is no pod {name} in namespace {namespace} to attach to") from error
+        raise refusals.Refusal(f"cannot read pod {name}: {error}; try again") from error
