@@ -1,0 +1,204 @@
+"""The agent's steps for holders, on an API server and a container in memory."""
+
+import contextlib
+import types
+
+import msgspec
+import pytest
+
+from agent import capacity, cards, grants, pods, usage
+from agent.attach import cards as card_devices
+from agent.attach import devices, reconciling
+from gpuslice import attachments, names, records, usages
+from tests.agent import helpers
+
+CARD = devices.Device("nvidia0", 10, 229)
+USER = records.User(7, "python")
+
+
+class Killed(BaseException):
+    pass
+
+
+class Node:
+    """It plays the API server, the watch and the container. Each write checks what must always hold."""
+
+    listed = True
+
+    def __init__(self):
+        target = msgspec.to_builtins(helpers.pod("notebook", "Running", main=None))
+        target["metadata"]["annotations"] = {names.ATTACHABLE: "true"}
+        status = {"name": "main", "containerID": "containerd://one", "state": {"running": {}}}
+        target["status"]["containerStatuses"] = [status]
+        self.target = msgspec.convert(target, pods.Pod)
+        self.holders, self.entries, self.events = {}, [], []
+        self.granted, self.open, self.fault, self.writes_left = False, False, None, None
+        self.restart()
+
+    def restart(self):
+        reading = cards.Reading((helpers.CARD,))
+        machine = (self, card_devices.Simulated(types.SimpleNamespace(read=lambda: reading)))
+        self.agent = reconciling.Reconciler(
+            self, self, lambda: self.entries, lambda: reading, usages.Usage, self, machine
+        )
+
+    def attach(self, mib=1000, *, admitted=True):
+        plain = msgspec.to_builtins(helpers.pod(f"holder-{len(self.entries)}", holder=mib))
+        intent = records.Intent({}, attach=records.Attachment("notebook", self.target.metadata.uid, "main"))
+        plain["metadata"]["annotations"][names.INTENT] = records.encode(intent)
+        plain["metadata"]["labels"] = {names.HOLDER: self.target.metadata.uid}
+        holder = self.holders[plain["metadata"]["uid"]] = msgspec.convert(plain, pods.Pod)
+        self.entries += helpers.served(holder) if admitted else []
+        return holder
+
+    def settle(self):
+        for _ in range(6):
+            self.agent.step()
+
+    def _write(self):
+        assert any(each.in_use for each in self.holders.values()) or not (self.granted or self.open)
+        if self.writes_left is not None:
+            self.writes_left -= 1
+            if not self.writes_left:
+                raise Killed
+
+    def live(self):
+        return [
+            msgspec.convert(msgspec.to_builtins(each), pods.Pod)
+            for each in (self.target, *self.holders.values())
+        ]
+
+    def set_finalizers(self, metadata, finalizers):
+        self.holders[metadata.uid].metadata.finalizers = tuple(finalizers)
+        if metadata.deletion_timestamp and not finalizers:
+            del self.holders[metadata.uid]
+        self._write()
+
+    def delete_pod(self, metadata):
+        if holder := self.holders.get(metadata.uid):
+            holder.metadata.deletion_timestamp = "now"
+            if not holder.metadata.finalizers:
+                del self.holders[metadata.uid]
+        self._write()
+
+    def annotate(self, path, annotations, uid):
+        self.holders[uid].metadata.annotations.update(annotations)
+        self._write()
+
+    def warn(self, pod, reason, message):
+        self.events.append((pod.metadata.name, reason))
+
+    def find(self, container_id, pod_uid):
+        return self
+
+    def match(self, wanted, unwanted):
+        if self.fault:
+            raise devices.DeviceError(self.fault)
+        self.granted = CARD in wanted or (self.granted and CARD not in unwanted)
+        self._write()
+
+    def users(self, which, also):
+        return [USER] * self.open
+
+    def end(self, which, also):
+        assert not self.granted, "a process that is ended first could be followed by another"
+        self.open = False
+        self._write()
+
+
+@pytest.mark.parametrize("writes", range(1, 20))
+def test_an_agent_that_is_killed_after_any_write_leaves_the_next_enough(writes):
+    node = Node()
+    holder = node.attach()
+
+    def settle():
+        with contextlib.suppress(Killed):
+            node.settle()
+        node.restart()
+        with contextlib.suppress(Killed):
+            node.settle()
+        node.settle()
+
+    node.writes_left = writes if writes < 8 else None
+    settle()
+    assert (node.granted, attachments.state_of(holder).devices) == (True, ("/dev/nvidia0",))
+    node.open, node.writes_left = True, writes - 7 if writes >= 8 else None
+    holder.metadata.annotations[names.DETACH] = "force 1"
+    settle()
+    assert (node.granted, node.open, node.holders) == (False, False, {})
+
+
+def test_nothing_is_granted_before_the_kubelet_has_admitted_the_holder():
+    node = Node()
+    holder = node.attach(admitted=False)
+    node.settle()
+    assert (node.granted, holder.in_use) == (False, False)
+
+
+def test_an_expired_holder_keeps_its_share_until_the_card_is_closed():
+    node = Node()
+    holder = node.attach(4000)
+    node.settle()
+    node.open, holder.status.phase = True, "Failed"
+    node.settle()
+    assert (node.granted, attachments.state_of(holder).users) == (False, (USER,))
+    assert node.events == [("notebook", "CardStillOpen")]
+    with pytest.raises(grants.Refusal, match="held by other pods"):
+        capacity.grant(
+            helpers.pod("next", main=100), "main", cards=[helpers.CARD], pods=node.live(), entries=[]
+        )
+    node.open = False
+    node.settle()
+    assert node.holders == {}
+
+
+def test_the_card_stays_while_another_holder_has_it_and_both_count_under_the_target():
+    node = Node()
+    first, _ = node.attach(1000), node.attach(500)
+    node.settle()
+    (tenant,) = usage.tenants(node.live(), node.entries)
+    assert (tenant.pod.key, tenant.container_id, tenant.grant.shares) == (
+        "default/notebook",
+        "one",
+        (helpers.share(1500),),
+    )
+    node.delete_pod(first.metadata)
+    node.settle()
+    assert (node.granted, len(node.holders)) == (True, 1)
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_holder_that_vanishes_takes_its_card_along(restarted):
+    node = Node()
+    node.attach()
+    node.settle()
+    node.holders.clear()
+    if restarted:
+        node.restart()
+    node.settle()
+    assert not node.granted
+
+
+def test_a_failure_is_told_once_and_mended_when_it_can_be():
+    node = Node()
+    holder, node.fault = node.attach(), "its /dev is nodev"
+    node.settle()
+    assert (attachments.state_of(holder).problem, len(node.events)) == ("its /dev is nodev", 1)
+    node.fault = None
+    node.settle()
+    assert attachments.state_of(holder).state == "attached"
+
+
+def test_a_real_card_is_its_minor_number_and_needs_the_shared_devices(tmp_path):
+    drivers = tmp_path / "devices"
+    drivers.write_text("Character devices:\n195 nvidia\n510 nvidia-uvm\n\nBlock devices:\n  8 sd\n")
+    real = card_devices.Real({"GPU-a": 3}.get, drivers)
+    assert [real.of("GPU-a"), *real.shared()] == [
+        ("nvidia3", 195, 3),
+        ("nvidiactl", 195, 255),
+        ("nvidia-uvm", 510, 0),
+        ("nvidia-uvm-tools", 510, 1),
+    ]
+    drivers.write_text("Character devices:\n195 nvidia\n")
+    with pytest.raises(devices.DeviceError, match="load it on the node"):
+        real.shared()

@@ -1,0 +1,47 @@
+"""A holder's share stays taken while its target has the card open."""
+
+import msgspec
+
+from extender import lingering
+from gpuslice import names, objects, records
+from tests import builders
+from tests.builders import GI, ask, node, pod
+from tests.extender.helpers import World
+
+replace = msgspec.structs.replace
+TARGET = records.Attachment("notebook", "target", "main", {"app": "lab"})
+
+
+def holder(mib=4 * GI):
+    return pod(ask(mib), labels={names.HOLDER: "target"}, attach=TARGET)
+
+
+def ended(world):
+    unbound = holder()
+    bound = builders.bound(unbound, *world.place(unbound))
+    metadata = replace(bound.metadata, finalizers=(names.IN_USE,), deletion_timestamp="now")
+    return replace(bound, metadata=metadata, status=objects.PodStatus("Succeeded"))
+
+
+def test_a_finished_holder_counts_until_its_finalizer_goes_also_after_a_restart():
+    finished = ended(World(node("n", 4 * GI)))
+    world = World(node("n", 4 * GI))
+    holders = lingering.Holders(world.scheduler)
+    holders.put(finished)
+    assert world.refusal(pod(ask(GI))) == "not enough free memory on any one card"
+    holders.put(replace(finished, metadata=replace(finished.metadata, finalizers=())))
+    assert (world.used(), finished.metadata.uid in holders) == ({}, False)
+
+
+def test_a_deleted_holder_is_an_orphan_once_its_node_is_gone():
+    world = World(gone := node("n", 4 * GI))
+    holders = lingering.Holders(world.scheduler)
+    holders.put(finished := ended(world))
+    assert holders.orphans() == []
+    world.scheduler.remove_node(gone)
+    assert holders.orphans() == [finished]
+
+
+def test_a_holder_meets_the_quota_of_its_targets_policy():
+    world = World(node("n", 8 * GI), policy="name: lab\nmatch: {podLabels: {app: lab}}\nquota: {memory: 1Gi}")
+    assert "over the quota of policy 'lab'" in world.refusal(holder())
