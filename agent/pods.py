@@ -16,6 +16,7 @@ _REMEMBERED = 512  # deleted pods; forgetting one that the kubelet still lists c
 
 class _Variable(objects.Fields, gc=False):
     name: str = ""
+    value: str = ""
 
 
 class _Anything(objects.Fields, gc=False):

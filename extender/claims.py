@@ -5,7 +5,7 @@ import sys
 
 import msgspec
 
-from gpuslice import holdings, objects, records
+from gpuslice import attachments, holdings, objects, records
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -21,6 +21,9 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     labels: Labels = ()
     grace_seconds: int = 0
     ending: bool = False
+    # For holders
+    attachment: records.Attachment | None = None
+    lingering: bool = False  # it has ended, and stays for as long as its target likes
 
 
 def of_placed(pod: objects.Pod, node: str, placement: records.Placement) -> Claim:
@@ -51,6 +54,8 @@ def of_held(pod: objects.Pod, node: str, cards: dict[str, holdings.Load] | None)
         _shared(tuple(metadata.labels.items())),
         pod.spec.termination_grace_period_seconds,
         metadata.deletion_timestamp is not None,
+        attachments.of(pod),
+        pod.in_use and bool(pod.finished or metadata.deletion_timestamp),
     )
 
 

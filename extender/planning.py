@@ -54,8 +54,7 @@ class Planner:
             return None
         choice = self._placer.choice(demand, int(rows[0]))._replace(node=node)
         claim = claims.of_placed(pod, node, choice.placement)
-        quotas.check(
-            claim, self.policies().placement_for(claim.namespace, attachments.policy_labels(pod)), self.ledger
-        )
+        policy = self.policies().placement_for(claim.namespace, attachments.policy_labels(pod))
+        quotas.check(claim, policy, self.ledger)
         self.ledger.book(pod.metadata.uid, claim)
         return choice

@@ -30,7 +30,10 @@ def scenes(
             lower = [
                 uid
                 for uid, claim in tenants.items()
-                if claim.cards and claim.priority < pod.spec.priority and uid not in scheduler.attempts
+                if claim.cards
+                and claim.priority < pod.spec.priority
+                and uid not in scheduler.attempts
+                and not claim.lingering
             ]
             leaving = [
                 *doomed[name],
@@ -59,7 +62,7 @@ def nominate(
             )
             try:
                 quotas.check(claims.of_placed(pod, *plan.choice), policy, ledger)
-            except demands.OverQuota:
+            except demands.Unplaceable:
                 return False
             scheduler.nominations.add(pod, nomination)
             if uid not in scheduler.nominations or not ledger.is_sound(nominations.key(uid)):

@@ -3,8 +3,8 @@
 import msgspec
 
 from extender import claims, demands, ledgers
-from gpuslice import holdings, units
-from policies import schema
+from gpuslice import attachments, holdings, records, units
+from policies import limits, schema
 
 
 def within(
@@ -35,6 +35,28 @@ def check(claim: claims.Claim, policy: schema.PlacementPolicy, ledger: ledgers.L
     """The last word, on the cards that were chosen."""
     if claim.cards:
         _check(holdings.total(claim.cards.values()), claim.namespace, policy, ledger)
+    if claim.attachment:
+        _check_attached(claim, claim.attachment, policy, ledger)
+
+
+def _check_attached(
+    claim: claims.Claim, target: records.Attachment, policy: schema.PlacementPolicy, ledger: ledgers.Ledger
+) -> None:
+    """A limit is for one container, however many holders it has."""
+    others = [
+        each
+        for each in ledger.by_node.get(claim.node, {}).values()
+        if each.attachment
+        and (each.attachment.uid, each.attachment.container) == (target.uid, target.container)
+    ]
+    held = (
+        records.Share(uuid, load.memory_mib, load.core)
+        for each in (claim, *others)
+        for uuid, load in (each.cards or {}).items()
+    )
+    asks = [records.Ask(each.memory_mib, core=each.core) for each in attachments.summed([*target.own, *held])]
+    if problem := limits.excess(asks, policy):
+        raise demands.Unplaceable(f"with what it has already, container {target.container!r} {problem}")
 
 
 def _check(

@@ -16,6 +16,10 @@ def of(pod: objects.Object) -> records.Attachment | None:
     return None
 
 
+def is_attachable(annotations: Mapping[str, str], labels: Mapping[str, str]) -> bool:
+    return (annotations.get(names.ATTACHABLE) or labels.get(names.ATTACHABLE, "")).strip().lower() == "true"
+
+
 def state_of(holder: objects.Object) -> records.Attached:
     try:
         return records.decode(records.Attached, holder.metadata.annotations.get(names.ATTACHED, ""))

@@ -73,6 +73,7 @@ class Attachment(Value, frozen=True):
     uid: str
     container: str
     labels: dict[str, str] = {}  # that pod's, at the time
+    own: tuple["Share", ...] = ()  # what the container was started with
 
 
 class User(Value, frozen=True):

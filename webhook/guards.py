@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gpuslice import names, spelling
-from webhook import asking, holders, patches, pods, refusals
+from gpuslice import attachments, names, spelling
+from webhook import asking, patches, pods, refusals
 
 _DRIVER_ONLY = {"name": names.VISIBLE_DEVICES, "value": names.DRIVER_ONLY}
 _VOID = {"name": names.VISIBLE_DEVICES, "value": names.NO_DEVICES}
@@ -86,7 +86,7 @@ def _is_attachable(pod: pods.Pod, result: Guarded) -> bool:
     said = pod.annotations.get(names.ATTACHABLE, pod.labels.get(names.ATTACHABLE, "false"))
     if said.strip().lower() not in ("true", "false"):
         result.warnings.append(f'{names.ATTACHABLE}: {spelling.quote(said)} has no effect; write "true"')
-    return holders.is_attachable(pod.annotations, pod.labels)
+    return attachments.is_attachable(pod.annotations, pod.labels)
 
 
 def _guard_container(demand: asking.Demand, result: Guarded, no_card: dict[str, Any] = _VOID) -> None:

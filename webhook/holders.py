@@ -1,11 +1,12 @@
 """Makes a pod that names a target into that target's holder: owned by it, and pinned to its node."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
 
-from gpuslice import names, objects, records, spelling
+from gpuslice import attachments, names, objects, records, spelling
 from webhook import patches, refusals, sources
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -84,7 +85,16 @@ def prepare(
         if not each.get("image"):
             idle = {"image": setup.image, "args": list(setup.arguments) or None}
             patch += patches.fields(f"/spec/containers/{index}", each, idle)
-    return records.Attachment(name, uid, container.name, target.metadata.labels), patch
+    return records.Attachment(
+        name, uid, container.name, target.metadata.labels, _own(target, container)
+    ), patch
+
+
+def _own(target: Target, container: _Container) -> tuple[records.Share, ...]:
+    with contextlib.suppress(records.RecordError):
+        placement = records.decode(records.Placement, target.metadata.annotations.get(names.PLACEMENT, ""))
+        return placement.containers.get(container.name, ())
+    return ()
 
 
 def _container(target: Target, wanted: str) -> _Container:
@@ -107,7 +117,7 @@ def _check_target(target: Target, container: _Container) -> None:
     for fault, problem in (
         (names.HOLDER in metadata.labels, f"{pod} is itself a holder; name its target"),
         (
-            not is_attachable(metadata.annotations, metadata.labels),
+            not attachments.is_attachable(metadata.annotations, metadata.labels),
             f"{pod} is not attachable, so it lacks the driver's libraries; "
             f'create it with the annotation {names.ATTACHABLE}: "true"',
         ),
@@ -129,10 +139,6 @@ def _check_target(target: Target, container: _Container) -> None:
     ):
         if fault:
             raise refusals.Refusal(problem)
-
-
-def is_attachable(annotations: Mapping[str, str], labels: Mapping[str, str]) -> bool:
-    return (annotations.get(names.ATTACHABLE) or labels.get(names.ATTACHABLE, "")).strip().lower() == "true"
 
 
 def _check_node(node: str, inventory: records.Inventory | None) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import jsonpatch
 import msgspec
 
-from gpuslice import documents, names, objects, records
+from gpuslice import attachments, documents, names, objects, records
 from policies import policyset, store
 from webhook import (
     admission,
@@ -169,7 +169,9 @@ def _new_pod(
         name = pod.metadata.name or pod.metadata.generate_name or ""
         note(request.namespace, name, records.encode(decision.intent), decision.policy.name)
     needs_driver = (
-        not decision.intent.attach if decision.intent else holders.is_attachable(pod.annotations, pod.labels)
+        not decision.intent.attach
+        if decision.intent
+        else attachments.is_attachable(pod.annotations, pod.labels)
     )
     if runtime_class and needs_driver and not pod.spec.runtime_class_name:
         decision.patch.append({"op": "add", "path": "/spec/runtimeClassName", "value": runtime_class})

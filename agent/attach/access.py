@@ -19,25 +19,34 @@ class Access:
         self._known = known
         self._uses = uses
 
-    def match(self, attached: set[str], *, revoked: set[str], others: set[str]) -> None:
-        """It is to have `attached`, and none of the rest."""
+    def match(self, attached: set[str], *, revoked: set[str], others: set[str]) -> devices.DeviceError | None:
+        """It is to have `attached`, and none of the rest. A failed grant is returned, not raised."""
         if not self._container:
-            return
-        unwanted = [*map(self._known.of, revoked - attached)]
+            return None
+        unwanted = [*map(self._known.of, revoked)]
         for uuid in others - revoked - attached:
             with contextlib.suppress(devices.DeviceError):  # a card that has failed must not stop the rest
                 unwanted.append(self._known.of(uuid))
-        shared = self._known.shared() if attached else ()
-        self._container.match([*map(self._known.of, attached), *shared], unwanted)
+        try:
+            shared = self._known.shared() if attached else ()
+            self._container.match([*map(self._known.of, attached), *shared], unwanted)
+        except devices.DeviceError as error:
+            self._container.match((), unwanted)
+            return error
+        return None
 
     def paths(self, shares: Iterable[records.Share]) -> tuple[str, ...]:
         return tuple(f"/dev/{self._known.of(share.uuid).name}" for share in shares)
 
-    def beyond(self, leaving: Iterable[records.Share], kept: Iterable[records.Share]) -> set[str]:
-        """The cards of `leaving`, but for those of which it is known to use no more than it keeps."""
+    def beyond(
+        self, leaving: Iterable[records.Share], kept: Iterable[records.Share], *, sure: bool = False
+    ) -> set[str]:
+        """The cards of `leaving` of which it may use more than it keeps or, with `sure`, is known to."""
         used = {each.uuid: each.used_mib for each in self._uses}
         within = {
-            share.uuid for share in kept if used.get(share.uuid, share.memory_mib + 1) <= share.memory_mib
+            share.uuid
+            for share in kept
+            if (used[share.uuid] <= share.memory_mib if share.uuid in used else sure)
         }
         return {share.uuid for share in leaving} - within
 

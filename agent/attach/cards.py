@@ -1,7 +1,7 @@
 """The devices that stand for each card."""
 
 import pathlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from agent import cards
@@ -20,6 +20,9 @@ class Devices(Protocol):
     def shared(self) -> Sequence[devices.Device]:
         """What any use of a card needs. These give no card by themselves, and are never taken back."""
 
+    def recall(self, paths: Mapping[str, str]) -> None:
+        """Where an earlier agent put these cards, so that one that has failed since can be taken back."""
+
 
 class Real:
     def __init__(
@@ -36,6 +39,9 @@ class Real:
             except cards.CardsError as error:
                 raise devices.DeviceError(f"the driver names no device for card {uuid}: {error}") from error
         return devices.Device(f"nvidia{self._minors[uuid]}", NVIDIA_MAJOR, self._minors[uuid])
+
+    def recall(self, paths: Mapping[str, str]) -> None:
+        self._minors = _numbers(paths) | self._minors
 
     def shared(self) -> list[devices.Device]:
         characters = self._drivers.read_text().partition("Block devices")[0]
@@ -55,10 +61,21 @@ class Simulated:
 
     def of(self, uuid: str) -> devices.Device:
         if uuid not in self._positions:
-            self._positions |= {card.uuid: index for index, card in enumerate(self._source.read().cards)}
+            self._positions |= {card.uuid: n for n, card in enumerate(self._source.read().cards)}
         if uuid not in self._positions:
             raise devices.DeviceError(f"card {uuid} is not in the cards file")
         return devices.Device(f"nvidia{self._positions[uuid]}", *_FUSE)
 
+    def recall(self, paths: Mapping[str, str]) -> None:
+        self._positions = _numbers(paths) | self._positions
+
     def shared(self) -> list[devices.Device]:
         return []
+
+
+def _numbers(paths: Mapping[str, str]) -> dict[str, int]:
+    return {
+        uuid: int(text)
+        for uuid, path in paths.items()
+        if (text := path.removeprefix("/dev/nvidia")).isdecimal()
+    }

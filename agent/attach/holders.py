@@ -6,6 +6,8 @@ from typing import NamedTuple
 from agent import pods
 from gpuslice import attachments, holdings, names, records
 
+_PREPARED = (names.VISIBLE_DEVICES, names.DRIVER_ONLY)
+
 
 class Holder(NamedTuple):
     pod: pods.Pod
@@ -62,13 +64,12 @@ def own_shares(pod: pods.Pod, containers: Iterable[str]) -> tuple[records.Share,
 
 
 def attachable(pod: pods.Pod) -> list[str]:
-    """The running containers that may have been given a card. Another plugin's are not ours to take."""
-    opted = names.ATTACHABLE in pod.metadata.annotations or names.ATTACHABLE in pod.metadata.labels
-    if not opted or pod.finished:
+    """The running containers that may have been given a card. The webhook has prepared them for that."""
+    if pod.finished or not attachments.is_attachable(pod.metadata.annotations, pod.metadata.labels):
         return []
     return [
         each.name
         for each in (*pod.spec.init_containers, *pod.spec.containers)
         if pod.status_of(each.name).running
-        and not any(name.startswith("nvidia.com/") for name in each.resources.limits)
+        and (each.has_slot or any((one.name, one.value) == _PREPARED for one in each.env))
     ]

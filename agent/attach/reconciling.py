@@ -48,6 +48,7 @@ class Reconciler:
         self._reporter = reporter
         self._containers, self._devices = machine
         self._bare: set[str] = set()  # the IDs of the containers that are known to have no attached card
+        self._unchecked: set[str] = set()
         self._impatient = False
 
     def start(self, stopped: threading.Event) -> None:
@@ -91,9 +92,13 @@ class Reconciler:
                 self._keep_up(held)
         except devices.DeviceError as error:
             for holder in held:
-                answers = holder.request or holder.state.answers
-                if self._tell(holder, state="failed", problem=str(error), answers=answers):
-                    self._reporter.warn(holder.pod, FAILED, str(error))
+                self._fail(holder, error)
+
+    def _fail(self, holder: holders.Holder, error: devices.DeviceError) -> None:
+        if self._tell(
+            holder, state="failed", problem=str(error), answers=holder.request or holder.state.answers
+        ):
+            self._reporter.warn(holder.pod, FAILED, str(error))
 
     def _begin(self, holder: holders.Holder) -> None:
         """Only once the kubelet has admitted the holder, which is when the agent checks the card's room."""
@@ -110,6 +115,18 @@ class Reconciler:
             self._impatient = True
 
     def _keep_up(self, held: Sequence[holders.Holder]) -> None:
+        # Noted before the grant: a target that is deleted by force leaves no other trace of its container.
+        if unnoted := [each for each in held if each.container_id != each.state.container_id]:
+            for holder in unnoted:
+                self._tell(holder)
+            return  # the watch brings them back
+        self._devices.recall(
+            {
+                share.uuid: path
+                for each in held
+                for share, path in zip(each.shares, each.state.devices, strict=False)
+            }
+        )
         first = held[0]
         self._bare.discard(first.container_id)
         container = self._access(first.attachment.uid, first.attachment.container, first.container_id)
@@ -117,15 +134,16 @@ class Reconciler:
         active = [share for each in held if not each.ended for share in each.shares]
         every = [share for each in held for share in each.shares]
         # The container's own cards are the runtime's business.
-        container.match(
-            _uuids(active), revoked=_uuids(every) - _uuids(own), others=self._offered - _uuids(own)
-        )
+        revoked = _uuids(every) - _uuids(own) - _uuids(active)
+        fault = container.match(_uuids(active), revoked=revoked, others=self._offered - _uuids(own))
         for holder in held:
             if holder.ended:
                 self._let_go(holder, container, attachments.summed([*own, *active]))
             elif holder.request:
                 # All of the container's holders get one answer, so that a refusal takes nothing away.
                 self._detach(holder, container.users(container.beyond(every, own)))
+            elif fault:
+                self._fail(holder, fault)
             elif container.running:
                 self._tell(holder, state="attached", devices=container.paths(holder.shares), problem="")
 
@@ -139,7 +157,7 @@ class Reconciler:
         self, holder: holders.Holder, container: access.Access, kept: Sequence[records.Share]
     ) -> None:
         """The card is revoked by now, unless the container keeps another share of it."""
-        metadata, uuids = holder.pod.metadata, container.beyond(holder.shares, kept)
+        metadata, uuids = holder.pod.metadata, container.beyond(holder.shares, kept, sure=holder.forced)
         if not (users := container.users(uuids)):
             self._api.set_finalizers(metadata, [each for each in metadata.finalizers if each != names.IN_USE])
             log.info("the card is closed, and the share is free", extra=logs.about(holder.pod))
@@ -159,22 +177,24 @@ class Reconciler:
 
     def _sweep(self, live: Sequence[pods.Pod], served: Collection[_Key]) -> None:
         """Takes back what a container has from a holder that vanished, as when its finalizer was removed."""
-        bare = set()
+        bare, unchecked = set(), set()
         for pod in live:
             for name in holders.attachable(pod):
                 uid, container_id = pod.metadata.uid, pod.status_of(name).bare_id
                 own = _uuids(holders.own_shares(pod, [name]))
                 if (uid, name) in served or (name in pod.gpu_containers and not own):
                     continue
-                bare.add(container_id)
                 try:
                     if container_id not in self._bare:
                         self._access(uid, name, container_id).match(
                             set(), revoked=set(), others=self._offered - own
                         )
+                    bare.add(container_id)
                 except devices.DeviceError as error:
-                    log.warning("cannot check container %s: %s", name, error, extra=logs.about(pod))
-        self._bare = bare
+                    unchecked.add(container_id)
+                    if container_id not in self._unchecked:
+                        log.warning("cannot check container %s: %s", name, error, extra=logs.about(pod))
+        self._bare, self._unchecked = bare, unchecked
 
     @property
     def _offered(self) -> set[str]:
@@ -196,8 +216,9 @@ class Reconciler:
             self._api.annotate(
                 kube.pod_path(metadata), {names.ATTACHED: records.encode(state)}, uid=metadata.uid
             )
+        if state.state != holder.state.state:
             log.info(
-                "%s %s of pod %s",
+                "%s: %s of pod %s",
                 state.state,
                 ", ".join(state.devices),
                 holder.attachment.pod,

@@ -43,7 +43,7 @@ def _attached(api: kube.Client, created: holders.Holder, node: str, seconds: flo
         if refusal := _refusal(holder):
             refused_at = passed if refused_at is None else refused_at
             if passed - refused_at > _SECOND_TRY_SECONDS:
-                raise click.ClickException(f"node {node} has no room: {refusal}{_left_out(api, node)}")
+                raise click.ClickException(f"no share on node {node}: {refusal}{_left_out(api, node)}")
     awaited = f"the agent of {node}" if holder.spec.node_name else "the scheduler"
     raise click.ClickException(f"gave up waiting for {awaited}; run `gpuslice doctor`, or raise --timeout")
 

@@ -4,7 +4,7 @@ import collections
 import functools
 
 from cli.viewing import fields
-from gpuslice import attachments, names, objects, reasons, records, units
+from gpuslice import attachments, objects, reasons, records, units
 
 RELEASING = "being released"
 
@@ -32,10 +32,7 @@ def _models(selector: records.Selector) -> str:
 
 
 def attachable(pod: objects.Object) -> bool:
-    return "true" in (
-        pod.metadata.annotations.get(names.ATTACHABLE),
-        pod.metadata.labels.get(names.ATTACHABLE),
-    )
+    return attachments.is_attachable(pod.metadata.annotations, pod.metadata.labels)
 
 
 def attachment(holder: objects.Pod) -> str:

@@ -28,6 +28,7 @@ class Node:
     def __init__(self):
         target = msgspec.to_builtins(helpers.pod("notebook", "Running", main=None))
         target["metadata"]["annotations"] = {names.ATTACHABLE: "true"}
+        target["spec"]["containers"][0]["env"] = [{"name": names.VISIBLE_DEVICES, "value": "none"}]
         status = {"name": "main", "containerID": "containerd://one", "state": {"running": {}}}
         target["status"]["containerStatuses"] = [status]
         self.target = msgspec.convert(target, pods.Pod)
@@ -52,7 +53,7 @@ class Node:
         return holder
 
     def settle(self):
-        for _ in range(6):
+        for _ in range(8):
             self.agent.step()
 
     def _write(self):
@@ -92,7 +93,7 @@ class Node:
         return self
 
     def match(self, wanted, unwanted):
-        if self.fault:
+        if self.fault and (wanted or self.fault == "all"):
             raise devices.DeviceError(self.fault)
         self.granted = CARD in wanted or (self.granted and CARD not in unwanted)
         self._write()
@@ -187,6 +188,64 @@ def test_a_failure_is_told_once_and_mended_when_it_can_be():
     node.fault = None
     node.settle()
     assert attachments.state_of(holder).state == "attached"
+
+
+def test_an_attachment_that_fails_can_still_be_detached():
+    node = Node()
+    holder = node.attach()
+    node.settle()
+    node.fault, holder.metadata.annotations[names.DETACH] = "nvidia-uvm is gone", "1"
+    node.settle()
+    assert (node.granted, node.holders) == (False, {})
+
+
+def test_a_sweep_that_fails_is_tried_again():
+    node = Node()
+    node.granted, node.fault = True, "all"
+    node.settle()
+    node.fault = None
+    node.settle()
+    assert not node.granted
+
+
+@pytest.mark.parametrize("change", ["annotation", "variable"])
+def test_a_pod_that_was_never_attachable_keeps_the_cards_that_it_has(change):
+    node = Node()
+    node.granted = True
+    if change == "annotation":
+        node.target.metadata.annotations[names.ATTACHABLE] = "false"
+    else:
+        node.target.spec.containers[0].env[0].value = "all"
+    node.settle()
+    assert node.granted
+
+
+def test_the_container_is_on_record_before_it_is_granted_anything():
+    node = Node()
+    holder = node.attach()
+    while not node.granted:
+        assert attachments.state_of(holder).state == ""
+        noted = attachments.state_of(holder).container_id
+        node.agent.step()
+    assert noted == "one"
+
+
+def test_force_kills_nothing_on_a_kept_card_whose_use_is_unknown():
+    node = Node()
+    first, _ = node.attach(), node.attach()
+    node.settle()
+    node.open, first.metadata.annotations[names.DETACH] = True, "force 1"
+    node.settle()
+    assert (node.open, len(node.holders)) == (True, 1)
+
+
+def test_a_card_that_has_failed_is_known_by_where_it_was_put():
+    def lost(uuid):
+        raise cards.CardsError("GPU is lost")
+
+    real = card_devices.Real(lost)
+    real.recall({"GPU-a": "/dev/nvidia5"})
+    assert real.of("GPU-a") == ("nvidia5", 195, 5)
 
 
 def test_a_real_card_is_its_minor_number_and_needs_the_shared_devices(tmp_path):

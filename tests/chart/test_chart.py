@@ -128,3 +128,17 @@ def test_cert_manager_issues_the_mounted_secret(render, option):
 @pytest.mark.parametrize(("name", "mode"), manifests.TLS_MODES.items())
 def test_the_manifests_are_current(name, mode):
     assert (manifests.DIRECTORY / name).read_text() == manifests.render(mode), "run `make manifests`"
+
+
+@pytest.mark.parametrize(
+    ("option", "on"), [("attach=null", False), ("attach.image=", False), ("attach.enabled=true", True)]
+)
+def test_the_agent_is_privileged_only_to_attach(render, option, on):
+    objects = render(f"--set={option}")
+    (agent,), (webhook,) = (pod_of(objects, part)["containers"] for part in ("agent", "webhook"))
+    found = (
+        agent["securityContext"].get("privileged", False),
+        "--attach" in agent["args"],
+        "--holder-arg=hold" in webhook["args"],
+    )
+    assert found == (on, on, on)

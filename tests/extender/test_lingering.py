@@ -2,7 +2,7 @@
 
 import msgspec
 
-from extender import lingering
+from extender import lingering, preemption_steps
 from gpuslice import names, objects, records
 from tests import builders
 from tests.builders import GI, ask, node, pod
@@ -45,3 +45,20 @@ def test_a_deleted_holder_is_an_orphan_once_its_node_is_gone():
 def test_a_holder_meets_the_quota_of_its_targets_policy():
     world = World(node("n", 8 * GI), policy="name: lab\nmatch: {podLabels: {app: lab}}\nquota: {memory: 1Gi}")
     assert "over the quota of policy 'lab'" in world.refusal(holder())
+
+
+def test_a_limit_bounds_all_that_the_container_has():
+    world = World(node("n", 24 * GI), policy="limits: {memory: 8Gi}")
+    started_with = replace(TARGET, own=(records.Share("n-0", 2 * GI),))
+    world.place(holder())
+    world.place(pod(ask(8 * GI), labels={names.HOLDER: "target"}, attach=replace(TARGET, container="other")))
+    third = pod(ask(3 * GI), labels={names.HOLDER: "target"}, attach=started_with)
+    assert "with what it has already, container 'main' asks for memory: 9Gi" in world.refusal(third)
+    world.place(holder())
+
+
+def test_preemption_does_not_count_on_a_holder_that_lingers():
+    world = World(node("n", 4 * GI))
+    world.scheduler.put_pod(ended(world))
+    _, (scene,) = preemption_steps.scenes(world.scheduler, pod(ask(GI), priority=10), {"n": ()})
+    assert (list(scene.candidates), list(scene.leaving)) == ([], [])

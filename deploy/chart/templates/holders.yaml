@@ -40,7 +40,7 @@ spec:
         authorizer.group('gpuslice.io').resource('holders').check('release').allowed()
       message: >-
         a holder's finalizer and record are the agent's, which lets it go once the card is closed;
-        use kubectl gpuslice detach --force
+        use kubectl gpuslice detach --force or, if that agent is gone for good, ask a cluster administrator
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
