@@ -157,6 +157,7 @@ def run(seed: int, pods: int, fault_count: int) -> dict[str, Any]:
             max(each[-1] / each[max(rounds // 2, 1) - 1] for each in soak.memory_mib.values()), 2
         ),
         "wrongCard": len(soak.judge.wrong_card),
+        "wrongCards": soak.judge.evidence,
         "overCommitted": len(soak.judge.over_committed),
         "leaked": len(soak.leaked),
         "stuck": len(soak.stuck),

@@ -1,5 +1,6 @@
 """Every card of the cluster as arrays, so that one pass answers for thousands of nodes."""
 
+import collections
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -127,6 +128,7 @@ class Fleet:
         self.uuids: dict[str, int] = {}
         self.owners = {"": 0}
         self.card_count = 0
+        self.sizes: collections.Counter[int] = collections.Counter()  # of the cards that are there now
         self.linked = False
         self.version = 1
         self.changed: Indexes = np.ones(16, dtype=np.intp)  # by row: the version of its last change
@@ -175,6 +177,10 @@ class Fleet:
         }:
             self._forget(gone, row)
         self.card_count += len(node.cards) - len(self.nodes[row].cards)
+        before, after = ([each.size_mib for each in state.cards] for state in (self.nodes[row], node))
+        if before != after:
+            self.sizes.update(after)
+            self.sizes -= collections.Counter(before)
         self.nodes[row] = node
         self.version += 1
         self.changed[row] = self.version

@@ -13,8 +13,7 @@ def within(
     """Keeps a percent of memory off the cards on which it would come to more than is left."""
     if not demand.parts or (policy.quota.memory is None and policy.quota.core is None):
         return demand
-    kinds = ledger.fleet().kinds
-    sizes = sorted({kind.size_mib for kind in kinds if kind.size_mib}) or [0]
+    sizes = sorted(filter(None, ledger.fleet().sizes)) or [0]
     stages = [[part.ask for part in demand.parts if n in part.stages] for n in range(len(demand.stages))]
 
     def need(card_mib: int) -> holdings.Load:

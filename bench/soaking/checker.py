@@ -23,6 +23,7 @@ class Checker:
         """`cards` gives each UUID's node, group of nodes, and MiB."""
         self.pods: dict[str, Pod] = {}
         self.wrong_card: set[str] = set()
+        self.evidence: list[str] = []  # for each of those, what was told and what was placed
         self.over_committed: set[str] = set()
         self.verified: collections.Counter[str] = collections.Counter()  # by group
         self.refused_by_kubelet: dict[str, str] = {}
@@ -110,6 +111,9 @@ class Checker:
                 told != [share["uuid"], str(mib), str(core)]
                 or self._cards[share["uuid"]][0] != pod["spec"]["nodeName"]
             ):
+                if uid not in self.wrong_card:
+                    where = f"{pod['metadata']['name']}/{name} ({uid}) on {pod['spec']['nodeName']}"
+                    self.evidence.append(f"{where} saw {told}, and was placed with {share}")
                 self.wrong_card.add(uid)
         if len(seen) == len(self._shares[uid]):
             self._checked.add(uid)

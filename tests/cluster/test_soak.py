@@ -5,6 +5,7 @@ from bench import soak
 
 def test_the_books_stay_right_under_faults():
     result = soak.run(seed=7, pods=600, fault_count=31)
+    assert result["wrongCards"] == []
     assert [result[count] for count in ("wrongCard", "overCommitted", "leaked", "stuck")] == [0, 0, 0, 0], (
         result
     )

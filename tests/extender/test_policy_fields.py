@@ -211,3 +211,10 @@ def test_a_required_level_must_be_in_force_on_the_card(level, cards):
 def test_a_missing_level_is_named():
     assert World(MIXED, policy="require: {level: driver}").refusal(pod(ask(GI))) == Reason.NO_LEVEL.value
     assert "MPS cannot cap" in World(LEVELS, policy="require: {level: mps}").refusal(pod(ask(GI), ask(GI)))
+
+
+def test_a_quota_judges_a_percent_by_the_cards_that_are_there_now():
+    world = World(node("n", 8 * GI), policy="quota: {memory: 6Gi}")
+    world.scheduler.ledger.fleet()
+    world.scheduler.put_node(node("n", 16 * GI))
+    assert "the pod needs 8Gi" in world.refusal(pod(ask(percent=50)))
