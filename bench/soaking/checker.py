@@ -112,7 +112,7 @@ class Checker:
                 or self._cards[share["uuid"]][0] != pod["spec"]["nodeName"]
             ):
                 if uid not in self.wrong_card:
-                    where = f"{pod['metadata']['name']}/{name} ({uid}) on {pod['spec']['nodeName']}"
+                    where = f"{pod['metadata'].get('name')}/{name} ({uid}) on {pod['spec']['nodeName']}"
                     self.evidence.append(f"{where} saw {told}, and was placed with {share}")
                 self.wrong_card.add(uid)
         if len(seen) == len(self._shares[uid]):
