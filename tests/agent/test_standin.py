@@ -1,9 +1,14 @@
 """What the stand-in kubelet makes of a pod's spec."""
 
+import json
+
 import msgspec
 import pytest
 
-from deploy.local.standin import workloads
+from agent import kubelet
+from deploy.local.standin import devices, workloads
+from gpuslice import names
+from tests.agent import helpers
 
 
 def pod(policy, *commands, init=(), env=()):
@@ -39,3 +44,13 @@ def test_the_spec_overrides_the_plugins_variables():
     built = pod("Always", "env", env=[{"name": "A", "value": "spec"}, {"name": "B", "valueFrom": reference}])
     variables = workloads.environment(built, built.spec.containers[0], {"A": "plugin", "C": "plugin"})
     assert variables == {"A": "spec", "B": "x", "C": "plugin"}
+
+
+def test_after_a_restart_on_an_empty_node_a_gpu_pod_does_not_start_without_its_plugin(tmp_path):
+    """As the kubelet, it remembers the resources that were registered, and not only those in use."""
+    paths = kubelet.Paths(tmp_path)
+    paths.plugins.mkdir()
+    saved = {"PodDeviceEntries": None, "RegisteredDevices": {names.SLOT: ["slot-0"]}}
+    paths.checkpoint.write_text(json.dumps({"Data": saved}))
+    with pytest.raises(devices.DeviceError, match="0 are free and healthy"):
+        devices.Manager(paths).admit(helpers.pod("p"))

@@ -1,6 +1,7 @@
 """The chart's cert-manager mode. cert-manager does not run here, so the test plays its part."""
 
 import base64
+import sys
 
 import pytest
 
@@ -108,7 +109,9 @@ def test_the_webhook_serves_the_issued_secret_and_a_renewal_keeps_the_ca(space, 
         # A change of the pod makes the kubelet refresh its volumes now, and not within a minute.
         api.annotate(f"{release.PODS}/{name}", {"test/refresh": str(len(answered))})
         # The webhook reads the files for each new connection, and the API server keeps its own open.
-        cluster.kubectl("get", "--raw", f"{release.PODS}/https:{name}:10250/proxy/", check=False)
+        address = (api.get(f"{release.PODS}/{name}")["status"]["podIP"], 10250)
+        connect = f"import ssl; ssl.get_server_certificate({address}, timeout=10)"
+        assert cluster.processes.succeeds("handshake", [sys.executable, "-c", connect])
         return "serving the renewed certificate" in api.text(f"{release.PODS}/{name}/log")
 
     replicas = [each["metadata"]["name"] for each in cluster.release.pods("webhook")]

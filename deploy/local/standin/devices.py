@@ -40,8 +40,9 @@ class Manager:
         self._lock = threading.RLock()
         self._plugins: dict[str, _Plugin] = {}
         self._listed: dict[str, objects.Pod] = {}
-        self._entries = kubelet.saved_entries(paths)
-        self._devices: dict[str, dict[str, bool]] = {entry.resource: {} for entry in self._entries}
+        saved = kubelet.checkpoint(paths)
+        self._entries = saved.entries or []
+        self._devices: dict[str, dict[str, bool]] = {resource: {} for resource in saved.registered or ()}
 
     @contextlib.contextmanager
     def serving(self) -> Iterator["Manager"]:
