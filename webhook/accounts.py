@@ -15,7 +15,9 @@ _ARRANGEMENTS = {
 
 def describe(decision: admission.Decision, *, with_policy: bool) -> list[str]:
     """One aligned line for each container, then one for each choice that the pod made."""
-    rows = [(demand.member.label, _demand(demand)) for demand in decision.demands]
+    rows = [
+        (demand.member.label, _demand(demand, attachable=decision.attachable)) for demand in decision.demands
+    ]
     if decision.intent:
         rows += _choices(decision.intent)
         if with_policy:
@@ -33,7 +35,7 @@ def describe_intent(intent: records.Intent) -> list[tuple[str, str]]:
     return [*rows, *_choices(intent)]
 
 
-def _demand(demand: asking.Demand) -> str:
+def _demand(demand: asking.Demand, *, attachable: bool) -> str:
     if demand.served_elsewhere:
         plugin = (
             "NVIDIA's plugin"
@@ -41,6 +43,8 @@ def _demand(demand: asking.Demand) -> str:
             else "its own plugin"
         )
         return f"{demand.served_elsewhere} is left to {plugin}"
+    if not demand.asks and attachable:
+        return f"no GPU until one is attached ({names.VISIBLE_DEVICES}={names.DRIVER_ONLY})"
     if not demand.asks:
         return f"no GPU ({names.VISIBLE_DEVICES}={names.NO_DEVICES})"
     return _asks(demand.asks)

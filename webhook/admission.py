@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from gpuslice import names, records, spelling, units
+from gpuslice import attachments, names, records, spelling, units
 from policies import limits, policyset, schema
 from webhook import asking, dialects, guards, patches, pods, refusals
 
@@ -23,6 +23,7 @@ class Decision(NamedTuple):
     patch: list[patches.Operation]
     warnings: list[str]
     scheduler: str | None
+    attachable: bool = False
 
 
 def decide(
@@ -58,7 +59,8 @@ def decide(
             f"the pod's strategy {request.intent.strategy} is not used: "
             f"policy {policy.name!r} sets {policy.strategy}"
         )
-    return Decision(request.demands, request.intent, policy, patch, warnings, scheduler)
+    attachable = attachments.is_attachable(pod.annotations, pod.labels)
+    return Decision(request.demands, request.intent, policy, patch, warnings, scheduler, attachable)
 
 
 def decide_template(kind: str, pod: pods.Pod, namespace: str, policies: policyset.PolicySet) -> Decision:

@@ -11,7 +11,7 @@ from typing import Any
 import jsonpatch
 import msgspec
 
-from gpuslice import attachments, documents, names, objects, records
+from gpuslice import documents, names, objects, records
 from policies import policyset, store
 from webhook import (
     admission,
@@ -168,11 +168,7 @@ def _new_pod(
     if note and decision.intent and pod.metadata:
         name = pod.metadata.name or pod.metadata.generate_name or ""
         note(request.namespace, name, records.encode(decision.intent), decision.policy.name)
-    needs_driver = (
-        not decision.intent.attach
-        if decision.intent
-        else attachments.is_attachable(pod.annotations, pod.labels)
-    )
+    needs_driver = not decision.intent.attach if decision.intent else decision.attachable
     if runtime_class and needs_driver and not pod.spec.runtime_class_name:
         decision.patch.append({"op": "add", "path": "/spec/runtimeClassName", "value": runtime_class})
     return _allowed(decision.patch, _warnings(decision, policies, catalog))

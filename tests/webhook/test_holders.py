@@ -11,7 +11,7 @@ from tests.builders import card
 from tests.extender.helpers import policies
 from tests.webhook import helpers
 from tests.webhook.helpers import container, pod
-from webhook import holders, reviews
+from webhook import accounts, admission, holders, pods, reviews
 
 SERVING = records.Inventory((card("GPU-a"),), attaches=True)
 LEFT = records.LeftOut("GPU-a", "A10", "another device plugin serves it; to hand it over, remove that plugin")
@@ -46,6 +46,13 @@ def test_an_attachable_pod_gets_the_driver_and_no_card(opting):
         "default-scheduler",
     )
     assert respond(admitted).keys() == {"uid", "allowed"}
+
+
+def test_explain_says_that_a_pod_is_attachable():
+    decision = admission.decide(msgspec.convert(NOTEBOOK, pods.Pod), "team", helpers.NO_POLICIES)
+    assert accounts.describe(decision, with_policy=False)[0].endswith(
+        "attached (NVIDIA_VISIBLE_DEVICES=none)"
+    )
 
 
 def test_a_holder_is_owned_pinned_and_has_no_card_itself():
