@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 
+from agent import events
 from gpuslice import holdings, kube, logs, objects, records
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class Alerts:
             state = f"({card.model}) is unhealthy: {card.problem}" if card else "is gone from this node"
             message = f"Card {uuid} {state}. {_ADVICE}"
             try:
-                self._api.event("Pod", pod.metadata, reason=REASON, message=message, source="gpuslice-agent")
+                self._api.event("Pod", pod.metadata, reason=REASON, message=message, source=events.SOURCE)
             except kube.ApiError as error:
                 log.warning("cannot report that card %s failed: %s", uuid, error, extra=logs.about(pod))
             else:

@@ -18,9 +18,7 @@ from gpuslice import names
 @click.option("--model", metavar="M", help="Only cards of this model, or of these: A10,L4.")
 @options.duration("--for", "seconds", default=None, help="Detach after this long, such as 2h.")
 @options.duration("--timeout", "timeout", default="1m", help="How long to wait for the card.")
-@click.option(
-    "--namespace", "-n", metavar="NS", shell_complete=completing.namespaces, help="Without it: the context's."
-)
+@completing.namespace_option
 @options.kubeconfig
 @options.context
 def command(

@@ -13,9 +13,7 @@ from cli.viewing import completing, connecting
 @click.option("--container", "-c", metavar="NAME", help="Without it: every container.")
 @click.option("--force", is_flag=True, help="Kill the processes that use the cards.")
 @options.duration("--timeout", "timeout", default="1m", help="How long to wait for the shares to be free.")
-@click.option(
-    "--namespace", "-n", metavar="NS", shell_complete=completing.namespaces, help="Without it: the context's."
-)
+@completing.namespace_option
 @options.kubeconfig
 @options.context
 def command(

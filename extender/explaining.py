@@ -15,11 +15,13 @@ _SHORTAGES = {Reason.NO_MEMORY: 0, Reason.NO_CORE: 1, Reason.CROWDED: 2}  # posi
 def short_form(planner: planning.Planner, pod: objects.Pod, refused: Mapping[str, str]) -> dict[str, str]:
     """The nearest node, with its reason in full if there is more to say. Other namespaces go unnamed."""
     reason = reasons.nearest(refused.values())
+    if reason is None:
+        return {}
     try:
         demand = planner.demand(pod)
     except demands.Unplaceable:
         return {}
-    if reason is None or not demand.parts:
+    if not demand.parts:
         return {}
     tied = [node for node, text in refused.items() if text == reason.value]
     node = tied[int(roominess(planner.ledger.fleet(), demand, tied, reason).argmax())]

@@ -25,12 +25,6 @@ class Pod(objects.Pod):
     status: _Status = msgspec.field(default_factory=_Status)
 
 
-class _Condition(objects.Fields):
-    type: str = ""
-    reason: str = ""
-    message: str = ""
-
-
 class _Entry(NamedTuple):
     created: float
     state: str
@@ -93,7 +87,7 @@ def _created(pod: Pod, now: float) -> float:
 
 def _state(pod: Pod) -> str:
     """What kube-scheduler last said outranks filter's reason, which stays when it is no longer asked."""
-    for each in msgspec.json.decode(pod.status.conditions, type=list[_Condition] | None) or ():
+    for each in msgspec.json.decode(pod.status.conditions, type=list[objects.Condition] | None) or ():
         if each.type == "PodScheduled" and each.reason == "SchedulingGated":
             return GATED
         if each.type == "PodScheduled" and each.reason == "Unschedulable" and "gpuslice:" not in each.message:

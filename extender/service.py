@@ -17,7 +17,6 @@ log = logging.getLogger(__name__)
 
 SOURCE = "gpuslice-extender"
 _TICK_SECONDS = 0.2
-_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
 class _Feed(NamedTuple, Generic[T]):
@@ -49,7 +48,7 @@ class Service:
         self._synced = {
             "policies": policies.synced,
             "nodes": watching.Watch(api, "/api/v1/nodes", objects.Node, nodes).start().synced,
-            "pods": watching.Watch(api, "/api/v1/pods", pending.Pod, pods, _UNFINISHED).start().synced,
+            "pods": watching.Watch(api, "/api/v1/pods", pending.Pod, pods, objects.UNFINISHED).start().synced,
             "holders": watching.Watch(api, "/api/v1/pods", objects.Pod, holders, attachments.HOLDERS)
             .start()
             .synced,

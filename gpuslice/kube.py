@@ -221,9 +221,12 @@ def _message(status: int, body: bytes) -> str:
         return f"HTTP {status}: {body[:200].decode(errors='replace')}"
 
 
+def namespaced(namespace: str, resource: str) -> str:
+    return f"/api/v1/namespaces/{urllib.parse.quote(namespace, safe='')}/{resource}"
+
+
 def pod_path(pod: objects.Metadata) -> str:
-    namespace, name = (urllib.parse.quote(part, safe="") for part in (pod.namespace, pod.name))
-    return f"/api/v1/namespaces/{namespace}/pods/{name}"
+    return namespaced(pod.namespace, f"pods/{urllib.parse.quote(pod.name, safe='')}")
 
 
 def _has_own_kubeconfig() -> bool:

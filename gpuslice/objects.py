@@ -10,6 +10,8 @@ import msgspec
 
 from gpuslice import names
 
+UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
 
 class Fields(msgspec.Struct, rename="camel"):
     pass
@@ -62,6 +64,13 @@ class PodSpec(Fields):
     overhead: dict[str, str] = {}
     affinity: dict[str, dict[str, Any]] = {}
     topology_spread_constraints: list[dict[str, Any]] = []
+
+
+class Condition(Fields):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
 
 
 class PodStatus(Fields):

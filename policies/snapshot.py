@@ -1,25 +1,23 @@
-"""The policies in force, read once, for commands that do not follow them."""
+"""The policies in force at one moment, for commands that do not follow them."""
 
-import urllib.parse
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
 
 from gpuslice import kube, names, watching
 from policies import lastgood, namespaces, policyset, store
 
 
-class Snapshot(NamedTuple):
-    current: policyset.PolicySet
-    problems: dict[str, str]  # by ConfigMap
+def read(api: kube.Client, namespace: str) -> policyset.PolicySet:
+    archived = lastgood.Archive(api, namespace).load()
+    path = kube.namespaced(namespace, "configmaps")
+    found = in_force(archived, watching.list_all(api, path, store.ConfigMap, {"labelSelector": names.POLICY}))
+    return policyset.PolicySet(found.current.all, {}, namespaces.Labels(api).look_up)
 
 
-def read(api: kube.Client, namespace: str) -> Snapshot:
+def in_force(archived: Mapping[str, store.Data], config_maps: Iterable[store.ConfigMap]) -> store.Store:
     """As the extender has them: a ConfigMap with a bad edit counts with its last good data."""
     found = store.Store(lambda *_: None)
-    found.restore(lastgood.Archive(api, namespace).load())
-    path = f"/api/v1/namespaces/{urllib.parse.quote(namespace, safe='')}/configmaps"
-    for config_map in watching.list_all(api, path, store.ConfigMap, {"labelSelector": names.POLICY}):
+    found.restore(archived)
+    for config_map in config_maps:
         found.put(config_map)
     found.finish_restoring()
-    return Snapshot(
-        policyset.PolicySet(found.current.all, {}, namespaces.Labels(api).look_up), found.problems
-    )
+    return found

@@ -17,7 +17,7 @@ def attach(
 ) -> list[str]:
     """A line for each card."""
     try:
-        created = msgspec.convert(api.create(holders.collection(namespace), manifest), holders.Holder)
+        created = msgspec.convert(api.create(kube.namespaced(namespace, "pods"), manifest), holders.Holder)
     except kube.ApiError as error:
         # What the webhook or the admission policy says is the whole of it.
         raise click.ClickException(re.split(r"denied (?:the )?request: ", str(error))[-1]) from error

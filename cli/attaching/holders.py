@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gpuslice import kube, names, objects
+from gpuslice import names, objects
 
 Manifest = dict[str, Any]
 
@@ -14,23 +14,13 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.03, 0.25
 _LONGEST_PREFIX = 53  # the API server adds five characters to at most 58
 
 
-class Condition(objects.Fields):
-    type: str = ""
-    reason: str = ""
-    message: str = ""
-
-
 class Status(objects.PodStatus):
     message: str = ""
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[objects.Condition, ...] = ()
 
 
 class Holder(objects.Pod):
     status: Status = msgspec.field(default_factory=Status)
-
-
-def collection(namespace: str) -> str:
-    return kube.pod_path(objects.Metadata("", namespace)).rstrip("/")
 
 
 def manifest(target: Manifest, annotations: Mapping[str, str], seconds: int | None) -> Manifest:

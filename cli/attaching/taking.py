@@ -16,7 +16,7 @@ def detach(
     query = {"labelSelector": f"{names.HOLDER}={target.uid}"}
 
     def listed() -> list[holders.Holder]:
-        found = watching.list_all(api, holders.collection(target.namespace), holders.Holder, query)
+        found = watching.list_all(api, kube.namespaced(target.namespace, "pods"), holders.Holder, query)
         return [
             each for each in found if (its := attachments.of(each)) and container in (None, its.container)
         ]

@@ -8,13 +8,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from cli.viewing import fields, sources, wording
+from cli.viewing import fields, wording
 from gpuslice import attachments, kube, names, objects, watching
 from policies import policyset, snapshot
 
 T = TypeVar("T")
-
-_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
 class Toleration(objects.Fields):
@@ -90,7 +88,7 @@ def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str)
             return None
 
     def policies() -> policyset.PolicySet:
-        current = snapshot.read(api, gpuslice_namespace).current
+        current = snapshot.read(api, gpuslice_namespace)
         current.placement_for(namespace, attachments.policy_labels(pod))  # may need the namespace's labels
         return current
 
@@ -102,7 +100,8 @@ def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str)
         if pod.spec.node_name:
             return []
         listed = {
-            each.metadata.uid: each for each in watching.list_all(api, "/api/v1/pods", Pod, _UNFINISHED)
+            each.metadata.uid: each
+            for each in watching.list_all(api, "/api/v1/pods", Pod, objects.UNFINISHED)
         }
         # A holder that has ended keeps its share while the card is open.
         every = watching.list_all(api, "/api/v1/pods", Pod, attachments.HOLDERS)
@@ -112,7 +111,7 @@ def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str)
         if not wording.attachable(pod):
             return []
         query = {"labelSelector": f"{names.HOLDER}={pod.metadata.uid}"}
-        return list(watching.list_all(api, sources.namespaced(namespace, "pods"), Holder, query))
+        return list(watching.list_all(api, kube.namespaced(namespace, "pods"), Holder, query))
 
     with futures.ThreadPoolExecutor() as pool:
         coming_nodes = pool.submit(allowed, "list nodes", nodes)

@@ -19,7 +19,6 @@ _WORDING: dict[edits.Kind, str] = {
     "scheduler": "Would go to another scheduler if created again",
     "runs": "Waiting now, and would run",
 }
-_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
 class _Metadata(objects.Metadata):
@@ -60,7 +59,9 @@ def read(api: kube.Client, namespace: str) -> edits.Snapshot:
             f"there is no namespace {namespace!r}; name gpuslice's own with --namespace"
         )
     nodes = list(watching.list_all(api, "/api/v1/nodes", objects.Node))
-    pods = [msgspec.to_builtins(pod) for pod in watching.list_all(api, "/api/v1/pods", _Pod, _UNFINISHED)]
+    pods = [
+        msgspec.to_builtins(pod) for pod in watching.list_all(api, "/api/v1/pods", _Pod, objects.UNFINISHED)
+    ]
     return edits.Snapshot(_in_force(api, namespace), labels, nodes, pods)
 
 

@@ -1,7 +1,5 @@
 """Names from the cluster, as `shell_complete` callbacks. Where it cannot be asked, there are none."""
 
-import urllib.parse
-
 import click
 
 from cli.viewing import connecting
@@ -9,10 +7,11 @@ from gpuslice import names
 
 
 def pods(ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    from gpuslice import kube
+
     given = ctx.params
     namespace = connecting.namespace(given.get("namespace"), given.get("kubeconfig"), given.get("context"))
-    path = f"/api/v1/namespaces/{urllib.parse.quote(namespace, safe='')}/pods"
-    return _names(ctx, path, start)
+    return _names(ctx, kube.namespaced(namespace, "pods"), start)
 
 
 def nodes(ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
@@ -21,6 +20,11 @@ def nodes(ctx: click.Context, _parameter: click.Parameter, start: str) -> list[s
 
 def namespaces(ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
     return _names(ctx, "/api/v1/namespaces", start)
+
+
+namespace_option = click.option(
+    "--namespace", "-n", metavar="NS", shell_complete=namespaces, help="Without it: the context's."
+)
 
 
 def _names(ctx: click.Context, path: str, start: str, annotation: str = "") -> list[str]:

@@ -9,14 +9,8 @@ class Metadata(objects.Metadata):
     creation_timestamp: str = ""
 
 
-class Condition(objects.Fields):
-    type: str = ""
-    status: str = ""
-    message: str = ""
-
-
 class PodStatus(objects.PodStatus):
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[objects.Condition, ...] = ()
 
 
 class Pod(objects.Pod):

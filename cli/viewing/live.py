@@ -6,10 +6,9 @@ from concurrent import futures
 from typing import Any, NamedTuple
 
 from cli.viewing import assembling, crediting, fields, model, sources, wording
-from gpuslice import attachments, kube, names, usages
-from policies import lastgood, policyset, store
+from gpuslice import attachments, kube, names, objects, usages
+from policies import lastgood, policyset, snapshot, store
 
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 # As an informer lists: in one piece from the API server's cache, which may be a moment behind.
 _CACHED = {"resourceVersion": "0"}
 _STALE_CHECK_SECONDS = 5.0
@@ -55,7 +54,7 @@ class Live:
             _pod_routes(scope.namespace, own_namespace),
             {
                 "labelSelector": scope.pod_labels,
-                "fieldSelector": _UNFINISHED,
+                **objects.UNFINISHED,
                 **({} if scope.namespace else _CACHED),
             },
             self._changed,
@@ -82,7 +81,7 @@ class Live:
             self._changed,
         )
         refusal = _lacking("Policies are unknown, with any reserve or overcommit", f"configmaps {home}")
-        routes = [sources.Route(sources.namespaced(gpuslice_namespace, "configmaps"), refusal)]
+        routes = [sources.Route(kube.namespaced(gpuslice_namespace, "configmaps"), refusal)]
         self._policies, self._archive = (
             sources.Source(api, "policies", store.ConfigMap, routes, query, self._changed)
             for query in (
@@ -157,13 +156,8 @@ class Live:
         return overview
 
     def _policies_in_force(self) -> tuple[policyset.PolicySet, list[str]]:
-        """As the extender has them: a ConfigMap with a bad edit counts with its last good data."""
-        found = store.Store(lambda *_: None)
-        for stored in self._archive.items:
-            found.restore(lastgood.decode(stored))
-        for config_map in self._policies.items:
-            found.put(config_map)
-        found.finish_restoring()
+        archived = lastgood.decode(next(iter(self._archive.items), None))
+        found = snapshot.in_force(archived, self._policies.items)
         return found.current, [
             f"An edit of a policy is not in force: {each}" for each in found.problems.values()
         ]
@@ -205,7 +199,7 @@ def _lacking(effect: str, resource: str) -> str:
 def _pod_routes(chosen: str, own: str) -> list[sources.Route]:
     namespace = chosen or own
     refusal = _lacking(f"The pods of namespace {namespace} are not shown", "pods there")
-    one = sources.Route(sources.namespaced(namespace, "pods"), refusal)
+    one = sources.Route(kube.namespaced(namespace, "pods"), refusal)
     effect = f"Pods outside namespace {own} are not shown, so what is free of a card is unknown"
     return (
         [one] if chosen else [sources.Route("/api/v1/pods", _lacking(effect, "pods in all namespaces")), one]

@@ -1,7 +1,6 @@
 """The lists that a view is made of, and what to say when one cannot be read."""
 
 import threading
-import urllib.parse
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -18,10 +17,6 @@ _FORBIDDEN_RETRY_SECONDS = 10.0
 class Route(NamedTuple):
     path: str
     refusal: str  # what is lacking without the right to it, and which right that is
-
-
-def namespaced(namespace: str, resource: str) -> str:
-    return f"/api/v1/namespaces/{urllib.parse.quote(namespace, safe='')}/{resource}"
 
 
 class Source(Generic[T]):

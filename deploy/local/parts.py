@@ -2,7 +2,6 @@
 
 import base64
 import functools
-import http.client
 import re
 import sys
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from typing import Any
 import yaml
 
 from certs import authority
-from deploy.local import charts, kubelets, messages, runner
+from deploy.local import charts, kubelets, loopback, messages, runner
 from gpuslice import kube, names
 
 SERVERS = ("webhook", "extender")
@@ -59,18 +58,7 @@ class Parts:
     def get(self, part: str, path: str) -> str:
         if part not in self._health_ports:
             raise messages.ClusterError(f"{part!r} has no health port: try {', '.join(self._health_ports)}")
-        connection = http.client.HTTPConnection("127.0.0.1", self._health_ports[part], timeout=HTTP_SECONDS)
-        try:
-            connection.request("GET", path)
-            response = connection.getresponse()
-            body = response.read().decode()
-        except (OSError, http.client.HTTPException) as error:
-            raise messages.ClusterError(f"{part} did not answer GET {path}: {error}") from error
-        finally:
-            connection.close()
-        if response.status != http.client.OK:
-            raise messages.ClusterError(f"{part} answered GET {path} with {response.status}: {body.strip()}")
-        return body
+        return loopback.get(self._health_ports[part], path, HTTP_SECONDS, server=part, asked=f"GET {path}")
 
     def _launch(self, name: str, *arguments: str | Path) -> None:
         self._health_ports[name] = self._processes.port()

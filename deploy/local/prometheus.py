@@ -1,7 +1,6 @@
 """A real Prometheus in the local cluster, set up from the chart's objects as the Operator would."""
 
 import contextlib
-import http.client
 import json
 import re
 import shutil
@@ -11,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from deploy.local import charts, cluster, messages, tools
+from deploy.local import charts, cluster, loopback, messages, tools
 
 NAME = "prometheus"
 _HTTP_SECONDS = 30
@@ -29,17 +28,7 @@ class Server:
 
     def get(self, path: str) -> Any:
         """`path` is under /api/v1."""
-        connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=_HTTP_SECONDS)
-        try:
-            connection.request("GET", f"/api/v1/{path}")
-            response = connection.getresponse()
-            body = response.read().decode()
-        except (OSError, http.client.HTTPException) as error:
-            raise messages.ClusterError(f"Prometheus did not answer {path}: {error}") from error
-        finally:
-            connection.close()
-        if response.status != http.client.OK:
-            raise messages.ClusterError(f"Prometheus answered {path} with {response.status}: {body}")
+        body = loopback.get(self._port, f"/api/v1/{path}", _HTTP_SECONDS, server="Prometheus", asked=path)
         return json.loads(body)["data"]
 
     def is_ready(self) -> bool:
