@@ -13,8 +13,8 @@ from gpuslice import records, units
 
 _FIXES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
-        "libnvidia-ml.so.1 was not found; install the NVIDIA driver and run the agent with the NVIDIA "
-        "container runtime, or simulate cards with --cards FILE"
+        "libnvidia-ml.so.1 was not found; install the NVIDIA driver, and install the chart with your "
+        "platform's file from deploy/chart/platforms, or simulate cards with --cards FILE"
     ),
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "load the NVIDIA kernel module, and check that nvidia-smi works",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "the driver was upgraded while loaded; reboot the node",
@@ -42,6 +42,7 @@ class Driver(monitor.Monitor):
     ) -> None:
         try:
             pynvml.nvmlInit()
+            self.version: str = _optional(pynvml.nvmlSystemGetDriverVersion) or ""
         except pynvml.NVMLError as error:
             raise cards.CardsError(f"cannot use the NVIDIA driver: {_explain(error)}") from error
         super().__init__(_Library(), timing, clock)
@@ -89,7 +90,8 @@ class _Library:
             if not (size := _memory(handle)):
                 reason = "the driver reports no memory for it; check nvidia-smi, and upgrade the driver"
                 return records.LeftOut(uuid, model, reason)
-            card = records.Card(uuid, model, size // units.MIB, True, numa=_numa_node(handle))
+            minor = _optional(pynvml.nvmlDeviceGetMinorNumber, handle)
+            card = records.Card(uuid, model, size // units.MIB, True, numa=_numa_node(handle), minor=minor)
             return monitor.Answer(card, _recovery(handle))
 
     def linked(self, one: str, other: str) -> bool:

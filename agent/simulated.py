@@ -12,6 +12,7 @@ from gpuslice import documents, records, spelling, units
 
 _EXAMPLE = "{model: NVIDIA A10, memory: 24Gi}"
 _UUID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}", re.ASCII)
+_NUMBERS = ("nvlink", "numa", "minor")
 _RUNTIME_WORDS = ("all", "none", "void")  # these and plain numbers mean something else to NVIDIA's runtime
 
 
@@ -50,15 +51,15 @@ def parse(content: bytes | str, source: str, node: str) -> tuple[records.Card, .
     found: dict[str, records.Card] = {}
     for position, item in enumerate(items.value):
         card = _card(item, source, f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{position}.{node}')}")
+        if card.minor is not None and any(other.minor == card.minor for other in found.values()):
+            raise _fault(source, item, f"two cards have the minor {card.minor}; change one")
         if found.setdefault(card.uuid, card) is not card:
             raise _fault(source, item, f"two cards have the uuid {card.uuid!r}; change or remove one")
     return tuple(found.values())
 
 
 def _card(item: yaml.Node, source: str, default_uuid: str) -> records.Card:
-    fields = _fields(
-        item, source, required=["model", "memory"], optional=["uuid", "healthy", "nvlink", "numa"]
-    )
+    fields = _fields(item, source, required=["model", "memory"], optional=["uuid", "healthy", *_NUMBERS])
     name = _text(fields["uuid"], source, "uuid") if "uuid" in fields else default_uuid
     if not _UUID.fullmatch(name) or name.isdecimal() or name in _RUNTIME_WORDS:
         problem = f"uuid {spelling.quote(name)} cannot name a card; write one like GPU-1a2b, or leave it out"
@@ -67,12 +68,13 @@ def _card(item: yaml.Node, source: str, default_uuid: str) -> records.Card:
     if not isinstance(healthy, bool):
         raise _fault(source, fields["healthy"], f"healthy is {spelling.quote(healthy)}; write true or false")
     model = _text(fields["model"], source, "model")
-    nvlink, numa = (_group(fields[key], source, key) if key in fields else None for key in ("nvlink", "numa"))
+    nvlink, numa, minor = (_number(fields[key], source, key) if key in fields else None for key in _NUMBERS)
     problem = "" if healthy else "the cards file says healthy: false"
-    return records.Card(name, model, _memory_mib(fields["memory"], source), healthy, nvlink, numa, problem)
+    memory_mib = _memory_mib(fields["memory"], source)
+    return records.Card(name, model, memory_mib, healthy, nvlink, numa, problem, minor=minor)
 
 
-def _group(value: yaml.Node, source: str, key: str) -> int:
+def _number(value: yaml.Node, source: str, key: str) -> int:
     text = _text(value, source, key)
     if not re.fullmatch(r"[0-9]{1,3}", text):
         raise _fault(source, value, f"{key} is {spelling.quote(text)}; write a number such as 0")

@@ -19,6 +19,7 @@ CORE = PREFIX + "core"
 PERCENT = PREFIX + "percent"
 CARDS = PREFIX + "cards"
 SLOT = PREFIX + "slot"
+DRIVER = PREFIX + "driver"  # an attachable container's: the driver's libraries, and no card
 
 # Pod annotations that users write
 REQUEST = PREFIX + "request"
@@ -61,6 +62,7 @@ POLICY = PREFIX + "policy"
 
 # Container variables
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+CARDS_VARIABLE = "GPUSLICE_CARDS"
 MEMORY_VARIABLE = "GPUSLICE_MEMORY_MIB"
 CORE_VARIABLE = "GPUSLICE_CORE"
 NO_DEVICES = "void"

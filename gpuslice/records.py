@@ -16,6 +16,7 @@ Arrangement = Literal["any", "together", "apart"]
 Strategy = Literal["least-waste", "binpack", "spread"]
 Level = Literal["watched", "mps", "driver"]
 WATCHED, MPS, DRIVER = "watched", "mps", "driver"
+CDI, OPERATOR, GKE, ENVVAR = HANDOVERS = ("cdi", "operator", "gke", "envvar")
 Mib = Annotated[int, msgspec.Meta(ge=0, le=MAX_MIB)]
 Percent = Annotated[int, msgspec.Meta(ge=0, le=100)]
 
@@ -148,6 +149,7 @@ class Card(Value, frozen=True):
     problem: str = ""  # why it is unhealthy
     level: str = ""  # the strongest means that holds containers to their shares; empty if there is none
     also: tuple[str, ...] = ()  # the other means in force on it
+    minor: int | None = None  # the N of its /dev/nvidiaN, which is not its index
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -167,6 +169,8 @@ class Inventory(Value, frozen=True):
     draining: bool = False  # the agent is ending or not yet serving, so a pod bound now would fail
     left_out: tuple[LeftOut, ...] = ()
     attaches: bool = False  # the agent serves holders
+    handover: str = ""  # how containers get their cards, one of HANDOVERS; empty from an older agent
+    detected_handover: str = ""  # what the agent would have chosen, if it was told to use another mode
 
     def __post_init__(self) -> None:
         if len({card.uuid for card in self.cards}) < len(self.cards):

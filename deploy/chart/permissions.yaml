@@ -50,3 +50,6 @@ agent:
   Role:
     - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+    {{- if include "gpuslice.openShift" . }}
+    - {{ include "gpuslice.privilegedRule" . }}
+    {{- end }}

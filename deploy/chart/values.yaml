@@ -50,6 +50,15 @@ extender:
     limits: {memory: 1Gi}
 
 agent:
+  # How a container gets its card: cdi, operator, gke or envvar. With auto, each agent finds out for its node.
+  handover: auto
+  # Where the container runtime reads CDI specs. The agent writes its own spec to the last of them.
+  cdiDirs: [/etc/cdi, /var/run/cdi]
+  # The driver's directory on a node that has no container toolkit, as on GKE. It makes the agent privileged.
+  driverDir: ""
+  # Like runtimeClassName above, but for gpuslice's own pods alone. GPU pods need no class where CDI serves them.
+  runtimeClassName: ""
+  podAnnotations: {}
   kubeletDir: /var/lib/kubelet
   # Empty is device-plugins under kubeletDir. A stock kubelet with another --root-dir still uses
   # /var/lib/kubelet/device-plugins: give that here.
@@ -62,7 +71,6 @@ agent:
   mayEvict: true
   # A directory on each node with a cards.yaml, to simulate those cards in place of real ones.
   simulatedCardsDir: ""
-  # No memory limit, as MPS servers count towards it.
   resources:
     requests: {cpu: 20m, memory: 128Mi}
   nodeSelector: {}
@@ -72,8 +80,19 @@ agent:
     - gpuslice.io/node
     - nvidia.com/gpu.present
     - feature.node.kubernetes.io/pci-10de.present
+  # Also on nodes that have one of these labels, whatever its value.
+  gpuNodeLabelKeys: []
   tolerations:
     - operator: Exists
+
+# The pod on each GPU node that runs NVIDIA's MPS daemons for the cards that a CardPolicy puts under MPS.
+mps:
+  enabled: true
+  # The size of the /dev/shm that a node's MPS daemons share with their clients.
+  shmSize: 8Gi
+  # No memory limit, as MPS servers count towards it.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
 
 # The first two need the Prometheus Operator. `labels` are those by which your Prometheus or Grafana selects.
 monitoring:

@@ -416,6 +416,8 @@ spec:
       labels:
         app.kubernetes.io/name: gpuslice
         app.kubernetes.io/component: agent
+      annotations:
+        {}
     spec:
       serviceAccountName: gpuslice-agent
       priorityClassName: "gpuslice"
@@ -479,6 +481,8 @@ spec:
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/gpuslice}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
+            # A hardened node ignores the variable, and reads this mount as the request for every card.
+            - {name: every-card, mountPath: /var/run/nvidia-container-devices/all, readOnly: true}
             - {name: mps, mountPath: /run/gpuslice/mps}
             - {name: mps-shm, mountPath: /dev/shm}
       volumes:
@@ -486,6 +490,7 @@ spec:
         - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}}
         - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: every-card, hostPath: {path: /dev/null}}
         - {name: mps, hostPath: {path: /run/gpuslice/mps, type: DirectoryOrCreate}}
         - {name: mps-shm, hostPath: {path: /run/gpuslice/mps/shm, type: DirectoryOrCreate}}
 ---

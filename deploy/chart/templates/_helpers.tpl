@@ -34,10 +34,10 @@ labels: {{- include "gpuslice.selector" (index . 1) | nindent 2 }}
 {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- end }}
 
-{{/* Takes (list $ part). */}}
+{{/* Takes (list $ part values). */}}
 {{- define "gpuslice.pod" -}}
 {{- $root := index . 0 }}
-{{- $values := index $root.Values (index . 1) -}}
+{{- $values := index . 2 -}}
 serviceAccountName: gpuslice-{{ index . 1 }}
 priorityClassName: {{ $root.Values.priorityClassName | default "gpuslice" | quote }}
 imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
@@ -46,19 +46,22 @@ tolerations: {{ toJson $values.tolerations }}
 enableServiceLinks: false
 {{- end }}
 
-{{/* For the pods of a Deployment. Takes the part. */}}
+{{/* For the pods of a Deployment. Takes (list $ part). */}}
 {{- define "gpuslice.replica" -}}
 securityContext:
   runAsNonRoot: true
+  {{- /* OpenShift gives each namespace its own IDs, and refuses others. */}}
+  {{- if not (include "gpuslice.openShift" (index . 0)) }}
   runAsUser: 65532
   runAsGroup: 65532
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 topologySpreadConstraints:
   - maxSkew: 1
     topologyKey: kubernetes.io/hostname
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
-      matchLabels: {{- include "gpuslice.selector" . | nindent 8 }}
+      matchLabels: {{- include "gpuslice.selector" (index . 1) | nindent 8 }}
 {{- end }}
 
 {{- define "gpuslice.locked" -}}

@@ -14,23 +14,9 @@ spec:
   template:
     metadata:
       labels: {{- include "gpuslice.selector" "agent" | nindent 8 }}
+      annotations: {{- include "gpuslice.driverAnnotations" (list . "agent") | nindent 8 }}
     spec:
-      {{- include "gpuslice.pod" (list . "agent") | nindent 6 }}
-      {{- with .Values.runtimeClassName }}
-      runtimeClassName: {{ quote . }}
-      {{- end }}
-      hostPID: true  # the driver names processes by the node's PIDs
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              {{- range (ternary (list "") $agent.gpuNodeLabels (or (not $agent.gpuNodeLabels) (not (empty $agent.nodeSelector)))) }}
-              - matchExpressions:
-                  - {key: gpuslice.io/node, operator: NotIn, values: ["false"]}
-                  {{- with . }}
-                  - {key: {{ quote . }}, operator: In, values: ["true"]}
-                  {{- end }}
-              {{- end }}
+      {{- include "gpuslice.gpuNodePod" (list . "agent") | nindent 6 }}
       terminationGracePeriodSeconds: 60  # it serves the pods already bound to its node before it ends
       containers:
         - {{ include "gpuslice.container" (list . "agent") | indent 10 | trim }}
@@ -50,16 +36,15 @@ spec:
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
-            - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}  # compute brings the MPS daemon
+            {{- include "gpuslice.driverEnv" . | nindent 12 }}
           ports:
             - {name: status, containerPort: 8082}
           securityContext:
             runAsUser: 0  # the owner of the kubelet's sockets
             seLinuxOptions: {type: spc_t}  # SELinux keeps an ordinary container from them
             readOnlyRootFilesystem: true
-            {{- if $attach }}
-            privileged: true  # it reaches into other containers, and changes their device rules
+            {{- if or $attach $agent.driverDir }}
+            privileged: true  # to change other containers' device rules, or to open cards that no toolkit gives it
             {{- else }}
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]{{ if $limits }}, add: [SYS_ADMIN]{{ end }}}
@@ -71,8 +56,8 @@ spec:
             {{- if or $limits $attach }}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             {{- end }}
-            - {name: mps, mountPath: /run/gpuslice/mps}
-            - {name: mps-shm, mountPath: /dev/shm}
+            {{- include "gpuslice.driverMounts" . | nindent 12 }}
+            {{- include "gpuslice.agentMpsMounts" . | nindent 12 }}
             {{- if $agent.simulatedCardsDir }}
             - {name: cards, mountPath: /etc/gpuslice, readOnly: true}
             {{- end }}
@@ -83,8 +68,8 @@ spec:
         {{- if or $limits $attach }}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         {{- end }}
-        - {name: mps, hostPath: {path: /run/gpuslice/mps, type: DirectoryOrCreate}}
-        - {name: mps-shm, hostPath: {path: /run/gpuslice/mps/shm, type: DirectoryOrCreate}}
+        {{- include "gpuslice.driverVolumes" . | nindent 8 }}
+        {{- include "gpuslice.agentMpsVolumes" . | nindent 8 }}
         {{- with $agent.simulatedCardsDir }}
         - {name: cards, hostPath: {path: {{ quote . }}, type: Directory}}
         {{- end }}

@@ -20,8 +20,8 @@ spec:
       annotations:
         checksum/config: {{ sha256sum $config }}
     spec:
-      {{- include "gpuslice.pod" (list . "scheduler") | nindent 6 }}
-      {{- include "gpuslice.replica" "scheduler" | nindent 6 }}
+      {{- include "gpuslice.pod" (list . "scheduler" .Values.scheduler) | nindent 6 }}
+      {{- include "gpuslice.replica" (list . "scheduler") | nindent 6 }}
       # As a sidecar the extender starts before the scheduler and outlasts it. It listens on loopback,
       # so no other pod can reach its bind route.
       initContainers:

@@ -12,8 +12,8 @@ spec:
     metadata:
       labels: {{- include "gpuslice.selector" "webhook" | nindent 8 }}
     spec:
-      {{- include "gpuslice.pod" (list . "webhook") | nindent 6 }}
-      {{- include "gpuslice.replica" "webhook" | nindent 6 }}
+      {{- include "gpuslice.pod" (list . "webhook" .Values.webhook) | nindent 6 }}
+      {{- include "gpuslice.replica" (list . "webhook") | nindent 6 }}
       containers:
         - {{ include "gpuslice.container" (list . "webhook") | indent 10 | trim }}
           args:
