@@ -57,6 +57,7 @@ def start_containerd(processes: runner.Runner, prefix: Path) -> None:
         [plugins."io.containerd.grpc.v1.cri"]
         sandbox_image = "{image.FULL_NAME}"
         cni = {{ bin_dir = {json.dumps(str(prefix / "lib/cni"))}, conf_dir = "{network_file.parent}" }}
+        enable_cdi = true
         # These need rights or kernel features that a nested host may lack.
         disable_apparmor = true
         disable_hugetlb_controller = true

@@ -1,11 +1,13 @@
-"""Gets the cluster's programs: Kubernetes from conda-forge, the container runtime from the system."""
+"""Gets the cluster's programs: Kubernetes from conda-forge, the container runtime from Debian."""
 
 import dataclasses
+import platform
 import re
 import shutil
 import struct
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from deploy.local import cache, layout, messages
@@ -15,7 +17,10 @@ KUBERNETES_PACKAGES = ("kubernetes-server", "kubernetes-node", "kubernetes-clien
 OTHER_PACKAGES = ("etcd", "runc", "cni-plugins", "kubernetes-helm")
 PROMETHEUS_PACKAGE = "prometheus >=2.34"
 CONTAINERD_PROGRAMS = ("containerd", "containerd-shim-runc-v2", "ctr")
+FIRST_CONTAINERD_WITH_CDI = (1, 7)
+CONTAINERD_SUITES = {"bookworm": "trixie"}  # Where the system's own is older. Trixie's runs on bookworm.
 ELF_INTERPRETER_SEGMENT = 3
+_OR_STANDIN = ", or set KUBELET=standin"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +60,23 @@ def runtime() -> Runtime:
     return Runtime(containerd_dir=_containerd_dir(), busybox=_busybox())
 
 
+def debian_package(name: str, *, suite: str | None = None, component: str = "main") -> Path:
+    """Return a package's files, without its dependencies. Nothing is installed, so no service starts.
+
+    `suite` is a release such as trixie, by default the system's own.
+    """
+    if not _has_apt():
+        raise messages.Unavailable(f"fetching {name} needs apt-get and dpkg, as Debian has them")
+    entry = "-".join(filter(None, [name, suite]))
+    return cache.entry(entry, lambda directory: _download(name, suite, component, directory))
+
+
+def applies_cdi(containerd: Path) -> bool:
+    printed = subprocess.run([containerd, "--version"], capture_output=True, text=True).stdout
+    version = re.search(r" v?(\d+)\.(\d+)", printed)
+    return version is not None and tuple(map(int, version.groups())) >= FIRST_CONTAINERD_WITH_CDI
+
+
 def is_static(program: Path) -> bool:
     """Whether this is a 64-bit ELF program that runs in an image with no libraries."""
     data = program.read_bytes()
@@ -90,9 +112,15 @@ def _install(what: str, specs: list[str], prefix: Path, suspects: str) -> None:
 def _containerd_dir() -> Path:
     if installed := shutil.which("containerd"):
         directory = Path(installed).parent
-        if all((directory / name).exists() for name in CONTAINERD_PROGRAMS):
+        if all((directory / name).exists() for name in CONTAINERD_PROGRAMS) and applies_cdi(Path(installed)):
             return directory
-    return _unpacked("containerd", "containerd").parent
+    program = _unpacked("containerd", "containerd", suite=CONTAINERD_SUITES.get(_system_suite()))
+    if not applies_cdi(program):
+        raise messages.Unavailable(
+            f"the real kubelet needs containerd 1.7 or newer, and {program} is older or does not run: "
+            f"put one on PATH{_OR_STANDIN}"
+        )
+    return program.parent
 
 
 def _busybox() -> Path:
@@ -103,38 +131,58 @@ def _busybox() -> Path:
 
 
 def _unpacked(
-    package: str, program: str, user: str = "the real kubelet", way_out: str = ", or set KUBELET=standin"
+    package: str,
+    program: str,
+    user: str = "the real kubelet",
+    way_out: str = _OR_STANDIN,
+    *,
+    suite: str | None = None,
 ) -> Path:
-    if not (shutil.which("apt-get") and shutil.which("dpkg")):
+    if not _has_apt():
         raise messages.Unavailable(
             f"{user} needs {package}: install it with the system's package manager{way_out}"
         )
-    directory = cache.entry(package, lambda target: _download(package, target, way_out))
-    return next(directory.glob(f"**/bin/{program}"))
-
-
-def _download(package: str, directory: Path, way_out: str) -> None:
-    """Unpack a Debian package without installing it, so that no service starts on the host."""
-
-    def run(*command: str) -> None:
-        subprocess.run(command, cwd=directory, check=True, capture_output=True, text=True)
-
-    messages.say(f"fetching {package} from the system's packages into {directory}")
     try:
-        try:
-            run("apt-get", "download", package)
-        except subprocess.CalledProcessError:
-            # The system's package lists are missing or stale: fetch our own and leave those alone.
-            lists = directory / "lists"
-            (lists / "partial").mkdir(parents=True)
-            private = ("-o", f"Dir::State::Lists={lists}", "-o", f"Dir::Cache={lists}")
-            run("apt-get", *private, "update")
-            run("apt-get", *private, "download", package)
-            shutil.rmtree(lists)
+        return next(debian_package(package, suite=suite).glob(f"**/bin/{program}"))
+    except messages.ClusterError as error:
+        raise messages.ClusterError(f"{error}\nInstall {package} yourself{way_out}.") from error
+
+
+def _has_apt() -> bool:
+    return bool(shutil.which("apt-get") and shutil.which("dpkg"))
+
+
+def _system_suite() -> str:
+    return platform.freedesktop_os_release().get("VERSION_CODENAME", "")
+
+
+def _download(package: str, suite: str | None, component: str, directory: Path) -> None:
+    def run(*command: str) -> str:
+        return subprocess.run(command, cwd=directory, check=True, capture_output=True, text=True).stdout
+
+    messages.say(f"fetching {package} from the system's mirror into {directory}")
+    try:
+        with tempfile.TemporaryDirectory() as lists:
+            # Lists of our own, because the system's may be missing or stale, and are not ours to change.
+            options = [f"Dir::State::Lists={lists}", f"Dir::Cache={lists}"]
+            if suite or component != "main":
+                known = run("apt-get", "indextargets", "--no-release-info", "--format=$(RELEASE) $(REPO_URI)")
+                sources = directory / "sources.list"
+                sources.write_text(_source(known, suite, component))
+                options += [f"Dir::Etc::SourceList={sources}", "Dir::Etc::SourceParts=/dev/null"]
+            for action in (["update"], ["download", package]):
+                run("apt-get", *(f"--option={each}" for each in options), *action)
         for archive in directory.glob("*.deb"):
             run("dpkg", "-x", archive.name, ".")
             archive.unlink()
     except subprocess.CalledProcessError as error:
-        raise messages.ClusterError(
-            f"cannot fetch {package}; install it yourself{way_out}:\n{error.stderr.strip()}"
-        ) from error
+        raise messages.ClusterError(f"cannot fetch {package}:\n{error.stderr.strip()}") from error
+
+
+def _source(known: str, suite: str | None, component: str) -> str:
+    """A line of sources.list for this suite, on the mirror that serves the system's own."""
+    own = _system_suite()
+    mirror = next((line.split()[1] for line in known.splitlines() if line.startswith(f"{own} ")), None)
+    if mirror is None:
+        raise messages.ClusterError(f"apt has no source for this system's release, {own!r}: add one")
+    return f"deb {mirror} {suite or own} {component}\n"

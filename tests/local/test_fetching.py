@@ -68,3 +68,19 @@ def test_the_image_has_busybox_its_applets_and_a_matching_digest(tmp_path):
     ]
     with tarfile.open(fileobj=io.BytesIO(layer)) as root:
         assert root.extractfile("bin/sh").read() == program
+
+
+@pytest.mark.parametrize(
+    ("printed", "expected"),
+    [
+        ("containerd github.com/containerd/containerd 1.6.20~ds1 1.6.20~ds1-1+deb12u1", False),
+        ("containerd github.com/containerd/containerd 1.7.24~ds1 1.7.24~ds1-6", True),
+        ("containerd github.com/containerd/containerd/v2 v2.1.4 75cb2b7", True),
+        ("", False),
+    ],
+)
+def test_only_a_containerd_that_applies_cdi_will_do(tmp_path, printed, expected):
+    program = tmp_path / "containerd"
+    program.write_text(f"#!/bin/sh\necho '{printed}'\n")
+    program.chmod(0o755)
+    assert tools.applies_cdi(program) is expected
