@@ -1,4 +1,4 @@
-# Every target sets up what it needs. KUBERNETES_VERSION, KUBELET, CARDS and KEEP_LOGS change the
+# Every target sets up what it needs. KUBERNETES_VERSION, KUBELET, NODE, CARDS and KEEP_LOGS change the
 # local cluster: see docs/local-cluster.md.
 PYTHON ?= python3
 BIN := .venv/bin
@@ -8,15 +8,28 @@ unexport CMD NAME ARGS MAKEFLAGS
 MAKEOVERRIDES :=
 export GPUSLICE_SHELL_COMMAND := $(value CMD)
 
-.PHONY: help bench demo test lint manifests shell
+# NODE counts only on the command line: npm exports one, the path of its node program.
+ifneq ($(origin NODE),command line)
+unexport NODE
+endif
+
+# Each of the two processes holds one cluster at a time: see tests/lanes.py.
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
+
+.PHONY: help bench demo test test-long test-image test-vm lint manifests shell
 
 help:
 	@echo "make demo              run the examples on a local cluster and show who got what"
-	@echo "make test [ARGS=...]   run the tests; ARGS go to pytest"
+	@echo "make test [ARGS=...]   run the quick tests, or any that ARGS name; ARGS go to pytest"
+	@echo "make test-long         run the other tests; ARGS go to pytest"
+	@echo "make test-image        build the image and run the chart from it"
+	@echo "make test-vm           run a node with cgroup v2 and systemd in a qemu guest"
 	@echo "make lint              check style, types and layers"
 	@echo "make manifests         render deploy/manifests from the chart"
 	@echo "make bench [NAME=...]  run one benchmark, or all; ARGS go to it"
 	@echo "make shell [CMD=...]   run CMD, or a shell, against a local cluster"
+	@echo
+	@echo "NODE=operator|cdi|hardened|gke|legacy makes the local cluster imitate that kind of GPU node"
 
 demo: .venv/.has-cluster
 	@exec $(BIN)/python -m deploy.local demo
@@ -25,7 +38,16 @@ shell: .venv/.has-cluster
 	@exec $(BIN)/python -m deploy.local shell -- "$$GPUSLICE_SHELL_COMMAND"
 
 test: .venv/.has-dev
-	@exec $(BIN)/pytest --numprocesses=2 --dist=loadgroup $(value ARGS)
+	@exec $(PYTEST) --quick $(value ARGS)
+
+test-long: .venv/.has-dev
+	@exec $(PYTEST) -m long $(value ARGS)
+
+test-image: .venv/.has-dev
+	@exec $(BIN)/python -m deploy.image $(value ARGS)
+
+test-vm: .venv/.has-dev
+	@exec $(BIN)/python -m deploy.vm $(value ARGS)
 
 # NAME counts only on the command line: some systems export one.
 bench: .venv/.has-cluster

@@ -1,5 +1,7 @@
 import hypothesis
 
+pytest_plugins = ["tests.lanes"]
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,38 +1,17 @@
-"""One local cluster for each test process. With CI=true, a cluster test that is skipped fails."""
+"""The cluster that a lane shares. With CI=true, a cluster test that is skipped fails."""
 
 import contextlib
 import itertools
 import os
 from collections.abc import Generator, Iterator
-from pathlib import Path
 
 import pytest
 
 from deploy.local import cluster as local_cluster
-from deploy.local import messages
+from tests import lanes
 from tests.cluster import workspace
 
-HERE = Path(__file__).parent
-# These tests mostly wait, so `make test` runs them in two lanes, each lane on a cluster of its own.
-_SECOND_LANE = (
-    "test_churn",
-    "test_soak",
-    "test_leftover_pods",
-    "test_webhook_rules",
-    "test_enforcement",
-    "test_monitoring",
-    "test_page",
-    "test_why",
-)
 _serial = itertools.count()
-
-
-@pytest.hookimpl(tryfirst=True)  # Before `-m` selects by marker.
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    for item in items:
-        if item.path.is_relative_to(HERE):
-            item.add_marker(pytest.mark.cluster)
-            item.add_marker(pytest.mark.xdist_group("second" if item.path.stem in _SECOND_LANE else "first"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -45,15 +24,9 @@ def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.Tes
     return report
 
 
-@pytest.fixture(scope="session")
-def cluster() -> Iterator[local_cluster.Cluster]:
-    try:
-        with local_cluster.running() as running:
-            yield running
-    except messages.Unavailable as error:
-        if os.environ.get("KUBELET") == "real":
-            raise
-        pytest.skip(f"the local cluster cannot run here: {error}")
+@pytest.fixture(scope="module")
+def cluster(shared_cluster: lanes.SharedCluster) -> local_cluster.Cluster:
+    return shared_cluster.get()
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ from gpuslice import kube, names
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def urgent(space):

@@ -11,7 +11,7 @@ from gpuslice import names
 from tests.cluster import test_release, workspace
 from tests.cluster.workspace import container, pod
 
-pytestmark = pytest.mark.usefixtures("real_kubelet")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("real_kubelet")]
 
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 OBJECTS = f"/apis/cert-manager.io/v1/namespaces/{names.NAMESPACE}"

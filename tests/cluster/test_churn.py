@@ -9,6 +9,8 @@ import pytest
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 
+pytestmark = pytest.mark.long
+
 ENDINGS = ["deleted"] * 30 + ["force-deleted"] * 100 + ["fails"] * 20 + ["deleted while binding"] * 50
 FOREIGN = {"example.com/sidecar-status": '{"v":7}', "ALIYUN_COM_GPU_MEM_IDX": "3", "example.com/intent": "x"}
 

@@ -8,7 +8,7 @@ from bench import standin_agent
 from gpuslice import names
 from tests.cluster.workspace import container, pod, until
 
-pytestmark = pytest.mark.usefixtures("real_kubelet")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("real_kubelet")]
 
 CARD, CAPPED = "GPU-standin", "GPU-capped"
 

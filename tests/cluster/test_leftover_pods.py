@@ -1,23 +1,22 @@
 """Before 1.34 the kubelet lists finished and rejected pods as if they were waiting for a card."""
 
-import contextlib
-
 import pytest
 
 from deploy.local import cluster as local_cluster
 from gpuslice import names, objects, records
+from tests import lanes
 from tests.cluster import workspace
 from tests.cluster.workspace import FINISH, container, pod
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(params=["1.34", "1.33"])
-def versioned(request, cluster, real_kubelet):
-    with contextlib.ExitStack() as stack:
-        if not cluster.api.get("/version")["gitVersion"].startswith(f"v{request.param}."):
-            cluster = stack.enter_context(local_cluster.running(local_cluster.Options(version=request.param)))
+def versioned(request):
+    with lanes.running(local_cluster.Options(version=request.param, kubelet="real")) as cluster:
         kubelet = cluster.api.get("/api/v1/nodes/node-1")["status"]["nodeInfo"]["kubeletVersion"]
         assert kubelet.startswith(f"v{request.param}.")
-        yield stack.enter_context(contextlib.closing(workspace.Workspace(cluster, "leftovers")))
+        yield workspace.Workspace(cluster, "leftovers")
 
 
 def test_a_gpu_pod_starts_beside_a_finished_job_and_a_rejected_pod(versioned):

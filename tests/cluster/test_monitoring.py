@@ -8,7 +8,7 @@ import pytest
 from deploy.local import charts, prometheus
 from tests.cluster.workspace import container, pod, until
 
-pytestmark = pytest.mark.usefixtures("real_kubelet")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("real_kubelet")]
 
 GI = 2**30
 DASHBOARD = json.loads((charts.CHART / "dashboard.json").read_text())

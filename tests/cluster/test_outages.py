@@ -9,6 +9,8 @@ import pytest
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 
+pytestmark = pytest.mark.long
+
 BURST = 12
 
 

@@ -16,6 +16,8 @@ from cli.viewing import model
 from gpuslice import names, records
 from tests.cluster.workspace import PATIENCE_SECONDS, container, pod
 
+pytestmark = pytest.mark.long
+
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>"
 
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)

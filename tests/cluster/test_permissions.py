@@ -10,7 +10,7 @@ from policies import lastgood
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 
-pytestmark = pytest.mark.usefixtures("real_kubelet")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("real_kubelet")]
 
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 TOTALS = "--set=agent.nodeTotals=true,attach.enabled=true"

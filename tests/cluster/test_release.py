@@ -18,7 +18,7 @@ from gpuslice import kube, names, usages
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 
-pytestmark = pytest.mark.usefixtures("real_kubelet")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("real_kubelet")]
 
 SECRET = f"/api/v1/namespaces/{names.NAMESPACE}/secrets/{names.SELF_SIGNED_SECRET}"
 RULES = names.WEBHOOK_CONFIGURATIONS[0]

@@ -1,6 +1,10 @@
 """A short soak, with one deck of faults: `make bench NAME=soak` runs the long one."""
 
+import pytest
+
 from bench import soak
+
+pytestmark = pytest.mark.long
 
 
 def test_the_books_stay_right_under_faults():

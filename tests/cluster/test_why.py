@@ -8,6 +8,8 @@ import pytest
 from gpuslice import names
 from tests.cluster.workspace import container, pod, until
 
+pytestmark = pytest.mark.long
+
 A10 = {"model": "NVIDIA A10", "memory": "24Gi"}
 
 
