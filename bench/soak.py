@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import json
+import math
 import re
 import sys
 import time
@@ -16,14 +17,17 @@ import yaml
 from bench import memory, scale
 from bench.soaking import checker, faults, load
 from deploy.local import cardfiles, cluster, layout
+from gpuslice import kube
 
 _CARD_MIB = 16 * 1024
 _NODES = {layout.NODE: 2, "node-2": 12, "node-3": 12, "node-4": 12}  # cards on each
-_CALM_SECONDS = 30
-_DOUBT_SECONDS = 80  # the extender keeps the hold of an unanswered Binding for 70 s
+# Without any progress. It is longer than the 70 s for which the extender keeps the hold of an unanswered
+# Binding, and shorter than the 5 minutes after which the scheduler retries a pod that nothing woke.
+_CALM_SECONDS = 150
 _PODS_BETWEEN_CALMS = 2500
-_STALL_SECONDS = 120
+_STALL_SECONDS = 300
 _MOST_GROWTH = 1.1
+_FORCE = {"gracePeriodSeconds": "0"}
 
 
 def _cards(node: str) -> cardfiles.Cards:
@@ -47,10 +51,14 @@ def _route_through_proxy(local: cluster.Cluster) -> int:
     return port
 
 
-def _lasting(find: Callable[[], set[str]], seconds: float) -> set[str]:
-    """What is still found after that long. It is over as soon as nothing is."""
-    deadline = time.monotonic() + seconds
-    while (found := find()) and time.monotonic() < deadline:
+def _lasting(find: Callable[[], set[str]]) -> set[str]:
+    """What is still found once it has stopped dwindling. It is over as soon as nothing is."""
+    fewest, since = math.inf, time.monotonic()
+    while found := find():
+        if len(found) < fewest:
+            fewest, since = len(found), time.monotonic()
+        if time.monotonic() - since > _CALM_SECONDS:
+            break
         time.sleep(0.5)
     return found
 
@@ -79,7 +87,13 @@ class _Soak:
         self.memory_mib: dict[str, list[int]] = collections.defaultdict(list)
 
     def storm(self, pods: int, fault_count: int) -> None:
-        """Until there have been that many pods and faults in all."""
+        """Until there have been that many pods and faults in all, and half as many pods were checked."""
+
+        def to_do() -> int:
+            with self.load.lock:
+                made, verified = self.load.created.total(), self.judge.verified.copy()
+            unchecked = max(pods // 2 - verified.total(), 0) + (not verified[load.REAL])
+            return max(pods - made, 0) + unchecked + max(fault_count - self.faults.done.total(), 0)
 
         def inject() -> None:
             while (done := self.faults.done.total()) < fault_count:
@@ -89,35 +103,40 @@ class _Soak:
 
         with futures.ThreadPoolExecutor(1) as pool:
             injecting = pool.submit(inject)
-            progress = (0, time.monotonic())
+            progress = (to_do(), time.monotonic())
             try:
-                while (made := self.load.created.total()) < pods or not injecting.done():
+                while left := to_do():
                     self.load.step()
-                    progress = (made, time.monotonic()) if made > progress[0] else progress
+                    progress = (left, time.monotonic()) if left < progress[0] else progress
                     if injecting.done():
                         injecting.result()
                     if time.monotonic() - progress[1] > _STALL_SECONDS:
-                        raise click.ClickException(f"no pod could be created for {_STALL_SECONDS} s")
+                        raise click.ClickException(
+                            f"the soak made no progress for {_STALL_SECONDS} s, after the faults "
+                            f"{dict(self.faults.done)} and checking the pods {dict(self.judge.verified)}"
+                        )
             finally:
                 fault_count = 0
             injecting.result()
 
     def calm(self) -> None:
         """Fills the cluster, so that some pods must wait, and then changes nothing more."""
-        self._local.wait_ready()
         self.load.fill()
-        time.sleep(1)  # for the checker to have seen the room that was made
-        self.stuck |= _lasting(self._stuck, _CALM_SECONDS)
-        self.leaked |= _lasting(self._leaked, _DOUBT_SECONDS)
+        self.leaked |= _lasting(self._leaked)  # first, since a hold that is yet to end keeps pods waiting
+        self.stuck |= _lasting(self._stuck)
         self.waiting_at_calm.append(len(self.load.waiting()))
         for part in faults.OUR_PARTS:
             self.memory_mib[part].append(memory.resident_mib(self._local, part))
         click.echo(f"{self.load.created.total()} pods, {self.faults.done.total()} faults", err=True)
 
     def empty(self) -> None:
-        self._local.api.text(scale.PODS, {"gracePeriodSeconds": "0"}, method="DELETE")
-        self._local.processes.wait("the pods to go", lambda: not self.load.pods())
-        self.leaked |= _lasting(self._leaked, _DOUBT_SECONDS)
+        def is_empty() -> bool:
+            with contextlib.suppress(kube.ApiError):  # deleting them all may outlast the call
+                return not (self._local.api.delete(scale.PODS, _FORCE)["items"] or self.load.pods())
+            return False
+
+        self._local.processes.wait("the pods to go", is_empty)
+        self.leaked |= _lasting(self._leaked)
 
     def _stuck(self) -> set[str]:
         with self.load.lock:

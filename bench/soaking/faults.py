@@ -1,4 +1,4 @@
-"""The soak's faults. Each is done and undone in one call, while the load goes on."""
+"""The soak's faults. Each is done, undone and recovered from in one call, while the load goes on."""
 
 import collections
 import contextlib
@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 from bench import scale
 from bench.soaking import checker, load
-from deploy.local import cardfiles, cluster, layout
-from gpuslice import kube, names
+from deploy.local import cardfiles, cluster, layout, messages
+from gpuslice import kube, names, records
 
 OUR_PARTS = ("webhook", "extender", "agent")
 _LONG_PAUSE_SECONDS = 12  # longer than the API server waits for the webhook, or the agent for the kubelet
@@ -77,10 +77,15 @@ class Faults:
             self._deck.append("extender killed")
             self._rng.shuffle(self._deck)
         kind = self._deck.pop()
-        if self.spare_our_parts and kind in (f"{part} killed" for part in OUR_PARTS):
-            return
+        if not (self.spare_our_parts and kind in (f"{part} killed" for part in OUR_PARTS)):
+            self.cause(kind)
+
+    def cause(self, kind: str) -> None:
+        """Returns once the cluster has recovered, or the next fault would trip over what this one left."""
         act = self._kinds.get(kind) or functools.partial(self._interrupt, *kind.split())
-        self.done[kind] += act() is not False
+        happened = act() is not False
+        self._persist(self._local.wait_ready)
+        self.done[kind] += happened
 
     def label(self, node: str) -> None:
         labels = {checker.GROUP: load.REAL if node == layout.NODE else load.STANDIN}
@@ -96,9 +101,12 @@ class Faults:
                 time.sleep(_LONG_PAUSE_SECONDS if self._rng.random() < 0.15 else 0)
             return True
         self._local.kill(name)
+        if part == "kubelet":
+            # As the node lifecycle controller would. Else the node seems ready before its kubelet is.
+            unknown = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+            self._persist(lambda: self._local.api.patch(f"/api/v1/nodes/{node}/status", unknown))
         self._linger()
         self._local.start(name)
-        self._local.wait_ready()
         return True
 
     @contextlib.contextmanager
@@ -128,7 +136,9 @@ class Faults:
 
     def _readd_node(self) -> None:
         node = self._standin_node()
-        self._persist(lambda: self._local.api.delete(f"/api/v1/nodes/{node}"))
+        # As a collection, since that is no error when an earlier try has landed unanswered.
+        named = {"fieldSelector": f"metadata.name={node}"}
+        self._persist(lambda: self._local.api.delete("/api/v1/nodes", named))
         self._local.stop(f"kubelet-{node}")
         self._local.start(f"kubelet-{node}")
         self.label(node)
@@ -137,9 +147,9 @@ class Faults:
         node = self._rng.choice(list(self._cards))
         cards = [dict(each) for each in self._cards[node]]
         self._rng.choice(cards)["healthy"] = False
-        self._local.set_cards(cards, node)
+        self._persist(lambda: self._local.set_cards(cards, node))
         self._linger()
-        self._local.set_cards(self._cards[node], node)
+        self._persist(lambda: self._local.set_cards(self._cards[node], node))
 
     def _edit_policy(self) -> None:
         self._set_policy(self._rng.choice(_EDITS))
@@ -152,12 +162,15 @@ class Faults:
     def _corrupt_pod(self) -> bool:
         running = [each for each in self._load.pods() if each["status"].get("phase") == "Running"]
         for pod in self._rng.sample(running, len(running)):
-            with contextlib.suppress(kube.ApiError):  # it has just gone
-                path = f"{scale.PODS}/{pod['metadata']['name']}"
+            path = f"{scale.PODS}/{pod['metadata']['name']}"
+            try:
                 self._local.api.annotate(path, {names.PLACEMENT: '{"v":1,"cont'}, uid=pod["metadata"]["uid"])
-                self._linger()
-                self._load.delete(pod, force=False)
-                return True
+            except kube.ApiError as error:
+                if error.definite:  # it has just gone; any other failure may have landed
+                    continue
+            self._linger()
+            self._load.remove([pod])
+            return True
         return False
 
     def _corrupt_node(self) -> None:
@@ -173,10 +186,18 @@ class Faults:
         time.sleep(self._rng.uniform(0.3, 1.5))
 
     def _persist(self, call: Callable[[], object]) -> None:
-        def succeeded() -> bool:
-            with contextlib.suppress(kube.ApiError):
-                call()
-                return True
-            return False
+        """Tries until the API server answers, and until the agent has mended a corrupt inventory."""
+        errors: list[Exception] = []
 
-        self._local.processes.wait("a call to the API server to succeed", succeeded)
+        def succeeded() -> bool:
+            try:
+                call()
+            except (kube.ApiError, records.RecordError) as error:
+                errors.append(error)
+                return False
+            return True
+
+        try:
+            self._local.processes.wait("the cluster to recover", succeeded)
+        except messages.ClusterError as error:
+            raise error from errors[-1] if errors else None

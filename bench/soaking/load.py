@@ -6,12 +6,13 @@ import json
 import random
 import threading
 import time
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any
 
 from bench import scale
 from bench.soaking import checker
-from deploy.local import image
+from deploy.local import image, messages
 from gpuslice import kube, names
 
 REAL, STANDIN = "node-1", "others"  # the two groups of nodes
@@ -20,6 +21,16 @@ _REAL_PART = 0.03
 _REPORT = 'echo "saw $NVIDIA_VISIBLE_DEVICES $GPUSLICE_MEMORY_MIB $GPUSLICE_CORE" >/dev/termination-log'
 _TICK_SECONDS = 0.05
 _WAITING_AT_CALM = 20
+_BATCH = 8
+_PATIENCE_SECONDS = 300
+
+
+def _wait(goal: str, reached: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not reached():
+        if time.monotonic() > deadline:
+            raise messages.ClusterError(f"gave up waiting for {goal} after {_PATIENCE_SECONDS} s")
+        time.sleep(_TICK_SECONDS)
 
 
 class Load:
@@ -48,15 +59,24 @@ class Load:
 
     def fill(self) -> None:
         """Adds lasting pods until some must wait, and then makes room for a few of those."""
-        while len(self.waiting()) < _WAITING_AT_CALM:
-            for _ in range(8):
-                self._serial += 1
-                self.create(self.manifest(f"p{self._serial}", STANDIN, self._rng))
-            time.sleep(0.5)
-        time.sleep(2)  # for the scheduler to have refused them
+        while len(self.waiting()) < _WAITING_AT_CALM or not self._all_tried():
+            self._add_batch()
+            _wait("the scheduler to have tried every pod", self._all_tried)
         running = [pod for pod in self.pods() if pod["status"].get("phase") == "Running"]
-        for pod in self._rng.sample(running, min(len(running), 3)):
-            self.delete(pod, force=False)
+        self.remove(self._rng.sample(running, min(len(running), 3)))
+
+    def remove(self, pods: Sequence[checker.Pod]) -> None:
+        """Returns once the checker has seen them go."""
+        uids = {pod["metadata"]["uid"] for pod in pods}
+
+        def are_gone() -> bool:
+            left = [pod for pod in self.pods() if pod["metadata"]["uid"] in uids]
+            for pod in left:
+                if "deletionTimestamp" not in pod["metadata"]:
+                    self.delete(pod, force=False)
+            return not left
+
+        _wait("the deleted pods to go", are_gone)
 
     def waiting(self) -> list[checker.Pod]:
         return [pod for pod in self.pods() if not pod["spec"].get("nodeName")]
@@ -69,7 +89,7 @@ class Load:
             if self._is_due(pod, now)
         ]
         live = collections.Counter(pod["spec"]["nodeSelector"][checker.GROUP] for pod in pods)
-        groups = [STANDIN] * min(_LIVE_PODS[STANDIN] - live[STANDIN], 8)
+        groups = [STANDIN] * min(_LIVE_PODS[STANDIN] - live[STANDIN], _BATCH)
         if live[REAL] < _LIVE_PODS[REAL] and self.created[REAL] <= _REAL_PART * self.created.total() + 5:
             groups.append(REAL)
         for group in groups:
@@ -107,14 +127,15 @@ class Load:
         metadata = {"name": name, "annotations": {checker.WANTS: json.dumps(wants)}}
         return {"metadata": metadata, "spec": {**spec, "containers": containers}}
 
-    def create(self, pod: scale.Manifest) -> None:
+    def create(self, pod: scale.Manifest) -> bool:
         try:
             self._api.text(scale.PODS, method="POST", body=pod)
         except kube.ApiError:  # the webhook or the API server is down
             time.sleep(0.2)
-        else:
-            with self.lock:
-                self.created[pod["spec"]["nodeSelector"][checker.GROUP]] += 1
+            return False
+        with self.lock:
+            self.created[pod["spec"]["nodeSelector"][checker.GROUP]] += 1
+        return True
 
     def delete(self, pod: checker.Pod, force: bool) -> None:
         options: dict[str, Any] = {
@@ -123,6 +144,23 @@ class Load:
         }
         with contextlib.suppress(kube.ApiError):
             self._api.text(f"{scale.PODS}/{pod['metadata']['name']}", method="DELETE", body=options)
+
+    def _add_batch(self) -> None:
+        """Returns once the checker has seen them."""
+        added: set[str] = set()
+
+        def add() -> bool:
+            self._serial += 1
+            if self.create(self.manifest(name := f"p{self._serial}", STANDIN, self._rng)):
+                added.add(name)
+            return len(added) == _BATCH
+
+        _wait("new pods to be admitted", add)
+        _wait("the new pods to show", lambda: added <= {pod["metadata"]["name"] for pod in self.pods()})
+
+    def _all_tried(self) -> bool:
+        """Whether each pod without a node has been refused by the scheduler."""
+        return all(pod["status"].get("conditions") for pod in self.waiting())
 
     def _is_due(self, pod: checker.Pod, now: float) -> bool:
         """Most pods get to run. A few are deleted whatever their state, also while they are being bound."""

@@ -42,7 +42,7 @@ def test_limits_survive_a_bad_edit_and_a_restart(space):
     query = {"fieldSelector": "reason=InvalidPolicy"}
     try:
         cluster.kill("webhook")
-        space.set_policy("require: {models: [T4]}\nstrategy: sprad")
+        space.set_policy("require: {models: [T4]}\nstrategy: sprad", wait=False)
         events = workspace.until(
             lambda: space.api.get(f"/api/v1/namespaces/{names.NAMESPACE}/events", query)["items"], "the Event"
         )

@@ -1,17 +1,21 @@
 """A namespace of a test's own, with what tests do to pods in it."""
 
+import itertools
 import json
 import time
 from concurrent import futures
 
 from deploy.local import cluster as local_cluster
+from deploy.local import release
 from gpuslice import kube, names
+from tests.webhook import helpers
 
 IMAGE = "local/box:1"
 POLICIES = f"/api/v1/namespaces/{names.NAMESPACE}/configmaps"
 RUN = "env; echo started; trap 'exit 0' TERM; sleep 9999 & wait"
 FINISH = "env; echo started; exit 0"
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 300
+_serial = itertools.count()
 
 
 def until(check, what, seconds=PATIENCE_SECONDS):
@@ -113,11 +117,10 @@ class Workspace:
         return self.wait(*(each["metadata"]["name"] for each in self.create(*pods)))
 
     def why_waiting(self, name):
+
         def message():
             conditions = self.pods()[name]["status"].get("conditions", [])
-            return next(
-                (each["message"] for each in conditions if each.get("reason") == "Unschedulable"), None
-            )
+            return "".join(each["message"] for each in conditions if each.get("reason") == "Unschedulable")
 
         return until(message, f"{name} to be refused")
 
@@ -172,8 +175,8 @@ class Workspace:
         )
         return [each.uuid for each in self.cluster.inventory().cards]
 
-    def set_policy(self, body, name="test", kind="PlacementPolicy"):
-        """Stores a policy, and allows it the two seconds in which it is promised to take effect."""
+    def set_policy(self, body, name="test", kind="PlacementPolicy", *, wait=True):
+        """Stores a policy, and waits until it is in force. That needs the webhook and the scheduler."""
         data = {"policy.yaml": f"apiVersion: gpuslice.io/v1\nkind: {kind}\nname: {name}\n{body}\n"}
         if name in self._policies:
             self.api.patch(f"{POLICIES}/{name}", {"data": data})
@@ -182,7 +185,53 @@ class Workspace:
                 POLICIES, {"metadata": {"name": name, "labels": {names.POLICY: "true"}}, "data": data}
             )
             self._policies.add(name)
-        time.sleep(2)
+        if wait:
+            self._wait_for_policies()
+
+    def _wait_for_policies(self):
+        """Edits arrive in order, so a part that applies a newer policy has all earlier edits too."""
+        name = f"newest-{next(_serial)}"
+        labels = self.api.get(self.root)["metadata"]["labels"]
+        rules = {
+            "apiVersion": "gpuslice.io/v1",
+            "kind": "PlacementPolicy",
+            "name": name,
+            "priority": 1000,
+            "match": {"podLabels": {"probe": name}, "namespaceLabels": labels},
+            "limits": {"memory": "1Ti"},
+            "quota": {"memory": "1Mi"},
+        }
+        metadata = {"name": name, "labels": {names.POLICY: "true"}}
+        self.api.create(POLICIES, {"metadata": metadata, "data": {"policy.yaml": json.dumps(rules)}})
+
+        def probe(memory):
+            return pod(name, container(memory=memory), labels={"probe": name})
+
+        def extender_has_it():
+            self.create(probe("1Ti"))  # which no card can take
+            refusal = self.why_waiting(name)
+            self.delete(name, force=True)
+            return f"over the quota of policy {name!r}" in refusal
+
+        try:
+            until(lambda: all(name in each for each in self._refusals(probe("2Ti"))), "the webhook's policies")
+            until(extender_has_it, "the extender's policies")
+        finally:
+            self.api.delete(f"{POLICIES}/{name}")
+        self.api.delete(f"{self.root}/events", {"fieldSelector": f"involvedObject.name={name}"})
+
+    def _refusals(self, manifest):
+        """What each replica of the webhook has against the pod."""
+        if not self.cluster.release:
+            try:
+                self.api.create(self.path, manifest, {"dryRun": "All"})
+            except kube.ApiError as error:
+                return [str(error)]
+            return [""]
+        review = json.loads(helpers.review(manifest, namespace=self.name, dryRun=True))
+        replicas = (each["metadata"]["name"] for each in self.cluster.release.pods("webhook"))
+        answers = (self.api.create(f"{release.PODS}/https:{each}:10250/proxy/mutate", review) for each in replicas)
+        return [each["response"].get("status", {}).get("message", "") for each in answers]
 
     def close(self):
         for group, kinds in (
@@ -198,3 +247,5 @@ class Workspace:
         until(lambda: not self.api.delete(self.path, {"gracePeriodSeconds": "0"})["items"], "the pods to go")
         if self._cards:
             self.cluster.set_cards(self._cards)
+        if self._policies:
+            self._wait_for_policies()
