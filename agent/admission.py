@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from agent import capacity, cards, grants, identity, kubelet, levels, pods
+from agent.handover import granting
 from gpuslice import kube, logs, names
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,9 @@ class Admission:
         reading: Callable[[], cards.Reading],
         patience: Patience,
         card_levels: levels.Levels | None = None,
+        handover: granting.Handover | None = None,
     ) -> None:
+        self._handover = handover
         self._levels = card_levels or levels.Levels()
         self._kubelet = node
         self._pods = node_pods
@@ -75,6 +78,12 @@ class Admission:
         except kubelet.KubeletError as error:
             raise grants.Refusal(f"{error}; check the agent's --kubelet-dir and its mounts") from error
         grants.verify(device_ids, entries)
+        for entry in (each for each in entries if each.device_ids.intersection(device_ids)):
+            # The kubelet may have dropped its answer by now, and would start it without its limits.
+            if self._pods.is_deleted(entry.uid):
+                raise grants.Refusal(f"the pod of container {entry.container!r} has been deleted")
+            if self._handover:
+                self._handover.before_start(entry.grant)
         self._levels.before_start(grants.widest(device_ids, entries))
 
     def _attempt(self, *, settled: bool) -> grants.Grant:
@@ -128,6 +137,8 @@ class Admission:
             positions=now.positions,
         )
         grant = self._levels.equip(found.pod, grant, now.cards)
+        if self._handover:
+            grant = self._handover.equip(grant)
         shares = ", ".join(
             f"{each.memory_mib} MiB and {each.core} core of {each.uuid}" for each in grant.shares
         )

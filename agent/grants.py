@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from agent.handover import edits as container_edits
 from gpuslice import names, records
 
 ANNOTATION = names.PREFIX + "grant"
@@ -30,6 +31,8 @@ class Grant(records.Value, frozen=True, omit_defaults=False):
     mounts: tuple[tuple[str, str], ...] = ()  # the path in the container, and the node's
     means: tuple[str, ...] = ()  # the levels, beyond being watched, at which it is held to its share
     for_another: bool = False  # it is a holder's, whose own container gets no card
+    handover: str = ""  # the mode in which `edits` were made
+    edits: container_edits.ContainerEdits = container_edits.ContainerEdits()
 
 
 NOTHING = Grant()
@@ -51,13 +54,21 @@ class Entry(NamedTuple):
 def variables(grant: Grant) -> dict[str, str]:
     if not grant.shares or grant.for_another:
         return {names.VISIBLE_DEVICES: names.NO_DEVICES}
+    uuids = ",".join(share.uuid for share in grant.shares)
     return {
         **dict(grant.compatible),
         **dict(grant.variables),
-        names.VISIBLE_DEVICES: ",".join(share.uuid for share in grant.shares),
+        names.VISIBLE_DEVICES: uuids,
+        names.CARDS_VARIABLE: uuids,  # a CDI spec overwrites NVIDIA's variable
         names.MEMORY_VARIABLE: ",".join(str(share.memory_mib) for share in grant.shares),
         names.CORE_VARIABLE: ",".join(str(share.core) for share in grant.shares),
     }
+
+
+def all_edits(grant: Grant) -> container_edits.ContainerEdits:
+    """The share's variables and mounts, with what the node needs to give the container its cards."""
+    mounts = tuple(container_edits.Mount(*each) for each in grant.mounts)
+    return container_edits.ContainerEdits(tuple(variables(grant).items()), mounts) + grant.edits
 
 
 def encode(grant: Grant) -> str:

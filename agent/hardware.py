@@ -25,6 +25,7 @@ class Hardware:
         self._real = cards_file is None
         self._cgroup_root, self._mps_dir = cgroup_root, mps_dir
         self.source: cards.Source = simulated.File(cards_file, node) if cards_file else nvml.Driver()
+        self.driver_version = self.source.version if isinstance(self.source, nvml.Driver) else ""
         self.meter: cards.Meter | None = None
         if os.getpid() == 1:
             log.warning("usage is not watched, as the node's processes are out of sight; set hostPID: true")

@@ -6,6 +6,7 @@ import urllib.parse
 from collections.abc import Callable
 
 from agent import cards
+from agent.handover import granting
 from gpuslice import kube, names, objects, records, watching
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,9 @@ class Publisher:
         serving: Callable[[], bool] = lambda: True,
         withhold: Callable[[cards.Reading], cards.Reading] = lambda reading: reading,
         attaches: bool = False,
+        handover: granting.Handover | None = None,
     ) -> None:
+        self._handover = handover
         self._attaches = attaches
         self.reading = source.read()
         self.latest = cards.Reading(())  # what `current` last gave, for readers that must change nothing
@@ -93,8 +96,9 @@ class Publisher:
 
     def publish(self) -> None:
         node, found = self.node, self.current()
+        modes = (self._handover.mode, self._handover.detected) if self._handover else ("", "")
         text = self._encode(
-            records.Inventory(found.offered, not self._serving(), found.left_out, self._attaches)
+            records.Inventory(found.offered, not self._serving(), found.left_out, self._attaches, *modes)
         )
         if not node:
             return

@@ -1,13 +1,15 @@
-"""The device plugin: serves the slot to the kubelet, and registers again whenever the kubelet forgets it."""
+"""The device plugin: serves a resource to the kubelet, and registers again whenever it is forgotten."""
 
 import logging
 import pathlib
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from agent import admission, grants, kubelet, metrics, rpc, wire
+import msgspec
+
+from agent import grants, kubelet, metrics, rpc, wire
 from gpuslice import names
 
 log = logging.getLogger(__name__)
@@ -20,10 +22,29 @@ _REGISTER_SECONDS = 15.0
 _DIAL_BACK_SECONDS = 3.0  # from registering until the kubelet follows the slots
 
 
+class Resource(NamedTuple):
+    name: str
+    socket_name: str
+    ids: Sequence[str]
+
+
+SLOTS = Resource(names.SLOT, SOCKET_NAME, SLOT_IDS)
+DRIVER = Resource(names.DRIVER, "gpuslice-driver.sock", tuple(f"driver-{number}" for number in range(1024)))
+
+
+class Admitter(Protocol):
+    """Both raise `grants.Refusal`."""
+
+    def allocate(self, device_ids: Sequence[str]) -> grants.Grant: ...
+
+    def pre_start(self, device_ids: Sequence[str]) -> None: ...
+
+
 class _Endpoint:
     """One socket, served to one run of the kubelet."""
 
-    def __init__(self, socket: pathlib.Path, admit: admission.Admission) -> None:
+    def __init__(self, socket: pathlib.Path, ids: Sequence[str], admit: Admitter) -> None:
+        self._ids = ids
         self.followed = threading.Event()
         self.dropped = threading.Event()
         self._admit = admit
@@ -40,7 +61,7 @@ class _Endpoint:
 
     def _list_and_watch(self, _: Any, gone: threading.Event) -> Iterator[Any]:
         try:
-            yield wire.DeviceList(devices=[wire.Device(id=each, health=wire.HEALTHY) for each in SLOT_IDS])
+            yield wire.DeviceList(devices=[wire.Device(id=each, health=wire.HEALTHY) for each in self._ids])
             self.followed.set()
             gone.wait()
         finally:
@@ -62,9 +83,14 @@ class _Endpoint:
             grant = self._admit.allocate(list(request.containers[0].ids))
         except grants.Refusal as refusal:
             raise _failure(str(refusal)) from refusal
-        annotations = {grants.ANNOTATION: grants.encode(grant)}
-        mounts = [wire.Mount(container_path=inside, host_path=outside) for inside, outside in grant.mounts]
-        answer = wire.Answer(variables=grants.variables(grant), mounts=mounts, annotations=annotations)
+        edits = grants.all_edits(grant)
+        answer = wire.Answer(
+            variables=dict(edits.env),
+            mounts=[msgspec.structs.asdict(each) for each in edits.mounts],
+            devices=[{**msgspec.structs.asdict(each), "permissions": "rw"} for each in edits.devices],
+            cdi_devices=[{"name": name} for name in edits.cdi_devices],
+            annotations={grants.ANNOTATION: grants.encode(grant)},
+        )
         return wire.AllocateResponse(containers=[answer])
 
     def _pre_start(self, request: Any) -> Any:
@@ -76,9 +102,12 @@ class _Endpoint:
 
 
 class Plugin:
-    def __init__(self, paths: kubelet.Paths, new_admission: Callable[[], admission.Admission]) -> None:
+    def __init__(
+        self, paths: kubelet.Paths, new_admission: Callable[[], Admitter], resource: Resource = SLOTS
+    ) -> None:
         self._paths = paths
-        self._socket = paths.plugins / SOCKET_NAME
+        self._resource = resource
+        self._socket = paths.plugins / resource.socket_name
         self._new_admission = new_admission
         self._endpoint: _Endpoint | None = None
         self._registered_at = 0.0
@@ -99,9 +128,12 @@ class Plugin:
         if not rpc.listens(self._paths.registration):
             self._note(f"nothing listens at {self._paths.registration}")
             return
-        self._endpoint = _Endpoint(self._socket, self._new_admission())
+        self._endpoint = _Endpoint(self._socket, self._resource.ids, self._new_admission())
         request = wire.Registration(
-            version=wire.API_VERSION, endpoint=SOCKET_NAME, resource=names.SLOT, options=_options()
+            version=wire.API_VERSION,
+            endpoint=self._socket.name,
+            resource=self._resource.name,
+            options=_options(),
         )
         try:
             socket = self._paths.registration
@@ -112,7 +144,7 @@ class Plugin:
             return
         self._registered_at = time.monotonic()
         self._problem = "it does not follow the slots"
-        log.info("registered %s with the kubelet", names.SLOT)
+        log.info("registered %s with the kubelet", self._resource.name)
 
     def stop(self) -> None:
         if self._endpoint:
@@ -129,6 +161,21 @@ class Plugin:
         if problem != self._problem:
             log.warning("waiting for the kubelet: %s", problem)
         self._problem = problem
+
+
+class Plugins(NamedTuple):
+    members: Sequence[Plugin]
+
+    def not_ready(self) -> str | None:
+        return next(filter(None, (member.not_ready() for member in self.members)), None)
+
+    def keep_registered(self) -> None:
+        for member in self.members:
+            member.keep_registered()
+
+    def stop(self) -> None:
+        for member in self.members:
+            member.stop()
 
 
 def _options() -> Any:

@@ -116,6 +116,9 @@ class NodePods:
         with self._changed:
             return list(self._live.values())
 
+    def is_deleted(self, uid: str) -> bool:
+        return uid in self._deleted
+
     def named(self, key: str) -> Pod | None:
         return next((pod for pod in self.live() if pod.key == key), None)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from agent import cards, kubelet
-from gpuslice import names, objects, records
+from gpuslice import kube, names, objects, records, watching
 
 log = logging.getLogger(__name__)
 
@@ -17,9 +17,37 @@ GRACE_SECONDS = 300.0  # as long as the kubelet itself waits for a plugin to com
 
 _OPERATOR_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 _HAND_OVER = (
-    "to hand it over, remove that plugin from this node (GPU Operator: label the node "
+    "to hand it over, remove that plugin from this node (GPU Operator: set devicePlugin.enabled=false, "
+    "or label the node "
     f"{_OPERATOR_LABEL}=false), and gpuslice takes the card 5 minutes later"
 )
+
+
+class OperatorPlugin:
+    """Whether the GPU Operator runs its device plugin at all. It labels nodes for it either way."""
+
+    def __init__(self, api: kube.Client) -> None:
+        query = {"fieldSelector": "metadata.name=nvidia-device-plugin-daemonset"}
+        self._watch = watching.Watch(api, "/apis/apps/v1/daemonsets", objects.Object, self, query)
+        self._uids: set[str] = set()
+        self._started = self._listed = False
+
+    def put(self, item: objects.Object, /) -> None:
+        self._uids.add(item.metadata.uid)
+
+    def remove(self, item: objects.Object, /) -> None:
+        self._uids.discard(item.metadata.uid)
+
+    def is_enabled(self) -> bool:
+        """True until the API has answered. Only agents that are asked this begin to watch."""
+        if not self._started:
+            self._started = True
+            self._watch.start()
+        self._listed = self._listed or self._watch.synced.is_set()
+        return bool(self._uids) or not self._listed
+
+    def stop(self) -> None:
+        self._watch.stop()
 
 
 class Rivals:
@@ -32,7 +60,9 @@ class Rivals:
         node: Callable[[], objects.Node | None],
         unfinished: Callable[[], set[str] | None],
         clock: Callable[[], float] = time.monotonic,
+        operator_plugin: Callable[[], bool] = lambda: True,
     ) -> None:
+        self._operator_plugin = operator_plugin
         self._paths = paths
         self._checkpoint = paths.checkpoint  # making a path costs more than the look at it
         self._memory = memory
@@ -52,6 +82,8 @@ class Rivals:
         with self._lock:
             self._load()
             claims, held = self._in_force(), self._held
+            node = self._node()
+            coming = node and node.metadata.labels.get(_OPERATOR_LABEL) == "true" and self._operator_plugin()
         reasons: dict[str, str] = {}
         unfinished = self._unfinished() if held else None
         for resource, uid, uuids in held:
@@ -59,7 +91,7 @@ class Rivals:
                 reason = f"a pod still holds it as {resource}; let pod {uid} end, or delete it"
                 reasons |= dict.fromkeys(uuids, reason)
         # On a new node the operator's plugin registers long after we could have filled the cards.
-        if (node := self._node()) and node.metadata.labels.get(_OPERATOR_LABEL) == "true":
+        if coming:
             reason = f"the GPU Operator runs NVIDIA's device plugin here; {_HAND_OVER}"
             reasons |= dict.fromkeys((card.uuid for card in reading.cards), reason)
         for resource, uuids in sorted(claims.items()):
@@ -96,12 +128,12 @@ class Rivals:
         self._registered = {
             resource: _uuids(ids)
             for resource, ids in (saved.registered or {}).items()
-            if ids and resource != names.SLOT
+            if ids and resource not in names.NODE_RESOURCES
         }
         self._held = [
             (entry.resource, entry.uid, _uuids(entry.device_ids))
             for entry in saved.entries or ()
-            if entry.resource != names.SLOT
+            if entry.resource not in names.NODE_RESOURCES
         ]
 
     def _in_force(self) -> dict[str, frozenset[str]]:

@@ -29,6 +29,7 @@ from agent import (
     watchdog,
 )
 from agent.attach import reconciling
+from agent.handover import granting
 from gpuslice import addresses, health, kube, names, records
 from policies import following, policyset
 
@@ -63,6 +64,7 @@ def run(
     namespace: str = names.NAMESPACE,
     own_pod: str | None = None,
     attaching: reconciling.Machine | None = None,
+    handover: granting.Handover | None = None,
 ) -> None:
     """With `totals_under`, the node advertises its totals under those policies."""
     node_pods = pods.NodePods(api, node)
@@ -78,27 +80,42 @@ def run(
         return policies.current.rules_for(publisher.node.metadata.labels, card)
 
     card_levels = levels.Levels(make_means(rules_for, reporter), enforcer.watches, warn=reporter.warn)
-    others = rivals.Rivals(paths, state_dir / "rivals.json", lambda: publisher.node, node_pods.unfinished)
+    operator_plugin = rivals.OperatorPlugin(api)
+    others = rivals.Rivals(
+        paths,
+        state_dir / "rivals.json",
+        lambda: publisher.node,
+        node_pods.unfinished,
+        operator_plugin=operator_plugin.is_enabled,
+    )
+    withhold_unfit = handover.withhold if handover else lambda reading: reading
     publisher: inventory.Publisher = inventory.Publisher(
         api,
         node,
         source,
-        lambda: not (stopped.is_set() or slots.not_ready()),
-        lambda reading: card_levels.label(others.withhold(reading)),
+        lambda: not (stopped.is_set() or plugins.not_ready()),
+        lambda reading: card_levels.label(withhold_unfit(others.withhold(reading))),
         attaching is not None,
+        handover,
     )
     if not publisher.reading.cards:
         log.warning("this node has no usable card; check nvidia-smi or the --cards file")
     _require_sockets(paths, stopped)
-    slots: plugin.Plugin = plugin.Plugin(
+    slots = plugin.Plugin(
         paths,
         lambda: admission.Admission(
-            kubelet.Kubelet(paths), node_pods, publisher.current, admission.Patience(), card_levels
+            kubelet.Kubelet(paths), node_pods, publisher.current, admission.Patience(), card_levels, handover
         ),
     )
+    driver = (
+        [plugin.Plugin(paths, lambda: granting.DriverOnly(handover), plugin.DRIVER)]
+        if attaching and handover
+        else []
+    )
+    plugins: plugin.Plugins = plugin.Plugins([slots, *driver])
 
     def not_ready() -> str | None:
-        return slots.not_ready() or publisher.not_ready()
+        return plugins.not_ready() or publisher.not_ready()
 
     with contextlib.ExitStack() as stack:
         page = metrics.page(node, lambda: publisher.latest, node_pods, lambda: enforcer.usage)
@@ -126,17 +143,18 @@ def run(
                 api, node_pods, entries, publisher.current, lambda: enforcer.usage, reporter, attaching
             ).start(ended)
         stack.callback(publisher.watch.stop)
-        stack.callback(slots.stop)
+        stack.callback(operator_plugin.stop)
+        stack.callback(plugins.stop)
         # Registering waits for no watch: containers must restart while the API server is away.
         while not stopped.is_set():
             try:
-                slots.keep_registered()
+                plugins.keep_registered()
             except rpc.RpcError as error:
                 raise StartError(str(error)) from error
             time.sleep(_TICK_SECONDS)
         if publisher.node:
             draining.serve_out(
-                lambda: publisher.published_draining, node_pods.starting, slots.keep_registered
+                lambda: publisher.published_draining, node_pods.starting, plugins.keep_registered
             )
 
 

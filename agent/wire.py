@@ -61,8 +61,19 @@ Device = _message("Device", id=(1, "string"), health=(2, "string"))
 DeviceList = _message("DeviceList", devices=(1, "Device[]"))
 DeviceIds = _message("DeviceIds", ids=(1, "string[]"))
 AllocateRequest = _message("AllocateRequest", containers=(1, "DeviceIds[]"))
-Mount = _message("Mount", container_path=(1, "string"), host_path=(2, "string"))
-Answer = _message("Answer", variables=(1, "map"), mounts=(2, "Mount[]"), annotations=(4, "map"))
+Mount = _message("Mount", container_path=(1, "string"), host_path=(2, "string"), read_only=(3, "bool"))
+DeviceSpec = _message(
+    "DeviceSpec", container_path=(1, "string"), host_path=(2, "string"), permissions=(3, "string")
+)
+CdiDevice = _message("CdiDevice", name=(1, "string"))
+Answer = _message(
+    "Answer",
+    variables=(1, "map"),
+    mounts=(2, "Mount[]"),
+    devices=(3, "DeviceSpec[]"),
+    annotations=(4, "map"),
+    cdi_devices=(5, "CdiDevice[]"),
+)
 AllocateResponse = _message("AllocateResponse", containers=(1, "Answer[]"))
 
 HeldDevices = _message("HeldDevices", resource=(1, "string"), ids=(2, "string[]"))

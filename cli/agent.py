@@ -7,7 +7,7 @@ import threading
 import click
 
 from cli import options
-from gpuslice import addresses
+from gpuslice import addresses, records
 
 _PATH = click.Path(path_type=pathlib.Path)
 
@@ -46,6 +46,27 @@ _PATH = click.Path(path_type=pathlib.Path)
     default="/run/gpuslice/mps",
     help="Holds the pipes of MPS daemons. It must have the same path on the node.",
 )
+@click.option(
+    "--handover",
+    type=click.Choice(["auto", *records.HANDOVERS]),
+    default="auto",
+    help="How containers get their cards. With auto, the agent finds out what the node takes.",
+)
+@click.option(
+    "--cdi-dir",
+    "cdi_dirs",
+    type=_PATH,
+    metavar="DIR",
+    multiple=True,
+    default=["/etc/cdi", "/var/run/cdi"],
+    help="Holds the node's CDI specs. The agent writes its own to the last one given.",
+)
+@click.option(
+    "--driver-dir",
+    metavar="DIR",
+    default="",
+    help="The driver on a node without NVIDIA's toolkit. Mount it into the agent at /usr/local/nvidia.",
+)
 @click.option("--attach", is_flag=True, help="Give running containers their holders' cards. Needs privilege.")
 @click.option("--pod", metavar="NAME", help="Its own pod, with which its report of usage is removed.")
 @options.namespace
@@ -59,6 +80,9 @@ def command(
     node_totals: bool,
     cgroup_root: pathlib.Path,
     mps_dir: pathlib.Path,
+    handover: str,
+    cdi_dirs: tuple[pathlib.Path, ...],
+    driver_dir: str,
     attach: bool,
     pod: str | None,
     namespace: str,
@@ -67,6 +91,7 @@ def command(
 ) -> None:
     """Publish a node's cards, hand each container its share, and hold it to that."""
     from agent import cards, hardware, kubelet, service
+    from agent.handover import granting, nodes
     from gpuslice import kube, logs
     from policies import following
 
@@ -83,6 +108,7 @@ def command(
         machine.source.read()  # a fault in the cards is named before any in the cluster
         api = kube.connect(kubeconfig)
         policies = following.follow(api, namespace, cards_only=True)
+        seen = nodes.Node(cdi_dirs, driver_dir, machine.driver_version)
         service.run(
             api=api,
             node=node,
@@ -98,6 +124,7 @@ def command(
             namespace=namespace,
             own_pod=pod,
             attaching=machine.for_attaching() if attach else None,
+            handover=granting.Handover(seen, "" if handover == "auto" else handover, stopped.set),
         )
     except (cards.CardsError, kube.ApiError, service.StartError) as error:
         raise click.ClickException(str(error)) from error

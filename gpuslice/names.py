@@ -20,6 +20,7 @@ PERCENT = PREFIX + "percent"
 CARDS = PREFIX + "cards"
 SLOT = PREFIX + "slot"
 DRIVER = PREFIX + "driver"  # an attachable container's: the driver's libraries, and no card
+NODE_RESOURCES = (SLOT, DRIVER)  # the agent serves them, and the webhook alone gives them
 
 # Pod annotations that users write
 REQUEST = PREFIX + "request"
@@ -56,6 +57,9 @@ USAGE = PREFIX + "usage"
 
 # Node label: "true" brings the agent, and "false" keeps it away
 NODE = PREFIX + "node"
+
+# The kind of the CDI spec that agents write
+CDI_KIND = PREFIX + "gpu"
 
 # ConfigMap label
 POLICY = PREFIX + "policy"

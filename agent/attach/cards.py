@@ -1,5 +1,6 @@
 """The devices that stand for each card."""
 
+import os
 import pathlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
@@ -53,24 +54,35 @@ class Real:
 
 
 class Simulated:
-    """Each card has a name of its own, for one and the same device."""
+    """A card with a `minor` is the node's device of that name. All others are one device under many names."""
 
-    def __init__(self, source: cards.Source) -> None:
+    def __init__(self, source: cards.Source, dev: pathlib.Path = pathlib.Path("/dev")) -> None:
+        self._dev = dev
         self._source = source
         self._positions: dict[str, int] = {}
 
     def of(self, uuid: str) -> devices.Device:
         if uuid not in self._positions:
-            self._positions |= {card.uuid: n for n, card in enumerate(self._source.read().cards)}
+            listed = enumerate(self._source.read().cards)
+            self._positions |= {card.uuid: n if card.minor is None else card.minor for n, card in listed}
         if uuid not in self._positions:
             raise devices.DeviceError(f"card {uuid} is not in the cards file")
-        return devices.Device(f"nvidia{self._positions[uuid]}", *_FUSE)
+        name = f"nvidia{self._positions[uuid]}"
+        return self._on_node(name) or devices.Device(name, *_FUSE)
 
     def recall(self, paths: Mapping[str, str]) -> None:
         self._positions = _numbers(paths) | self._positions
 
     def shared(self) -> list[devices.Device]:
         return []
+
+    def _on_node(self, name: str) -> devices.Device | None:
+        """A real card never stands in for a simulated one."""
+        path = self._dev / name
+        number = path.stat().st_rdev if path.is_char_device() else None
+        if number is None or os.major(number) == NVIDIA_MAJOR:
+            return None
+        return devices.Device(name, os.major(number), os.minor(number))
 
 
 def _numbers(paths: Mapping[str, str]) -> dict[str, int]:

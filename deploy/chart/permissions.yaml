@@ -40,6 +40,8 @@ agent:
     - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
     - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+    # To see whether the GPU Operator runs its device plugin.
+    - {apiGroups: [apps], resources: [daemonsets], resourceNames: [nvidia-device-plugin-daemonset], verbs: [list, watch]}
     {{- if $attach }}
     - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
     - {apiGroups: [gpuslice.io], resources: [holders], verbs: [release]}

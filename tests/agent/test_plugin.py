@@ -82,6 +82,7 @@ def test_a_container_gets_its_card_memory_and_core(node):
     node.kubelet.admit(pod)
     assert node.kubelet.start(pod.metadata.uid, "main") == {
         "NVIDIA_VISIBLE_DEVICES": "GPU-a",
+        "GPUSLICE_CARDS": "GPU-a",
         "GPUSLICE_MEMORY_MIB": "300",
         "GPUSLICE_CORE": "30",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",

@@ -2,6 +2,7 @@
 {{- /* On unless turned off, also for values that an earlier release stored. */}}
 {{- $limits := ne (toString $agent.driverLimits) "false" }}
 {{- $attach := include "gpuslice.attach" . }}
+{{- $cdiDirs := $agent.cdiDirs | default (list "/etc/cdi" "/var/run/cdi") }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "gpuslice.metadata" (list . "agent") | nindent 2 }}
@@ -24,6 +25,15 @@ spec:
             - agent
             - --namespace={{ .Release.Namespace }}
             - --pod=$(POD_NAME)
+            {{- if ne ($agent.handover | default "auto") "auto" }}
+            - --handover={{ $agent.handover }}
+            {{- end }}
+            {{- range $cdiDirs }}
+            - {{ printf "--cdi-dir=%s" . | quote }}
+            {{- end }}
+            {{- with $agent.driverDir }}
+            - {{ printf "--driver-dir=%s" . | quote }}
+            {{- end }}
             {{- if $attach }}
             - --attach
             {{- end }}
@@ -56,6 +66,10 @@ spec:
             {{- if or $limits $attach }}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             {{- end }}
+            {{- range $index, $path := $cdiDirs }}
+            - {name: cdi-{{ $index }}, mountPath: {{ quote $path }}, readOnly: {{ ne $path (last $cdiDirs) }}}
+            {{- end }}
+            - {name: operator-status, mountPath: /run/nvidia/validations, readOnly: true}
             {{- include "gpuslice.driverMounts" . | nindent 12 }}
             {{- include "gpuslice.agentMpsMounts" . | nindent 12 }}
             {{- if $agent.simulatedCardsDir }}
@@ -68,6 +82,10 @@ spec:
         {{- if or $limits $attach }}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         {{- end }}
+        {{- range $index, $path := $cdiDirs }}
+        - {name: cdi-{{ $index }}, hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}}
+        {{- end }}
+        - {name: operator-status, hostPath: {path: /run/nvidia/validations, type: DirectoryOrCreate}}
         {{- include "gpuslice.driverVolumes" . | nindent 8 }}
         {{- include "gpuslice.agentMpsVolumes" . | nindent 8 }}
         {{- with $agent.simulatedCardsDir }}

@@ -1,0 +1,149 @@
+"""Reads the node's Container Device Interface specs, and derives gpuslice's own from NVIDIA's."""
+
+import contextlib
+import logging
+import pathlib
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from agent.handover import edits
+from gpuslice import documents, names, records
+
+log = logging.getLogger(__name__)
+
+NVIDIA_KIND = "nvidia.com/gpu"
+MANAGEMENT_KIND = "management.nvidia.com/gpu"  # the GPU Operator's, whose only device is `all`
+OWN_FILE = "gpuslice.io-gpu.json"
+
+_LIBCUDA = re.compile(r".*/libcuda\.so\.(\d+\.[\d.]+)")
+_Object = dict[str, Any]
+
+
+class Edits(records.Value, frozen=True):
+    """Only the keys that are read. All others are copied from `Spec.raw_edits`."""
+
+    device_nodes: tuple[_Object, ...] = ()
+    mounts: tuple[_Object, ...] = ()
+
+    @property
+    def card_nodes(self) -> set[str]:
+        return {path for each in self.device_nodes if edits.CARD_NODE.fullmatch(path := _path(each))}
+
+
+class Device(records.Value, frozen=True):
+    name: str | int
+    container_edits: Edits = Edits()
+
+
+class _Document(records.Value, frozen=True):
+    cdi_version: str
+    kind: str
+    devices: tuple[Device, ...]
+    container_edits: Edits = Edits()
+
+
+class Spec(NamedTuple):
+    path: pathlib.Path
+    document: _Document
+    raw_edits: _Object
+
+    @property
+    def driver_version(self) -> str:
+        paths = (str(each.get("hostPath")) for each in self.document.container_edits.mounts)
+        return next((found[1] for path in paths if (found := _LIBCUDA.fullmatch(path))), "")
+
+
+class Resolved(NamedTuple):
+    spec: Spec
+    device: Device
+
+
+class Registry:
+    """The specs in these directories, of which a later one wins, as it does in the container runtime."""
+
+    def __init__(self, directories: Sequence[pathlib.Path]) -> None:
+        self.directories = directories
+        self._files: dict[pathlib.Path, tuple[tuple[int, ...], Spec | None]] = {}
+        self._devices: dict[str, Resolved | None] = {}
+
+    def refresh(self) -> None:
+        files = {}
+        for path in (path for each in self.directories for path in sorted(each.glob("*"))):
+            if path.suffix in (".json", ".yaml") and path.name != OWN_FILE:
+                with contextlib.suppress(FileNotFoundError):
+                    status = path.stat()
+                    stamp = (status.st_ino, status.st_ctime_ns, status.st_size)
+                    known = self._files.get(path)
+                    files[path] = known if known and known[0] == stamp else (stamp, _read(path))
+        if files != self._files:
+            self._files, self._devices = files, _by_name(spec for _, spec in files.values() if spec)
+
+    def resolve(self, kind: str, name: str) -> Resolved | None:
+        return self._devices.get(f"{kind}={name}")
+
+
+def derive(source: Spec, cards: Sequence[records.Card]) -> bytes:
+    """A spec with the source's libraries and hooks, a device for each of these cards, and one for no card."""
+    document = source.document
+    nodes = {
+        _path(node): node
+        for each in (document.container_edits, *(device.container_edits for device in document.devices))
+        for node in each.device_nodes
+    }
+    # Also keeps NVIDIA's runtime from acting on the variable after CDI has served the container.
+    void = {"env": [f"{names.VISIBLE_DEVICES}={names.NO_DEVICES}"]}
+    devices = [{"name": names.DRIVER_ONLY, "containerEdits": void}] + [
+        {"name": card.uuid, "containerEdits": {**void, "deviceNodes": [nodes[path]]}}
+        for card in cards
+        if (path := edits.node_of(card) or "") in nodes
+    ]
+    shared = [nodes[path] for path in edits.SHARED_NODES if path in nodes]
+    return msgspec.json.encode(
+        {
+            "cdiVersion": document.cdi_version,
+            "kind": names.CDI_KIND,
+            "devices": devices,
+            "containerEdits": {**source.raw_edits, "deviceNodes": shared},
+        }
+    )
+
+
+def store(path: pathlib.Path, content: bytes | None) -> None:
+    """By rename, as the runtime may read it at any moment. None removes it."""
+    if content is None:
+        if path.exists():
+            path.unlink()
+    elif not (path.exists() and path.read_bytes() == content):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".new")
+        draft.write_bytes(content)
+        draft.replace(path)
+        log.info("wrote the CDI spec %s", path)
+
+
+def _read(path: pathlib.Path) -> Spec | None:
+    try:
+        (raw,) = documents.load(path.read_bytes(), str(path))
+        return Spec(path, msgspec.convert(raw, _Document), raw.get("containerEdits", {}))
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        log.warning("skipping %s, which is not one readable CDI spec: %s", path, error)
+        return None
+
+
+def _by_name(specs: Iterable[Spec]) -> dict[str, Resolved | None]:
+    """The runtime drops a device that two specs of one directory both define."""
+    found: dict[str, Resolved | None] = {}
+    defined_in: dict[str, pathlib.Path] = {}
+    for spec in specs:
+        for device in spec.document.devices:
+            name = f"{spec.document.kind}={device.name}"
+            found[name] = None if defined_in.get(name) == spec.path.parent else Resolved(spec, device)
+            defined_in[name] = spec.path.parent
+    return found
+
+
+def _path(node: _Object) -> str:
+    return str(node.get("path"))

@@ -1,0 +1,44 @@
+"""What the container runtime is told to add to a container. Every hand-over mode answers in these terms."""
+
+import re
+
+from gpuslice import records
+
+# Any use of a card needs these, and they give no card by themselves.
+SHARED_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset")
+CARD_NODE = re.compile(r"/dev/nvidia\d+")
+
+
+class Mount(records.Value, frozen=True):
+    container_path: str
+    host_path: str
+    read_only: bool = False
+
+
+class Device(records.Value, frozen=True):
+    container_path: str
+    host_path: str
+
+
+class ContainerEdits(records.Value, frozen=True):
+    env: tuple[tuple[str, str], ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    devices: tuple[Device, ...] = ()
+    cdi_devices: tuple[str, ...] = ()
+
+    def __add__(self, other: "ContainerEdits") -> "ContainerEdits":
+        return ContainerEdits(
+            self.env + other.env,
+            self.mounts + other.mounts,
+            self.devices + other.devices,
+            self.cdi_devices + other.cdi_devices,
+        )
+
+    @property
+    def card_nodes(self) -> set[str]:
+        return {each.container_path for each in self.devices if CARD_NODE.fullmatch(each.container_path)}
+
+
+def node_of(card: records.Card) -> str | None:
+    """None for a card that has no device node, such as one in WSL or a simulated one."""
+    return None if card.minor is None else f"/dev/nvidia{card.minor}"

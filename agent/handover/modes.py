@@ -1,0 +1,115 @@
+"""The ways in which a node takes a card. Each gives the edits for some cards, or says why it cannot.
+
+The edits for no cards give the driver's libraries alone, which is what an attachable container starts with.
+"""
+
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
+
+from agent.handover import cdi, edits, nodes
+from gpuslice import names, records
+
+_REQUEST_MOUNTS = "/var/run/nvidia-container-devices"
+
+
+class Unfit(Exception):
+    """The node cannot hand over these cards in this mode. The text says what it lacks."""
+
+
+def own_spec(node: nodes.Node, cards: Sequence[records.Card]) -> edits.ContainerEdits:
+    for card in cards:
+        found = _current(node, cdi.NVIDIA_KIND, card.uuid)
+        wanted, given = edits.node_of(card), found.device.container_edits.card_nodes
+        if wanted and given != {wanted}:  # the numbers can change at a reboot
+            raise Unfit(
+                f"{found.spec.path} gives card {card.uuid} as {', '.join(sorted(given)) or 'no device'}, "
+                f"and the driver has it as {wanted}, so that spec must be generated again"
+            )
+    if not cards:
+        return _from_our_spec(node, [names.DRIVER_ONLY])
+    return edits.ContainerEdits(cdi_devices=tuple(f"{cdi.NVIDIA_KIND}={card.uuid}" for card in cards))
+
+
+def derived_spec(node: nodes.Node, cards: Sequence[records.Card]) -> edits.ContainerEdits:
+    found = _current(node, cdi.MANAGEMENT_KIND, "all")
+    for card in cards:
+        if edits.node_of(card) not in found.device.container_edits.card_nodes:
+            raise Unfit(
+                f"{found.spec.path} has no device node for card {card.uuid}, so the GPU Operator's "
+                "toolkit pod must be restarted"
+            )
+    return _from_our_spec(node, [card.uuid for card in cards] or [names.DRIVER_ONLY])
+
+
+def driver_mount(node: nodes.Node, cards: Sequence[records.Card]) -> edits.ContainerEdits:
+    if not node.driver_dir:
+        raise Unfit("the agent is not given the driver's directory, which is the value agent.driverDir")
+    if not node.facts.has_driver:
+        raise Unfit(f"the driver's directory {node.driver_dir} has no lib64/libcuda.so")
+    mounts = [edits.Mount(nodes.DRIVER_MOUNT, node.driver_dir, read_only=True)]
+    if node.facts.has_vulkan:
+        source = posixpath.join(node.driver_dir, nodes.VULKAN)
+        mounts.append(edits.Mount(f"/etc/{nodes.VULKAN}", source, read_only=True))
+    return edits.ContainerEdits(mounts=tuple(mounts), devices=_device_specs(node, cards))
+
+
+def variable(node: nodes.Node, cards: Sequence[records.Card]) -> edits.ContainerEdits:
+    """NVIDIA's runtime reads the variable, which every grant sets, or on a hardened node these mounts.
+
+    Devices that its hook alone adds are lost when systemd reloads, so they are named to the runtime too.
+    """
+    requests = [card.uuid for card in cards] or [names.DRIVER_ONLY]
+    mounts = tuple(edits.Mount(f"{_REQUEST_MOUNTS}/{name}", "/dev/null", read_only=True) for name in requests)
+    return edits.ContainerEdits(mounts=mounts, devices=_device_specs(node, cards))
+
+
+MODES: Mapping[str, Callable[[nodes.Node, Sequence[records.Card]], edits.ContainerEdits]] = {
+    records.CDI: own_spec,
+    records.OPERATOR: derived_spec,
+    records.GKE: driver_mount,
+    records.ENVVAR: variable,
+}
+
+
+def detect(node: nodes.Node, cards: Sequence[records.Card]) -> str:
+    """A failed card does not count, as a spec that is generated without it is still good for the others."""
+    asked = [card for card in cards if card.healthy] or cards
+    if asked and not problem(records.CDI, node, asked):
+        return records.CDI
+    if node.has_operator:
+        return records.OPERATOR
+    return records.GKE if node.driver_dir else records.ENVVAR
+
+
+def problem(mode: str, node: nodes.Node, cards: Sequence[records.Card]) -> str:
+    try:
+        MODES[mode](node, cards)
+    except Unfit as unfit:
+        return str(unfit)
+    return ""
+
+
+def _current(node: nodes.Node, kind: str, name: str) -> cdi.Resolved:
+    found = node.specs.resolve(kind, name)
+    if not found:
+        places = " or ".join(map(str, node.specs.directories))
+        raise Unfit(f"no CDI spec in {places} defines {kind}={name}, or two in one directory do")
+    version = found.spec.driver_version
+    if version and node.driver_version and version != node.driver_version:
+        raise Unfit(
+            f"{found.spec.path} is for driver {version}, and the node runs {node.driver_version}, "
+            "so that spec must be generated again"
+        )
+    return found
+
+
+def _from_our_spec(node: nodes.Node, devices: Sequence[str]) -> edits.ContainerEdits:
+    if node.facts.spec_problem:
+        raise Unfit(node.facts.spec_problem)
+    return edits.ContainerEdits(cdi_devices=tuple(f"{names.CDI_KIND}={name}" for name in devices))
+
+
+def _device_specs(node: nodes.Node, cards: Sequence[records.Card]) -> tuple[edits.Device, ...]:
+    own = [path for card in cards if (path := edits.node_of(card))]
+    paths = [*own, *node.facts.shared_nodes] if own or not cards else []
+    return tuple(edits.Device(path, posixpath.join(node.facts.dev_root, path[1:])) for path in paths)
