@@ -167,7 +167,7 @@ class Service:
 
 
 def _device_lists(placement: records.Placement) -> dict[str, str]:
-    """For containers with `envFrom`, which the webhook makes read their cards from the pod."""
+    """The webhook makes each container's NVIDIA_VISIBLE_DEVICES read its cards from the pod."""
     return {
         names.DEVICES_PREFIX + container: ",".join(share.uuid for share in shares)
         for container, shares in placement.containers.items()

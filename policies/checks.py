@@ -7,6 +7,7 @@ from gpuslice import selection, spelling
 
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _LABEL_KEY = re.compile(r"([a-z0-9.-]+/)?[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", re.ASCII)
+_LONGEST_NAME = 63
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?", re.ASCII)
 
 
@@ -32,6 +33,15 @@ def namespaces(values: Iterable[str]) -> None:
             raise ValueError(
                 f"{spelling.quote(name)} is not a namespace; list each by its lower-case name, "
                 "without wildcards"
+            )
+
+
+def taint_keys(values: Iterable[str]) -> None:
+    for key in values:
+        if not _LABEL_KEY.fullmatch(key) or len(key.rpartition("/")[2]) > _LONGEST_NAME:
+            raise ValueError(
+                f"tolerateTaints: {spelling.quote(key)} is not a taint's key; "
+                "write the key alone, such as nvidia.com/gpu, without a value or an effect"
             )
 
 

@@ -51,6 +51,7 @@ _DESCRIPTIONS = {
     "aliases": "The cluster's own resource names for whole cards.",
     "resource": "An extended resource name, such as example.com/a10.",
     "takeOverNvidiaGpu": "Read a plain nvidia.com/gpu as a request for whole cards.",
+    "tolerateTaints": "Keys of the NoSchedule taints that GPU pods tolerate. The default is nvidia.com/gpu.",
 }
 
 

@@ -214,8 +214,10 @@ class Settings(Section, frozen=True):
     units: dict[DialectName, Word] = {}
     aliases: tuple[Alias, ...] = ()
     take_over_nvidia_gpu: bool = False
+    tolerate_taints: tuple[Word, ...] = ("nvidia.com/gpu",)
 
     def __post_init__(self) -> None:
+        checks.taint_keys(self.tolerate_taints)
         for dialect, unit in self.units.items():
             if not unit_mib(unit):
                 raise ValueError(

@@ -33,6 +33,7 @@ def decide(
     *,
     kind: str = "Pod",
     attach: records.Attachment | None = None,
+    attaching: bool = False,
 ) -> Decision:
     """Raises `Refusal` for a bad request, and never for a pod that asks for no GPU."""
     policy = policies.placement_for(namespace, attach.labels if attach else pod.labels)
@@ -42,15 +43,29 @@ def decide(
     if request.intent and policy.name:
         _check_arrangement(request.intent, policy)
         _check_limits(request.demands, policy)
-    guarded = guards.guard(pod, request, exempt=policies.exempts(namespace, pod.labels))
+    guarded = guards.guard(
+        pod,
+        request,
+        exempt=policies.exempts(namespace, pod.labels),
+        taints=policies.settings.tolerate_taints,
+        attaching=attaching,
+    )
+    attachable = attachments.is_attachable(pod.annotations, pod.labels)
+    with_driver = attaching and attachable and not attach
     record = records.encode(request.intent) if request.intent else None
     scheduler = _scheduler(pod, request, policies.settings)
-    if policy.cpu_only_pods and scheduler in _UNCHOSEN and _may_move(pod, kind, namespace, request):
+    # Only the default scheduler looks for a node that serves the driver.
+    if (
+        policy.cpu_only_pods
+        and scheduler in _UNCHOSEN
+        and not with_driver
+        and _may_move(pod, kind, namespace, request)
+    ):
         scheduler = names.SCHEDULER
     patch = [
         *patches.annotations(pod, {**request.annotations, **guarded.annotations, names.INTENT: record}),
         *(patches.scheduler(pod, scheduler) if scheduler else ()),
-        *(operation for demand in request.demands for operation in _set_resources(demand)),
+        *(operation for demand in request.demands for operation in _set_resources(demand, with_driver)),
         *guarded.patch,
     ]
     warnings = [*request.warnings, *_warn(pod.spec.scheduler_name, scheduler), *guarded.warnings]
@@ -59,7 +74,6 @@ def decide(
             f"the pod's strategy {request.intent.strategy} is not used: "
             f"policy {policy.name!r} sets {policy.strategy}"
         )
-    attachable = attachments.is_attachable(pod.annotations, pod.labels)
     return Decision(request.demands, request.intent, policy, patch, warnings, scheduler, attachable)
 
 
@@ -140,9 +154,13 @@ def _scheduler(pod: pods.Pod, request: asking.Request, settings: schema.Settings
     return _DEFAULT_SCHEDULER if was_ours or replaced else named
 
 
-def _set_resources(demand: asking.Demand) -> Iterator[patches.Operation]:
+def _set_resources(demand: asking.Demand, with_driver: bool) -> Iterator[patches.Operation]:
     rewrites = demand.reading.rewrites if demand.reading else {}
-    return patches.resources(demand.member, {**rewrites, names.SLOT: "1" if demand.asks else None})
+    served = {
+        names.SLOT: "1" if demand.asks else None,
+        names.DRIVER: "1" if with_driver and guards.gets_driver(demand) else None,
+    }
+    return patches.resources(demand.member, {**rewrites, **served})
 
 
 def _warn(named: str | None, chosen: str | None) -> Iterator[str]:

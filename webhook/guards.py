@@ -6,7 +6,7 @@ A guard repairs the pod and warns. It refuses no valid pod, since a pod that ask
 import copy
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,13 +16,14 @@ from webhook import asking, patches, pods, refusals
 
 _DRIVER_ONLY = {"name": names.VISIBLE_DEVICES, "value": names.DRIVER_ONLY}
 _VOID = {"name": names.VISIBLE_DEVICES, "value": names.NO_DEVICES}
-# NVIDIA's container toolkit reads a mount below this directory as a request for the card of that name.
-_DEVICE_MOUNT = re.compile(r"(/var)?/run/nvidia-container-devices(/|$)")
-_CDI_ANNOTATION = re.compile(r"([^/]+\.)?cdi\.k8s\.io/")
+# NVIDIA's container toolkit reads the rest of any mount path that begins so as the name of a card.
+_DEVICE_MOUNT = re.compile(r"(/var)?/run/nvidia-container-devices")
+# The annotations by which a runtime, NVIDIA's NRI plugin or GKE's injector adds devices. The chart's
+# policy has the same two patterns. GKE's value is YAML, in which an escape or a tag could spell any path.
+DEVICE_ANNOTATION = re.compile(r"^(([^/]+[.])?cdi[.]k8s[.]io|devices[.]gke[.]io)(/|$)")
+NAMES_A_CARD = re.compile(r"nvidia[.]com/|gpuslice[.]io/|nvidia[0-9]|nvidia-cap|[\\!]")
 _RECORDS = (names.PLACEMENT, names.NOMINATION, names.ATTACHED, names.DETACH)
 _MIRROR_POD = "kubernetes.io/config.mirror"
-# A pod with nodeName passes over such taints, and over a cordon, which is one.
-_ANY_NO_SCHEDULE = {"operator": "Exists", "effect": "NoSchedule"}
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _Terms = list[dict[str, list[Any]]]
 
@@ -33,32 +34,53 @@ class Guarded(NamedTuple):
     warnings: list[str]
 
 
-def guard(pod: pods.Pod, request: asking.Request, *, exempt: bool) -> Guarded:
-    """An exempt pod keeps its own view of the cards, but cannot change the books either."""
+def guard(
+    pod: pods.Pod,
+    request: asking.Request,
+    *,
+    exempt: bool,
+    taints: Sequence[str] = (),
+    attaching: bool = False,
+) -> Guarded:
+    """An exempt pod keeps its own view of the cards, but cannot change the books either.
+
+    A pod that needs a GPU node tolerates the `taints`. With `attaching`, agents serve attachable containers.
+    """
     stale = (key for key in pod.annotations if key in _RECORDS or key.startswith(names.DEVICES_PREFIX))
     result = Guarded(dict.fromkeys(stale), [], [])
     if _MIRROR_POD in pod.annotations and not request.intent:
         return result  # only a picture of a static pod: the kubelet does not run what it says
     # The kubelet admits a resource that its node does not have, and the image's `all` would then stand.
     elsewhere = not exempt and any(demand.served_elsewhere for demand in request.demands)
-    if pod.spec.node_name and (request.intent or elsewhere):
+    pinned = pod.spec.node_name and (request.intent or elsewhere)
+    if pinned:
         result.patch.extend(_node_name_to_affinity(pod.spec))
         result.warnings.append(f"nodeName {spelling.quote(pod.spec.node_name)} becomes node affinity")
     holds = bool(request.intent and request.intent.attach)
     result.patch.extend(_drop_marks_of_holders(pod, keep_label=holds))
     attachable = _is_attachable(pod, result) and not holds
+    # A pod with nodeName passes over every such taint, and over a cordon, which is one.
+    tolerated = [""] if pinned else taints if request.intent or attachable else ()
+    result.patch.extend(patches.tolerations(pod, tolerated))
     for demand in request.demands:
         if holds:  # its share is its target's to use
             _guard_container(asking.Demand(demand.member), result)
+        elif attachable and (not attaching or gets_driver(demand)):
+            _guard_container(demand, result, _DRIVER_ONLY)
         elif attachable or not exempt:
-            _guard_container(demand, result, _DRIVER_ONLY if attachable else _VOID)
+            _guard_container(demand, result)
         elif demand.asks:
-            _unset_devices(demand.member, result)
+            _set_devices(demand.member, _from_binding(demand.member), result)
     for key, value in pod.annotations.items():
-        if not exempt and _CDI_ANNOTATION.match(key) and "nvidia.com/" in value:
+        if not exempt and DEVICE_ANNOTATION.match(key) and NAMES_A_CARD.search(value):
             result.annotations[key] = None
             result.warnings.append(f"annotation {spelling.quote(key)} is removed, as it would add a card")
     return result
+
+
+def gets_driver(demand: asking.Demand) -> bool:
+    """Of an attachable pod's containers. A plain init container has ended before a card can be attached."""
+    return not (demand.asks or demand.served_elsewhere or demand.member.role == "init container")
 
 
 def guard_debuggers(pod: pods.Pod, before: pods.Pod) -> Guarded:
@@ -91,10 +113,10 @@ def _is_attachable(pod: pods.Pod, result: Guarded) -> bool:
 
 def _guard_container(demand: asking.Demand, result: Guarded, no_card: dict[str, Any] = _VOID) -> None:
     member = demand.member
-    if demand.asks and member.container.env_from:
-        # envFrom wins over the agent's value and can change after admission. Only `env` wins over it.
+    if demand.asks:
+        # Only `env` wins over envFrom, and over the image's `all` if the kubelet loses the agent's answer.
         _set_devices(member, _from_binding(member), result)
-    elif demand.asks or demand.served_elsewhere:
+    elif demand.served_elsewhere:
         _unset_devices(member, result)
     else:
         _set_devices(member, no_card, result)  # CUDA images default to every card
@@ -153,6 +175,3 @@ def _node_name_to_affinity(spec: pods.Spec) -> Iterator[patches.Operation]:
             term["matchFields"].append(copy.deepcopy(pin))
     yield {"op": "remove", "path": "/spec/nodeName"}
     yield {"op": "add", "path": "/spec/affinity", "value": affinity}
-    if _ANY_NO_SCHEDULE not in (spec.tolerations or ()):
-        tolerations = [*(spec.tolerations or ()), dict(_ANY_NO_SCHEDULE)]
-        yield {"op": "add", "path": "/spec/tolerations", "value": tolerations}

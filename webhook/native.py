@@ -87,11 +87,11 @@ def stated(container: pods.Container, name: str) -> str:
 
 
 def _fields(container: pods.Container) -> list[Field]:
-    """Our resources that are not zero. The slot is not one: it is the webhook's to give."""
+    """Our resources that are not zero. The slot and the driver are the webhook's to give."""
     limits, requests = container.limits, container.requests
     fields = []
     for name in limits | requests:
-        if name == names.SLOT or not (name in RESOURCES or slips.meant_for_us(name)):
+        if name in names.NODE_RESOURCES or not (name in RESOURCES or slips.meant_for_us(name)):
             continue
         if is_zero(limits.get(name, 0)) and is_zero(requests.get(name, 0)):
             continue

@@ -49,6 +49,25 @@ def variable(member: pods.Member, wanted: Mapping[str, Any]) -> Iterator[Operati
             yield {"op": "replace", "path": f"{path}/{index}", "value": copy.deepcopy(wanted)}
 
 
+def tolerations(pod: pods.Pod, keys: Iterable[str]) -> Iterator[Operation]:
+    """Of the NoSchedule taints with these keys. An empty key stands for all of them."""
+    current = pod.spec.tolerations
+    covered = {
+        each.get("key") or ""
+        for each in current or ()
+        if each.get("operator") == "Exists" and each.get("effect") in (None, "", "NoSchedule")
+    }
+    added = [
+        {**({"key": key} if key else {}), "operator": "Exists", "effect": "NoSchedule"}
+        for key in dict.fromkeys(keys)
+        if covered.isdisjoint((key, ""))
+    ]
+    if current is not None:
+        yield from (_add("/spec/tolerations/-", each) for each in added)
+    elif added:
+        yield _add("/spec/tolerations", added)
+
+
 def fields(path: str, current: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[Operation]:
     """Replaces whole values. None removes one."""
     return _edit(path, current, wanted)

@@ -164,7 +164,7 @@ def _new_pod(
     if names.ATTACH_TO in pod.annotations and asking.read(pod, policies.settings).intent:
         decision = _holder(request, policies, attaching)
     else:
-        decision = admission.decide(pod, request.namespace, policies)
+        decision = admission.decide(pod, request.namespace, policies, attaching=attaching is not None)
     if note and decision.intent and pod.metadata:
         name = pod.metadata.name or pod.metadata.generate_name or ""
         note(request.namespace, name, records.encode(decision.intent), decision.policy.name)

@@ -27,7 +27,11 @@ NOTHING = Source()
 
 
 def read(container: pods.Container, spoken: dialects.Spoken, earlier: asked.Entry | None) -> Source:
-    present = [name for name in container.limits | container.requests if "/" in name and name != names.SLOT]
+    present = [
+        name
+        for name in container.limits | container.requests
+        if "/" in name and name not in names.NODE_RESOURCES
+    ]
     if not present:
         return NOTHING
     others = [name for name in present if not slips.meant_for_us(name)]

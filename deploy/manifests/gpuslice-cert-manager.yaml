@@ -166,6 +166,15 @@ rules:
     verbs:
     - get
   - apiGroups:
+    - apps
+    resourceNames:
+    - nvidia-device-plugin-daemonset
+    resources:
+    - daemonsets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
     - ""
     resources:
     - pods/eviction
@@ -438,6 +447,8 @@ spec:
             - agent
             - --namespace=gpuslice-system
             - --pod=$(POD_NAME)
+            - "--cdi-dir=/etc/cdi"
+            - "--cdi-dir=/var/run/cdi"
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
@@ -456,6 +467,9 @@ spec:
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/gpuslice}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
+            - {name: cdi-0, mountPath: "/etc/cdi", readOnly: true}
+            - {name: cdi-1, mountPath: "/var/run/cdi", readOnly: false}
+            - {name: operator-status, mountPath: /run/nvidia/validations, readOnly: true}
             # A hardened node ignores the variable, and reads this mount as the request for every card.
             - {name: every-card, mountPath: /var/run/nvidia-container-devices/all, readOnly: true}
             - {name: mps, mountPath: /run/gpuslice/mps}
@@ -465,6 +479,9 @@ spec:
         - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}}
         - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: cdi-0, hostPath: {path: "/etc/cdi", type: DirectoryOrCreate}}
+        - {name: cdi-1, hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}}
+        - {name: operator-status, hostPath: {path: /run/nvidia/validations, type: DirectoryOrCreate}}
         - {name: every-card, hostPath: {path: /dev/null}}
         - {name: mps, hostPath: {path: /run/gpuslice/mps, type: DirectoryOrCreate}}
         - {name: mps-shm, hostPath: {path: /run/gpuslice/mps/shm, type: DirectoryOrCreate}}
@@ -684,7 +701,8 @@ webhooks:
             group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
               has(container.resources) && has(container.resources.limits) &&
               container.resources.limits.exists(name,
-                container.resources.limits[name] != '0' && (name.startsWith('gpuslice.io/') || name in [
+                container.resources.limits[name] != '0' && name != 'gpuslice.io/driver' &&
+                (name.startsWith('gpuslice.io/') || name in [
                   'aliyun.com/gpu-mem', 'elastic-gpu/gpu-percent', 'elasticgpu.com/gpu-core',
                   'elasticgpu.com/gpu-memory', 'elasticgpu.com/gpu-percent',
                   'elasticgpu.io/gpu-core', 'elasticgpu.io/gpu-memory', 'koordinator.sh/gpu',
@@ -722,7 +740,8 @@ webhooks:
               group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
                 has(container.resources) && has(container.resources.limits) &&
                 container.resources.limits.exists(name,
-                  name.startsWith('gpuslice.io/') && container.resources.limits[name] != '0'))))
+                  name.startsWith('gpuslice.io/') && name != 'gpuslice.io/driver' &&
+                  container.resources.limits[name] != '0'))))
   - name: debuggers.gpuslice.io
     failurePolicy: Ignore
     timeoutSeconds: 2
@@ -921,9 +940,10 @@ spec:
       messageExpression: >-
         'annotation ' + variables.records[0] + ' is written only by gpuslice; to change a request, create the pod again'
     - expression: >-
-        !variables.changed.exists(key, key.matches('^([^/]+[.])?cdi[.]k8s[.]io/') &&
-          key in variables.after && variables.after[key].contains('nvidia.com/'))
-      message: a CDI annotation would add a card at the next restart; ask with gpuslice.io/memory instead
+        !variables.changed.exists(key, key.matches(r'^(([^/]+[.])?cdi[.]k8s[.]io|devices[.]gke[.]io)(/|$)') &&
+          key in variables.after &&
+          variables.after[key].matches(r'nvidia[.]com/|gpuslice[.]io/|nvidia[0-9]|nvidia-cap|[\\!]'))
+      message: a CDI annotation, or one for GKE's device injector, would add a card at the next restart; ask with gpuslice.io/memory instead
 ---
 # Source: gpuslice/templates/records.yaml
 # RBAC cannot say "its own node". A pod's token names its node, and this compares the two.

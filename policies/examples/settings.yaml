@@ -9,5 +9,6 @@ aliases:
   - resource: nvidia.com/nvidia-rtx-3090
     models: [RTX 3090]
 takeOverNvidiaGpu: true
+tolerateTaints: [nvidia.com/gpu, sku]  # without this line, nvidia.com/gpu alone
 exempt:
   - namespaces: [gpu-operator]

@@ -86,7 +86,7 @@ def test_containers_that_share_a_yaml_anchor_are_edited_apart():
     """
     a, b, c = json.loads(explain(manifest, "-o", "json").stdout)["spec"]["containers"]
     assert a["resources"]["limits"] == b["resources"]["limits"] == {names.PERCENT: "50", names.SLOT: "1"}
-    assert (a["env"], b["env"], c["env"]) == ([], [], [helpers.VOID])
+    assert (a["env"], b["env"], c["env"]) == ([helpers.bound("a")], [helpers.bound("b")], [helpers.VOID])
 
 
 def test_every_pod_of_a_file_is_explained():

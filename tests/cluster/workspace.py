@@ -214,7 +214,9 @@ class Workspace:
             return f"over the quota of policy {name!r}" in refusal
 
         try:
-            until(lambda: all(name in each for each in self._refusals(probe("2Ti"))), "the webhook's policies")
+            until(
+                lambda: all(name in each for each in self._refusals(probe("2Ti"))), "the webhook's policies"
+            )
             until(extender_has_it, "the extender's policies")
         finally:
             self.api.delete(f"{POLICIES}/{name}")
@@ -230,7 +232,9 @@ class Workspace:
             return [""]
         review = json.loads(helpers.review(manifest, namespace=self.name, dryRun=True))
         replicas = (each["metadata"]["name"] for each in self.cluster.release.pods("webhook"))
-        answers = (self.api.create(f"{release.PODS}/https:{each}:10250/proxy/mutate", review) for each in replicas)
+        answers = (
+            self.api.create(f"{release.PODS}/https:{each}:10250/proxy/mutate", review) for each in replicas
+        )
         return [each["response"].get("status", {}).get("message", "") for each in answers]
 
     def close(self):

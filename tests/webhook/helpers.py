@@ -14,6 +14,12 @@ VOID = {"name": names.VISIBLE_DEVICES, "value": "void"}
 NO_POLICIES = policyset.PolicySet()
 
 
+def bound(container_name="app"):
+    """The entry by which a container that asks reads its cards from the pod."""
+    path = f"metadata.annotations['devices.gpuslice.io/{container_name}']"
+    return {"name": names.VISIBLE_DEVICES, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}}
+
+
 def ours(short: dict[str, Any]) -> dict[str, str]:
     """`memory_percent=25` is `gpuslice.io/memory-percent: "25"`."""
     return {names.PREFIX + key.replace("_", "-"): str(value) for key, value in short.items()}

@@ -27,7 +27,9 @@ def terms(pod):
         ("//var/run/./x/../nvidia-container-devices/cdi/nvidia.com/gpu/all", False),
         ("var/run/nvidia-container-devices/all", False),
         ("/run/nvidia-container-devices", False),
-        ("/var/run/nvidia-container-devices-notes", True),
+        ("/var/run/nvidia-container-devicesall", False),
+        ("/var/run/nvidia-container-devices0", False),
+        ("/var/run/nvidia-container", True),
     ],
 )
 def test_the_toolkits_mount_form_is_removed_however_it_is_spelt(path, kept):
@@ -36,15 +38,63 @@ def test_the_toolkits_mount_form_is_removed_however_it_is_spelt(path, kept):
     assert admitted["spec"]["containers"][0]["volumeMounts"] == mounts[not kept :]
 
 
-def test_only_cdi_annotations_for_nvidia_devices_are_removed():
+def test_only_annotations_that_would_add_a_card_are_removed():
     pod = helpers.pod(helpers.container())
     kept = {"cdi.k8s.io/nic": "example.com/net=1", "note": "nvidia.com/gpu=0"}
+    kept |= {"devices.gke.io/container.a": "- path: /dev/dmabuf_import_helper", "cdi.k8s.io.x/a": "nvidia0"}
     removed = {
         "cdi.k8s.io/a": "x.io/y=1,nvidia.com/gpu=0",
         "nvidia.cdi.k8s.io/pod": "management.nvidia.com/gpu=all",
+        "nvidia.cdi.k8s.io": "nvidia.com/gpu=GPU-a",
+        "cdi.k8s.io/ours": "gpuslice.io/gpu=GPU-a",
+        "nvidia.cdi.k8s.io/container.app": "gpuslice.io/gpu=GPU-a",
+        "devices.gke.io": "- path: /dev/nvidia0",
+        "devices.gke.io/pod": '- path: "/dev/nvidi\\x610"',
+        "devices.gke.io/container.app": "- path: !!binary L2Rldi9udmlkaWEw",
     }
     pod["metadata"]["annotations"] = kept | removed
     assert helpers.admit(pod)["metadata"]["annotations"] == kept
+
+
+def test_an_exempt_container_that_asks_reads_its_cards_from_the_binding_too():
+    settings = schema.Settings(exempt=(schema.Exemption(namespaces=("team",)),))
+    admitted = helpers.admit(helpers.pod(helpers.container(core=5)), policyset.PolicySet([settings]))
+    assert admitted["spec"]["containers"][0]["env"] == [helpers.bound()]
+
+
+def tolerating(key):
+    return {"key": key, "operator": "Exists", "effect": "NoSchedule"}
+
+
+@pytest.mark.parametrize(
+    ("own", "added"),
+    [
+        (None, True),
+        ([tolerating("other")], True),
+        ([{"key": "nvidia.com/gpu", "value": "present"}], True),
+        ([{"operator": "Exists", "effect": "NoExecute"}], True),
+        ([{"key": "nvidia.com/gpu", "operator": "Exists"}], False),
+        ([{"operator": "Exists"}], False),
+    ],
+)
+def test_a_gpu_pod_tolerates_the_gpu_taint_once(own, added):
+    admitted = helpers.admit(with_spec(helpers.pod(helpers.container(core=5)), tolerations=own))
+    assert admitted["spec"]["tolerations"] == (own or []) + [tolerating("nvidia.com/gpu")] * added
+    assert helpers.admit(admitted) == admitted
+
+
+@pytest.mark.parametrize("keys", [(), ("sku", "example.com/gpu")])
+def test_the_settings_choose_the_taints_and_a_plain_pod_tolerates_none(keys):
+    chosen = policyset.PolicySet([schema.Settings(tolerate_taints=keys)])
+    for pod in (helpers.pod(helpers.container(core=5)), helpers.pod(helpers.container(), attachable="true")):
+        assert helpers.admit(pod, chosen)["spec"].get("tolerations", []) == [*map(tolerating, keys)]
+    assert "tolerations" not in helpers.admit(helpers.pod(helpers.container()), chosen)["spec"]
+
+
+@pytest.mark.parametrize("key", ["sku=gpu:NoSchedule", "nvidia.com/gpu:NoSchedule", "x" * 64])
+def test_a_taint_that_no_pod_could_tolerate_is_refused(key):
+    with pytest.raises(ValueError, match=r"tolerateTaints: .* write the key alone"):
+        schema.Settings(tolerate_taints=(key,))
 
 
 def test_node_name_narrows_every_term_of_the_pods_own_affinity():

@@ -48,6 +48,33 @@ def test_an_attachable_pod_gets_the_driver_and_no_card(opting):
     assert respond(admitted).keys() == {"uid", "allowed"}
 
 
+def test_the_agent_is_asked_for_the_driver_by_each_container_that_could_get_a_card_later():
+    init = [container("setup"), container("side", sidecar=True)]
+    admitted = admit(pod(container("idle"), container("asks", core=5), init=init, attachable="true"))
+    found = {
+        each["name"]: (each["resources"].get("limits", {}).get(names.DRIVER), each["env"][0].get("value"))
+        for each in admitted["spec"]["initContainers"] + admitted["spec"]["containers"]
+    }
+    assert found == {
+        "setup": (None, "void"),
+        "side": ("1", "none"),
+        "idle": ("1", "none"),
+        "asks": (None, None),
+    }
+    assert respond(admitted).keys() == {"uid", "allowed"}
+
+
+def test_only_the_webhook_gives_the_driver_and_only_while_attaching_is_on():
+    assert names.DRIVER not in str(admit(pod(container(driver=1))))
+    assert names.DRIVER not in str(helpers.admit(pod(container(driver=1), attachable="true")))
+
+
+def test_an_attachable_pod_stays_with_the_scheduler_that_looks_for_the_driver():
+    moving = policies("kind: PlacementPolicy\nname: all\ncpuOnlyPods: true")
+    assert admit(pod(container()), policy=moving)["spec"]["schedulerName"] == names.SCHEDULER
+    assert admit(NOTEBOOK, policy=moving)["spec"]["schedulerName"] == "default-scheduler"
+
+
 def test_explain_says_that_a_pod_is_attachable():
     decision = admission.decide(msgspec.convert(NOTEBOOK, pods.Pod), "team", helpers.NO_POLICIES)
     assert accounts.describe(decision, with_policy=False)[0].endswith(

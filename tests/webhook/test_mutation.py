@@ -28,7 +28,7 @@ def test_every_kind_of_container_is_served():
     for container in (*spec["initContainers"], spec["containers"][0]):
         assert container["resources"]["limits"][names.SLOT] == "1"
         assert container["resources"]["requests"][names.SLOT] == "1"
-        assert "env" not in container
+        assert container["env"] == [helpers.bound(container["name"])]
     assert spec["containers"][1] == helpers.container("proxy", env=[helpers.VOID])
 
 
@@ -63,7 +63,7 @@ def test_a_copy_that_now_asks_gets_its_card():
     copy = helpers.admit(helpers.pod(helpers.container(env=[GREETING])))
     copy["spec"]["containers"][0]["resources"] = helpers.container(core=20)["resources"]
     admitted = helpers.admit(copy)
-    assert admitted["spec"]["containers"][0]["env"] == [GREETING]
+    assert admitted["spec"]["containers"][0]["env"] == [GREETING, helpers.bound()]
     assert helpers.intent_of(admitted).containers == {"app": (helpers.part(20, 20),)}
 
 
@@ -87,7 +87,7 @@ def test_records_on_a_new_pod_are_not_believed():
 
 def test_overriding_the_user_comes_with_a_warning():
     pod = helpers.pod(helpers.container(core=5, env=[ALL_CARDS, GREETING, ALL_CARDS]), scheduler="volcano")
-    assert helpers.admit(pod)["spec"]["containers"][0]["env"] == [GREETING]
+    assert helpers.admit(pod)["spec"]["containers"][0]["env"] == [helpers.bound(), GREETING, helpers.bound()]
     scheduler, variable = helpers.respond(pod)["warnings"]
     assert "volcano" in scheduler
     assert names.VISIBLE_DEVICES in variable

@@ -96,6 +96,9 @@ def test_nothing_else_is_touched(pod):
         subject = copy.deepcopy(subject)
         subject["metadata"].pop("annotations", None)
         subject["spec"].pop("schedulerName", None)
+        subject["spec"]["tolerations"] = [
+            each for each in subject["spec"].get("tolerations", ()) if each.get("key") != "nvidia.com/gpu"
+        ]
         for container in containers_of(subject):
             container["env"] = [each for each in container.get("env", ()) if each["name"] == "OTHER"]
             container["resources"] = {side: each.get("cpu") for side, each in container["resources"].items()}

@@ -57,7 +57,7 @@ def test_an_unreadable_gpu_pod_is_refused():
 
 
 def test_a_bug_stops_gpu_pods_only(monkeypatch, caplog):
-    monkeypatch.setattr(admission, "decide", lambda *_: 1 / 0)
+    monkeypatch.setattr(admission, "decide", lambda *_, **__: 1 / 0)
     assert "log" in helpers.refusal(GPU_POD)
     assert post(helpers.review(PLAIN_POD))["allowed"]
     assert "ZeroDivisionError" in caplog.text

@@ -25,7 +25,8 @@ webhooks:
             group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
               has(container.resources) && has(container.resources.limits) &&
               container.resources.limits.exists(name,
-                container.resources.limits[name] != '0' && (name.startsWith('gpuslice.io/') || name in [
+                container.resources.limits[name] != '0' && name != 'gpuslice.io/driver' &&
+                (name.startsWith('gpuslice.io/') || name in [
                   {{- range .Values.settings.aliases }} {{ squote .resource }},{{ end }}
                   {{- if .Values.settings.takeOverNvidiaGpu }} 'nvidia.com/gpu',{{ end }}
                   'aliyun.com/gpu-mem', 'elastic-gpu/gpu-percent', 'elasticgpu.com/gpu-core',
@@ -63,7 +64,8 @@ webhooks:
               group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
                 has(container.resources) && has(container.resources.limits) &&
                 container.resources.limits.exists(name,
-                  name.startsWith('gpuslice.io/') && container.resources.limits[name] != '0'))))
+                  name.startsWith('gpuslice.io/') && name != 'gpuslice.io/driver' &&
+                  container.resources.limits[name] != '0'))))
 
   - name: debuggers.gpuslice.io
     failurePolicy: Ignore

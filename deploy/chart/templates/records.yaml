@@ -34,9 +34,10 @@ spec:
       messageExpression: >-
         'annotation ' + variables.records[0] + ' is written only by gpuslice; to change a request, create the pod again'
     - expression: >-
-        !variables.changed.exists(key, key.matches('^([^/]+[.])?cdi[.]k8s[.]io/') &&
-          key in variables.after && variables.after[key].contains('nvidia.com/'))
-      message: a CDI annotation would add a card at the next restart; ask with gpuslice.io/memory instead
+        !variables.changed.exists(key, key.matches(r'^(([^/]+[.])?cdi[.]k8s[.]io|devices[.]gke[.]io)(/|$)') &&
+          key in variables.after &&
+          variables.after[key].matches(r'nvidia[.]com/|gpuslice[.]io/|nvidia[0-9]|nvidia-cap|[\\!]'))
+      message: a CDI annotation, or one for GKE's device injector, would add a card at the next restart; ask with gpuslice.io/memory instead
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
