@@ -1,1 +1,4 @@
-"""What `gpuslice doctor` does: `gathering` reads the facts, and pure checks judge them."""
+"""What `gpuslice doctor` does: `gathering` reads the facts, and pure checks judge them.
+
+Only `probing`, for --probe, changes the cluster.
+"""

@@ -70,7 +70,7 @@ def certificate(known: facts.Facts) -> Iterator[facts.Finding]:
 
 
 def probe(known: facts.Facts) -> Iterator[facts.Finding]:
-    answer, pod = known.answers["probe"], f"a dry-run GPU pod in namespace {facts.PROBE_NAMESPACE}"
+    answer, pod = known.answers["probe"], f"a dry-run GPU pod in namespace {known.probe_namespace}"
     if not isinstance(answer, facts.Failed):
         if names.INTENT not in answer["metadata"].get("annotations", {}):
             yield facts.Finding("FAULT", f"{pod} got past the webhook unchanged", known.reinstall)
@@ -89,7 +89,8 @@ def probe(known: facts.Facts) -> Iterator[facts.Finding]:
         yield facts.Finding("warning", f"{pod} was refused: {answer.message}", fix)
     else:
         fix = (
-            f"run it with the right to create pods in {facts.PROBE_NAMESPACE}, or lift what refused this one"
+            f"run it with the right to create pods in {known.probe_namespace}, lift what refused this one, "
+            "or pass --probe-namespace"
         )
         yield facts.Finding("unknown", f"{pod} was not accepted: {answer.message}", fix)
 

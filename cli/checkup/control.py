@@ -4,8 +4,8 @@ import datetime
 import re
 from collections.abc import Iterator
 
-from cli.checkup import facts, pods
-from gpuslice import documents
+from cli.checkup import facts, nodes, pods
+from gpuslice import documents, records
 from policies import loader
 
 OLDEST = (1, 33)
@@ -60,22 +60,34 @@ def _leadership(known: facts.Facts, ready: list[str]) -> facts.Finding:
 
 
 def runtime_class(known: facts.Facts) -> Iterator[facts.Finding]:
+    """GPU pods need NVIDIA's runtime only in the mode envvar. The agent may need it in any."""
     existing = {each["metadata"]["name"] for each in known.all("runtime classes")}
-    containers = (
-        known.one("webhook").get("spec", {}).get("template", {}).get("spec", {}).get("containers", ())
-    )
+    containers = _pod_spec(known, "webhook").get("containers", ())
     arguments = (argument for each in containers for argument in each.get("args", ()))
     named = next((each.removeprefix(_CLASS_FLAG) for each in arguments if each.startswith(_CLASS_FLAG)), "")
+    agents = _pod_spec(known, "agent").get("runtimeClassName", "")
+    by_variable = any(each.inventory.handover in ("", records.ENVVAR) for each in nodes.readable(known))
+    choices = " or ".join([*sorted(existing), "nothing"])
     if named and named not in existing:
-        fix = (
-            f"create it, or set the chart's runtimeClassName to {' or '.join([*sorted(existing), 'nothing'])}"
-        )
+        fix = f"create it, or set the chart's runtimeClassName to {choices}"
         yield facts.Finding("FAULT", f"RuntimeClass {named} does not exist, so GPU pods are refused", fix)
-    elif not named and "nvidia" in existing:
-        fix = "unless NVIDIA's runtime is the nodes' default, set the chart's runtimeClassName to nvidia"
-        yield facts.Finding("warning", "RuntimeClass nvidia exists, and gpuslice does not use it", fix)
+    elif agents and agents not in existing:
+        fix = f"create it, or set the chart's agent.runtimeClassName to {choices}"
+        yield facts.Finding("FAULT", f"RuntimeClass {agents} does not exist, so new agents are refused", fix)
+    elif not named and by_variable and (agents or "nvidia" in existing):
+        wanted = agents or "nvidia"
+        text = f"RuntimeClass {wanted} exists, and a GPU pod does not use it on nodes in the mode envvar"
+        fix = f"unless NVIDIA's runtime is their default, set the chart's runtimeClassName to {wanted}"
+        yield facts.Finding("warning", text, fix)
     else:
-        yield facts.Finding("ok", named or "none, so NVIDIA's runtime must be the nodes' default")
+        none = "none, so NVIDIA's runtime must be the nodes' default" if by_variable else "GPU pods need none"
+        own = f"; the agent has {agents}" if agents and agents != named else ""
+        yield facts.Finding("ok", (named or none) + own)
+
+
+def _pod_spec(known: facts.Facts, workload: str) -> facts.Object:
+    spec: facts.Object = known.one(workload).get("spec", {}).get("template", {}).get("spec", {})
+    return spec
 
 
 def policies(known: facts.Facts) -> Iterator[facts.Finding]:

@@ -39,10 +39,11 @@ class Facts:
     namespace: str
     now: datetime.datetime
     answers: Mapping[str, Object | Failed]
+    probe_namespace: str = PROBE_NAMESPACE
 
     def one(self, name: str) -> Object:
         """The object, which is empty if it does not exist."""
-        answer = self.answers[name]
+        answer = self.answers.get(name, {})
         if not isinstance(answer, Failed):
             return answer
         if answer.status == 404:

@@ -27,7 +27,7 @@ _PROBE = {
 }
 
 
-def gather(api: kube.Client, namespace: str) -> facts.Facts:
+def gather(api: kube.Client, namespace: str, probe_namespace: str = facts.PROBE_NAMESPACE) -> facts.Facts:
     """Raises `ApiError` only if the cluster does not answer at all."""
     answers: dict[str, facts.Object | facts.Failed] = {"version": api.get("/version")}
     within = f"namespaces/{urllib.parse.quote(namespace, safe='')}"
@@ -49,6 +49,7 @@ def gather(api: kube.Client, namespace: str) -> facts.Facts:
         ),
         "webhook": get(f"/apis/apps/v1/{within}/deployments/gpuslice-webhook"),
         "scheduler": get(f"/apis/apps/v1/{within}/deployments/gpuslice-scheduler"),
+        "agent": get(f"/apis/apps/v1/{within}/daemonsets/gpuslice-agent"),
         "lease": get(f"/apis/coordination.k8s.io/v1/{within}/leases/gpuslice-scheduler"),
         "pods": get(f"/api/v1/{within}/pods", "app.kubernetes.io/name=gpuslice"),
         "events": lambda: api.get(f"/api/v1/{within}/events", {"fieldSelector": "reason=FailedMount"}),
@@ -57,14 +58,12 @@ def gather(api: kube.Client, namespace: str) -> facts.Facts:
         "runtime classes": get("/apis/node.k8s.io/v1/runtimeclasses"),
         "self-signed": certificate(names.SELF_SIGNED_SECRET),
         "cert-manager": certificate(_ISSUED_SECRET),
-        "probe": lambda: api.create(
-            f"/api/v1/namespaces/{facts.PROBE_NAMESPACE}/pods", _PROBE, {"dryRun": "All"}
-        ),
+        "probe": lambda: api.create(kube.namespaced(probe_namespace, "pods"), _PROBE, {"dryRun": "All"}),
     }
     now = datetime.datetime.now(datetime.UTC)  # before the calls, so that a slow one does not age the lease
     with futures.ThreadPoolExecutor(4) as pool:
         answers |= zip(calls, pool.map(_answer, calls.values()), strict=True)
-    return facts.Facts(namespace, now, answers)
+    return facts.Facts(namespace, now, answers, probe_namespace)
 
 
 def _answer(call: Callable[[], facts.Object]) -> facts.Object | facts.Failed:

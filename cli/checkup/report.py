@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterator, Mapping
 from cli.checkup import admission, control, facts, nodes
 
 Results = Mapping[str, list[facts.Finding]]
+Check = Callable[[facts.Facts], Iterator[facts.Finding]]
 
-CHECKS: dict[str, Callable[[facts.Facts], Iterator[facts.Finding]]] = {
+CHECKS: dict[str, Check] = {
     "kubernetes": control.kubernetes,
     "webhook": admission.webhook,
     "certificate": admission.certificate,
     "scheduler": control.scheduler,
     "agents": nodes.agents,
     "sockets": nodes.sockets,
+    "hand-over": nodes.handover,
+    "taints": nodes.taints,
     "runtime class": control.runtime_class,
     "policies": control.policies,
     "admission": admission.probe,
@@ -26,9 +29,9 @@ _VERDICTS = {
 }
 
 
-def judge(known: facts.Facts) -> Results:
+def judge(known: facts.Facts, checks: Mapping[str, Check] = CHECKS) -> Results:
     results: dict[str, list[facts.Finding]] = {}
-    for name, check in CHECKS.items():
+    for name, check in checks.items():
         found = results[name] = []
         try:
             for finding in check(known):

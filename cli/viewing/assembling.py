@@ -134,19 +134,21 @@ def _node(
             held.tenants.append(tenant)
     _add_usage(name, cards, usage)
     addresses = sorted(node.status.addresses, key=lambda each: each.type != "InternalIP")
+    inventory = _inventory(node, read.fault)
     return model.Node(
         name=name,
         address=addresses[0].address if addresses else "",
         fault=state.fault.value if state.fault else "",
         cards=list(cards.values()),
-        left_out=_left_out(node, read.fault),
+        left_out=inventory.left_out,
+        handover=inventory.handover,
     )
 
 
-def _left_out(node: fields.Node, fault: reasons.Reason | None) -> tuple[records.LeftOut, ...]:
+def _inventory(node: fields.Node, fault: reasons.Reason | None) -> records.Inventory:
     if fault in (reasons.Reason.NO_AGENT, reasons.Reason.BAD_INVENTORY):
-        return ()
-    return records.decode(records.Inventory, node.metadata.annotations[names.INVENTORY]).left_out
+        return records.Inventory(())
+    return records.decode(records.Inventory, node.metadata.annotations[names.INVENTORY])
 
 
 def _card(index: int, state: fleets.CardState) -> model.Card:

@@ -64,6 +64,7 @@ class Node(Shown, kw_only=True):
     fault: str = ""  # why it takes no GPU pod
     cards: list[Card] = msgspec.field(default_factory=list)
     left_out: tuple[records.LeftOut, ...] = ()
+    handover: str = ""  # how its containers get their cards; empty where its agent does not say
 
 
 class Pod(Shown, kw_only=True):

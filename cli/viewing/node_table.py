@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from cli.viewing import cells, model, table
 
 _HEADER = ("NODE", "CARD", "MODEL", "GRANTED", "USED", "COMPUTE", "STATUS", "HOLDERS")
-_WIDE = ("ADDRESS", "UUID", "FREE", "COMPUTE-USED")
+_WIDE = ("ADDRESS", "UUID", "FREE", "COMPUTE-USED", "HANDOVER")
 
 
 def make(overview: model.Overview, look: cells.Look) -> table.Table:
@@ -21,25 +21,25 @@ def _arrange(look: cells.Look, usual: Sequence[str], wide: Sequence[str]) -> Seq
 
 
 def _rows(node: model.Node, look: cells.Look) -> Iterator[table.Row]:
-    address, none = node.address or cells.NONE, cells.NONE
+    address, mode, none = node.address or cells.NONE, node.handover or cells.NONE, cells.NONE
     for card in node.cards:
         status, colour = _status(node, card)
         notes = [_holders(card.tenants, card.strays, card.granted_known), node.fault, card.problem]
         usual = (node.name, str(card.index), card.model, *_amounts([card], look), status, _join(notes))
-        wide = (address, card.uuid, _free([card]), cells.percent(card.used_core)) if look.wide else ()
+        wide = (address, card.uuid, _free([card]), cells.percent(card.used_core), mode) if look.wide else ()
         yield table.Row((node.name, card.uuid), _arrange(look, usual, wide), colour)
     for out in node.left_out:
         usual = (node.name, none, out.model, none, none, none, "LeftOut", out.reason)
         yield table.Row(
-            (node.name, out.uuid or out.reason), _arrange(look, usual, (address, out.uuid, none, none))
+            (node.name, out.uuid or out.reason), _arrange(look, usual, (address, out.uuid, none, none, mode))
         )
     if not (node.cards or node.left_out):
         usual = (node.name, none, none, none, none, none, "Unavailable", node.fault or "it has no cards")
-        yield table.Row((node.name,), _arrange(look, usual, (address, none, none, none)), "red")
+        yield table.Row((node.name,), _arrange(look, usual, (address, none, none, none, mode)), "red")
     if len(node.cards) > 1 and look.totals:
         usual = (node.name, "all", none, *_amounts(node.cards, look), none, none)
         yield table.Row(
-            (node.name, "all"), _arrange(look, usual, (address, none, _free(node.cards), none)), "cyan"
+            (node.name, "all"), _arrange(look, usual, (address, none, _free(node.cards), none, mode)), "cyan"
         )
 
 
@@ -113,7 +113,7 @@ def _rows_from_pods(pods: Sequence[model.Pod], look: cells.Look) -> Iterator[tab
     unknown = cells.UNKNOWN
     for (node, uuid), shares in sorted(cards.items()):
         usual = (node, uuid, *[unknown] * 5, _holders(shares, (), complete=False))
-        yield table.Row((node, uuid), _arrange(look, usual, (unknown, uuid, unknown, unknown)))
+        yield table.Row((node, uuid), _arrange(look, usual, (unknown, uuid, *[unknown] * 3)))
 
 
 def _totals(overview: model.Overview) -> Iterator[str]:
