@@ -34,7 +34,8 @@ def _run(api: kube.Client, known: facts.Facts, group: kinds.Group, seconds: int)
     with _interruptible():
         try:
             try:
-                api.create(pods, kinds.manifest(group, name, seconds))
+                with _uninterrupted():  # or the deletion could overtake it
+                    api.create(pods, kinds.manifest(group, name, seconds))
             except kube.ApiError as error:
                 may_exist, found = not error.definite, verdicts.refused(str(error), known)
             else:
@@ -78,11 +79,8 @@ def _warnings(api: kube.Client, pod: facts.Object) -> list[str]:
 def _remove(api: kube.Client, path: str) -> str:
     """Returns why the pod is not gone, if it is not."""
     try:
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)  # a second Ctrl-C ends only the wait
-        try:
+        with _uninterrupted():  # a second Ctrl-C ends only the wait
             api.delete(path)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
         for _ in holders.ticks(_ENDING_SECONDS):
             api.get(path)
     except kube.ApiError as error:
@@ -98,6 +96,15 @@ def _sweep(api: kube.Client, known: facts.Facts) -> None:
             age = known.now - datetime.datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
             if age.total_seconds() > pod["spec"].get("activeDeadlineSeconds", float("inf")):
                 api.delete(f"{pods}/{pod['metadata']['name']}")
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextlib.contextmanager

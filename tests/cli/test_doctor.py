@@ -44,17 +44,17 @@ def pods(**states):
         metadata = {"name": part, "uid": part, "labels": {"app.kubernetes.io/component": part}}
         return {"metadata": metadata, "spec": {"nodeName": "n1"}, "status": status}
 
-    return items(*map(pod, ("webhook", "scheduler", "agent")))
+    return items(*map(pod, ("webhook", "scheduler", "agent", "mps")))
 
 
 def crashed(message):
     return {"lastState": {"terminated": {"exitCode": 1, "message": f"starting\n{message}\n"}}}
 
 
-def node(name="n1", slots="1k", text=None, cards=None, **fields):
+def node(name="n1", slots="1k", text=None, cards=None, taints=(), **fields):
     inventory = records.Inventory(cards or (records.Card(**CARD, healthy=True),), **fields)
     metadata = {"name": name, "annotations": {names.INVENTORY: text or records.encode(inventory)}}
-    return {"metadata": metadata, "status": {"allocatable": {names.SLOT: slots}}}
+    return {"metadata": metadata, "spec": {"taints": taints}, "status": {"allocatable": {names.SLOT: slots}}}
 
 
 def second(**fields):
@@ -66,8 +66,8 @@ def lease(holder="scheduler_1", age=1):
     return {"spec": {"holderIdentity": holder, "renewTime": renewed, "leaseDurationSeconds": 12}}
 
 
-def deployment(*arguments):
-    return {"spec": {"template": {"spec": {"containers": [{"args": list(arguments)}]}}}}
+def deployment(*arguments, **spec):
+    return {"spec": {"template": {"spec": {"containers": [{"args": list(arguments)}], **spec}}}}
 
 
 def config_map(name="team", text=POLICY, field="data"):
@@ -75,7 +75,12 @@ def config_map(name="team", text=POLICY, field="data"):
 
 
 def admitted(scheduler=names.SCHEDULER):
-    return {"metadata": {"annotations": {names.INTENT: "{}"}}, "spec": {"schedulerName": scheduler}}
+    spec = {"schedulerName": scheduler, "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}
+    return {"metadata": {"annotations": {names.INTENT: "{}"}}, "spec": spec}
+
+
+def taint(key, effect="NoSchedule"):
+    return {"key": key, "value": "present", "effect": effect}
 
 
 SOUND = {
@@ -85,6 +90,7 @@ SOUND = {
     "endpoints": items({"endpoints": [{"addresses": ["10.0.0.1"], "conditions": {"ready": True}}]}),
     "webhook": deployment(),
     "scheduler": deployment(),
+    "agent": deployment(),
     "lease": lease(),
     "pods": pods(),
     "events": items(),
@@ -104,6 +110,8 @@ UNMOUNTED = {
         {"involvedObject": {"uid": "agent"}, "message": '"pod-resources": hostPath check failed'}
     ),
 }
+NVIDIA_CLASS = {"runtime classes": items({"metadata": {"name": "nvidia"}})}
+AGENT_CLASS = {"agent": deployment(runtimeClassName="nvidia")}
 UNPULLED = {"state": {"waiting": {"reason": "ImagePullBackOff"}}}
 SICK = (records.Card(**CARD, healthy=False, problem="Xid 79"),)
 LEFT_OUT = '{"v":1,"cards":[],"leftOut":[{"uuid":"GPU-2","model":"A100","reason":"MIG is on"}]}'
@@ -137,6 +145,7 @@ FAULTS = [
     ("sockets", "agent.kubeletDir", UNMOUNTED),
     ("sockets", "n2: gpuslice.io/slot is not allocatable", second(slots="0")),
     ("runtime class", "nvidia does not exist", {"webhook": deployment("--runtime-class=nvidia")}),
+    ("runtime class", "agent.runtimeClassName to nothing", AGENT_CLASS),
     ("policies", "ConfigMap team, key p.yaml", {"policies": items(config_map(text=POLICY + "prioity: 1"))}),
     ("policies", "already used", {"policies": items(config_map(), config_map("other"))}),
     ("policies", "binaryData", {"policies": items(config_map(field="binaryData"))}),
@@ -151,7 +160,15 @@ WARNINGS = [
     ("agents", "n2 is draining", second(draining=True, slots="0")),
     ("agents", "GPU-1 is unhealthy: Xid 79", second(cards=SICK)),
     ("agents", "GPU-2 is left out: MIG is on", second(text=LEFT_OUT)),
-    ("runtime class", "does not use it", {"runtime classes": items({"metadata": {"name": "nvidia"}})}),
+    ("agents", "pod mps is not ready", {"pods": pods(mps=UNPULLED)}),
+    ("hand-over", "n2: the mode is forced to gke", second(handover="gke", detected_handover="cdi")),
+    ("taints", "n2: GPU pods do not tolerate the taint team", second(taints=[taint("team")])),
+    ("runtime class", "does not use it", NVIDIA_CLASS),
+    (
+        "runtime class",
+        "does not use it",
+        NVIDIA_CLASS | AGENT_CLASS | {"nodes": items(node(handover="envvar"))},
+    ),
     ("admission", "too small", {"probe": facts.Failed(403, '"a.gpuslice.io" denied the request: too small')}),
 ]
 
@@ -180,6 +197,27 @@ def test_it_is_named_with_a_fix(level, check, words, changes):
     assert worst.fix
     assert words in worst.text + worst.fix
     assert report.exit_status(results) == (1 if level == "FAULT" else 0)
+
+
+@pytest.mark.parametrize("mode", ["cdi", "operator", "gke"])
+def test_only_the_variable_needs_a_class_on_gpu_pods(mode):
+    results = judge(NVIDIA_CLASS | AGENT_CLASS | {"nodes": items(node(handover=mode))})
+    assert results["runtime class"] == [facts.Finding("ok", "GPU pods need none; the agent has nvidia")]
+
+
+def test_each_mode_is_named_with_its_nodes():
+    every = items(node("a", handover="cdi"), node("b", handover="cdi"), node("c", handover="gke"), node("d"))
+    (found,) = judge({"nodes": every})["hand-over"]
+    assert found == facts.Finding("ok", "cdi on a and 1 more; envvar (an older agent) on d; gke on c")
+
+
+def test_a_taint_that_is_tolerated_soft_or_a_cordon_is_no_warning():
+    harmless = [
+        taint("nvidia.com/gpu"),
+        taint("a", "PreferNoSchedule"),
+        taint("node.kubernetes.io/unschedulable"),
+    ]
+    assert [each.level for each in judge(second(taints=harmless))["taints"]] == ["ok"]
 
 
 def test_parts_that_run_as_plain_processes_are_no_fault():

@@ -104,6 +104,22 @@ def rows(*arguments, **options):
     return [" ".join(line.split()) for line in run(*arguments, **options).stdout.splitlines()]
 
 
+def test_wide_and_json_name_the_mode_also_where_every_card_is_left_out(api):
+    left_out = records.Inventory((), left_out=(records.LeftOut("n2-0", "A10", "why"),), handover="gke")
+    served = records.Inventory((records.Card("n3-0", "A10", 8192, True),), handover="cdi")
+    api.lists[NODES] += [
+        node(name, inventory=records.encode(each)) for name, each in (("n2", left_out), ("n3", served))
+    ]
+    header, *lines = run("nodes", "-o", "wide", "n1", "n2", "n3").stdout.split("\n\n")[0].splitlines()
+    modes = {(line.split()[0], line[header.index("HANDOVER") :].split()[0]) for line in lines}
+    assert modes == {("n1", "-"), ("n2", "gke"), ("n3", "cdi")}
+    assert [each["handover"] for each in json.loads(run("nodes", "-o", "json").stdout)["items"]] == [
+        "",
+        "gke",
+        "cdi",
+    ]
+
+
 def test_nodes_shows_each_card_its_holders_and_the_totals(api):
     assert rows("nodes")[1:] == [
         "n1 0 A10 █████░░░ 5Gi/8Gi ██████░░ 6Gi 20/100% Ready,watched "
