@@ -53,7 +53,7 @@ def look(root: pathlib.Path = pathlib.Path("/")) -> Seen:
 
 def _open(device: pathlib.Path) -> str:
     try:
-        os.close(os.open(device, os.O_RDWR))
+        os.close(os.open(device, os.O_RDWR | os.O_NOCTTY))
     except OSError as error:
         return str(error.strerror)
     return ""

@@ -52,7 +52,8 @@ def agents(known: facts.Facts) -> Iterator[facts.Finding]:
         yield facts.Finding("ok", f"healthy cards: {sum(usable)}; nodes: {sum(map(bool, usable))}")
     else:
         fix = (
-            "mend any agent above; else run `kubectl label node NODE gpuslice.io/node=true` for each GPU node"
+            "mend any agent or card that is named here; "
+            "else run `kubectl label node NODE gpuslice.io/node=true` for each GPU node"
         )
         yield facts.Finding("FAULT", "no node offers a healthy card", fix)
 
@@ -95,7 +96,7 @@ def handover(known: facts.Facts) -> Iterator[facts.Finding]:
 
 
 def back_to_auto(detected: str) -> str:
-    return f"set the chart's agent.handover to auto{f', which chooses {detected} here' if detected else ''}"
+    return f"set the chart's agent.handover to auto, which chooses {detected} here"
 
 
 def taints(known: facts.Facts) -> Iterator[facts.Finding]:

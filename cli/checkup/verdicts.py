@@ -9,6 +9,7 @@ from cli.checkup import facts, inside, kinds, nodes
 from gpuslice import names, reasons, records
 
 _CDI_MODES = (records.CDI, records.OPERATOR)
+_UNSERVED = "hand-over mode "
 _UNPULLED = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _NO_HANDLER = re.compile(r"no runtime for .* is configured|failed to find runtime handler")  # or CRI-O's
 _NO_CLASS = re.compile(r'RuntimeClass ".*" not found')
@@ -37,10 +38,9 @@ def beforehand(group: kinds.Group, known: facts.Facts) -> facts.Finding | None:
     kind = group.kind
     if not kind.models:
         left_out = [each.reason for node in group.nodes for each in node.inventory.left_out]
-        # The agent's reason names the value.
-        if unserved := [each for each in left_out if "agent.handover" in each]:
-            text = f"every card is left out: {unserved[0]}"
-            return facts.Finding("FAULT", text, nodes.back_to_auto(kind.detected))
+        if unserved := [each for each in left_out if each.startswith(_UNSERVED)]:
+            cause, _, fix = unserved[0].rpartition("; ")  # the agent's reason ends with the fix
+            return _fault(kind, f"every card is left out: {cause}", fix)
         text = f"no card is on offer, so there is none to probe: {next(iter(left_out), 'it has no cards')}"
         return facts.Finding("warning", text, "to share its cards, remove that cause")
     if not kind.handover:

@@ -24,6 +24,7 @@ CARDS = (records.Card("GPU-a", "A10", 1024, True, minor=3), records.Card("GPU-b"
 SOUND = {"opened": ("nvidia3", "nvidiactl"), "cards": "GPU-a", "library": "libcuda.so.1", "nvml": ("GPU-a",)}
 NOTHING = {"opened": (), "library": "", "nvml": None}
 NO_LIBRARY = {"library": "", "nvml": None}
+UNSERVED = "hand-over mode cdi does not work here: no spec; check the toolkit"
 UNRESOLVABLE = "CDI device injection failed: unresolvable CDI devices "
 
 
@@ -249,7 +250,8 @@ def left_out(reason, **fields):
 @pytest.mark.parametrize(
     ("known", "level", "words"),
     [
-        (left_out("no spec; set agent.handover", detected_handover="gke"), "FAULT", "which chooses gke"),
+        (left_out(UNSERVED, detected_handover="gke"), "FAULT", "no spec fix: set the chart's agent.handover"),
+        (left_out(UNSERVED), "FAULT", "no spec fix: check the toolkit"),
         (left_out("another device plugin serves it", detected_handover="gke"), "warning", "another device"),
         (install(node(handover="")), "unknown", "older release"),
         (install(node(), agents=False), "unknown", "no image"),
