@@ -21,8 +21,9 @@ VARIANTS = {NAME: (), CUDA_LIKE: ("NVIDIA_VISIBLE_DEVICES=all",)}
 IDLE = "trap 'exit 0' TERM; while :; do sleep 86400 & wait; done"
 USE_GPU = f"""#!/bin/sh
 # use-gpu MIB [SECONDS [CORE [UUID]]]: uses a simulated card, by default the container's first, for ever.
+cards=${{GPUSLICE_CARDS:-$NVIDIA_VISIBLE_DEVICES}}
 exec sh -c "trap 'exit 0' TERM; sleep ${{2:-999999}} & wait" \\
-    {simulated_use.MARK} "${{4:-${{NVIDIA_VISIBLE_DEVICES%%,*}}}}" "${{1:?give the MiB to use}}" "${{3:-0}}"
+    {simulated_use.MARK} "${{4:-${{cards%%,*}}}}" "${{1:?give the MiB to use}}" "${{3:-0}}"
 """
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 

@@ -1,7 +1,9 @@
 """Turns the first process of a new PID namespace into a machine of its own for the kubelet."""
 
 import os
+import shutil
 import socket
+import stat
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +12,9 @@ from deploy.local import cgroups, layout, linux, messages
 
 # The kubelet and containerd have paths below these built in.
 PRIVATE_DIRECTORIES = (Path("/run"), Path("/var/lib"), Path("/var/log"))
+# The node needs what the host has in these, but for the entries named here, which are its own.
+SHADOWED_DIRECTORIES = {Path("/dev"): "nvidia*", Path("/etc"): "cdi", Path("/home"): "kubernetes"}
+_MARK = Path("/run/gpuslice-local-node")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 # No namespace covers these, and the kubelet overwrites any that differs from what it wants.
 KUBELET_SYSCTLS = {
@@ -36,11 +41,37 @@ def enter(hierarchies: Sequence[cgroups.Hierarchy], group_name: str) -> None:
     linux.mount("proc", "/proc", "proc")
     for directory in PRIVATE_DIRECTORIES:
         linux.mount("tmpfs", directory, "tmpfs", options="mode=755")
+    for directory, own in SHADOWED_DIRECTORIES.items():
+        _shadow(directory, own)
+    _MARK.touch()
     _mount_cgroups(hierarchies)
     _mask_sysctls()
     # Volumes need shared mounts. They are shared anew, with no tie to the host.
     linux.mount("none", "/", flags=linux.RECURSIVE | linux.SHARED)
     _set_up_network()
+
+
+def is_inside() -> bool:
+    return _MARK.exists()
+
+
+def _shadow(directory: Path, own: str) -> None:
+    """Cover the directory with a tmpfs of the same entries, so that a new entry never reaches the host."""
+    draft = Path("/run/shadow")
+    draft.mkdir()
+    linux.mount("tmpfs", draft, "tmpfs", options="mode=755")
+    for entry in set(directory.iterdir()) - set(directory.glob(own)):
+        found, copy = entry.lstat(), draft / entry.name
+        if stat.S_ISDIR(found.st_mode):
+            copy.mkdir()
+            linux.mount(entry, copy, flags=linux.BIND | linux.RECURSIVE)
+        elif stat.S_ISLNK(found.st_mode) or stat.S_ISREG(found.st_mode):
+            shutil.copy(entry, copy, follow_symlinks=False)
+        else:
+            os.mknod(copy, found.st_mode, found.st_rdev)
+            copy.chmod(stat.S_IMODE(found.st_mode))
+    linux.mount(draft, directory, flags=linux.MOVE)
+    draft.rmdir()
 
 
 def _mount_cgroups(hierarchies: Sequence[cgroups.Hierarchy]) -> None:

@@ -3,9 +3,11 @@
 import functools
 import http
 import itertools
+import sys
 from typing import Any
 
 from deploy.local import cardfiles, control_plane, kubelets, messages, parts, runner, tools
+from deploy.local.gpu_node import devices, minors
 from gpuslice import kube, names, records
 
 
@@ -17,6 +19,7 @@ class Nodes:
         self._nodes: dict[str, kubelets.Node] = {}
         self._with_own_agent: set[str] = set()
         self._numbers = itertools.count(1)
+        self._minors: dict[str, minors.Minors] = {}
 
     def add(
         self,
@@ -33,6 +36,12 @@ class Nodes:
         files = self._processes.state.directory / f"node{next(self._numbers)}"
         node = kubelets.Node(name, kubelets.REAL_DIRECTORY if runtime else files / "kubelet", files)
         self._nodes[name] = node
+        if runtime and devices.are_available():
+            self._minors[name] = minors.Minors()
+            if not self._processes.succeeds("gpu-node", [sys.executable, "-m", "deploy.local.gpu_node"]):
+                raise self._processes.failure("cannot make the cards' device nodes", "gpu-node")
+        elif runtime:
+            messages.say("the cards get no device nodes, because this kernel has no virtual consoles")
         self._write_cards(node, cards)
         (files / "agent").mkdir()
         if runtime:
@@ -101,6 +110,8 @@ class Nodes:
 
     def _write_cards(self, node: kubelets.Node, cards: cardfiles.Cards) -> None:
         state = self._processes.state
+        if node.name in self._minors:
+            cards = self._minors[node.name].give(cards)
         state.write(str(node.cards_file.relative_to(state.directory)), cardfiles.dump(cards))
 
     def _object(self, name: str) -> dict[str, Any]:

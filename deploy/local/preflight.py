@@ -8,7 +8,7 @@ from pathlib import Path
 from deploy.local import cache, cgroups, layout, messages, namespaces
 
 KUBELETS = ("auto", "real", "standin")
-CAPABILITIES = {"CAP_NET_ADMIN": 12, "CAP_SYS_ADMIN": 21}
+CAPABILITIES = {"CAP_NET_ADMIN": 12, "CAP_SYS_ADMIN": 21, "CAP_MKNOD": 27}
 
 
 def check_host() -> None:

@@ -1,0 +1,32 @@
+"""Chooses each card's minor, the N of its /dev/nvidiaN."""
+
+from agent import simulated
+from deploy.local import cardfiles, layout, messages
+from deploy.local.gpu_node import devices
+from gpuslice import documents
+
+
+class Minors:
+    def __init__(self) -> None:
+        self._owners: dict[int, str] = {}  # Also of cards that have left, so that they return to their own.
+
+    def give(self, cards: cardfiles.Cards) -> cardfiles.Cards:
+        """The same cards, each with a `minor` as far as the device nodes go."""
+        try:
+            parsed = simulated.parse(cardfiles.dump(cards), f"the cards of {layout.NODE}", layout.NODE)
+        except documents.DocumentError as error:
+            raise messages.ClusterError(str(error)) from error
+        if any((card.minor or 0) not in devices.MINORS for card in parsed):
+            raise messages.ClusterError(
+                f"a card of {layout.NODE} has a minor above {devices.MINORS[-1]}: lower it"
+            )
+        stated = {card.minor: card.uuid for card in parsed if card.minor is not None}
+        self._owners = {n: uuid for n, uuid in self._owners.items() if uuid not in stated.values()} | stated
+        present = [card.uuid for card in parsed]
+        for index, uuid in enumerate(present):
+            free = [n for n in devices.MINORS if self._owners.get(n) not in present]
+            if free and uuid not in self._owners.values():
+                # Not its index, as on many real nodes, so that code which mixes the two up fails here.
+                self._owners[min(free, key=lambda n: (n in self._owners, n == index))] = uuid
+        minors = {uuid: {"minor": n} for n, uuid in self._owners.items()}
+        return [{**card, **minors.get(uuid, {})} for card, uuid in zip(cards, present, strict=True)]
