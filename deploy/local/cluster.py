@@ -23,6 +23,7 @@ from deploy.local import (
     runner,
     tools,
 )
+from deploy.local.gpu_node import equipping, kinds
 from gpuslice import kube, names, records
 
 DEFAULT_VERSION = "1.34"
@@ -39,13 +40,14 @@ def _kept_logs_from_environment() -> Path | None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """What is left out comes from KUBERNETES_VERSION, CARDS, KUBELET and KEEP_LOGS."""
+    """What is left out comes from KUBERNETES_VERSION, CARDS, KUBELET, NODE and KEEP_LOGS."""
 
     version: str = dataclasses.field(
         default_factory=lambda: os.environ.get("KUBERNETES_VERSION") or DEFAULT_VERSION
     )
     cards: cardfiles.Cards = dataclasses.field(default_factory=_cards_from_environment)
     kubelet: str = dataclasses.field(default_factory=lambda: os.environ.get("KUBELET") or "auto")
+    node_kind: str = dataclasses.field(default_factory=lambda: os.environ.get("NODE", ""))
     keep_logs: Path | None = dataclasses.field(default_factory=_kept_logs_from_environment)
     bare: bool = False  # Kubernetes alone, without gpuslice.
     chart: bool = True  # Without it the parts are processes on the real kubelet too, and restart sooner.
@@ -62,9 +64,14 @@ class Cluster:
         self.real_kubelet = runtime is not None
         self.kubeconfig = processes.state.kubeconfig
         self._programs = prefix / "bin"
+        self.equipment = equipping.Equipment(processes, options.node_kind) if runtime else None
+        kind = self.equipment.kind if self.equipment else None
         if runtime:
-            kubelets.start_containerd(processes, prefix)
+            kubelets.start_containerd(processes, prefix, kind)
         self.api = control_plane.start(processes)
+        if kind and kind.has_operator:
+            runtime_class = {"metadata": {"name": kinds.HANDLER}, "handler": kinds.HANDLER}
+            self.api.create("/apis/node.k8s.io/v1/runtimeclasses", runtime_class)
         self._parts = None if options.bare else parts.Parts(processes, self.api)
         self._nodes = nodes.Nodes(processes, self.api, self._parts)
         self.release: release.Release | None = None  # set where gpuslice runs as the chart's pods
@@ -72,13 +79,15 @@ class Cluster:
         if self._parts and not as_pods:
             self._parts.install(self.shell_environment())
         node = (
-            self._nodes.add(layout.NODE, options.cards, runtime, own_agent=not as_pods)
+            self._nodes.add(
+                layout.NODE, options.cards, runtime, own_agent=not as_pods, equipment=self.equipment
+            )
             if options.node
             else None
         )
         if self._parts and as_pods and node:
             self.release = release.Release(processes, self.api, self.shell_environment(), self._programs)
-            self.release.install(node)
+            self.release.install(node, kind)
 
     def wait_ready(self) -> None:
         """Wait until a GPU pod would run."""
@@ -205,6 +214,8 @@ def running(options: Options | None = None) -> Iterator[Cluster]:
     options = options or Options()
     preflight.check_host()
     real = options.node and preflight.use_real_kubelet(options.kubelet)
+    if options.node and options.node_kind:
+        _check_node_kind(options, real=real)
     prefix = tools.kubernetes(options.version)
     runtime = tools.runtime() if real else None
     path = layout.search_path(prefix / "bin", *([runtime.containerd_dir] if runtime else []))
@@ -216,6 +227,16 @@ def running(options: Options | None = None) -> Iterator[Cluster]:
         started = Cluster(options, processes, prefix, runtime)
         started.wait_ready()
         yield started
+
+
+def _check_node_kind(options: Options, *, real: bool) -> None:
+    kinds.named(options.node_kind)
+    if not real:
+        raise messages.Unavailable(f"NODE={options.node_kind} needs the real kubelet: leave NODE out")
+    if not (options.chart or options.bare):
+        raise messages.ClusterError(
+            f"NODE={options.node_kind} needs the chart: leave out NODE or chart=False"
+        )
 
 
 def parse_variables(text: str) -> dict[str, str]:

@@ -10,8 +10,10 @@ from pathlib import Path
 import yaml
 
 from deploy.local import image, layout, runner, teardown, tools
+from deploy.local.gpu_node import files, kinds
 
 REAL_DIRECTORY = Path("/var/lib/kubelet")
+_SHIM = "io.containerd.runc.v2"
 _RESIZING_IS_LOCKED = 35  # the minor release from which its feature gate cannot be turned off
 
 
@@ -43,7 +45,7 @@ def start_standin(processes: runner.Runner, node: Node) -> None:
     )
 
 
-def start_containerd(processes: runner.Runner, prefix: Path) -> None:
+def start_containerd(processes: runner.Runner, prefix: Path, kind: kinds.Kind | None = None) -> None:
     state = processes.state
     addresses = {"type": "host-local", "subnet": layout.POD_NETWORK, "routes": [{"dst": "0.0.0.0/0"}]}
     bridge = {"type": "bridge", "bridge": "pods0", "isGateway": True, "ipam": addresses}
@@ -63,6 +65,15 @@ def start_containerd(processes: runner.Runner, prefix: Path) -> None:
         disable_hugetlb_controller = true
         restrict_oom_score_adj = true
     """
+    if kind and kind.toolkit:
+        config += f"""
+        [plugins."io.containerd.grpc.v1.cri".containerd]
+        default_runtime_name = "{kinds.HANDLER if kind.toolkit.is_default else "runc"}"
+
+        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
+        runc = {{ runtime_type = "{_SHIM}" }}
+        {kinds.HANDLER} = {{ runtime_type = "{_SHIM}", options = {{ BinaryName = "{files.RUNTIME}" }} }}
+        """
     processes.launch("containerd", ["containerd", "--config", state.write("containerd.toml", config)])
 
 
@@ -75,17 +86,22 @@ def load_image(processes: runner.Runner, write: Callable[[Path], None]) -> None:
     archive.unlink()
 
 
-def start_real(processes: runner.Runner, runtime: tools.Runtime, minor: int = 34) -> None:
+def start_real(
+    processes: runner.Runner, runtime: tools.Runtime, minor: int = 34, kind: kinds.Kind | None = None
+) -> None:
     state = processes.state
     for name in image.VARIANTS:
         load_image(processes, functools.partial(image.write_box, busybox=runtime.busybox, name=name))
+    config = _kubelet_config(minor) | ({"registerWithTaints": [kinds.TAINT]} if kind else {})
+    labels = [f"--node-labels={key}={value}" for key, value in kind.labels.items()] if kind else []
     processes.launch(
         "kubelet",
         [
             "kubelet",
-            f"--config={state.write('kubelet.yaml', yaml.safe_dump(_kubelet_config(minor)))}",
+            f"--config={state.write('kubelet.yaml', yaml.safe_dump(config))}",
             f"--kubeconfig={state.inner_kubeconfig}",
             f"--node-ip={layout.NODE_ADDRESS}",
+            *labels,
         ],
     )
 

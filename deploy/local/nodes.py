@@ -3,11 +3,10 @@
 import functools
 import http
 import itertools
-import sys
 from typing import Any
 
 from deploy.local import cardfiles, control_plane, kubelets, messages, parts, runner, tools
-from deploy.local.gpu_node import devices, minors
+from deploy.local.gpu_node import equipping
 from gpuslice import kube, names, records
 
 
@@ -19,7 +18,7 @@ class Nodes:
         self._nodes: dict[str, kubelets.Node] = {}
         self._with_own_agent: set[str] = set()
         self._numbers = itertools.count(1)
-        self._minors: dict[str, minors.Minors] = {}
+        self._equipment: dict[str, equipping.Equipment] = {}
 
     def add(
         self,
@@ -28,6 +27,7 @@ class Nodes:
         runtime: tools.Runtime | None = None,
         *,
         own_agent: bool = True,
+        equipment: equipping.Equipment | None = None,
     ) -> kubelets.Node:
         """With a runtime the node gets the real kubelet, else the stand-in. `own_agent` is a process."""
         if name in self._nodes:
@@ -36,16 +36,13 @@ class Nodes:
         files = self._processes.state.directory / f"node{next(self._numbers)}"
         node = kubelets.Node(name, kubelets.REAL_DIRECTORY if runtime else files / "kubelet", files)
         self._nodes[name] = node
-        if runtime and devices.are_available():
-            self._minors[name] = minors.Minors()
-            if not self._processes.succeeds("gpu-node", [sys.executable, "-m", "deploy.local.gpu_node"]):
-                raise self._processes.failure("cannot make the cards' device nodes", "gpu-node")
-        elif runtime:
-            messages.say("the cards get no device nodes, because this kernel has no virtual consoles")
+        if equipment:
+            self._equipment[name] = equipment
         self._write_cards(node, cards)
         (files / "agent").mkdir()
         if runtime:
-            kubelets.start_real(self._processes, runtime, int(self._api.get("/version")["minor"].rstrip("+")))
+            minor = int(self._api.get("/version")["minor"].rstrip("+"))
+            kubelets.start_real(self._processes, runtime, minor, equipment.kind if equipment else None)
         else:
             kubelets.start_standin(self._processes, node)
         if self._parts and own_agent:
@@ -110,8 +107,8 @@ class Nodes:
 
     def _write_cards(self, node: kubelets.Node, cards: cardfiles.Cards) -> None:
         state = self._processes.state
-        if node.name in self._minors:
-            cards = self._minors[node.name].give(cards)
+        if node.name in self._equipment:
+            cards = self._equipment[node.name].plug(cards)
         state.write(str(node.cards_file.relative_to(state.directory)), cardfiles.dump(cards))
 
     def _object(self, name: str) -> dict[str, Any]:

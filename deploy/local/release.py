@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from deploy.local import charts, control_plane, kubelets, messages, part_images, runner, teardown
+from deploy.local.gpu_node import kinds
 from gpuslice import kube, names
 
 PODS = f"/api/v1/namespaces/{names.NAMESPACE}/pods"
@@ -30,19 +31,25 @@ class Release:
         self._environment = environment
         self._replicas: dict[str, int] = {}
         self._values = processes.state.directory / "values.yaml"
+        self._platform: list[str] = []
         version = api.get("/version")["gitVersion"].partition("+")[0].partition("-")[0]
         kubelets.load_image(processes, functools.partial(part_images.write_gpuslice, tag=_TAG))
         scheduler = programs / "kube-scheduler"
         kubelets.load_image(processes, lambda target: part_images.write_scheduler(target, scheduler, version))
 
-    def install(self, node: kubelets.Node) -> None:
-        here = {"nodeSelector": {"kubernetes.io/hostname": node.name}}  # the only node that runs containers
+    def install(self, node: kubelets.Node, kind: kinds.Kind | None = None) -> None:
+        # The only node that runs containers.
+        here: dict[str, object] = {"nodeSelector": {"kubernetes.io/hostname": node.name}}
+        if kind:
+            here["tolerations"] = [kinds.TAINT]
+            self._platform = [f"--values={charts.CHART / 'platforms' / kind.values}"] if kind.values else []
         values = {
             "image": {"repository": part_images.GPUSLICE, "tag": _TAG},
             "attach": {"enabled": True},
             "webhook": here,
             "scheduler": {**here, "image": {"repository": part_images.SCHEDULER}},
-            "agent": {**here, "simulatedCardsDir": str(node.files)},
+            # On a platform's node, the chart has to find it by the platform's labels.
+            "agent": {**({} if kind else here), "simulatedCardsDir": str(node.files)},
         }
         self._processes.state.write(self._values.name, yaml.safe_dump(values))
         self.apply()
@@ -53,6 +60,7 @@ class Release:
         arguments = (
             charts.RELEASE,
             str(charts.CHART),
+            *self._platform,
             f"--values={self._values}",
             "--create-namespace",
             *options,

@@ -3,7 +3,15 @@
 from agent import simulated
 from deploy.local import cardfiles, layout, messages
 from deploy.local.gpu_node import devices
-from gpuslice import documents
+from gpuslice import documents, records
+
+
+def parse(cards: cardfiles.Cards) -> tuple[records.Card, ...]:
+    """As the agent will read them, which gives a card without a `uuid` its own."""
+    try:
+        return simulated.parse(cardfiles.dump(cards), f"the cards of {layout.NODE}", layout.NODE)
+    except documents.DocumentError as error:
+        raise messages.ClusterError(str(error)) from error
 
 
 class Minors:
@@ -12,10 +20,7 @@ class Minors:
 
     def give(self, cards: cardfiles.Cards) -> cardfiles.Cards:
         """The same cards, each with a `minor` as far as the device nodes go."""
-        try:
-            parsed = simulated.parse(cardfiles.dump(cards), f"the cards of {layout.NODE}", layout.NODE)
-        except documents.DocumentError as error:
-            raise messages.ClusterError(str(error)) from error
+        parsed = parse(cards)
         if any((card.minor or 0) not in devices.MINORS for card in parsed):
             raise messages.ClusterError(
                 f"a card of {layout.NODE} has a minor above {devices.MINORS[-1]}: lower it"
