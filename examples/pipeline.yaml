@@ -11,7 +11,7 @@ spec:
     # It ends before the others start, so it reuses their room: the pod holds 9Gi, not 17Gi.
     - name: compile
       image: local/box:1
-      command: [env]
+      command: [sh, -c, "env; echo /dev/nvidia*"]
       resources:
         limits:
           gpuslice.io/memory: 8Gi

@@ -148,6 +148,14 @@ class Cluster:
             f"{place} is not running, and its log has no output of `env`: {inside.stderr.strip()}"
         )
 
+    def card_nodes(self, namespace: str, pod: str, container: str) -> set[str]:
+        """The /dev/nvidiaN that a container can open. One that has finished must have printed them."""
+        target = (f"--namespace={namespace}", pod, f"--container={container}")
+        script = "for node in /dev/nvidia*; do (: <$node) && echo $node; done; true"
+        inside = self.kubectl("exec", *target, "--", "sh", "-c", script, check=False)
+        printed = inside if inside.returncode == 0 else self.kubectl("logs", *target)
+        return set(re.findall(r"/dev/nvidia\d+", printed.stdout))
+
     def kill(self, part: str) -> None:
         """SIGKILL all of the part's processes, and keep it down until `start`."""
         self._keeper_of(part).kill(part)

@@ -3,7 +3,7 @@
 import concurrent.futures
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from agent import watchdog
@@ -39,14 +39,22 @@ def run(local: cluster.Cluster) -> None:
         warnings = local.kubectl("events", "--types=Warning").stdout
         raise messages.ClusterError(f"not all of the examples run:\n{pods}\n{warnings}") from error
     containers = [container for pod in _pods(local) for container in containers_of(pod)]
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        seen = list(pool.map(lambda each: local.environment(NAMESPACE, each.pod, each.name), containers))
     cards = {card.uuid: card for card in local.inventory().cards}
-    lines = [row for pair in zip(containers, seen, strict=True) for row in rows(*pair, cards)]
+    has_nodes = any(card.minor is not None for card in cards.values())
+
+    def look(container: Container) -> list[Row]:
+        place = (NAMESPACE, container.pod, container.name)
+        return rows(
+            container, local.environment(*place), cards, local.card_nodes(*place) if has_nodes else None
+        )
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        lines = [row for found in pool.map(look, containers) for row in found]
+    headings = (*HEADINGS, "DEVICE") if has_nodes else HEADINGS
     source = (
         "read from inside each container" if local.real_kubelet else "as the stand-in kubelet recorded it"
     )
-    print(f"\nWho got what on {layout.NODE}, {source}:\n\n{table([HEADINGS, *lines])}\n", flush=True)
+    print(f"\nWho got what on {layout.NODE}, {source}:\n\n{table([headings, *lines])}\n", flush=True)
     if greedy:
         _show_enforcement(local)
 
@@ -60,19 +68,31 @@ def containers_of(pod: Mapping[str, Any]) -> list[Container]:
     return early + [Container(name, each["name"]) for each in spec["containers"]]
 
 
-def rows(container: Container, variables: Mapping[str, str], cards: Mapping[str, records.Card]) -> list[Row]:
-    """One row for each card that the container sees."""
+def rows(
+    container: Container,
+    variables: Mapping[str, str],
+    cards: Mapping[str, records.Card],
+    nodes: Collection[str] | None = None,
+) -> list[Row]:
+    """One row for each card that the container sees. `nodes` are the devices that it can open."""
     who = (container.pod, f"{container.name} ({container.role})" if container.role else container.name)
-    if variables.get(names.VISIBLE_DEVICES) == names.NO_DEVICES:
-        return [(*who, "none", "-", "-", "-")]
-    try:
-        lists = (names.VISIBLE_DEVICES, names.MEMORY_VARIABLE, names.CORE_VARIABLE)
-        shares = zip(*(variables[name].split(",") for name in lists), strict=True)
-        return [(*who, *_share(cards[uuid], int(mib), int(core))) for uuid, mib, core in shares]
-    except (KeyError, ValueError) as error:
-        raise messages.ClusterError(
-            f"container {container.name} of pod {container.pod} holds no share of a card: {variables}"
-        ) from error
+    place = f"container {container.name} of pod {container.pod}"
+    uuids = variables.get(names.CARDS_VARIABLE) or variables.get(names.VISIBLE_DEVICES, "")
+    found: list[Row] = [(*who, "none", "-", "-", "-")]
+    own: list[str] = []
+    if uuids != names.NO_DEVICES:
+        try:
+            lists = (uuids, variables[names.MEMORY_VARIABLE], variables[names.CORE_VARIABLE])
+            shares = zip(*(each.split(",") for each in lists), strict=True)
+            found = [(*who, *_share(cards[uuid], int(mib), int(core))) for uuid, mib, core in shares]
+        except (KeyError, ValueError) as error:
+            raise messages.ClusterError(f"{place} holds no share of a card: {variables}") from error
+        own = [f"/dev/nvidia{cards[uuid].minor}" for uuid in uuids.split(",")]
+    if nodes is None:
+        return found
+    if set(nodes) != set(own):
+        raise messages.ClusterError(f"{place} can open {sorted(nodes)}, and its cards are {own}")
+    return [(*row, node) for row, node in zip(found, own or ["-"], strict=True)]
 
 
 def table(lines: Sequence[Row]) -> str:

@@ -46,6 +46,7 @@ class Parts:
             *("--cards", node.cards_file),
             *("--state-dir", node.files / "agent"),
             *("--mps-dir", node.files / "mps"),
+            *("--cdi-dir", node.files / "cdi"),  # Not the host's.
         )
 
     def wait_ready(self) -> None:

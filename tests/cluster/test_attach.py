@@ -1,4 +1,4 @@
-"""Attaching on the real kubelet. A character device that containers are denied by default is the card."""
+"""Attaching on the real kubelet. Each card is a character device that containers are denied by default."""
 
 import json
 import re
@@ -7,13 +7,14 @@ import pytest
 import yaml
 
 from deploy.local import layout
+from deploy.local.gpu_node import devices
 from gpuslice import names, records
 from tests.cluster.workspace import container, pod, until
 
 pytestmark = pytest.mark.usefixtures("real_kubelet")
 
 ATTACHABLE = {names.ATTACHABLE: "true"}
-CARD = "/dev/nvidia0"
+CARD = "/dev/nvidia1"  # the first card's: its minor is not its index
 
 
 def gpuslice(space, *arguments, check=True):
@@ -30,8 +31,9 @@ def inside(space, script, name="notebook", which="main"):
 
 def opens(space, which="main", name="notebook"):
     """Through the card's node, and through one that the container makes, which only the cgroup can stop."""
+    number = f"{devices.MAJOR} {devices.CONSOLES[CARD.removeprefix('/dev/')]}"
     script = (
-        f"[ -e /dev/own ] || mknod /dev/own c 10 229; for d in {CARD} /dev/own; do (: <$d) && echo $d; done"
+        f"[ -e /dev/own ] || mknod /dev/own c {number}; for d in {CARD} /dev/own; do (: <$d) && echo $d; done"
     )
     return {f"{CARD}\n/dev/own\n": True, "": False}[inside(space, script, name, which).stdout]
 

@@ -23,3 +23,15 @@ def test_a_container_with_the_cards_hidden_shows_none():
 def test_a_container_that_was_told_nothing_fails_the_demo():
     with pytest.raises(messages.ClusterError, match="container main of pod web holds no share"):
         demo.rows(demo.Container("web", "main"), {}, CARDS)
+
+
+def test_each_card_is_shown_with_its_device_and_any_other_device_fails_the_demo():
+    cards = {uuid: records.Card(uuid, "T4", 1024, True, minor=n) for uuid, n in (("GPU-a", 1), ("GPU-b", 0))}
+    printed = "NVIDIA_VISIBLE_DEVICES=void\nGPUSLICE_CARDS=GPU-a\nGPUSLICE_MEMORY_MIB=300\nGPUSLICE_CORE=0\n"
+    given = (demo.Container("web", "main"), cluster.parse_variables(printed), cards)
+    assert demo.rows(*given, {"/dev/nvidia1"}) == [
+        ("web", "main", "GPU-a", "T4", "300Mi of 1Gi", "-", "/dev/nvidia1")
+    ]
+    for wrong in ((), ("/dev/nvidia0",), ("/dev/nvidia0", "/dev/nvidia1")):
+        with pytest.raises(messages.ClusterError, match=r"can open .*, and its cards are \['/dev/nvidia1'\]"):
+            demo.rows(*given, wrong)
