@@ -117,7 +117,6 @@ class Workspace:
         return self.wait(*(each["metadata"]["name"] for each in self.create(*pods)))
 
     def why_waiting(self, name):
-
         def message():
             conditions = self.pods()[name]["status"].get("conditions", [])
             return "".join(each["message"] for each in conditions if each.get("reason") == "Unschedulable")
@@ -164,6 +163,12 @@ class Workspace:
         claims = json.loads(self.cluster.get("extender", "/ledger"))["claims"]
         return [each for each in claims if each["cards"] != {}]
 
+    def wait_for_restarted_kubelet(self):
+        """The node's status is the old kubelet's, so `wait_ready` alone would return too soon."""
+        self.run(pod("kubelet-is-back", container()))
+        until(lambda: self.cluster.is_ready("agent"), "the agent to register again")
+        self.cluster.wait_ready()
+
     def use_cards(self, *sizes):
         """Gives node-1 these cards until the test ends. A size alone is an A10."""
         self._cards = self._cards or [
@@ -198,24 +203,26 @@ class Workspace:
             "name": name,
             "priority": 1000,
             "match": {"podLabels": {"probe": name}, "namespaceLabels": labels},
-            "limits": {"memory": "1Ti"},
+            "limits": {"memory": "2Mi"},
             "quota": {"memory": "1Mi"},
         }
         metadata = {"name": name, "labels": {names.POLICY: "true"}}
         self.api.create(POLICIES, {"metadata": metadata, "data": {"policy.yaml": json.dumps(rules)}})
 
         def probe(memory):
-            return pod(name, container(memory=memory), labels={"probe": name})
+            return pod(
+                name, container(memory=memory), labels={"probe": name}, annotations={names.MODELS: name}
+            )
 
         def extender_has_it():
-            self.create(probe("1Ti"))  # which no card can take
+            self.create(probe("2Mi"))  # never placed, as there is no such model
             refusal = self.why_waiting(name)
             self.delete(name, force=True)
             return f"over the quota of policy {name!r}" in refusal
 
         try:
             until(
-                lambda: all(name in each for each in self._refusals(probe("2Ti"))), "the webhook's policies"
+                lambda: all(name in each for each in self._refusals(probe("3Mi"))), "the webhook's policies"
             )
             until(extender_has_it, "the extender's policies")
         finally:
