@@ -21,9 +21,7 @@ from gpuslice import kube
 
 _CARD_MIB = 16 * 1024
 _NODES = {layout.NODE: 2, "node-2": 12, "node-3": 12, "node-4": 12}  # cards on each
-# Without any progress. It is longer than the 70 s for which the extender keeps the hold of an unanswered
-# Binding, and shorter than the 5 minutes after which the scheduler retries a pod that nothing woke.
-_CALM_SECONDS = 150
+_CALM_SECONDS = 150  # without progress; the extender keeps the hold of an unanswered Binding for 70 s
 _PODS_BETWEEN_CALMS = 2500
 _STALL_SECONDS = 300
 _MOST_GROWTH = 1.1
@@ -84,6 +82,7 @@ class _Soak:
         self.stuck: set[str] = set()
         self.leaked: set[str] = set()
         self.waiting_at_calm: list[int] = []
+        self.seconds_to_settle: list[float] = []
         self.memory_mib: dict[str, list[int]] = collections.defaultdict(list)
 
     def storm(self, pods: int, fault_count: int) -> None:
@@ -123,7 +122,9 @@ class _Soak:
         """Fills the cluster, so that some pods must wait, and then changes nothing more."""
         self.load.fill()
         self.leaked |= _lasting(self._leaked)  # first, since a hold that is yet to end keeps pods waiting
+        began = time.monotonic()
         self.stuck |= _lasting(self._stuck)
+        self.seconds_to_settle.append(round(time.monotonic() - began, 1))
         self.waiting_at_calm.append(len(self.load.waiting()))
         for part in faults.OUR_PARTS:
             self.memory_mib[part].append(memory.resident_mib(self._local, part))
@@ -171,6 +172,7 @@ def run(seed: int, pods: int, fault_count: int) -> dict[str, Any]:
         "refusedByKubelet": len(soak.judge.refused_by_kubelet),
         "refusals": collections.Counter(refusals),
         "waitingAtCalm": soak.waiting_at_calm,
+        "secondsToSettle": soak.seconds_to_settle,
         "memoryMiB": soak.memory_mib,
         "memoryGrowth": round(
             max(each[-1] / each[max(rounds // 2, 1) - 1] for each in soak.memory_mib.values()), 2

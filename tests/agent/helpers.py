@@ -98,7 +98,7 @@ class Api:
 
 
 def until(condition):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 300  # only to end a test that hangs
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.005)

@@ -3,6 +3,7 @@
 import pathlib
 import tempfile
 import threading
+import time
 
 import msgspec
 
@@ -30,10 +31,27 @@ class Api(helpers.Api):
         self.inventory = records.decode(records.Inventory, annotations[names.INVENTORY])
 
 
+class Clock:
+    """Stands still until the test moves it."""
+
+    now = ticks = 0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.ticks += 1
+        time.sleep(seconds)
+
+    def wait_for_a_whole_round(self):
+        before = self.ticks
+        helpers.until(lambda: self.ticks > before + 1)
+
+
 def test_it_marks_the_node_serves_a_bound_pod_and_then_ends(monkeypatch, caplog):
-    api, stopped = Api(), threading.Event()
+    api, stopped, clock = Api(), threading.Event(), Clock()
     monkeypatch.setattr(watching.Watch, "start", lambda watch: api.follow(watch))
-    monkeypatch.setattr(draining, "_QUIET_SECONDS", 0.5)
+    monkeypatch.setattr(draining, "time", clock)
     with tempfile.TemporaryDirectory() as directory:  # pytest's own directories are too long for a socket
         root = pathlib.Path(directory)
         (root / "cards.yaml").write_text("cards: [{model: A10, memory: 1Gi, uuid: GPU-a}]")
@@ -54,7 +72,9 @@ def test_it_marks_the_node_serves_a_bound_pod_and_then_ends(monkeypatch, caplog)
             pod = api.put(helpers.pod("bound", main=7))
             stopped.set()
             helpers.until(lambda: api.inventory.draining)
-            agent.join(1.5)  # past the quiet period, so that only the pod keeps it
+            clock.wait_for_a_whole_round()
+            clock.now = draining._QUIET_SECONDS + 1  # so that only the pod keeps it
+            clock.wait_for_a_whole_round()
             assert agent.is_alive()
 
             manager.admit(pod)

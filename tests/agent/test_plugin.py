@@ -12,12 +12,14 @@ from deploy.local.standin import devices
 from gpuslice import names
 from tests.agent import helpers
 
+PATIENCE_SECONDS = 300  # only to end a test that hangs
+
 
 class Node:
     def __init__(self, root):
         self.paths = kubelet.Paths(root)
         self.api = helpers.Api()
-        self.patience = admission.Patience(for_watch=0)
+        self.patience = admission.Patience(for_watch=0, in_all=PATIENCE_SECONDS)
         self.running = contextlib.ExitStack()
         self.plugin = None
         self.restart_kubelet()
@@ -62,7 +64,9 @@ class Node:
 
 
 @pytest.fixture
-def node():
+def node(monkeypatch):
+    for caller in (kubelet, devices):
+        monkeypatch.setattr(caller, "_CALL_SECONDS", PATIENCE_SECONDS)
     with tempfile.TemporaryDirectory() as root:  # pytest's own directories are too long for a socket
         made = Node(pathlib.Path(root))
         with made.running:
@@ -135,6 +139,8 @@ def test_an_answer_that_the_kubelet_did_not_save_is_given_again(node):
 
 
 def test_a_rejection_is_awaited_and_not_guessed_at(node):
+    node.patience = admission.Patience(0, PATIENCE_SECONDS, PATIENCE_SECONDS)
+    node.restart_agent()
     rejected = node.api.put(helpers.pod("rejected", main=1))
     node.reject(rejected)
     node.api.on_list = lambda: node.api.lists == 3 and node.api.finish(rejected)

@@ -78,9 +78,7 @@ def connect(tmp_path):
         options = ["--listen", f"127.0.0.1:{port}", "--tls-dir", tmp_path / "tls", "--kubeconfig", kubeconfig]
         command = [*servers.GPUSLICE, "webhook", *options]
         with servers.running(command, health_port=health_port, log=tmp_path / "log"):
-            yield lambda: contextlib.closing(
-                http.client.HTTPSConnection("127.0.0.1", port, context=trust, timeout=60)
-            )
+            yield lambda: contextlib.closing(http.client.HTTPSConnection("127.0.0.1", port, context=trust))
 
 
 def admit(connection: http.client.HTTPSConnection) -> bytes:

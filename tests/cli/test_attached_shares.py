@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from unittest import mock
 
 import pytest
 
@@ -96,13 +97,14 @@ def test_a_target_is_found_by_name_and_labels_with_its_waiting_holder(api):
     assert rows("pods", "c")[1].startswith("gone Running x")
 
 
-def test_why_tells_a_target_of_each_holder(api):
+def test_why_tells_a_target_of_each_holder(api, monkeypatch):
+    now = datetime.datetime.now(datetime.UTC)
+    stopped_clock = mock.Mock(**{"datetime.now.return_value": now})
+    monkeypatch.setattr("cli.reasoning.attached.datetime", stopped_clock)
     assert "Attached shares:\n  none;" in run("why", "book").stdout
     timed = holder("a", 2048)
     timed["spec"]["activeDeadlineSeconds"] = 7230
-    timed["status"]["startTime"] = (
-        datetime.datetime.now(datetime.UTC) - datetime.timedelta(minutes=30)
-    ).isoformat()
+    timed["status"]["startTime"] = (now - datetime.timedelta(minutes=30)).isoformat()
     api.lists[PODS] += [timed, holder("b", 1024, ended=True), holder("c", 9999, waiting=REFUSAL)]
     api.lists[PODS].append(holder("d", 512, ended=True, in_use=False))
     a, b, c, d = json.loads(run("why", "book", "-o", "json").stdout)["attached"]

@@ -14,7 +14,7 @@ from tests.webhook import servers
 
 def run(*arguments) -> subprocess.CompletedProcess:
     command = [*servers.GPUSLICE, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=90)
+    return subprocess.run(command, capture_output=True, text=True)
 
 
 def test_version():

@@ -1,5 +1,7 @@
 """What users meet at `kubectl apply`, and how gpuslice gets on with other admission controllers."""
 
+import json
+
 import pytest
 
 from gpuslice import names
@@ -19,5 +21,9 @@ def test_a_bad_template_is_refused_at_apply_and_a_good_one_is_not_changed(space,
 
 
 def test_a_request_that_no_card_could_hold_is_warned_of(space):
-    answer = space.apply(pod("huge", container(memory="81Gi")))
-    assert "the largest card is NVIDIA A100-SXM4-80GB with 80Gi" in answer.stderr
+    def warning():
+        command = ("-n", space.name, "create", "--dry-run=server", "-f", "-")
+        return space.cluster.kubectl(*command, input=json.dumps(pod("huge", container(memory="81Gi")))).stderr
+
+    # The webhook may be yet to hear that an earlier test's cards are gone.
+    workspace.until(lambda: "the largest card is NVIDIA A100-SXM4-80GB with 80Gi" in warning(), warning)

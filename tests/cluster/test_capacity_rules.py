@@ -18,6 +18,16 @@ def urgent(space):
     space.api.delete(f"{classes}/{space.name}")
 
 
+def preempted(space, count):
+    """The Event is written after the eviction, and may come after the preemptor's start too."""
+
+    def victims():
+        return {each["involvedObject"]["name"] for each in space.events(reason="Preempted")}
+
+    workspace.until(lambda: len(victims()) >= count, "the Events")
+    return victims()
+
+
 def test_a_policys_quota_holds_a_percent_back_until_it_is_raised(space):
     space.use_cards("16Gi")
     space.set_policy("quota: {memory: 10Gi}\ncpuOnlyPods: true")
@@ -70,7 +80,7 @@ def test_preemption_on_a_fragmented_node_spares_a_budget_and_keeps_the_room(spac
     assert space.sees("urgent") == [(uuids[1], 6144, 0)]
     left = {name: workspace.phase(each) for name, each in space.pods().items() if name != "victim"}
     assert left == {"protected": "Running", "rival": "Pending", "urgent": "Running"}
-    assert [each["involvedObject"]["name"] for each in space.events(reason="Preempted")] == ["victim"]
+    assert preempted(space, 1) == {"victim"}
 
 
 def test_preemption_for_cpu_also_frees_the_card(space, urgent):
@@ -85,4 +95,4 @@ def test_preemption_for_cpu_also_frees_the_card(space, urgent):
     space.check_placement(
         *space.run(pod("urgent", container(memory="6Gi", limits=most), priorityClassName=urgent))
     )
-    assert {each["involvedObject"]["name"] for each in space.events(reason="Preempted")} == {"cpu", "gpu"}
+    assert preempted(space, 2) == {"cpu", "gpu"}

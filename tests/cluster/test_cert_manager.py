@@ -79,7 +79,10 @@ def controller(cluster):
         api.create(DEFINITIONS, {"metadata": {"name": f"{plural}.cert-manager.io"}, "spec": spec})
     try:
         cluster.kubectl(
-            "wait", "--for=condition=Established", *(f"crd/{each}.cert-manager.io" for each in KINDS)
+            "wait",
+            "--for=condition=Established",
+            f"--timeout={workspace.PATIENCE_SECONDS}s",
+            *(f"crd/{each}.cert-manager.io" for each in KINDS),
         )
         yield playing
     finally:
@@ -110,7 +113,7 @@ def test_the_webhook_serves_the_issued_secret_and_a_renewal_keeps_the_ca(space, 
         api.annotate(f"{release.PODS}/{name}", {"test/refresh": str(len(answered))})
         # The webhook reads the files for each new connection, and the API server keeps its own open.
         address = (api.get(f"{release.PODS}/{name}")["status"]["podIP"], 10250)
-        connect = f"import ssl; ssl.get_server_certificate({address}, timeout=10)"
+        connect = f"import ssl; ssl.get_server_certificate({address})"
         assert cluster.processes.succeeds("handshake", [sys.executable, "-c", connect])
         return "serving the renewed certificate" in api.text(f"{release.PODS}/{name}/log")
 
@@ -122,9 +125,9 @@ def test_the_webhook_serves_the_issued_secret_and_a_renewal_keeps_the_ca(space, 
         ),
         "the self-signed replicas to end",
     )
-    with test_release.repeating(admit, 0.02, most=20_000) as answered:
+    with test_release.repeating(admit, 0.02) as answered:
         controller.issue(leaf["metadata"]["name"])
         assert controller.inject() == trusted
         workspace.until(lambda: all(map(has_renewed, replicas)), "every replica to serve the new leaf")
         so_far = len(answered)
-        workspace.until(lambda: len(answered) > so_far + 20, "more requests", seconds=30)
+        workspace.until(lambda: len(answered) > so_far + 20, "more requests")

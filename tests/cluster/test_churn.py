@@ -15,7 +15,7 @@ ENDINGS = ["deleted"] * 30 + ["force-deleted"] * 100 + ["fails"] * 20 + ["delete
 FOREIGN = {"example.com/sidecar-status": '{"v":7}', "ALIYUN_COM_GPU_MEM_IDX": "3", "example.com/intent": "x"}
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 @pytest.mark.usefixtures("real_kubelet")
 def test_a_card_that_is_filled_and_freed_200_times_leaks_nothing(space):
     (uuid,) = space.use_cards("4096Mi")

@@ -18,13 +18,17 @@ def used(space):
     return {each["pod"].removeprefix(f"{space.name}/"): each["usedMiB"] for each in found}
 
 
+def levels(space):
+    return [card.level for card in space.cluster.inventory().cards]
+
+
 def told(space, reason):
     return {each["involvedObject"]["name"]: each["message"] for each in space.events(reason=reason)}
 
 
 def test_a_budget_delays_an_eviction_and_a_stray_is_reported(space):
     first, second = space.use_cards("8Gi", "8Gi")
-    assert {card.level for card in space.cluster.inventory().cards} == {"watched"}
+    until(lambda: levels(space) == ["watched"] * 2, lambda: f"watched cards, not {levels(space)}")
     budget = {
         "metadata": {"name": "all"},
         "spec": {"minAvailable": 1, "selector": {"matchLabels": {"a": "b"}}},
@@ -52,13 +56,12 @@ def test_a_budget_delays_an_eviction_and_a_stray_is_reported(space):
 def test_through_nvml_only_the_lasting_offender_is_evicted_and_mps_serves_one_card(space):
     with standin_agent.running(space.cluster, [CARD, CAPPED], 8192) as listing:
         space.set_policy(f"match: {{uuids: [{CAPPED}]}}\nmps: true", "capped", "CardPolicy")
-        space.set_policy(f"match: {{namespaces: [{space.name}]}}\nenforce: evict\ngrace: 6s")
         space.set_policy("match: {podLabels: {a: b}}\npriority: 1\nrequire: {level: mps}", "needs-mps")
         space.create(pod("capped", container(memory="1Gi", core=30), labels={"a": "b"}))
         check_the_watchdog(space, listing)
 
-        assert [card.level for card in space.cluster.inventory().cards] == ["watched", "mps"]
         space.wait("capped")
+        assert levels(space) == ["watched", "mps"]
         variables = space.environment("capped")
         assert (variables[names.VISIBLE_DEVICES], variables["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"]) == (
             CAPPED,
@@ -73,6 +76,8 @@ def test_through_nvml_only_the_lasting_offender_is_evicted_and_mps_serves_one_ca
 
 
 def check_the_watchdog(space, listing):
+    evicting = f"match: {{namespaces: [{space.name}]}}\nenforce: evict\n"
+    space.set_policy(evicting + "grace: 1h")  # The spike must end within it, however long that takes here.
     each = container(memory="1Gi")
     running = space.run(
         *(pod(name, each, annotations={names.UUIDS: CARD}) for name in ("hog", "neighbour", "spike"))
@@ -85,8 +90,11 @@ def check_the_watchdog(space, listing):
     standin_agent.report(listing, [*steady, (CARD, standin_agent.pids(spike)[0], 4000)])
     until(lambda: used(space).items() >= {"hog": 1300, "neighbour": 1024, "spike": 4000}.items(), "the sums")
     standin_agent.report(listing, [*steady, (CARD, standin_agent.pids(spike)[0], 200)])
+    until(lambda: used(space).get("spike") == 200, "the spike's end")
+    assert "hog" in space.pods()
+    space.set_policy(evicting + "grace: 3s")
     until(lambda: "hog" not in space.pods(), "the eviction")
     assert f"uses 1300Mi of card {CARD}, and was granted 1Gi" in told(space, "OverShare")["hog"]
-    assert told(space, "EvictedOverShare").keys() == {"hog"}
+    assert until(lambda: told(space, "EvictedOverShare"), "the Event").keys() == {"hog"}
     assert "neighbour" not in told(space, "OverShare")
     space.wait("neighbour", "spike")

@@ -89,10 +89,15 @@ def test_prometheus_and_the_logs_follow_pods_from_creation_to_deletion(space, se
         metric, label = variable["query"].removeprefix("label_values(").removesuffix(")").split(", ")
         assert all(labels[label] for labels, _ in server.query(metric)), variable
         assert server.query(metric), variable
-    (group,) = server.get("rules")["groups"]
-    assert {rule["health"] for rule in group["rules"]} == {"ok"}
 
-    assert "admitted with" in logged(space, "webhook", late)
+    def health():
+        (group,) = server.get("rules")["groups"]
+        return {rule["health"] for rule in group["rules"]}
+
+    until(lambda: "unknown" not in health(), "each rule's first evaluation")
+    assert health() == {"ok"}
+
+    until(lambda: "admitted with" in logged(space, "webhook", late), "the webhook to learn the pod's UID")
     assert "bound to node-1" in logged(space, "extender", late)
     assert "container main gets" in logged(space, "agent", late)
     assert "waits: " in logged(space, "extender", large)

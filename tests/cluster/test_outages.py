@@ -37,6 +37,8 @@ def test_killing_a_part_during_a_burst_gives_no_container_a_wrong_card(space, pa
             cluster.start(part)
             cluster.wait_ready()
         creating.result()
+    if part == "kubelet":
+        space.wait_for_restarted_kubelet()
 
     # The kubelet fails a pod for good if it meets it while the agent is not registered.
     ends = ("Running",) if part == "extender" else ("Running", "Failed")

@@ -74,7 +74,7 @@ def exercise(space):
     space.cluster.kubectl("gpuslice", "attach", "notebook", "-n", space.name, "--memory=512Mi")
     space.cluster.kubectl("gpuslice", "detach", "notebook", "-n", space.name)
     archive = f"{workspace.POLICIES}/{lastgood.NAME}"
-    workspace.until(lambda: "test" in space.api.get(archive)["data"], "the policy to be archived")
+    workspace.until(lambda: "test" in space.api.get(archive).get("data", {}), "the policy to be archived")
     space.use_cards(card | {"healthy": False})
     workspace.until(lambda: space.events(reason="CardUnhealthy"), "the Event")
 
@@ -91,16 +91,20 @@ def test_every_right_is_used_and_no_request_is_forbidden(space):
         exercise(space)
         node = "/api/v1/nodes/node-1"
         workspace.until(lambda: names.MEMORY in space.api.get(node)["status"]["capacity"], "the totals")
+
+        def unused():
+            return rights - decided(cluster, "allow") - UNSEEN.keys()
+
+        workspace.until(lambda: not unused(), lambda: f"these rights to be used: {unused()}")
         refused = {
             right
             for right, entry in requests(cluster)
             if entry.get("responseStatus", {}).get("code") == 403 and entry["auditID"] not in earlier
         }
-        used = decided(cluster, "allow")
-        never_allowed = decided(cluster, "forbid") - used
+        never_allowed = decided(cluster, "forbid") - decided(cluster, "allow")
     finally:
         space.api.delete(f"{PRIORITY_CLASSES}/{space.name}")
         cluster.release.apply("--reuse-values", "--set=agent.nodeTotals=false")
         cluster.wait_ready()
     assert UNSEEN.keys() <= rights
-    assert (rights - used - UNSEEN.keys(), refused, never_allowed) == (set(), set(), set())
+    assert (refused, never_allowed) == (set(), set())

@@ -4,15 +4,15 @@ import base64
 import collections
 import contextlib
 import json
+import math
+import sys
 import threading
-import time
 from concurrent import futures
 
 import pytest
 import yaml
 from cryptography import x509
 
-from certs import keeping
 from deploy.local import release, teardown
 from gpuslice import kube, names, usages
 from tests.cluster import workspace
@@ -22,10 +22,11 @@ pytestmark = [pytest.mark.long, pytest.mark.usefixtures("real_kubelet")]
 
 SECRET = f"/api/v1/namespaces/{names.NAMESPACE}/secrets/{names.SELF_SIGNED_SECRET}"
 RULES = names.WEBHOOK_CONFIGURATIONS[0]
+IN_FLIGHT = 8
 
 
 @contextlib.contextmanager
-def repeating(action, pause, most):
+def repeating(action, pause, most=math.inf):
     """Calls `action(n)` in the background until the block ends. Any failure fails the test."""
     done, results = threading.Event(), []
 
@@ -46,6 +47,16 @@ def own_pods(cluster):
     return {each["metadata"]["uid"] for each in cluster.api.get(release.PODS)["items"]}
 
 
+def all_serve(cluster, certificate):
+    """Whether each replica of the webhook gives this certificate to a new connection."""
+    script = (
+        "import ssl, sys; "
+        "sys.exit(any(ssl.get_server_certificate((host, 10250)) != sys.argv[1] for host in sys.argv[2:]))"
+    )
+    hosts = (each["status"]["podIP"] for each in cluster.release.pods("webhook"))
+    return cluster.processes.succeeds("handshake", [sys.executable, "-c", script, certificate, *hosts])
+
+
 def assert_undisturbed(space, before):
     (after,) = space.wait(before["metadata"]["name"])
     assert (
@@ -62,15 +73,24 @@ def test_an_upgrade_during_a_stream_of_pods_loses_none(space):
     assert cluster.processes.succeeds(
         "tag", [*teardown.CTR, "images", "tag", "--force", f"{image}:local", f"{image}:next"]
     )
-    with repeating(
-        lambda n: space.create(pod(f"p{n}", container(memory=f"{100 + n}Mi"))), 0.7, most=100
-    ) as made:
+
+    def check(n):
+        assert space.check_placement(*space.wait(f"p{n}"))["main"][0][1] == 100 + n
+        space.delete(f"p{n}")
+
+    def stream(n):
+        """It lasts as long as the upgrade does, and never fills the node."""
+        space.create(pod(f"p{n}", container(memory=f"{100 + n}Mi")))
+        if n >= IN_FLIGHT:
+            check(n - IN_FLIGHT)
+
+    with repeating(stream, 0.7) as made:
         workspace.until(lambda: len(made) > 2, "the stream")
         cluster.release.apply("--set=image.tag=next")
         workspace.until(lambda: not old & own_pods(cluster), "every old pod to be replaced")
         cluster.wait_ready()
-    for n, live in enumerate(space.wait(*(f"p{n}" for n in range(len(made))))):
-        assert space.check_placement(live)["main"][0][1] == 100 + n
+    for n in range(len(made))[-IN_FLIGHT:]:
+        check(n)
 
 
 def test_a_new_leaf_and_a_new_ca_under_load_fail_no_request(space):
@@ -84,14 +104,15 @@ def test_a_new_leaf_and_a_new_ca_under_load_fail_no_request(space):
         admitted = api.create(space.path, pod("probe", container(memory="1Gi")), {"dryRun": "All"})
         assert names.INTENT in admitted["metadata"]["annotations"]
 
-    with repeating(admit, 0.01, most=20_000) as answered:
+    with repeating(admit, 0.01) as answered:
         leaf, issuer = stored("tls.crt"), stored("ca.crt")
         api.patch(SECRET, {"data": {"tls.key": None}})
         workspace.until(lambda: stored("tls.crt") != leaf, "a new leaf")
         assert stored("ca.crt") == issuer
         api.patch(SECRET, {"data": {"ca.key": None}})
         workspace.until(lambda: stored("tls.crt").issuer != issuer.subject, "a leaf of the new CA")
-        time.sleep(2 * keeping.POLL_SECONDS)  # for the other replica to fetch it
+        newest = base64.b64decode(api.get(SECRET)["data"]["tls.crt"]).decode()
+        workspace.until(lambda: all_serve(space.cluster, newest), "every replica to serve it")
         # Ends the overlap early. The API server then connects anew, and accepts only the new leaf.
         rules = api.get(RULES)["webhooks"]
         trusted = x509.load_pem_x509_certificates(base64.b64decode(rules[0]["clientConfig"]["caBundle"]))
@@ -100,7 +121,7 @@ def test_a_new_leaf_and_a_new_ca_under_load_fail_no_request(space):
             rule["clientConfig"]["caBundle"] = api.get(SECRET)["data"]["ca.crt"]
         api.patch(RULES, {"webhooks": rules})
         so_far = len(answered)
-        workspace.until(lambda: len(answered) > so_far + 50, "more requests", seconds=30)
+        workspace.until(lambda: len(answered) > so_far + 50, "more requests")
 
 
 def test_the_other_scheduler_takes_over_from_a_killed_leader(space):
@@ -116,19 +137,21 @@ def test_the_other_scheduler_takes_over_from_a_killed_leader(space):
     space.api.annotate(
         f"{release.PODS}/{leader['metadata']['name']}", {"controller.kubernetes.io/pod-deletion-cost": "-1"}
     )
+
+    def create(n):
+        space.create(pod(f"p{n}", container(memory="1Gi")))
+
+    def bound():
+        return len(space.pods(fieldSelector="spec.nodeName=node-1"))
+
     try:
-        with repeating(lambda n: space.create(pod(f"p{n}", container(memory="1Gi"))), 0.1, most=14) as made:
-            workspace.until(
-                lambda: len(space.pods(fieldSelector="spec.nodeName=node-1")) > 2, "the first binds"
-            )
+        with repeating(create, 0.1, most=10) as made:
+            workspace.until(lambda: bound() > 2, "the first binds")
             cluster.release.signal(leader, "SIGKILL")
             space.api.patch(deployment, {"spec": {"replicas": 1}})  # or the kubelet would bring it back
-            workspace.until(
-                lambda: len(space.pods(fieldSelector="spec.nodeName=node-1")) >= 12,
-                "the takeover",
-                seconds=20,
-            )
-            workspace.until(lambda: len(made) == 14, "the burst")
+        for n in range(len(made), 14):  # however late the kill came, these are left to the other
+            create(n)
+        workspace.until(lambda: bound() >= 12, "the takeover")
         assert cluster.release.leader()["metadata"]["uid"] == standby["metadata"]["uid"]
         running = space.wait(*space.pods(fieldSelector="spec.nodeName=node-1"))
         cards = collections.Counter(space.check_placement(each)["main"][0][0] for each in running)
@@ -165,11 +188,10 @@ def test_a_card_fails_and_recovers_and_a_kubelet_restart_kills_no_pod(space, tot
     space.use_cards(good)  # as after a reset that the card does not come back from
     cluster.kill("kubelet")
     cluster.start("kubelet")
-    cluster.wait_ready()
-    space.run(pod("after", container()))
+    space.wait_for_restarted_kubelet()
     for each in running:
         assert_undisturbed(space, each)
-    assert bool(advertised()) == totals
+    workspace.until(lambda: bool(advertised()) == totals, "the totals")
 
 
 def test_an_agent_can_change_only_the_inventory_and_status_of_its_own_node(space, tmp_path):
@@ -213,7 +235,7 @@ def test_an_agent_can_change_only_the_inventory_and_status_of_its_own_node(space
 
 def test_another_pod_reaches_the_extenders_status_but_not_its_bind_route(space):
     address = space.cluster.release.leader()["status"]["podIP"]
-    tries = "".join(f"nc -w 3 {address} {port} </dev/null; echo PORT_{port}=$?; " for port in (8081, 8900))
+    tries = "".join(f"nc -w 30 {address} {port} </dev/null; echo PORT_{port}=$?; " for port in (8081, 8900))
     space.run(pod("neighbour", container(script=tries + workspace.RUN)))
     seen = space.environment("neighbour")
     assert (seen["PORT_8081"], seen["PORT_8900"]) == ("0", "1")

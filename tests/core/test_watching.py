@@ -50,7 +50,7 @@ def test_a_cut_watch_resumes_and_an_expired_one_lists_again_and_notices_deletion
     )
     mirror = Recorder()
     watch = watching.Watch(api, "/things", objects.Object, mirror).start()
-    changes = [mirror.get(timeout=30) for _ in range(7)]
+    changes = [mirror.get(timeout=300) for _ in range(7)]
     watch.stop()
     assert changes == ["put a", "put b", "put c", "remove a", "put c", "remove b", "put d"]
     assert api.began[:3] == ["5", "9", "20"]

@@ -17,6 +17,7 @@ class Api:
 
 def test_after_a_silence_nothing_is_answered_until_the_watch_has_brought_the_mark(monkeypatch):
     monkeypatch.setattr(catching_up, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(catching_up, "_SILENCE_SECONDS", 3600)
     api = Api()
     assert "catching up" in api.barrier.behind()
     api.flowing = True

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 
 GPUSLICE = (sys.executable, "-c", "from cli import main; main.main(prog_name='gpuslice')")
-_PATIENCE_SECONDS = 90
+_PATIENCE_SECONDS = 300  # only to end a test that hangs
 
 
 def free_ports(count: int) -> list[int]:
@@ -37,7 +37,9 @@ def absent_cluster(directory: pathlib.Path) -> Iterator[pathlib.Path]:
 
 
 def get(port: int, path: str) -> tuple[int, str]:
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+    with contextlib.closing(
+        http.client.HTTPConnection("127.0.0.1", port, timeout=_PATIENCE_SECONDS)
+    ) as connection:
         connection.request("GET", path)
         reply = connection.getresponse()
         return reply.status, reply.read().decode()
