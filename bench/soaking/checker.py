@@ -13,9 +13,10 @@ Amounts = dict[str, tuple[int, int]]  # by card UUID: MiB and core
 
 WANTS = "soak.example.com/wants"  # by container: MiB and core
 GROUP = "soak.example.com/group"
+VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "GPUSLICE_CARDS", "GPUSLICE_MEMORY_MIB", "GPUSLICE_CORE")
+UNSET = "-"
 _PLACEMENT = "gpuslice.io/placement"
 _RECORDED = "standin.gpuslice.io/env"
-_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "GPUSLICE_MEMORY_MIB", "GPUSLICE_CORE")
 
 
 class Checker:
@@ -107,10 +108,8 @@ class Checker:
         for name, told in seen.items():
             (share,) = self._shares[uid][name]
             mib, core = _wants(pod)[name]
-            if (
-                told != [share["uuid"], str(mib), str(core)]
-                or self._cards[share["uuid"]][0] != pod["spec"]["nodeName"]
-            ):
+            right = _right_variables(pod, share["uuid"], mib, core)
+            if told not in right or self._cards[share["uuid"]][0] != pod["spec"]["nodeName"]:
                 if uid not in self.wrong_card:
                     where = f"{pod['metadata'].get('name')}/{name} ({uid}) on {pod['spec']['nodeName']}"
                     self.evidence.append(f"{where} saw {told}, and was placed with {share}")
@@ -128,11 +127,21 @@ def _wants(pod: Pod) -> dict[str, list[int]]:
     return dict(json.loads(pod["metadata"]["annotations"][WANTS]))
 
 
+def _right_variables(pod: Pod, uuid: str, mib: int, core: int) -> list[list[str]]:
+    # A runtime that applies CDI overwrites NVIDIA's variable.
+    right = [[visible, uuid, str(mib), str(core)] for visible in (uuid, "void")]
+    if pod["metadata"].get("deletionGracePeriodSeconds") == 0:
+        # The kubelet may have lost the agent's answer. The webhook's variable still names the pod's card.
+        right.append([uuid, UNSET, UNSET, UNSET])
+    return right
+
+
 def _seen_inside(pod: Pod) -> dict[str, list[str]]:
     """A real container leaves its variables as its termination message."""
     if recorded := pod["metadata"].get("annotations", {}).get(_RECORDED):
         return {
-            name: [found.get(each) for each in _VARIABLES] for name, found in json.loads(recorded).items()
+            name: [found.get(each, UNSET) for each in VARIABLES]
+            for name, found in json.loads(recorded).items()
         }
     messages = {
         each["name"]: each["state"].get("terminated", {}).get("message", "")

@@ -18,7 +18,8 @@ from gpuslice import kube, names
 REAL, STANDIN = "node-1", "others"  # the two groups of nodes
 _LIVE_PODS = {REAL: 5, STANDIN: 150}  # a real container costs about twenty times the CPU
 _REAL_PART = 0.03
-_REPORT = 'echo "saw $NVIDIA_VISIBLE_DEVICES $GPUSLICE_MEMORY_MIB $GPUSLICE_CORE" >/dev/termination-log'
+_VARIABLES = " ".join(f"${{{name}:-{checker.UNSET}}}" for name in checker.VARIABLES)
+_REPORT = f'echo "saw {_VARIABLES}" >/dev/termination-log'
 _TICK_SECONDS = 0.05
 _WAITING_AT_CALM = 20
 _BATCH = 8

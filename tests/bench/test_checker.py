@@ -25,13 +25,8 @@ def pod(uid, mib, card=None, *, saw=None, recorded=None, phase="Running"):
     if saw:
         status["containerStatuses"] = [{"name": "c", "state": {"terminated": {"message": f"saw {saw}\n"}}}]
     if recorded:
-        variables = dict(
-            zip(
-                ("NVIDIA_VISIBLE_DEVICES", "GPUSLICE_MEMORY_MIB", "GPUSLICE_CORE"),
-                recorded.split(),
-                strict=True,
-            )
-        )
+        pairs = zip(checker.VARIABLES, recorded.split(), strict=True)
+        variables = {name: value for name, value in pairs if value != checker.UNSET}
         annotations["standin.gpuslice.io/env"] = json.dumps({"c": variables})
     return {"metadata": {"uid": uid, "annotations": annotations}, "spec": spec, "status": status}
 
@@ -41,9 +36,28 @@ def claim(uid, mib):
 
 
 @pytest.mark.parametrize("where", ["saw", "recorded"])
-@pytest.mark.parametrize(("told", "wrong"), [("a 1024 0", False), ("b 1024 0", True), ("a 2048 0", True)])
-def test_a_planted_wrong_card(judge, where, told, wrong):
-    judge.see("ADDED", pod("p", 1024, "a", **{where: told}))
+@pytest.mark.parametrize(
+    ("told", "grace", "wrong"),
+    [
+        ("a a 1024 0", None, False),
+        ("void a 1024 0", None, False),
+        ("b b 1024 0", None, True),
+        ("a b 1024 0", None, True),
+        ("all a 1024 0", None, True),
+        ("a a 2048 0", None, True),
+        # Only a force-deleted pod may lack the agent's variables, and only with its own card.
+        ("a - - -", 0, False),
+        ("a - - -", None, True),
+        ("a - - -", 5, True),
+        ("b - - -", 0, True),
+        ("all - - -", 0, True),
+        ("a a 2048 0", 0, True),
+    ],
+)
+def test_a_planted_wrong_card(judge, where, told, grace, wrong):
+    planted = pod("p", 1024, "a", **{where: told})
+    planted["metadata"]["deletionGracePeriodSeconds"] = grace
+    judge.see("ADDED", planted)
     assert (bool(judge.wrong_card), judge.verified.total()) == (wrong, 1)
 
 

@@ -143,11 +143,14 @@ class Workspace:
     def sees(self, pod_name, container_name="main"):
         """The (UUID, MiB, core) of each card, as told to the container."""
         found = self.environment(pod_name, container_name)
-        if found[names.VISIBLE_DEVICES] == names.NO_DEVICES:
+        # A runtime that applies CDI overwrites NVIDIA's variable, but it never names another card.
+        cards = found.get(names.CARDS_VARIABLE)
+        assert found[names.VISIBLE_DEVICES] in (cards, names.NO_DEVICES), found
+        if not cards:
             return []
         columns = (
             found[key].split(",")
-            for key in (names.VISIBLE_DEVICES, names.MEMORY_VARIABLE, names.CORE_VARIABLE)
+            for key in (names.CARDS_VARIABLE, names.MEMORY_VARIABLE, names.CORE_VARIABLE)
         )
         return [(uuid, int(mib), int(core)) for uuid, mib, core in zip(*columns, strict=True)]
 
