@@ -15,7 +15,10 @@ from deploy.local import cluster as local_cluster
 from deploy.local import messages, runner
 
 CLUSTER_TESTS = Path(__file__).parent / "cluster"
-# Chosen so that the lanes take about as long as each other, in `make test` and in `make test-long`.
+# The cluster tests of these modules are left to `make test-long`, as is each test with the marker.
+LONG = ("test_attach", "test_mps", "test_probe", "test_shell")
+# `make test` has one real kubelet, in the first lane, and the other process runs the tests without a cluster.
+# In `make test-long` the lanes take about as long as each other.
 SECOND_LANE = (
     "test_attach",
     "test_churn",
@@ -43,6 +46,8 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.cluster)
         if item.get_closest_marker("cluster"):
             item.add_marker(pytest.mark.xdist_group("second" if item.path.stem in SECOND_LANE else "first"))
+            if item.path.stem in LONG:
+                item.add_marker(pytest.mark.long)
             item.getparent(pytest.Module).stash[_OWN_CLUSTERS] = item.path not in sharing
     items.sort(key=lambda item: _starts_its_own(item.getparent(pytest.Module)))  # The shared one starts once.
 

@@ -16,6 +16,8 @@ from certs import authority
 from tests.certs import mounts
 from tests.webhook import helpers, servers
 
+pytestmark = pytest.mark.long
+
 CHECKOUT = pathlib.Path(__file__).parents[1]
 # The first four could lead back to the checkout. The last would make every start compile its imports.
 UNSET = ("PYTHONPATH", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "PYTHONDONTWRITEBYTECODE")

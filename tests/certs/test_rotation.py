@@ -88,6 +88,7 @@ def admit(connection: http.client.HTTPSConnection) -> bytes:
     return connection.sock.getpeercert(binary_form=True)
 
 
+@pytest.mark.long
 def test_no_request_fails_during_many_renewals(tmp_path, connect):
     done = threading.Event()
 

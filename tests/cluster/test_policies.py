@@ -7,6 +7,8 @@ from policies import lastgood
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 
+pytestmark = pytest.mark.long
+
 
 def cards_of(space, *pod_names):
     running = space.run(*(pod(name, container(memory="1Gi")) for name in pod_names))

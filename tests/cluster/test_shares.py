@@ -17,6 +17,7 @@ def test_forty_equal_pods_at_once_each_hold_their_own_placement(space):
     assert sorted(seen) == sorted([(uuid, 1024, 0)] for uuid in uuids)
 
 
+@pytest.mark.long
 def test_ten_pods_of_an_init_container_a_sidecar_and_two_app_containers(space):
     def sizes(n):
         return {"init": 100 + n, "side": 200 + n, "a": 300 + n, "b": 400 + n}

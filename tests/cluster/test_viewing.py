@@ -13,6 +13,8 @@ from click import testing
 from cli import main
 from tests.cluster.workspace import container, pod, until
 
+pytestmark = pytest.mark.long
+
 BIN = pathlib.Path(sys.executable).parent
 
 

@@ -56,7 +56,7 @@ def random_ask(rng):
     return ask(**memory, core=rng.choice([0, 0, 20, 40, 50, 60]), **select)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 8))])
 def test_a_pod_is_placed_exactly_when_brute_force_finds_a_way(seed):
     rng = random.Random(seed)
     outcomes = collections.Counter()
