@@ -84,7 +84,7 @@ class Load:
 
     def step(self) -> None:
         pods, now = self.pods(), time.monotonic()
-        work = [
+        work: list[futures.Future[Any]] = [
             self._pool.submit(self.delete, pod, self._rng.random() < 0.5)
             for pod in pods
             if self._is_due(pod, now)
