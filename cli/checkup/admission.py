@@ -87,6 +87,8 @@ def probe(known: facts.Facts) -> Iterator[facts.Finding]:
     elif 'gpuslice.io" denied the request' in answer.message:
         fix = "the webhook works; if the refusal is not meant, change the policy"
         yield facts.Finding("warning", f"{pod} was refused: {answer.message}", fix)
+    elif "RuntimeClass" in answer.message:
+        yield facts.Finding("FAULT", f"{pod} was refused: {answer.message}", "mend the runtime class")
     else:
         fix = (
             f"run it with the right to create pods in {known.probe_namespace}, lift what refused this one, "

@@ -66,7 +66,10 @@ def runtime_class(known: facts.Facts) -> Iterator[facts.Finding]:
     arguments = (argument for each in containers for argument in each.get("args", ()))
     named = next((each.removeprefix(_CLASS_FLAG) for each in arguments if each.startswith(_CLASS_FLAG)), "")
     agents = _pod_spec(known, "agent").get("runtimeClassName", "")
-    by_variable = any(each.inventory.handover in ("", records.ENVVAR) for each in nodes.readable(known))
+    inventories = (each.inventory for each in nodes.readable(known))
+    by_variable = [each for each in inventories if each.handover in ("", records.ENVVAR)]
+    # Where that mode is forced against the node's own, the class is no cure.
+    by_choice = any(not each.detected_handover for each in by_variable)
     choices = " or ".join([*sorted(existing), "nothing"])
     if named and named not in existing:
         fix = f"create it, or set the chart's runtimeClassName to {choices}"
@@ -74,7 +77,7 @@ def runtime_class(known: facts.Facts) -> Iterator[facts.Finding]:
     elif agents and agents not in existing:
         fix = f"create it, or set the chart's agent.runtimeClassName to {choices}"
         yield facts.Finding("FAULT", f"RuntimeClass {agents} does not exist, so new agents are refused", fix)
-    elif not named and by_variable and (agents or "nvidia" in existing):
+    elif not named and by_choice and (agents or "nvidia" in existing):
         wanted = agents or "nvidia"
         text = f"RuntimeClass {wanted} exists, and a GPU pod does not use it on nodes in the mode envvar"
         fix = f"unless NVIDIA's runtime is their default, set the chart's runtimeClassName to {wanted}"

@@ -152,6 +152,7 @@ FAULTS = [
     ("admission", "got past the webhook", {"probe": {"metadata": {}}}),
     ("admission", "the scheduler volcano", {"probe": admitted("volcano")}),
     ("admission", "port 8443", {"probe": facts.Failed(500, 'failed calling webhook "gpu-pods.gpuslice.io"')}),
+    ("admission", "mend the runtime class", {"probe": facts.Failed(403, 'RuntimeClass "nvidia" not found')}),
     ("admission", "not gpuslice's", {"probe": facts.Failed(500, 'failed calling webhook "example.com"')}),
 ]
 WARNINGS = [
@@ -203,6 +204,11 @@ def test_it_is_named_with_a_fix(level, check, words, changes):
 def test_only_the_variable_needs_a_class_on_gpu_pods(mode):
     results = judge(NVIDIA_CLASS | AGENT_CLASS | {"nodes": items(node(handover=mode))})
     assert results["runtime class"] == [facts.Finding("ok", "GPU pods need none; the agent has nvidia")]
+
+
+def test_the_class_is_not_advised_for_a_mode_that_is_forced_wrong():
+    forced = {"nodes": items(node(handover="envvar", detected_handover="operator"))}
+    assert [each.level for each in judge(NVIDIA_CLASS | AGENT_CLASS | forced)["runtime class"]] == ["ok"]
 
 
 def test_each_mode_is_named_with_its_nodes():

@@ -45,19 +45,20 @@ def fill(space):
 
 
 def test_it_passes_as_a_restricted_pod_under_a_quota_a_policy_and_a_taint(space):
-    space.api.patch(
-        space.root, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
-    )
-    hard = {"pods": "1", "limits.cpu": "1", "requests.memory": "1Gi", f"requests.{names.MEMORY}": "1Mi"}
-    quotas = f"{space.root}/resourcequotas"
-    space.api.create(quotas, {"metadata": {"name": "tight"}, "spec": {"hard": hard}})
-    workspace.until(lambda: space.api.get(f"{quotas}/tight")["status"].get("used"), "the quota")
     space.set_policy(f"match: {{namespaces: [{space.name}]}}\ndefaults: {{core: 50}}\nquota: {{core: 10}}")
-    space.cluster.kubectl("taint", "node", "node-1", "team=vision:NoSchedule")
+    hard = {"pods": "1", "limits.cpu": "1", "requests.memory": "1Gi", f"requests.{names.MEMORY}": "1Mi"}
+    quotas, enforce = f"{space.root}/resourcequotas", "pod-security.kubernetes.io/enforce"
     try:
+        space.api.patch(space.root, {"metadata": {"labels": {enforce: "restricted"}}})
+        space.api.create(quotas, {"metadata": {"name": "tight"}, "spec": {"hard": hard}})
+        workspace.until(lambda: space.api.get(f"{quotas}/tight")["status"].get("used"), "the quota")
+        space.cluster.kubectl("taint", "node", "node-1", "team=vision:NoSchedule")
         status, said = probe(space, "--timeout=5m")
     finally:
-        space.cluster.kubectl("taint", "node", "node-1", "team-")
+        space.cluster.kubectl("taint", "node", "node-1", "team-", check=False)
+        # The workspace takes its policy back with the help of pods that neither would admit.
+        space.api.delete(quotas)
+        space.api.patch(space.root, {"metadata": {"labels": {enforce: None}}})
     assert status == 0, said
     card = next(each for each in space.cluster.inventory().cards if f"GPUSLICE_CARDS is {each.uuid}" in said)
     assert f"it opens /dev/nvidiactl and /dev/nvidia{card.minor} and no other card" in said
