@@ -111,3 +111,10 @@ def test_a_failed_write_is_reported_and_tried_again(published):
     api.down = False
     publisher.publish()
     assert len(api.written) == 2
+
+
+def test_a_simulated_card_may_name_its_device_but_not_another_cards():
+    text = "cards:\n- {model: A, memory: 1Gi, minor: 4}\n- {model: A, memory: 1Gi%s}"
+    assert [card.minor for card in simulated.parse(text % "", "f", "n")] == [4, None]
+    with pytest.raises(documents.DocumentError, match="line 3: two cards have the minor 4"):
+        simulated.parse(text % ", minor: 4", "f", "n")

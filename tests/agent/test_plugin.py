@@ -245,3 +245,11 @@ def test_field_numbers_are_the_kubelets():
         "r",
         ["d"],
     )
+
+
+def test_a_container_of_a_deleted_pod_does_not_start(node):
+    pod = node.api.put(helpers.pod("p"))
+    node.kubelet.admit(pod)
+    node.api.remove(pod)
+    with pytest.raises(devices.DeviceError, match="has been deleted"):
+        node.kubelet.start(pod.metadata.uid, "main")

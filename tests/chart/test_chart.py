@@ -7,9 +7,10 @@ import yaml
 
 from cli.checkup import control
 from deploy import manifests
-from deploy.local import messages
+from deploy.local import charts, messages
 from gpuslice import names
 from policies import loader, schema
+from webhook import guards
 
 MUTATING = ("MutatingWebhookConfiguration", "gpuslice")
 VALIDATING = ("ValidatingWebhookConfiguration", "gpuslice")
@@ -142,3 +143,54 @@ def test_the_agent_is_privileged_only_to_attach(render, option, on):
         "--holder-arg=hold" in webhook["args"],
     )
     assert found == (on, on, on)
+
+
+def test_the_admission_policy_knows_the_same_annotations_as_the_webhook(render):
+    rules = render()["ValidatingAdmissionPolicy", "gpuslice-records"]["spec"]["validations"]
+    for pattern in (guards.DEVICE_ANNOTATION, guards.NAMES_A_CARD):
+        assert f".matches(r'{pattern.pattern}')" in rules[-1]["expression"]
+
+
+@pytest.mark.parametrize(
+    ("platform", "own_class", "pods_class", "privileged"),
+    [
+        ("gpu-operator", "nvidia", False, False),
+        ("gpu-operator-nri", None, False, False),
+        ("gke", None, False, True),
+        ("eks", None, False, False),
+        ("bottlerocket", None, False, False),
+        ("aks", None, False, False),
+        ("k3s", "nvidia", True, False),
+        ("openshift", "nvidia", False, False),
+    ],
+)
+def test_each_platform_gets_its_class_and_no_more_rights_than_it_needs(
+    render, platform, own_class, pods_class, privileged
+):
+    objects = render(f"--values={charts.CHART / 'platforms' / platform}.yaml")
+    agent, (webhook,) = pod_of(objects, "agent"), pod_of(objects, "webhook")["containers"]
+    assert agent.get("runtimeClassName") == own_class
+    assert ("--runtime-class=nvidia" in webhook["args"]) == pods_class
+    assert agent["containers"][0]["securityContext"].get("privileged", False) == privileged
+    assert loader.load(yaml.safe_dump(objects["ConfigMap", "gpuslice-default-policy"]), "chart")
+
+
+def test_the_nri_annotations_name_the_containers_that_need_the_cards(render):
+    objects = render(f"--values={charts.CHART}/platforms/gpu-operator-nri.yaml")
+    for template in (each["spec"]["template"] for (kind, _), each in objects.items() if kind == "DaemonSet"):
+        for container in template["spec"]["containers"]:
+            assert f"nvidia.cdi.k8s.io/container.{container['name']}" in template["metadata"]["annotations"]
+
+
+@pytest.mark.parametrize("openshift", [False, True])
+def test_openshift_gets_the_scc_and_chooses_the_user_ids(render, openshift):
+    objects = render(*["--api-versions=security.openshift.io/v1"] * openshift)
+    assert ("securitycontextconstraints" in json.dumps(objects["Role", "gpuslice-agent"])) == openshift
+    for part in ("webhook", "scheduler"):
+        context = pod_of(objects, part)["securityContext"]
+        assert (context["runAsNonRoot"], "runAsUser" in context) == (True, not openshift)
+
+
+def test_values_stored_by_the_first_release_give_the_default_hand_over(render):
+    added = ("handover", "cdiDirs", "driverDir", "runtimeClassName", "podAnnotations", "gpuNodeLabelKeys")
+    assert pod_of(render(*(f"--set=agent.{key}=null" for key in added)), "agent") == pod_of(render(), "agent")

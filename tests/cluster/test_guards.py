@@ -17,6 +17,12 @@ ALL = {"name": names.VISIBLE_DEVICES, "value": "all"}
 FROM_MAP = {"envFrom": [{"configMapRef": {"name": "vars"}}]}
 MOUNT = "/var/run/nvidia-container-devices"
 CDI = {"cdi.k8s.io/sneak": "nvidia.com/gpu=all"}
+OTHER_SPELLINGS = (
+    {"nvidia.cdi.k8s.io": "nvidia.com/gpu=0"},
+    {"cdi.k8s.io/ours": "gpuslice.io/gpu=GPU-a"},
+    {"devices.gke.io/pod": "- path: /dev/nvidia0"},
+    {"devices.gke.io": r'- path: "/dev/nvidi\x610"'},
+)
 
 
 def dry_run(space, manifest):
@@ -180,11 +186,12 @@ def test_records_cannot_be_edited_or_bound_by_hand(space):
 
     def outcomes():
         changes = [{names.PLACEMENT: "{}"}, {names.PLACEMENT: None}, {names.INTENT: "{}"}, CDI]
+        changes += OTHER_SPELLINGS
         changes.append({f"{names.DEVICES_PREFIX}main": "all"})
         return {bind(), *(edit(where, change) for where in ("", "/status") for change in changes)}
 
     assert outcomes() == {False}
-    assert edit("", {"example.com/note": "other annotations are free"})
+    assert edit("", {"example.com/note": "other annotations are free", "devices.gke.io": "- path: /dev/kvm"})
     path = f"{ADMISSION}/validatingadmissionpolicybindings/gpuslice-records"
     space.api.patch(path, {"spec": {"validationActions": ["Audit"]}})
     try:

@@ -1,0 +1,288 @@
+"""How each kind of node is recognised and answered. The specs have the shape that NVIDIA's toolkit writes."""
+
+import json
+import os
+import shutil
+
+import jsonschema
+import msgspec
+import pytest
+import referencing
+import yaml
+
+from agent import cards, grants
+from agent.handover import cdi, edits, granting, nodes
+from deploy.local import messages, tools
+from gpuslice import records
+
+DRIVER = "580.95.05"
+A = records.Card("GPU-a", "NVIDIA A10", 4096, True, minor=3)
+B = records.Card("GPU-b", "NVIDIA A10", 4096, True, minor=0)
+VOID = "NVIDIA_VISIBLE_DEVICES=void"
+GKE_DIR = "/home/kubernetes/bin/nvidia"
+
+
+def device_nodes(*names, root="/run/nvidia/driver"):
+    return [{"path": f"/dev/{name}", "hostPath": f"{root}/dev/{name}"} for name in names]
+
+
+def common(version):
+    library = f"/usr/lib/libcuda.so.{version}"
+    return {
+        "env": [VOID],
+        "hooks": [{"hookName": "createContainer", "path": "/usr/bin/hook", "args": ["hook", "ldcache"]}],
+        "mounts": [{"hostPath": library, "containerPath": library, "options": ["ro", "rbind"]}],
+    }
+
+
+def own_spec(*served, version=DRIVER):
+    devices = [
+        {"name": name, "containerEdits": {"deviceNodes": device_nodes(f"nvidia{card.minor}", "dri/card1")}}
+        for index, card in enumerate(served or (A, B))
+        for name in (index, card.uuid)
+    ]
+    shared = common(version) | {"deviceNodes": device_nodes("nvidiactl", "nvidia-uvm")}
+    return {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices, "containerEdits": shared}
+
+
+def management_spec(*minors, version=DRIVER):
+    names = [f"nvidia{minor}" for minor in minors or (0, 3)]
+    every = device_nodes(*names, "nvidiactl", "nvidia-uvm", "nvidia-caps/nvidia-cap1")
+    return {
+        "cdiVersion": "0.5.0",
+        "kind": "management.nvidia.com/gpu",
+        "devices": [{"name": "all", "containerEdits": {"deviceNodes": every}}],
+        "containerEdits": common(version),
+    }
+
+
+class Machine:
+    def __init__(self, root):
+        self.root, self.cards, self.restarts = root, (A, B), 0
+        self.ours = root / "run/cdi" / cdi.OWN_FILE
+        for name in ("nvidiactl", "nvidia-uvm"):
+            self.write(f"dev/{name}", "")
+
+    def write(self, path, content):
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        dump = json.dumps if path.endswith(".json") else yaml.safe_dump
+        (self.root / path).write_text(content if isinstance(content, str) else dump(content))
+
+    def start(self, forced="", driver_dir=""):
+        def restart():
+            self.restarts += 1
+
+        seen = nodes.Node([self.root / "etc/cdi", self.root / "run/cdi"], driver_dir, DRIVER, self.root)
+        self.handover = granting.Handover(seen, forced, restart)
+        self.left_out()
+        return self.handover
+
+    def left_out(self):
+        self.handover.before_start(grants.NOTHING)  # looks at the node now, and not within a second
+        reading = self.handover.withhold(cards.Reading(self.cards))
+        return {each.uuid: each.reason for each in reading.left_out}
+
+    def grant(self, *given):
+        shares = tuple(records.Share(card.uuid, 100) for card in given)
+        return grants.decode(grants.encode(self.handover.equip(grants.Grant(container="c", shares=shares))))
+
+    def answer(self, *given):
+        return self.grant(*given).edits
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)
+
+
+def paths(found):
+    return [(each.container_path, each.host_path) for each in found]
+
+
+@pytest.mark.parametrize("file", ["etc/cdi/nvidia.json", "run/cdi/nvidia.yaml"])
+def test_the_nodes_own_spec_comes_first(machine, file):
+    machine.write(file, own_spec())
+    machine.write("run/cdi/management.yaml", management_spec())
+    assert machine.start().mode == "cdi"
+    assert machine.answer(B, A) == edits.ContainerEdits(
+        cdi_devices=("nvidia.com/gpu=GPU-b", "nvidia.com/gpu=GPU-a")
+    )
+    assert machine.answer() == edits.ContainerEdits(cdi_devices=("gpuslice.io/gpu=none",))
+
+
+@pytest.mark.parametrize(
+    ("files", "why"),
+    [
+        ({"etc/cdi/a.yaml": own_spec(A)}, "defines nvidia.com/gpu=GPU-b"),
+        ({"etc/cdi/a.yaml": own_spec(version="550.1.2")}, "is for driver 550.1.2, and the node runs 580"),
+        (
+            {"etc/cdi/a.yaml": own_spec(A, msgspec.structs.replace(B, minor=1))},
+            "gives card GPU-b as /dev/nvidia1, and the driver has it as /dev/nvidia0",
+        ),
+        ({"etc/cdi/a.yaml": own_spec(), "etc/cdi/b.json": own_spec()}, "two in one directory"),
+        ({"etc/cdi/a.yaml": own_spec(), "run/cdi/a.yaml": own_spec(version="550.1.2")}, "is for driver 550"),
+        (
+            {"etc/cdi/a.yaml": "devices: [", "etc/cdi/b.json": "[]", "etc/cdi/c.txt": own_spec()},
+            "no CDI spec",
+        ),
+    ],
+)
+def test_a_spec_that_would_give_a_wrong_card_or_none_is_not_used(machine, files, why):
+    for path, content in files.items():
+        machine.write(path, content)
+    assert (machine.start().mode, machine.left_out()) == ("envvar", {})
+    assert machine.start("cdi").detected == "envvar"
+    assert why in machine.left_out()["GPU-b"]
+    assert "set the chart value agent.handover to auto" in machine.left_out()["GPU-b"]
+    with pytest.raises(grants.Refusal, match=why):
+        machine.grant(B)
+
+
+def test_a_failed_card_that_the_spec_lacks_does_not_change_the_mode(machine):
+    machine.cards = (A, msgspec.structs.replace(B, healthy=False))
+    machine.write("etc/cdi/nvidia.yaml", own_spec(A))
+    assert (machine.start().mode, machine.left_out()) == ("cdi", {})
+
+
+def test_the_operators_spec_is_split_into_one_device_for_each_card(machine):
+    machine.write("run/cdi/management.yaml", management_spec())
+    assert machine.start().mode == "operator"
+    assert machine.answer(A) == edits.ContainerEdits(cdi_devices=("gpuslice.io/gpu=GPU-a",))
+    assert json.loads(machine.ours.read_text()) == {
+        "cdiVersion": "0.5.0",
+        "kind": "gpuslice.io/gpu",
+        "devices": [
+            {"name": "none", "containerEdits": {"env": [VOID]}},
+            {"name": "GPU-a", "containerEdits": {"env": [VOID], "deviceNodes": device_nodes("nvidia3")}},
+            {"name": "GPU-b", "containerEdits": {"env": [VOID], "deviceNodes": device_nodes("nvidia0")}},
+        ],
+        "containerEdits": common(DRIVER) | {"deviceNodes": device_nodes("nvidiactl", "nvidia-uvm")},
+    }
+
+
+def test_only_the_card_that_the_operators_spec_lacks_is_left_out(machine):
+    machine.write("run/cdi/management.yaml", management_spec(3))
+    machine.start()
+    assert list(machine.left_out()) == ["GPU-b"]
+    assert "toolkit pod must be restarted" in machine.left_out()["GPU-b"]
+
+
+def test_our_spec_is_back_before_a_container_starts_and_none_starts_without_it(machine):
+    machine.write("run/cdi/management.yaml", management_spec())
+    handover, grant, before = machine.start(), machine.grant(A), machine.ours.read_text()
+    shutil.rmtree(machine.root / "run")
+    with pytest.raises(grants.Refusal, match=r"defines management\.nvidia\.com/gpu=all"):
+        handover.before_start(grant)
+    assert (handover.mode, len(machine.left_out())) == ("operator", 2)
+    machine.write("run/cdi/management.yaml", management_spec())
+    handover.before_start(grant)
+    assert (machine.ours.read_text(), machine.left_out()) == (before, {})
+
+
+def test_our_spec_follows_its_source_in_any_mode_and_never_names_another_driver(machine):
+    machine.write("run/cdi/management.yaml", management_spec())
+    machine.start("envvar")
+    assert DRIVER in machine.ours.read_text()
+    machine.write("run/cdi/management.yaml", management_spec(version="550.1.2"))
+    machine.left_out()
+    assert not machine.ours.exists()
+
+
+def test_a_spec_that_cannot_be_written_leaves_the_cards_out(machine):
+    machine.write("etc/cdi/management.yaml", management_spec())
+    machine.write("run/cdi", "a file")
+    machine.start()
+    assert "cannot write" in machine.left_out()["GPU-a"]
+
+
+@pytest.fixture(scope="module")
+def validator():
+    try:
+        package = tools.debian_package("golang-tags.cncf-container-device-interface-dev", suite="trixie")
+    except messages.Unavailable as error:
+        if os.environ.get("CI") == "true":
+            raise
+        pytest.skip(str(error))
+    schema, definitions = (
+        json.loads(next(package.rglob(f"schema/{name}")).read_text()) for name in ("schema.json", "defs.json")
+    )
+    resource = referencing.jsonschema.DRAFT7.create_resource(definitions)
+    return jsonschema.Draft7Validator(
+        schema, registry=referencing.Registry().with_resource("defs.json", resource)
+    )
+
+
+@pytest.mark.parametrize("source", [own_spec(), management_spec()], ids=["cdi", "operator"])
+def test_our_spec_passes_the_published_schema(machine, validator, source):
+    machine.write("etc/cdi/source.yaml", source)
+    machine.start()
+    ours = json.loads(machine.ours.read_text())
+    validator.validate(ours)
+    del ours["devices"][1]["containerEdits"]["deviceNodes"][0]["path"]
+    assert not validator.is_valid(ours)
+
+
+@pytest.mark.parametrize("vulkan", [False, True])
+def test_gke_gets_device_nodes_and_the_drivers_directory(machine, vulkan):
+    assert machine.start(driver_dir=GKE_DIR).mode == "gke"
+    assert "has no lib64/libcuda.so" in machine.left_out()["GPU-a"]
+    machine.write("usr/local/nvidia/lib64/libcuda.so.1", "")
+    if vulkan:
+        machine.write("usr/local/nvidia/vulkan/icd.d/nvidia_icd.json", "")
+    mounts = [edits.Mount("/usr/local/nvidia", GKE_DIR, True)]
+    mounts += [edits.Mount("/etc/vulkan/icd.d", f"{GKE_DIR}/vulkan/icd.d", True)] * vulkan
+    shared = [(path, path) for path in ("/dev/nvidiactl", "/dev/nvidia-uvm")]
+    assert list(machine.answer(A).mounts) == list(machine.answer().mounts) == mounts
+    assert paths(machine.answer(A).devices) == [("/dev/nvidia3", "/dev/nvidia3"), *shared]
+    assert paths(machine.answer().devices) == shared
+
+
+def test_the_variable_comes_with_mounts_and_with_devices_below_the_operators_root(machine):
+    ready = "run/nvidia/validations/driver-ready"
+    machine.write(ready, "IS_HOST_DRIVER=false\nNVIDIA_DEV_ROOT=/run/nvidia/driver\nDEV_ROOT_CTR_PATH=/x\n")
+    assert machine.start().mode == "envvar"
+    (machine.root / ready).unlink()
+    found = grants.all_edits(machine.grant(B))
+    assert paths(found.devices) == [
+        (f"/dev/{name}", f"/run/nvidia/driver/dev/{name}") for name in ("nvidia0", "nvidiactl", "nvidia-uvm")
+    ]
+    assert paths(found.mounts) == [("/var/run/nvidia-container-devices/GPU-b", "/dev/null")]
+    assert dict(found.env)["NVIDIA_VISIBLE_DEVICES"] == dict(found.env)["GPUSLICE_CARDS"] == "GPU-b"
+
+
+def test_a_card_without_a_device_node_gets_no_device_of_the_machine(machine):
+    machine.cards = (msgspec.structs.replace(A, minor=None),)
+    machine.start()
+    assert machine.answer(A).devices == ()
+
+
+def test_a_holders_own_container_gets_nothing(machine):
+    holder = machine.start().equip(grants.Grant(shares=(records.Share(A.uuid, 1),), for_another=True))
+    assert grants.all_edits(holder) == edits.ContainerEdits(env=(("NVIDIA_VISIBLE_DEVICES", "void"),))
+
+
+def test_a_saved_answer_that_now_names_another_card_starts_no_container(machine):
+    machine.start()
+    one, both = machine.grant(A), machine.grant(A, B)
+    machine.cards = (msgspec.structs.replace(A, minor=0), msgspec.structs.replace(B, minor=3))
+    after_reboot = machine.start()
+    after_reboot.before_start(both)
+    with pytest.raises(grants.Refusal, match="was given /dev/nvidia3, and its cards are now /dev/nvidia0"):
+        after_reboot.before_start(one)
+
+
+def test_a_grant_of_the_first_release_still_starts(machine):
+    stored = (
+        '{"v":1,"uid":"u","container":"c","shares":[{"uuid":"GPU-a","memoryMiB":1,"core":0}],"mounts":[]}'
+    )
+    grant = grants.decode(stored)
+    machine.start("cdi").before_start(grant)
+    assert (grant.shares, grant.edits) == ((records.Share("GPU-a", 1),), edits.ContainerEdits())
+
+
+def test_an_agent_that_loses_the_control_device_asks_to_be_started_again(machine):
+    machine.start()
+    assert machine.restarts == 0
+    (machine.root / "dev/nvidiactl").unlink()
+    machine.left_out()
+    assert machine.restarts
