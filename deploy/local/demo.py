@@ -7,12 +7,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from agent import watchdog
-from deploy.local import cluster, layout, messages
+from deploy.local import cluster, layout, messages, runner
 from gpuslice import names, records, units
 
 EXAMPLES = layout.CHECKOUT / "examples"
 NAMESPACE = "default"
-START_SECONDS = 60
+START_SECONDS = runner.WAIT_SECONDS
 HEADINGS = ("POD", "CONTAINER", "CARD", "MODEL", "MEMORY", "CORE")
 SHORT_UUID = len("GPU-01234567")
 _UUID_TAIL = re.compile(r"(?<=GPU-\w{8})[\w-]+")

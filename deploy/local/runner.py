@@ -17,7 +17,7 @@ from typing import Any
 from deploy.local import layout, messages, ports, supervisor
 
 POLL_SECONDS = 0.05
-WAIT_SECONDS = 120
+WAIT_SECONDS = 300  # Only ends a wait that hangs, so it has to do for a slow and busy machine.
 STOP_SECONDS = 15
 LOG_TAIL_LINES = 20
 

@@ -15,8 +15,8 @@ A, B, DRIVER = {"/dev/nvidia1"}, {"/dev/nvidia0"}, set()
 @pytest.fixture
 def start(tmp_path):
     """Returns the cards' nodes and the variable of a container, or None if it was left as it was."""
-    (tmp_path / "dev").mkdir()
-    for name in ("0", "1", "ctl", "-uvm", "-uvm-tools", "-modeset"):
+    (tmp_path / "dev/nvidia-caps").mkdir(parents=True)
+    for name in ("0", "1", "ctl", "-uvm", "-uvm-tools", "-modeset", "-caps/nvidia-cap1", "-caps/nvidia-cap2"):
         (tmp_path / f"dev/nvidia{name}").symlink_to("/dev/null")
 
     def started(node, variable, *, mounts=(), capabilities=(), annotations=None):

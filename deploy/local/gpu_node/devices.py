@@ -11,7 +11,8 @@ from pathlib import Path
 
 MAJOR = 4
 SHARED = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
-MINORS = range(44)  # The N of /dev/nvidiaN. This leaves the first fifteen consoles to people.
+MINORS = range(44)  # The N of /dev/nvidiaN. This leaves the first thirteen consoles to people.
+MIG_RIGHTS = ("nvidia-caps/nvidia-cap1", "nvidia-caps/nvidia-cap2")  # Only for the Operator's own pods.
 _LAST_CONSOLE = 63
 
 
@@ -19,7 +20,9 @@ def card(minor: int) -> str:
     return f"nvidia{minor}"
 
 
-CONSOLES = {name: _LAST_CONSOLE - place for place, name in enumerate([*SHARED, *map(card, MINORS)])}
+CONSOLES = {
+    name: _LAST_CONSOLE - place for place, name in enumerate([*SHARED, *map(card, MINORS), *MIG_RIGHTS])
+}
 
 
 def are_available() -> bool:
@@ -27,8 +30,8 @@ def are_available() -> bool:
 
 
 def make(directory: Path, minors: Iterable[int]) -> None:
-    directory.mkdir(parents=True, exist_ok=True)
-    for name in (*SHARED, *map(card, minors)):
+    for name in (*SHARED, *MIG_RIGHTS, *map(card, minors)):
         if not (node := directory / name).exists():
+            node.parent.mkdir(parents=True, exist_ok=True)
             os.mknod(node, stat.S_IFCHR, os.makedev(MAJOR, CONSOLES[name]))
             node.chmod(0o666)

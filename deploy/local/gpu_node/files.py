@@ -20,11 +20,14 @@ case " $* " in *" create "*)
 esac
 exec runc "$@"
 """
-# Of ldconfig's work, the links that programs load. runc starts this hook in the container's root.
-_HOOK_SCRIPT = f"""#!/bin/sh
-cd ".$3" || exit
-for library in {" ".join(specs.LIBRARIES)}; do
-    [ -f "$library" ] && ln -sf "$library" "${{library%%.so.*}}.so.1" || exit
+# `create-symlinks --link TARGET::LINK...`. runc starts this hook in the container's root, and the test
+# for the target keeps it from writing anywhere else.
+_HOOK_SCRIPT = """#!/bin/sh
+for each; do
+    case $each in *::*)
+        target=${each%%::*} link=.${each#*::}
+        [ -f "${link%/*}/$target" ] && ln -sf "$target" "$link" || exit
+    esac
 done
 """
 
@@ -36,7 +39,7 @@ def install(kind: kinds.Kind, cards: specs.MinorsByUuid) -> None:
         library = specs.library_directory(kind) / name
         if not library.exists():
             _write(library, f"This file stands for {name}.\n")
-            library.with_name(name.replace(specs.DRIVER_VERSION, "1")).symlink_to(name)
+            library.with_name(specs.soname(name)).symlink_to(name)
     if kind.toolkit:
         _install_toolkit(kind, kind.toolkit, cards)
     else:

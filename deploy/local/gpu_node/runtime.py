@@ -111,9 +111,7 @@ def _from_specs(names: Sequence[str], directories: Sequence[Path]) -> list[Objec
 def _apply(config: Object, all_edits: Iterable[Object]) -> None:
     process, linux = config["process"], config["linux"]
     for edits in all_edits:
-        for entry in edits.get("env", ()):
-            name = entry.partition("=")[0]
-            process["env"] = [each for each in process["env"] if each.partition("=")[0] != name] + [entry]
+        process["env"] += edits.get("env", ())  # Of two entries with one name, the last counts.
         for node in edits.get("deviceNodes", ()):
             number = Path(node.get("hostPath", node["path"])).stat().st_rdev
             device = {"type": "c", "major": os.major(number), "minor": os.minor(number)}

@@ -1,5 +1,6 @@
 """CDI specs in the shape that NVIDIA's toolkit generates."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,18 @@ def of_cards(kind: kinds.Kind, name: str, cards: MinorsByUuid, *, by_index: bool
 
 def of_management(kind: kinds.Kind, name: str, cards: MinorsByUuid) -> Spec:
     """The GPU Operator's: its one device has every node, the shared ones too, and it knows no UUID."""
-    everything = _device(kind, "all", [*devices.SHARED, *map(devices.card, cards.values())])
+    everything = _device(
+        kind, "all", [*devices.SHARED, *map(devices.card, cards.values()), *devices.MIG_RIGHTS]
+    )
     return _spec(name, [everything], _driver(kind))
 
 
 def library_directory(kind: kinds.Kind) -> Path:
     return kind.driver_root / kind.libraries[1:]
+
+
+def soname(library: str) -> str:
+    return library.replace(DRIVER_VERSION, "1")
 
 
 def _spec(name: str, listed: list[Spec], common: Spec) -> Spec:
@@ -46,8 +53,15 @@ def _device(kind: kinds.Kind, name: str, nodes: Iterable[str]) -> Spec:
 def _nodes(kind: kinds.Kind, names: Iterable[str]) -> list[Spec]:
     elsewhere = kind.dev_root != Path("/")
     return [
-        {"path": f"/dev/{name}", **({"hostPath": f"{kind.dev_root}/dev/{name}"} if elsewhere else {})}
-        for name in sorted(names)
+        {
+            "path": f"/dev/{name}",
+            **({"hostPath": f"{kind.dev_root}/dev/{name}"} if elsewhere else {}),
+            "major": devices.MAJOR,
+            "minor": devices.CONSOLES[name],
+            "fileMode": 0o666,
+            "permissions": "rwm",
+        }
+        for name in names
     ]
 
 
@@ -60,10 +74,11 @@ def _driver(kind: kinds.Kind) -> Spec:
         }
         for name in LIBRARIES
     ]
+    links = [("--link", f"{name}::{kind.libraries}/{soname(name)}") for name in LIBRARIES]
     hook = {
         "hookName": "createContainer",
         "path": str(HOOK),
-        "args": [HOOK.name, "update-ldcache", "--folder", kind.libraries],
+        "args": [HOOK.name, "create-symlinks", *itertools.chain(*links)],
         "env": ["NVIDIA_CTK_DEBUG=false"],
     }
     variables = [f"NVIDIA_CTK_LIBCUDA_DIR={kind.libraries}", "NVIDIA_VISIBLE_DEVICES=void"]
