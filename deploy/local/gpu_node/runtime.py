@@ -97,15 +97,17 @@ def _present(settings: Object, names: Iterable[str], complaint: str) -> list[Obj
 def _from_specs(names: Sequence[str], directories: Sequence[Path]) -> list[Object]:
     import yaml  # Slow to import, and most containers never come here.
 
-    known = {}
+    known, common = {}, {}
     for path in (path for directory in directories for path in sorted(directory.glob("*"))):
         if path.suffix in (".json", ".yaml"):
             spec = yaml.safe_load(path.read_bytes())
+            common[path] = spec.get("containerEdits", {})
             for device in spec["devices"]:
-                known[f"{spec['kind']}={device['name']}"] = (spec["containerEdits"], device["containerEdits"])
+                known[f"{spec['kind']}={device['name']}"] = (path, device["containerEdits"])
     if unknown := [name for name in names if name not in known]:
         raise Failure(f"failed to inject CDI devices: unresolvable CDI devices {', '.join(unknown)}")
-    return [edits for name in names for edits in known[name]]
+    paths = dict.fromkeys(known[name][0] for name in names)
+    return [*(common[path] for path in paths), *(known[name][1] for name in names)]
 
 
 def _apply(config: Object, all_edits: Iterable[Object]) -> None:
