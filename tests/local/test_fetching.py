@@ -2,6 +2,7 @@ import concurrent.futures
 import hashlib
 import io
 import json
+import platform
 import shutil
 import tarfile
 from pathlib import Path
@@ -84,3 +85,18 @@ def test_only_a_containerd_that_applies_cdi_will_do(tmp_path, printed, expected)
     program.write_text(f"#!/bin/sh\necho '{printed}'\n")
     program.chmod(0o755)
     assert tools.applies_cdi(program) is expected
+
+
+def test_another_suite_comes_from_the_mirror_of_the_systems_own(tmp_path, monkeypatch):
+    known = "stable file:/vendor/\\nbookworm-security file:/security/\\nbookworm file:/mirror/"
+    for name, script in (("apt-get", f"printf '{known}'"), ("dpkg", "")):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: {"VERSION_CODENAME": "bookworm"})
+    tree = tools.debian_package("some", suite="trixie", component="non-free")
+    assert (tree / "sources.list").read_text() == "deb file:/mirror/ trixie non-free\n"
+
+    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: {"VERSION_CODENAME": "forky"})
+    with pytest.raises(messages.ClusterError, match="no source for this system's release, 'forky'"):
+        tools.debian_package("other", suite="trixie")

@@ -1,7 +1,7 @@
 import pytest
 
 from deploy.local import cardfiles, messages
-from deploy.local.gpu_node import devices, minors
+from deploy.local.gpu_node import devices, equipping, minors
 
 
 def cards(*uuids):
@@ -39,3 +39,11 @@ def test_minors_of_cards_that_left_are_used_last_and_further_cards_get_none():
     node.give(cards("a", "b"))
     *served, last = numbers(node.give(cards(*range(len(devices.MINORS) + 1))))
     assert (sorted(served), served[-2:], last) == (list(devices.MINORS), [0, 1], None)
+
+
+def test_without_virtual_consoles_cards_get_no_minor_and_no_kind_of_node_is_possible(monkeypatch, capsys):
+    monkeypatch.setattr(devices, "are_available", lambda: False)
+    assert numbers(equipping.Equipment(None).plug(cards("a"))) == [None]
+    assert "containers will get only variables" in capsys.readouterr().err
+    with pytest.raises(messages.Unavailable, match=r"NODE=gke, but .* no virtual consoles"):
+        equipping.Equipment(None, "gke")
