@@ -32,6 +32,15 @@ class Timing(NamedTuple):
 class Answer(NamedTuple):
     card: records.Card
     recovery: str | None = None  # what the card needs: "" for nothing, None where the driver cannot say
+    shut: str = ""  # why its compute mode keeps containers from sharing it, with the fix
+
+
+def exclusive(uuid: str) -> str:
+    """The reason for leaving out a card that only an MPS server can share."""
+    return (
+        "its compute mode admits only one process; to share it, "
+        f"run nvidia-smi -i {uuid} -c 0, or put it under MPS with a CardPolicy"
+    )
 
 
 class Library(Protocol):
@@ -76,6 +85,7 @@ class _Known:
     problem: str = ""
     failed_at: float = 0.0
     xid: bool = False
+    shut: str = ""
 
 
 class Monitor:
@@ -135,6 +145,9 @@ class Monitor:
         order = sorted(self._known, key=self._positions.__getitem__)
         self._link([uuid for uuid in order if uuid in answers], seconds)
         found = tuple(self._card(self._known[uuid]) for uuid in order)
+        # These stay among the cards too, since pods may still hold them.
+        shut = (self._known[uuid] for uuid in order if self._known[uuid].shut)
+        left_out += [records.LeftOut(each.card.uuid, each.card.model, each.shut) for each in shut]
         return cards.Reading(found, tuple(left_out), dict(self._positions))
 
     def _recount(self, _: _Call) -> None:
@@ -167,7 +180,7 @@ class Monitor:
     def _judge(self, answer: Answer) -> None:
         uuid = answer.card.uuid
         known = self._known.setdefault(uuid, _Known(answer.card))
-        known.card = answer.card
+        known.card, known.shut = answer.card, answer.shut
         if (xid := self._xids.pop(uuid, None)) is not None:
             known.xid = True
             self._fail(known, f"it reported Xid {xid}; {answer.recovery or _CHECK}")

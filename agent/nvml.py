@@ -26,12 +26,16 @@ _ABSENT = (
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
     pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
 )
+_RESET = "reset it with nvidia-smi --gpu-reset, or reboot the node"
 _RECOVERIES = {
     pynvml.NVML_GPU_RECOVERY_ACTION_NONE: "",
-    pynvml.NVML_GPU_RECOVERY_ACTION_GPU_RESET: "reset it with nvidia-smi --gpu-reset, or reboot the node",
+    pynvml.NVML_GPU_RECOVERY_ACTION_GPU_RESET: _RESET,
     pynvml.NVML_GPU_RECOVERY_ACTION_NODE_REBOOT: "reboot the node",
     pynvml.NVML_GPU_RECOVERY_ACTION_DRAIN_P2P: "end the pods that use its links to other cards",
     pynvml.NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET: "end its pods, then run nvidia-smi --gpu-reset",
+    pynvml.NVML_GPU_RECOVERY_ACTION_RECOVER_IMEX_DOMAIN: "",  # that joins nodes; the card itself works
+    pynvml.NVML_GPU_RECOVERY_ACTION_BUS_RESET: "end its pods, then reset its PCIe bus",
+    pynvml.NVML_GPU_RECOVERY_ACTION_SYSTEM_REBOOT: "reboot the whole system",
 }
 _MOST_EVENTS = 1000  # in one reading, so that a storm of them does not look like a hang
 
@@ -92,7 +96,10 @@ class _Library:
                 return records.LeftOut(uuid, model, reason)
             minor = _optional(pynvml.nvmlDeviceGetMinorNumber, handle)
             card = records.Card(uuid, model, size // units.MIB, True, numa=_numa_node(handle), minor=minor)
-            return monitor.Answer(card, _recovery(handle))
+            recovery = _recovery(handle)
+            if recovery is None:
+                recovery = _memory_repair(handle)
+            return monitor.Answer(card, recovery, _shut(handle, uuid))
 
     def linked(self, one: str, other: str) -> bool:
         pair = self._handles[one], self._handles[other]
@@ -169,6 +176,28 @@ def _recovery(handle: Any) -> str | None:
         return None
     action = field.value.uiVal
     return _RECOVERIES.get(action, f"take recovery action {action}, which nvidia-smi -q names")
+
+
+def _memory_repair(handle: Any) -> str | None:
+    """For drivers that name no recovery action. Sound memory does not show that a card has recovered."""
+    with contextlib.suppress(pynvml.NVMLError):  # Ampere and later
+        _, _, pending, failed = pynvml.nvmlDeviceGetRemappedRows(handle)
+        if failed:
+            return "its bad memory could not be remapped, so have the card replaced"
+        if pending:
+            return f"bad memory waits to be remapped, so {_RESET}"
+    with contextlib.suppress(pynvml.NVMLError):
+        if pynvml.nvmlDeviceGetRetiredPagesPendingStatus(handle):
+            return f"bad memory waits to be retired, so {_RESET}"
+    return None
+
+
+def _shut(handle: Any, uuid: str) -> str:
+    """The mode is left as the administrator set it: an exclusive one shuts out containers without MPS."""
+    mode = _optional(pynvml.nvmlDeviceGetComputeMode, handle)
+    if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:
+        return f"its compute mode admits no process; run nvidia-smi -i {uuid} -c 0"
+    return monitor.exclusive(uuid) if mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS else ""
 
 
 def _numa_node(handle: Any) -> int | None:

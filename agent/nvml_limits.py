@@ -30,7 +30,9 @@ class Library:
             nameSpace=os.fsencode(group), softLimit=limit.soft, hardLimit=limit.hard
         )
         try:
-            pynvml.nvmlDeviceSetMemoryLimits_v1(pynvml.nvmlDeviceGetHandleByUUID(uuid), request)
+            handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            _require_own_memory(handle)
+            pynvml.nvmlDeviceSetMemoryLimits_v1(handle, request)
         except pynvml.NVMLError as error:
             raise _explain(error, _OTHERWISE) from error
 
@@ -49,6 +51,16 @@ class Library:
 def _require_bindings() -> None:
     if not hasattr(pynvml, "nvmlDeviceSetMemoryLimits_v1"):
         raise limit_calls.LimitError("this nvidia-ml-py has no memory limits for cgroups; upgrade it")
+
+
+def _require_own_memory(handle: object) -> None:
+    try:
+        pynvml.nvmlDeviceGetMemoryInfo(handle)
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_NOT_SUPPORTED:
+            raise limit_calls.LimitError(
+                "it shares the node's memory, and the driver limits only a card's own; the watchdog applies"
+            ) from error
 
 
 def _explain(error: pynvml.NVMLError, otherwise: str) -> limit_calls.LimitError:

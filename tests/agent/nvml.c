@@ -148,6 +148,27 @@ int nvmlDeviceGetFieldValues(struct card *card, int size, struct field *out) {
     return OK;
 }
 
+int nvmlDeviceGetComputeMode(struct card *card, int *out) {
+    *out = trait(card, "mode", 0);
+    return OK;
+}
+
+/* A card remaps rows or retires pages, never both. remap=1 is pending, and remap=2 has failed. */
+int nvmlDeviceGetRemappedRows(
+    struct card *card, unsigned *correctable, unsigned *uncorrectable, unsigned *pending, unsigned *failed
+) {
+    int remap = trait(card, "remap", -1);
+    *correctable = *uncorrectable = 1;
+    *pending = remap == 1;
+    *failed = remap == 2;
+    return remap < 0 ? NOT_SUPPORTED : OK;
+}
+
+int nvmlDeviceGetRetiredPagesPendingStatus(struct card *card, int *pending) {
+    *pending = trait(card, "retire", 0);
+    return trait(card, "retire", -1) < 0 ? NOT_SUPPORTED : OK;
+}
+
 int nvmlEventSetCreate(struct set **out) { *out = calloc(1, sizeof **out); return OK; }
 
 int nvmlEventSetFree(struct set *set) { free(set); return OK; }

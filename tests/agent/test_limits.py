@@ -156,6 +156,7 @@ def test_a_card_is_covered_only_after_a_probe_that_leaves_nothing_behind(node):
         (f"set={NO_PERMISSION}", "SYS_ADMIN"),
         (f"get={NOT_SUPPORTED}", "reports no limit"),
         ("deaf=1", "reports no limit"),
+        (f"memory={NOT_SUPPORTED}", "shares the node's memory"),
     ],
 )
 def test_a_card_that_fails_the_probe_is_logged_once_and_covered_when_cured(node, caplog, traits, fix):

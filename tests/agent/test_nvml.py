@@ -11,7 +11,7 @@ import sys
 import msgspec
 import pytest
 
-from agent import cards
+from agent import cards, monitor
 from gpuslice import records, units
 from tests.agent import helpers, standin_nvml
 
@@ -120,6 +120,39 @@ def test_the_drivers_recovery_action_decides_where_there_is_one(machine):
     machine.read(card("a", recovery=1, xid=48), B, at=40)
     assert "Xid 48; reset it" in machine.problems(card("a", recovery=1), B, at=9000)["a"]
     assert not machine.problems(card("a", recovery=0), B, at=9030)
+
+
+@pytest.mark.parametrize(
+    ("action", "fix"),
+    [(3, "links"), (4, "--gpu-reset"), (6, "PCIe bus"), (7, "whole system"), (8, "action 8")],
+)
+def test_each_recovery_action_is_named_and_one_for_the_imex_domain_spares_the_card(machine, action, fix):
+    problems = machine.problems(card("a", recovery=action), card("b", recovery=5))
+    assert list(problems) == ["a"]
+    assert fix in problems["a"]
+
+
+@pytest.mark.parametrize(
+    ("trait", "bad", "fix"), [("remap", 1, "reset it"), ("remap", 2, "replaced"), ("retire", 1, "reset it")]
+)
+def test_without_a_recovery_action_a_card_stays_out_until_its_memory_is_repaired(machine, trait, bad, fix):
+    sound, broken = card("a", **{trait: 0}), card("a", **{trait: bad})
+    assert not machine.problems(sound, B)
+    machine.read(card("a", xid=48, **{trait: bad}), B)
+    problem = machine.problems(broken, B, at=9000)["a"]
+    assert "Xid 48" in problem
+    assert fix in problem
+    assert list(machine.problems(sound, B, at=9299)) == ["a"]
+    assert not machine.problems(sound, B, at=9300)
+
+
+def test_a_card_whose_compute_mode_forbids_sharing_is_not_offered_until_that_is_undone(machine):
+    reading = machine.read(card("prohibited", mode=2), card("exclusive", mode=3), A)
+    assert (len(reading.cards), [each.uuid for each in reading.offered]) == (3, ["a"])
+    for each in reading.left_out:
+        assert f"nvidia-smi -i {each.uuid} -c 0" in each.reason
+    assert [each.reason == monitor.exclusive(each.uuid) for each in reading.left_out] == [False, True]
+    assert len(machine.read(card("prohibited"), card("exclusive"), A).offered) == 3
 
 
 @pytest.mark.parametrize("query", ["handle", "memory"])
