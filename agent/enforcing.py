@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -37,6 +36,7 @@ class Enforcer:
         self._measured: set[str] = set()
         self._places: dict[int, cgroups.Place | None] = {}
         self._unseen: set[int] = set()
+        self._other_pods: list[means.InAnotherPod] = []
 
     def watches(self, uuid: str) -> bool:
         since = self._unwatched_from.get(uuid)
@@ -44,6 +44,7 @@ class Enforcer:
 
     def start(self, all_means: Sequence[means.Means], stopped: threading.Event) -> None:
         """Each has a thread of its own, so that a call that hangs in one holds up no other."""
+        self._other_pods = [each for each in all_means if isinstance(each, means.InAnotherPod)]
         self.measure()
         steps = {each.level: functools.partial(self._follow, each) for each in all_means}
         for name, step in {"watchdog": self._watch, **steps}.items():
@@ -53,7 +54,7 @@ class Enforcer:
         reading = self._reading()
         processes = self._meter.processes([card.uuid for card in reading.cards]) if self._meter else {}
         pids = [each.pid for on_card in processes.values() for each in on_card]
-        places = self._places = {pid: self._places.get(pid) or _place(pid) for pid in pids}
+        places = self._places = {pid: self._places.get(pid) or self._place(pid) for pid in pids}
         # A process that has just ended is out of sight once. One that stays so is in another PID namespace.
         unseen, before = {pid for pid, place in places.items() if place is None}, self._unseen
         self._unseen = unseen
@@ -81,6 +82,9 @@ class Enforcer:
         strays = tuple(each for each in found.strays if each.uuid not in elsewhere)
         self.usage = usages.Usage(found.cards, found.containers, strays)
 
+    def _place(self, pid: int) -> cgroups.Place | None:
+        return _OURS if any(each.owns(pid) for each in self._other_pods) else cgroups.of_process(pid)
+
     def _watch(self) -> None:
         self.measure()
         live = {pod.metadata.uid: pod for pod in self._pods.live()}
@@ -102,18 +106,6 @@ class Enforcer:
             for uuid in silent
         }
         self._measured = answered
-
-
-def _place(pid: int) -> cgroups.Place | None:
-    """The MPS servers that the agent starts hold memory on behalf of their clients."""
-    place = cgroups.of_process(pid)
-    ours = place == _own_place() and (cgroups.read(pid, "comm") or b"").startswith(b"nvidia-cuda-mps")
-    return _OURS if ours else place
-
-
-@functools.cache
-def _own_place() -> cgroups.Place | None:
-    return cgroups.of_process(os.getpid())
 
 
 def _repeat(step: Callable[[], None], stopped: threading.Event) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from agent import cards, frameworks, grants, means, pods
+from agent import cards, frameworks, grants, means, monitor, pods
 from gpuslice import attachments, holdings, names, objects, records
 from gpuslice import frameworks as framework_names
 
@@ -44,7 +44,10 @@ class Levels:
                 msgspec.structs.replace(card, level="".join(its[:1]), also=its[1:])
                 for card, its in zip(reading.cards, levels, strict=True)
             )
-            last = self._last = ((reading, levels), reading._replace(cards=labelled))
+            # The one process that an exclusive card admits can be the MPS server.
+            shared = {monitor.exclusive(card.uuid) for card in labelled if records.MPS in card.levels}
+            left_out = tuple(each for each in reading.left_out if each.reason not in shared)
+            last = self._last = ((reading, levels), reading._replace(cards=labelled, left_out=left_out))
         return last[1]
 
     def equip(self, pod: objects.Pod, grant: grants.Grant, found: Sequence[records.Card]) -> grants.Grant:
@@ -100,6 +103,8 @@ class Levels:
                 )
             elif any(each.starting(share.uuid) for share in shares):
                 problem = f"level {each.level} was not up in time; create the pod again to have it"
+            elif isinstance(each, means.InAnotherPod) and (obstacle := each.obstacle(shares)):
+                problem = f"level {each.level} is down: {obstacle}"
             else:
                 continue
             if each.level == required:

@@ -2,7 +2,7 @@
 
 import types
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from agent import grants
 from gpuslice import objects, records
@@ -47,3 +47,14 @@ class Means(Protocol):
 
     def stop(self) -> None:
         """The agent is ending. Its containers are not."""
+
+
+@runtime_checkable
+class InAnotherPod(Protocol):
+    """What a means adds if a pod of its own does the work."""
+
+    def obstacle(self, shares: Sequence[records.Share]) -> str:
+        """Why it will not hold these shares though a policy wants that, with the fix. Else empty."""
+
+    def owns(self, pid: int) -> bool:
+        """Whether this process is that pod's, and holds memory on a card on behalf of containers."""

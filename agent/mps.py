@@ -1,131 +1,76 @@
-"""Caps compute and memory through MPS, with a daemon for each card whose policy asks for one."""
+"""Caps compute and memory through MPS. The agent asks for daemons, and the node's MPS pod runs them."""
 
-import contextlib
 import logging
 import pathlib
-import threading
 import time
 from collections.abc import Callable, Sequence
 
-from agent import grants, means, mps_daemon
+from agent import cgroups, grants, means, mps_daemon, mps_files
 from gpuslice import objects, records
 
 log = logging.getLogger(__name__)
 
 REASON = "MpsRestarted"
-ASK_SECONDS = 60.0  # asking costs a process, so in between only a daemon's death is noticed
-SILENCE_SECONDS = 15.0  # a restart ends its clients' work, so one missed answer is not enough
 LINGER_SECONDS = 5.0  # for a container that was just equipped to show up as a tenant
-FIRST_BACKOFF_SECONDS = 2.0
-MAX_BACKOFF_SECONDS = 300.0
 POLICY_SECONDS = 15.0  # after which new containers no longer wait for the policies to be read
+POD_SECONDS = 15.0  # the same for an MPS pod that is starting or being replaced
+
+_NO_POD = (
+    "no gpuslice-mps pod runs on this node; install the chart with mps.enabled=true, "
+    "or ask `kubectl describe` why that pod does not start"
+)
+_SILENT = "its daemon does not answer; if this lasts, read the log of the node's gpuslice-mps pod"
+_UNKNOWN = "?"
 
 
-class _Supervisor:
-    """Keeps one daemon running."""
+class _Card:
+    """The request for one card's daemon, and what has come of it."""
 
-    def __init__(self, directory: pathlib.Path, uuid: str, clock: Callable[[], float]) -> None:
-        self.daemon = mps_daemon.Daemon(directory / uuid, uuid)
-        self.answering = False
-        self.in_use = True  # until the tenants are known
-        self.promised_until = self.ask_at = clock()
-        self._uuid = uuid
-        self._clock = clock
-        self._shm = directory / "shm"
-        self._marker = self.daemon.home / "wanted"
-        self.wanted = self._marked = _exists(self._marker)
-        self._started = self._served = self.daemon.alive
-        self.lost = not self._started  # and its tenants are yet to be told
-        self.started_since: set[tuple[str, str]] = set()  # pod UID and container, since the loss
-        self._multiuser = True
-        self._started_at = self._retry_at = clock()
-        self._silent_since: float | None = None
-        self.backoff = 0.0
-        self._problem = ""
+    def __init__(self, home: pathlib.Path, now: float) -> None:
+        self.daemon = mps_daemon.Daemon(home, home.name)
+        self.promised_until = now
+        self.silent = False  # it missed a question of ours, which the MPS pod may not know yet
+        self.logged = ""
+        self.started_under: dict[tuple[str, str], str] = {}  # a daemon's identity by pod UID and container
+        self._needed, self._wanted = home / mps_files.NEEDED, home / "wanted"
+        # These two are saved for the next agent: the policy's last say, and the running tenants' daemon.
+        self.wanted = mps_files.exists(self._wanted)
+        self.serving = self._saved()
+        self.status = _status(home)
+        self.problem = ""  # of the agent's own
 
-    def step(self) -> None:
+    def ask(self) -> None:
         try:
-            if self._started:
-                self._check()
-            elif self._clock() >= self._retry_at:
-                self._start(multiuser=True)
-        except mps_daemon.Failure as failure:
-            self._give_up(str(failure))
-        if self._marked != self.wanted:
-            self._mark()
+            self.daemon.home.mkdir(parents=True, exist_ok=True)
+            if not mps_files.exists(self._needed) or self._saved() != self.serving:
+                mps_files.write(self._needed, self.serving.encode())
+            if not self.wanted:
+                self._wanted.unlink(missing_ok=True)
+            elif not mps_files.exists(self._wanted):
+                self._wanted.touch()
+            self.problem = ""
+        except OSError as error:
+            self.problem = f"{error}; mount the MPS directory into the agent's pod, writable"
 
-    def _mark(self) -> None:
-        """Lets the next agent, before it has read the policies, tell a wanted card from a draining one."""
-        with contextlib.suppress(OSError):  # starting the daemon reports a bad directory
-            if self.wanted:
-                self._marker.touch()
-            else:
-                self._marker.unlink(missing_ok=True)
-            self._marked = self.wanted
-
-    def _start(self, multiuser: bool) -> None:
-        with contextlib.suppress(OSError):  # as above
-            self._shm.mkdir(parents=True, exist_ok=True)
-            self._shm.chmod(0o1777)
-        self.daemon.start(multiuser)
-        self._started, self._multiuser = True, multiuser
-        self._started_at = self._silent_since = self.ask_at = self._clock()
-
-    def _check(self) -> None:
-        if self.daemon.alive:
-            if self._clock() >= self.ask_at:
-                self._ask()
-        elif self._served:
-            raise mps_daemon.Failure(f"its daemon ended; if that recurs, read {self.daemon.logs}")
-        elif self._multiuser:
-            self._start(multiuser=False)  # an older release does not know the flag
-        else:
-            # Without the time and process ID that a log line starts with, so that repeats are alike.
-            words = self.daemon.last_words().rpartition("] ")[2]
-            raise mps_daemon.Failure(
-                f"its daemon ended at once ({words}); check that the card and driver support MPS and "
-                "that the agent may use the card, or turn MPS off in the card's policy"
-            )
-
-    def _ask(self) -> None:
-        self.daemon.trim_logs()
-        now = self._clock()
-        if not self.daemon.answers():
-            self.answering = False
-            if self._silent_since is None:
-                self._silent_since = now
-            if now - self._silent_since >= SILENCE_SECONDS:
-                raise mps_daemon.Failure(f"its daemon does not answer; read {self.daemon.logs}")
+    def let_go(self) -> None:
+        """The MPS pod ends a daemon that runs, and then removes the directory itself."""
+        try:
+            self._wanted.unlink(missing_ok=True)
+            self._needed.unlink(missing_ok=True)
+        except OSError:
             return
-        if not self._served:
-            self.daemon.admit_all_users()
-            if not self._problem:
-                log.info("MPS runs on card %s", self._uuid)
-            if not self._multiuser:
-                log.warning(
-                    "MPS on card %s serves one user ID at a time; run its pods as one user, "
-                    "or install a driver with multi-user MPS",
-                    self._uuid,
-                )
-        if now - self._started_at >= ASK_SECONDS:
-            self.backoff, self._problem = 0.0, ""
-        self.answering = self._served = True
-        self._silent_since, self.ask_at = None, now + ASK_SECONDS
+        if not (daemon := mps_daemon.Daemon(self.daemon.home, self.daemon.home.name)).alive:
+            daemon.remove()
 
-    def _give_up(self, problem: str) -> None:
-        self.answering = False
-        if problem != self._problem:
-            log.warning("no MPS on card %s: %s", self._uuid, problem)
-        if self._served:
-            self.lost, self.started_since = True, set()
-        self.daemon.kill()
-        self._started = self._served = False
-        self._problem, self._retry_at = problem, self._clock() + self.backoff
-        self.backoff = min(max(2 * self.backoff, FIRST_BACKOFF_SECONDS), MAX_BACKOFF_SECONDS)
+    def _saved(self) -> str:
+        try:
+            return self._needed.read_text()
+        except OSError:
+            return _UNKNOWN
 
 
 class Mps:
-    """`directory` has the same path on the node and here, and its `shm` is this process's /dev/shm.
+    """`directory` has the same path on the node, here and in the MPS pod.
 
     `wanted` is the policy's say, or None while the policies are not read.
     """
@@ -143,21 +88,28 @@ class Mps:
         self._wanted = wanted
         self._warn = warn
         self._clock = clock
-        self._stepping = threading.Lock()
         self._stopped = False
         self._decided: set[str] = set()
         self._decide_by = clock() + POLICY_SECONDS
-        self._cards = {uuid: _Supervisor(directory, uuid, clock) for uuid in _left_in(directory)}
+        self._pod_runs = mps_files.pod_runs(directory)
+        self._pod_due = clock() + POD_SECONDS
+        left = mps_files.cards_with(directory, "pipe") | mps_files.cards_with(directory, mps_files.NEEDED)
+        self._cards = {uuid: _Card(directory / uuid, clock()) for uuid in left}
 
     def covers(self, uuid: str) -> bool:
         card = self._cards.get(uuid)
-        return card is not None and card.wanted and card.answering
+        return card is not None and card.wanted and not self._obstacle(card)
 
     def starting(self, uuid: str) -> bool:
         card = self._cards.get(uuid)
         if card and card.wanted:
-            return not card.answering and card.backoff <= 2 * FIRST_BACKOFF_SECONDS
+            hope = not card.status.failing if self._pod_runs else self._clock() < self._pod_due
+            return hope and not card.problem and bool(self._obstacle(card))
         return uuid not in self._decided and self._clock() < self._decide_by
+
+    def obstacle(self, shares: Sequence[records.Share]) -> str:
+        card = self._cards.get(shares[0].uuid) if len(shares) == 1 else None
+        return self._obstacle(card) if card and card.wanted else ""
 
     def equip(self, shares: Sequence[records.Share]) -> means.Equipment | None:
         if len(shares) != 1:  # a client reaches one daemon, and sees only that daemon's card
@@ -173,88 +125,94 @@ class Mps:
         }
         if share.core:
             variables["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = str(share.core)
-        return means.Equipment(variables, {pipe: pipe, "/dev/shm": str(self._directory / "shm")})
+        return means.Equipment(variables, {pipe: pipe, "/dev/shm": str(self._directory / mps_files.SHM)})
 
     def before_start(self, grant: grants.Grant) -> None:
         for uuid in _cards_of(grant):
-            card = self._cards.get(uuid)
-            if card and card.answering:
-                if card.daemon.answers():
-                    card.started_since.add((grant.uid, grant.container))
+            card, status = self._cards.get(uuid), _status(self._directory / uuid)
+            if card and status.answering:
+                card.silent = not card.daemon.answers()
+                if not card.silent:
+                    card.started_under[grant.uid, grant.container] = status.daemon
                     continue
-                card.ask_at = self._clock()
-            raise grants.Refusal(
-                f"the MPS daemon of card {uuid} does not answer, and the container would run uncapped; "
-                "if this lasts, read the log of the gpuslice agent on this node"
-            )
+            why = (status.problem or _SILENT) if mps_files.pod_runs(self._directory) else _NO_POD
+            raise grants.Refusal(f"MPS is down on card {uuid}, and the container would run uncapped: {why}")
+
+    def owns(self, pid: int) -> bool:
+        """Any process can take a server's name, but not a place in the container of a daemon."""
+        if not (cgroups.read(pid, "comm") or b"").startswith(b"nvidia-cuda-mps"):
+            return False
+        daemons = (mps_daemon.pid_of(card.status.daemon) for card in list(self._cards.values()))
+        place = cgroups.of_process(pid)
+        return place is not None and any(each and cgroups.of_process(each) == place for each in daemons)
 
     def step(self, cards: Sequence[records.Card], tenants: Sequence[means.Tenant] | None) -> None:
-        with self._stepping:
-            if not self._stopped:
-                self._step(cards, tenants)
         if self._stopped:
-            self.stop()
-
-    def stop(self) -> None:
-        """Leaves every directory, and each daemon in use: if it outlives this agent, the next adopts it."""
-        self._stopped = True
-        if not self._stepping.acquire(blocking=False):
-            return  # `step` comes back here
-        try:
-            for card in self._cards.values():
-                if not card.in_use:
-                    card.answering = False
-                    card.daemon.end()
-        finally:
-            self._stepping.release()
-
-    def _step(self, cards: Sequence[records.Card], tenants: Sequence[means.Tenant] | None) -> None:
+            return
         says = {card.uuid: self._wanted(card) for card in cards}
         users: dict[str, list[means.Tenant]] = {}
         for tenant in tenants or ():
             for uuid in _cards_of(tenant.grant):
                 users.setdefault(uuid, []).append(tenant)
+        now = self._clock()
         for uuid in {*users, *(uuid for uuid, say in says.items() if say)} - self._cards.keys():
-            self._cards[uuid] = _Supervisor(self._directory, uuid, self._clock)
+            self._cards[uuid] = _Card(self._directory / uuid, now)
         self._decided = {uuid for uuid, say in says.items() if say is False}
+        self._pod_runs = mps_files.pod_runs(self._directory)
+        if self._pod_runs:
+            self._pod_due = now + POD_SECONDS
         for uuid, card in list(self._cards.items()):
             say = says.get(uuid, False)
             if say is not None:
                 card.wanted = say
-            card.in_use = tenants is None or uuid in users or self._clock() < card.promised_until
-            if say is False and not card.in_use:
+            if say is False and not (tenants is None or uuid in users or now < card.promised_until):
                 del self._cards[uuid]
-                card.daemon.remove()
+                card.let_go()
                 continue
-            card.step()
+            card.ask()
+            card.status = _status(card.daemon.home)
+            card.silent = card.silent and card.status.answering and not card.daemon.answers()
+            self._log(uuid, card)
             if tenants is not None:
                 self._tell(uuid, card, users.get(uuid, ()))
 
-    def _tell(self, uuid: str, card: _Supervisor, users: Sequence[means.Tenant]) -> None:
-        for tenant in users if card.lost else ():
-            if tenant.running and (tenant.grant.uid, tenant.grant.container) not in card.started_since:
+    def stop(self) -> None:
+        """The requests stand, so the daemons and their clients notice nothing."""
+        self._stopped = True
+
+    def _obstacle(self, card: _Card) -> str:
+        if card.problem or not self._pod_runs:
+            return card.problem or _NO_POD
+        return "" if card.status.answering and not card.silent else card.status.problem or _SILENT
+
+    def _log(self, uuid: str, card: _Card) -> None:
+        obstacle = self._obstacle(card)
+        if obstacle != card.logged and not self.starting(uuid):
+            card.logged = obstacle
+            if obstacle:
+                log.warning("no MPS on card %s: %s", uuid, obstacle)
+
+    def _tell(self, uuid: str, card: _Card, users: Sequence[means.Tenant]) -> None:
+        """A daemon that came or went while no agent ran is noticed too."""
+        current = card.status.daemon
+        for tenant in users if card.serving not in ("", current) else ():
+            if tenant.running and card.started_under.get((tenant.grant.uid, tenant.container)) != current:
                 message = (
                     f"The MPS daemon of card {uuid} was lost and is being restarted. CUDA work in container "
                     f"{tenant.container!r} has failed or runs uncapped; restart the container"
                 )
                 self._warn(tenant.pod, REASON, message)
-        card.lost = False
-        card.started_since.clear()
+        card.started_under.clear()
+        if card.serving != current:
+            card.serving = current
+            card.ask()
+
+
+def _status(home: pathlib.Path) -> mps_files.Status:
+    """An MPS pod that was killed leaves its last word behind."""
+    status = mps_files.status(home)
+    return mps_files.Status() if status.daemon and not mps_daemon.pid_of(status.daemon) else status
 
 
 def _cards_of(grant: grants.Grant) -> list[str]:
     return [share.uuid for share in grant.shares] if records.MPS in grant.means else []
-
-
-def _exists(path: pathlib.Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:
-        return False
-
-
-def _left_in(directory: pathlib.Path) -> list[str]:
-    try:
-        return [home.name for home in directory.iterdir() if home.name != "shm" and _exists(home / "pipe")]
-    except OSError:
-        return []

@@ -11,12 +11,16 @@ import signal
 import subprocess
 import time
 
+from agent import mps_files
+
 PROGRAM = "nvidia-cuda-mps-control"
 PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 ANSWER_SECONDS = 3.0
 END_SECONDS = 2.0
 MAX_LOG_BYTES = 2**20
+MULTIUSER_FLAGS = ("-M", "-multiuser-server")  # newer drivers have the first, and 555 only the second
 
+_DRIVER_PROGRAMS = "/usr/local/nvidia/bin"  # where no container toolkit puts them on PATH, as on GKE
 _MAX_SOCKET_PATH = 107
 _LONGEST_SOCKET = "control_privileged"
 
@@ -36,14 +40,17 @@ class Daemon:
         self._output = self.logs / "output.log"
         self._record = home / "process"
         self._child: subprocess.Popen[bytes] | None = None
-        self._pid, self._born = _recall(self._record)  # an earlier agent's daemon may have outlived it
+        self._pid, self._born = _recall(self._record)  # it may have outlived the one that started it
 
     @property
     def alive(self) -> bool:
-        state, born = _status(self._pid)
-        return born == self._born and state not in ("", "Z")
+        return bool(pid_of(self.identity))
 
-    def start(self, multiuser: bool) -> None:
+    @property
+    def identity(self) -> str:
+        return f"{self._pid} {self._born}"
+
+    def start(self, multiuser: bool, flag: str = MULTIUSER_FLAGS[-1]) -> None:
         self.kill()
         if len(bytes(self.pipe / _LONGEST_SOCKET)) > _MAX_SOCKET_PATH:
             raise Failure(f"{self.pipe} is too long a path for a socket; choose a shorter MPS directory")
@@ -52,7 +59,7 @@ class Daemon:
             self._output.unlink(missing_ok=True)
             with self._output.open("ab") as output:
                 self._child = subprocess.Popen(
-                    [PROGRAM, "-f", *(["-multiuser-server"] if multiuser else [])],
+                    [PROGRAM, "-f", *([flag] if multiuser else [])],
                     env=self._environment(),
                     stdin=subprocess.DEVNULL,
                     stdout=output,
@@ -61,7 +68,7 @@ class Daemon:
                 )
             self._pid = self._child.pid
             self._born = _status(self._pid)[1]
-            self._record.write_text(f"{self._pid} {self._born}")
+            self._record.write_text(self.identity)
         except OSError as error:
             self.kill()
             raise Failure(_explain(error)) from error
@@ -93,6 +100,10 @@ class Daemon:
 
     def answers(self) -> bool:
         return (self.ask("get_default_active_thread_percentage") or "")[:1].isdecimal()
+
+    def has_clients(self) -> bool:
+        servers = (self.ask("get_server_list") or "").split()
+        return any((self.ask(f"get_client_list {each}") or "")[:1].isdecimal() for each in servers)
 
     def last_words(self) -> str:
         for path in (self._output, self.logs / "control.log"):
@@ -133,6 +144,7 @@ class Daemon:
         for path in (self.home, self.logs, self.pipe):
             path.mkdir(exist_ok=True)
             path.chmod(0o755)  # a server may run as its client's user
+        mps_files.open_to_containers(self.pipe)
         self.trim_logs()
         # Emptied and not replaced, because containers have this very inode mounted.
         for path in self.pipe.iterdir():
@@ -144,6 +156,7 @@ class Daemon:
     def _environment(self) -> dict[str, str]:
         return {
             **{name: value for name, value in os.environ.items() if not name.startswith("CUDA_")},
+            "PATH": os.pathsep.join([*os.get_exec_path(), _DRIVER_PROGRAMS]),
             "CUDA_VISIBLE_DEVICES": self._uuid,
             "CUDA_MPS_LOG_DIRECTORY": str(self.logs),
             PIPE_VARIABLE: str(self.pipe),
@@ -158,6 +171,13 @@ class Daemon:
         deadline = time.monotonic() + END_SECONDS
         while self.alive and time.monotonic() < deadline:
             time.sleep(0.01)
+
+
+def pid_of(identity: str) -> int:
+    """Of the daemon with this identity, or 0 if it has ended."""
+    pid, _, born = identity.partition(" ")
+    state, found = _status(int(pid) if pid.isdecimal() else 0)
+    return int(pid) if found == born and state not in ("", "Z") else 0
 
 
 def _status(pid: int) -> tuple[str, str]:
@@ -186,10 +206,10 @@ def _remove_tree(path: pathlib.Path) -> None:
 
 def _explain(error: OSError) -> str:
     if error.filename != PROGRAM:
-        return f"{error}; mount the MPS directory into the agent's pod, writable and owned by its user"
+        return f"{error}; mount the MPS directory into the MPS pod, writable and owned by its user"
     if isinstance(error, FileNotFoundError):
         return (
             f"{PROGRAM} is not on PATH; install the driver's compute utilities on the node, "
-            "and give the agent NVIDIA_DRIVER_CAPABILITIES=compute,utility"
+            "install the chart with your platform's file, and then delete the node's gpuslice-mps pod"
         )
-    return f"cannot run {PROGRAM}: {error.strerror}; let the agent's user execute it"
+    return f"cannot run {PROGRAM}: {error.strerror}; let the MPS pod's user execute it"

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from agent import cgroups
-from deploy.local import charts, cluster, layout
+from deploy.local import charts, cluster, layout, release
 from gpuslice import names, units
 
 _DAEMON_SET = f"/apis/apps/v1/namespaces/{names.NAMESPACE}/daemonsets/gpuslice-agent"
+_MPS_DAEMON_SET = _DAEMON_SET.replace("gpuslice-agent", "gpuslice-mps")
+_MPS_PODS = {"labelSelector": "app.kubernetes.io/component=mps"}
 _STANDINS = layout.CHECKOUT / "tests" / "agent"
 _MOUNT = "/standin"
 
@@ -31,28 +33,56 @@ def running(local: cluster.Cluster, uuids: Sequence[str], card_mib: int) -> Iter
     agent["args"] = [each for each in agent["args"] if not each.startswith(("--cards", "--attach"))]
     # As the chart installs it by default. The local cluster's is privileged, to attach cards.
     rendered = charts.render(local.shell_environment(), local.api.get("/version")["gitVersion"])
-    (default,) = (each["spec"]["template"]["spec"] for each in rendered if each["kind"] == "DaemonSet")
+    daemon_sets = {each["metadata"]["name"]: each for each in rendered if each["kind"] == "DaemonSet"}
+    default = daemon_sets["gpuslice-agent"]["spec"]["template"]["spec"]
     agent["securityContext"] = default["containers"][0]["securityContext"]
-    agent["env"] += [
+    usual_mps = local.api.get(_MPS_DAEMON_SET)["spec"]["template"]["spec"]
+
+    def roll_out(agents: dict[str, Any], mps: dict[str, Any]) -> None:
+        assert local.release
+        for path, wanted in ((_DAEMON_SET, agents), (_MPS_DAEMON_SET, mps)):
+            local.api.patch(path, [{"op": "replace", "path": "/spec/template/spec", "value": wanted}])
+        replace_mps_pod(local)
+        local.release.wait_ready()
+
+    try:
+        roll_out(_with_standins(spec, state), _with_standins(usual_mps, state))
+        local.processes.wait("the cards", lambda: [each.uuid for each in local.inventory().cards] == uuids)
+        yield state.with_suffix(".processes")
+    finally:
+        roll_out(usual, usual_mps)
+        local.wait_ready()
+
+
+def _with_standins(usual: dict[str, Any], state: pathlib.Path) -> dict[str, Any]:
+    spec = copy.deepcopy(usual)
+    (container,) = spec["containers"]
+    container["env"] += [
         {"name": "LD_LIBRARY_PATH", "value": f"{_MOUNT}:/usr/local/lib"},
         {"name": "PATH", "value": f"{_MOUNT}:/usr/local/bin"},
         {"name": "STANDIN_NVML", "value": f"{_MOUNT}/{state.name}"},
     ]
-    agent["volumeMounts"].append({"name": "standin", "mountPath": _MOUNT, "readOnly": True})
+    container["volumeMounts"].append({"name": "standin", "mountPath": _MOUNT, "readOnly": True})
     spec["volumes"].append({"name": "standin", "hostPath": {"path": str(state.parent)}})
+    return spec
 
-    def roll_out(wanted: dict[str, Any]) -> None:
-        assert local.release
-        local.api.patch(_DAEMON_SET, [{"op": "replace", "path": "/spec/template/spec", "value": wanted}])
-        local.release.wait_ready()
 
-    try:
-        roll_out(spec)
-        local.processes.wait("the cards", lambda: [each.uuid for each in local.inventory().cards] == uuids)
-        yield state.with_suffix(".processes")
-    finally:
-        roll_out(usual)
-        local.wait_ready()
+def mps_pod(local: cluster.Cluster) -> dict[str, Any] | None:
+    """The node's, if it runs and is not ending."""
+    pods = local.api.get(release.PODS, {**_MPS_PODS, "fieldSelector": "status.phase=Running"})["items"]
+    return next((each for each in pods if "deletionTimestamp" not in each["metadata"]), None)
+
+
+def replace_mps_pod(local: cluster.Cluster) -> None:
+    """By deleting it, as an administrator does, once its controller has seen the present template."""
+
+    def seen() -> bool:
+        found = local.api.get(_MPS_DAEMON_SET)
+        return bool(found["status"].get("observedGeneration") == found["metadata"]["generation"])
+
+    local.processes.wait("the MPS pod's controller", seen)
+    local.api.delete(release.PODS, _MPS_PODS)
+    local.processes.wait("a new MPS pod", lambda: mps_pod(local), "kubelet")
 
 
 def report(listing: pathlib.Path, uses: Iterable[tuple[str, int, int]]) -> None:

@@ -5,8 +5,9 @@ With -f it is the daemon. Without, it sends the commands on its input to the dae
 the socket is its own invention, as are the texts of its errors.
 
 MPS_STAND_IN picks a fault: `unsupported` and `denied` end the daemon at once, `single-user` rejects
-the multi-user flag, and `stubborn` ignores both `quit` and SIGTERM. Each start of a daemon adds a line
-of JSON to control.log.
+the multi-user flag, `555` has that driver's spelling of it, and `stubborn` ignores both `quit` and
+SIGTERM. Each start of a daemon adds a line of JSON to control.log. A file named `client` among the logs
+gives it a server with one client.
 """
 
 import contextlib
@@ -24,10 +25,12 @@ PID_FILE = PIPE / "nvidia-cuda-mps-control.pid"
 FAULT = os.environ.get("MPS_STAND_IN", "")
 FATAL = {"unsupported": "operation not supported", "denied": "Permission denied"}
 REPLIES = {"get_default_active_thread_percentage": "100.0\n", "get_server_list": "", "quit": ""}
+BUSY = {**REPLIES, "get_server_list": "7\n", "get_client_list 7": "8\n"}
+MULTIUSER = {"single-user": [], "555": ["-multiuser-server"]}
 
 
 def serve(flags: list[str]) -> None:
-    known = {"-f"} if FAULT == "single-user" else {"-f", "-multiuser-server"}
+    known = {"-f", *MULTIUSER.get(FAULT, ["-M", "--multiuser-server"])}
     if "-f" not in flags or not known.issuperset(flags):
         sys.exit("invalid option")
     with (LOGS / "control.log").open("a") as log:
@@ -46,7 +49,8 @@ def serve(flags: list[str]) -> None:
         while PIPE.exists():  # so that it never outlasts a test's directory
             with contextlib.suppress(OSError), listener.accept()[0] as connection:
                 command = connection.recv(4096).decode().strip()
-                connection.sendall(REPLIES.get(command, "Invalid command\n").encode())
+                replies = BUSY if (LOGS / "client").exists() else REPLIES
+                connection.sendall(replies.get(command, "Invalid command\n").encode())
                 if command == "quit" and FAULT != "stubborn":
                     PID_FILE.unlink(missing_ok=True)
                     return

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from agent import cards, enforcing, frameworks, grants, levels, means, pods
+from agent import cards, enforcing, frameworks, grants, levels, means, monitor, pods
 from gpuslice import names, records
 from tests.agent import helpers
 from tests.agent.helpers import share
@@ -135,6 +135,14 @@ def test_containers_with_one_device_id_start_with_the_larger_share():
         for each in helpers.served(helpers.pod("p", init=900, main=100))
     ]
     assert grants.widest(["1"], entries).shares == (share(900),)
+
+
+def test_an_exclusive_card_is_offered_only_while_mps_serves_it():
+    exclusive = tuple(records.LeftOut(each.uuid, each.model, monitor.exclusive(each.uuid)) for each in CARDS)
+    labeller = levels.Levels([Means("driver", "GPU-b"), Means("mps", "GPU-a")])
+    assert [each.uuid for each in labeller.label(cards.Reading(tuple(CARDS), exclusive)).offered] == ["GPU-a"]
+    taken = records.LeftOut("GPU-a", "", "another device plugin serves it")
+    assert not labeller.label(cards.Reading(tuple(CARDS), (*exclusive, taken))).offered
 
 
 def test_a_card_is_labelled_with_the_strongest_means_and_the_others():

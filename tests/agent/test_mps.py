@@ -1,16 +1,18 @@
-"""MPS daemons, against a stand-in for NVIDIA's program."""
+"""The agent and the MPS pod together, against a stand-in for NVIDIA's program."""
 
+import fcntl
 import json
 import os
 import pathlib
 import signal
 import stat
+import subprocess
 import sys
 import tempfile
 
 import pytest
 
-from agent import grants, means, mps, mps_daemon
+from agent import cgroups, grants, levels, means, mps, mps_daemon, mps_files, mps_service
 from gpuslice import records
 from tests.agent import helpers
 
@@ -41,8 +43,22 @@ class Node:
         self.tenants = []
         self.warned = []
         self.now = 0.0
+        self.driver = "535"
         self.install()
+        self.new_pod()
         self.new_agent()
+
+    def new_pod(self):
+        self.directory.mkdir(exist_ok=True)
+        self.lock = (self.directory / mps_files.LOCK).open("a")
+        fcntl.flock(self.lock, fcntl.LOCK_EX)
+        self.pod = mps_service.Service(self.directory, lambda: self.now, lambda: self.driver)
+
+    def end_pod(self, gently=True):
+        if self.pod:
+            self.pod.stop() if gently else self.crash()
+            self.lock.close()
+        self.pod = None
 
     def install(self):
         source = pathlib.Path(__file__).with_name("mps_control.py").read_text()
@@ -59,6 +75,8 @@ class Node:
 
     def step(self, after=0.0):
         self.now += after
+        self.mps.step((helpers.CARD, helpers.OTHER_CARD), self.tenants)
+        self.pod_goes_on = self.pod and self.pod.step()
         self.mps.step((helpers.CARD, helpers.OTHER_CARD), self.tenants)
 
     def until(self, condition):
@@ -86,22 +104,22 @@ def node(monkeypatch):
         monkeypatch.setenv("PATH", root)
         made = Node(pathlib.Path(root))
         yield made
-        made.says, made.tenants = {CARD: False, OTHER: False}, []
-        made.step(after=mps.LINGER_SECONDS)
+        made.end_pod()
 
 
-def problems(caplog):
-    return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+def problems(caplog, part=mps_service):
+    warnings = (each for each in caplog.records if (each.levelname, each.name) == ("WARNING", part.__name__))
+    return [each.getMessage() for each in warnings]
 
 
 def test_only_a_wanted_card_gets_a_daemon_and_it_sees_only_that_card(node):
     node.step()
     assert not node.mps.covers(CARD)  # it has not answered yet
     node.cover()
-    assert [(each["flags"], each["cards"]) for each in node.starts()] == [(["-f", "-multiuser-server"], CARD)]
+    assert [(each["flags"], each["cards"]) for each in node.starts()] == [(["-f", "-M"], CARD)]
     assert not node.mps.covers(OTHER)
-    assert {path.name for path in node.directory.iterdir()} == {CARD, "shm"}
-    assert {stat.S_IMODE(path.stat().st_mode) for path in (node.pipe, node.directory / "shm")} == {0o1777}
+    assert {path.name for path in node.directory.iterdir()} == {CARD, mps_files.LOCK}
+    assert stat.S_IMODE(node.pipe.stat().st_mode) == 0o1777
 
 
 def test_a_container_gets_its_limits_and_only_its_own_cards_pipe(node):
@@ -124,40 +142,42 @@ def test_a_container_gets_its_limits_and_only_its_own_cards_pipe(node):
     assert node.mps.equip([]) is None
 
 
-def test_an_older_program_runs_for_one_user_at_a_time(node, monkeypatch, caplog):
-    monkeypatch.setenv("MPS_STAND_IN", "single-user")
+@pytest.mark.parametrize(("age", "flags"), [("555", ["-f", "-multiuser-server"]), ("single-user", ["-f"])])
+def test_an_older_program_runs_with_the_flag_that_it_knows(node, monkeypatch, caplog, age, flags):
+    monkeypatch.setenv("MPS_STAND_IN", age)
     node.cover()
-    assert [each["flags"] for each in node.starts()] == [["-f"]]
-    assert "one user ID at a time" in problems(caplog)[0]
+    assert [each["flags"] for each in node.starts()] == [flags]
+    assert ["one user ID at a time" in line for line in problems(caplog)] == [True] * (flags == ["-f"])
 
 
 @pytest.mark.parametrize(
     ("spoil", "text"),
     [
-        (lambda node: node.program.unlink(), "NVIDIA_DRIVER_CAPABILITIES=compute"),
-        (lambda node: node.program.chmod(0o644), "Permission denied; let the agent's user execute it"),
-        (lambda node: node.directory.touch(), "mount the MPS directory"),
+        (lambda node: node.program.unlink(), "is not on PATH"),
+        (lambda node: node.program.chmod(0o644), "Permission denied; let the MPS pod's user execute it"),
+        (lambda node: (node.pipe.parent.mkdir(), node.pipe.touch()), "mount the MPS directory"),
     ],
 )
 def test_a_daemon_that_cannot_start_is_reported_once_and_tried_again(node, caplog, spoil, text):
     spoil(node)
     for _ in range(4):
-        node.step(after=mps.MAX_BACKOFF_SECONDS)
-    assert [text in line for line in problems(caplog)] == [True]
+        node.step(after=mps_service.MAX_BACKOFF_SECONDS)
+    for part in (mps_service, mps):
+        assert [text in line for line in problems(caplog, part)] == [True]
     assert node.mps.equip([SHARE]) is None
-    with pytest.raises(grants.Refusal, match="would run uncapped"):
+    with pytest.raises(grants.Refusal, match=f"would run uncapped.*{text}"):
         node.mps.before_start(tenant("a").grant)
     node.install()
-    if node.directory.is_file():
-        node.directory.unlink()
-    node.step(after=mps.MAX_BACKOFF_SECONDS)
+    if node.pipe.is_file():
+        node.pipe.unlink()
+    node.step(after=mps_service.MAX_BACKOFF_SECONDS)
     node.cover()
 
 
 @pytest.mark.parametrize(("fault", "text"), [("unsupported", "not supported"), ("denied", "Permission")])
 def test_a_daemon_that_ends_at_once_is_tried_again_ever_later(node, monkeypatch, caplog, fault, text):
     monkeypatch.setenv("MPS_STAND_IN", fault)
-    for wait, starts in ((0, 4), (2, 6), (4, 8)):  # each try is with the multi-user flag, then without
+    for wait, starts in ((0, 4), (2, 6), (4, 8)):  # each try is with its multi-user flag, then without
         node.step(after=wait)
         node.until(lambda starts=starts: len(node.starts()) == starts and not alive(node.pid()))
         node.step()
@@ -169,7 +189,9 @@ def test_a_daemon_that_ends_at_once_is_tried_again_ever_later(node, monkeypatch,
 
 
 def test_a_directory_too_long_for_a_socket_is_reported(node, caplog):
+    node.end_pod()
     node.directory /= "x" * 100
+    node.new_pod()
     node.new_agent()
     node.step()
     assert "choose a shorter MPS directory" in problems(caplog)[0]
@@ -197,11 +219,11 @@ def test_a_hung_daemon_is_restarted_but_not_for_one_missed_answer(node, monkeypa
     os.kill(hung, signal.SIGSTOP)
     with monkeypatch.context() as patch:
         patch.setattr(mps_daemon, "ANSWER_SECONDS", 0.05)
-        node.step(after=mps.ASK_SECONDS - 1)
+        node.step(after=mps_service.ASK_SECONDS - 1)
         assert node.mps.covers(CARD)  # it was not asked
         node.step(after=1)
         assert (node.mps.covers(CARD), alive(hung), node.warned) == (False, True, [])
-        node.step(after=mps.SILENCE_SECONDS)
+        node.step(after=mps_service.SILENCE_SECONDS)
     node.cover()
     assert (alive(hung), node.warned) == (False, [("a", "MpsRestarted")])
 
@@ -230,11 +252,112 @@ def test_a_daemon_stays_for_a_container_that_was_just_equipped(node):
     assert alive(node.pid())
 
 
-def test_a_new_agent_restarts_what_was_running_and_tells_only_the_tenants_from_before(node):
+def test_a_new_agent_leaves_the_daemon_and_its_tenants_alone(node):
+    node.cover()
+    node.tenants = [tenant("a")]
+    node.mps.stop()
+    node.step(after=3600)
+    node.new_agent()
+    assert node.mps.covers(CARD)
+    node.mps.before_start(tenant("new").grant)
+    node.step()
+    assert (alive(node.pid()), len(node.starts()), node.warned) == (True, 1, [])
+
+
+@pytest.mark.parametrize("gently", [True, False])
+def test_a_new_mps_pod_restarts_the_daemon_in_place_and_the_tenants_are_told_once(node, gently):
+    node.cover()
+    node.tenants, mounted = [tenant("a")], node.pipe.stat().st_ino
+    node.end_pod(gently)
+    node.step()
+    assert (alive(node.pid()), node.mps.covers(CARD)) == (False, False)
+    node.new_pod()
+    node.cover()
+    assert (node.warned, node.pipe.stat().st_ino) == ([("a", "MpsRestarted")], mounted)
+
+
+def test_without_the_mps_pod_no_level_is_claimed_and_everyone_is_told_why(node, caplog):
+    node.end_pod()
+    node.step()
+    assert (node.mps.starting(CARD), problems(caplog, mps)) == (True, [])
+    node.step(after=mps.POD_SECONDS)
+    assert (node.mps.starting(CARD), node.mps.covers(CARD), node.starts()) == (False, False, [])
+    told, waiting = [], tenant("a")
+    card_levels = levels.Levels([node.mps], warn=lambda *event: told.append(event[1:]))
+    assert card_levels.equip(waiting.pod, waiting.grant, [helpers.CARD]).means == ()
+    with pytest.raises(grants.Refusal) as refusal:
+        card_levels.before_start(waiting.grant)
+    ((reason, event),), (line,) = told, problems(caplog, mps)
+    assert reason == levels.NOT_HELD
+    for text in (event, line, str(refusal.value)):
+        assert "no gpuslice-mps pod runs on this node; install the chart with mps.enabled=true" in text
+    assert not node.mps.obstacle([helpers.share(1, uuid=OTHER)])
+
+
+def test_the_daemon_of_an_agent_that_runs_its_own_is_left_alone_until_that_agent_is_replaced(node):
+    own = mps_daemon.Daemon(node.directory / CARD, CARD)
+    own.start(multiuser=False)
+    (own.home / "wanted").touch()
+    helpers.until(own.answers)
+    node.pod.step()
+    assert own.answers()
+    own.kill()
+    node.pod.step()
+    assert not mps_daemon.Daemon(own.home, CARD).alive  # restarting it is that agent's job
+    node.new_agent()
+    node.says[CARD], node.tenants = None, [tenant("old")]
+    node.cover()
+    node.mps.before_start(tenant("old").grant)
+    assert node.warned == [("old", "MpsRestarted")]
+
+
+def test_a_pod_that_is_cut_off_from_the_driver_takes_no_clients_and_ends_after_its_last(node):
+    node.cover()
+    client = node.directory / CARD / "log" / "client"
+    client.touch()
+    node.tenants, node.driver = [tenant("a")], "550"
+    node.step()
+    assert (node.pod_goes_on, alive(node.pid()), node.warned) == (True, True, [])
+    assert "has changed since the MPS pod started" in node.mps.obstacle([SHARE])
+    client.unlink()
+    node.step(after=mps_service.SILENCE_SECONDS)
+    assert not node.pod_goes_on
+
+
+def test_the_drivers_state_is_its_version_and_the_access_to_it(tmp_path):
+    states = {mps_service.driver_state(tmp_path)}
+    for name, text in (("dev/nvidiactl", ""), *(("sys/module/nvidia/version", each) for each in "12")):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+        states.add(mps_service.driver_state(tmp_path))
+    assert len(states) == 4
+
+
+def test_only_a_server_in_the_daemons_container_is_taken_for_one(node, monkeypatch):
+    node.cover()
+    server = node.program.with_name("nvidia-cuda-mps-server")
+    server.write_text(f"#!{sys.executable} -IS\nimport sys\nprint(flush=True)\nsys.stdin.read()")
+    server.chmod(0o755)
+    with subprocess.Popen([server], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        assert (node.mps.owns(process.pid), node.mps.owns(os.getpid())) == (True, False)
+        monkeypatch.setattr(cgroups, "of_process", lambda pid: cgroups.Place("", (str(pid),)))
+        assert not node.mps.owns(process.pid)
+
+
+def test_a_card_that_is_let_go_while_no_mps_pod_runs_leaves_nothing(node):
+    node.cover()
+    node.end_pod()
+    node.says[CARD] = False
+    node.step()
+    assert not (node.directory / CARD).exists()
+
+
+def test_a_daemon_lost_while_no_agent_ran_is_told_only_to_the_tenants_from_before(node):
     node.cover()
     node.mps.stop()
-    node.step()
-    assert not alive(node.pid())
+    node.crash()
+    node.until(lambda: len(node.starts()) == 2 and mps_files.status(node.pipe.parent).answering)
     node.new_agent()
     node.says, node.tenants = {CARD: None, OTHER: None}, None
     node.cover()
@@ -247,7 +370,7 @@ def test_a_new_agent_restarts_what_was_running_and_tells_only_the_tenants_from_b
     assert not node.starts(OTHER)
 
 
-def test_a_new_agent_adopts_a_surviving_daemon_and_knows_that_it_is_unwanted(node):
+def test_a_new_agent_knows_that_a_daemon_is_unwanted(node):
     node.cover()
     node.says[CARD], node.tenants = False, [tenant("a")]
     node.step()
@@ -286,9 +409,37 @@ def test_a_planted_link_does_not_end_another_cards_daemon(node):
     assert (node.pipe.exists(), len(node.starts(OTHER))) == (False, 1)
 
 
+def test_a_daemon_that_misses_the_agents_question_is_not_claimed_until_it_answers(node, monkeypatch):
+    node.cover()
+    os.kill(node.pid(), signal.SIGSTOP)
+    with monkeypatch.context() as patch:
+        patch.setattr(mps_daemon, "ANSWER_SECONDS", 0.05)
+        with pytest.raises(grants.Refusal, match="does not answer"):
+            node.mps.before_start(tenant("a").grant)
+        node.step()
+        assert not node.mps.covers(CARD)
+    os.kill(node.pid(), signal.SIGCONT)
+    node.cover()
+
+
+@pytest.mark.parametrize(
+    ("parents", "expected"),
+    [("system_u:object_r:var_run_t:s0", "system_u:object_r:container_file_t:s0"), ("unlabeled", "before")],
+)
+def test_under_selinux_the_pipe_is_labelled_for_containers(node, parents, expected):
+    node.pipe.mkdir(parents=True)
+    try:
+        for path, label in ((node.pipe.parent, parents), (node.pipe, "before")):
+            os.setxattr(path, "security.selinux", label.encode())
+    except OSError:
+        pytest.skip("needs root, and a kernel that stores any label")
+    node.cover()
+    assert os.getxattr(node.pipe, "security.selinux").decode() == expected
+
+
 def test_a_long_log_is_emptied(node):
     node.cover()
     log = node.directory / CARD / "log" / "server.log"
     log.write_bytes(os.urandom(2 * mps_daemon.MAX_LOG_BYTES))
-    node.step(after=mps.ASK_SECONDS)
+    node.step(after=mps_service.ASK_SECONDS)
     assert (log.stat().st_size, len(node.starts())) == (0, 1)

@@ -28,6 +28,13 @@ def test_help_loads_no_heavy_library():
     assert not {"cryptography", "flask", "grpc", "kubernetes", "numpy", "pynvml", "yaml"} & words
 
 
+@pytest.mark.parametrize(("size", "words"), [("lots", "is not a quantity"), ("0", "is under 1Mi")])
+def test_a_bad_size_of_shm_is_a_usage_error(tmp_path, size, words):
+    result = run("mps", "--mps-dir", tmp_path, "--mount-shm", size)
+    assert result.returncode == 2
+    assert f"--mount-shm: '{size}' {words}" in result.stderr
+
+
 @pytest.fixture
 def options(tmp_path):
     mounts.write(tmp_path / "tls", authority.issue(authority.create_authority("test"), ["127.0.0.1"]))

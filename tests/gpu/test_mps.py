@@ -7,12 +7,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 
 import pytest
 
-from agent import mps, mps_daemon, nvml
+from agent import mps, mps_daemon, mps_service, nvml, nvml_usage
 from gpuslice import records
+from tests.agent import helpers
 
 pytestmark = pytest.mark.gpu
 
@@ -36,23 +38,34 @@ def card():
 
 
 @pytest.fixture(scope="module")
-def variables(card):
+def directory():
+    """The MPS pod's work is done in it. pytest's own directories are too long for a socket's path."""
+    with tempfile.TemporaryDirectory() as made:
+        stopped = threading.Event()
+        pod = threading.Thread(target=mps_service.run, args=(pathlib.Path(made), stopped))
+        pod.start()
+        yield pathlib.Path(made)
+        stopped.set()
+        pod.join()
+
+
+def new_agent(directory):
+    return mps.Mps(directory, lambda _: True, lambda *_: None)
+
+
+@pytest.fixture(scope="module")
+def variables(card, directory):
     """Those of a container with a quarter of the card's compute."""
-    with tempfile.TemporaryDirectory() as directory:
-        held = mps.Mps(pathlib.Path(directory), lambda _: True, lambda *_: None)
-        try:
-            deadline = time.monotonic() + 2 * mps.SILENCE_SECONDS
-            while not held.covers(card.uuid) and time.monotonic() < deadline:
-                held.step([card], [])
-                time.sleep(0.2)
-            equipment = held.equip([records.Share(card.uuid, LIMIT_MIB, 25)])
-            if equipment is None:
-                words = mps_daemon.Daemon(pathlib.Path(directory, card.uuid), card.uuid).last_words()
-                pytest.skip(f"needs MPS, and its daemon does not run here: {words}")
-            yield equipment.variables
-        finally:
-            held.stop()
-            mps_daemon.Daemon(pathlib.Path(directory, card.uuid), card.uuid).end()
+    agent, shares = new_agent(directory), [records.Share(card.uuid, LIMIT_MIB, 25)]
+    agent.step([card], [])
+    while agent.starting(card.uuid):
+        time.sleep(0.2)
+        agent.step([card], [])
+    if not agent.covers(card.uuid):
+        pytest.skip(f"needs MPS, and it does not run here: {agent.obstacle(shares)}")
+    equipment = agent.equip(shares)
+    agent.stop()
+    return equipment.variables
 
 
 @contextlib.contextmanager
@@ -69,12 +82,24 @@ def client(card, variables, *arguments):
         yield process.pid, process.stdout.readline().strip()
 
 
-def test_the_daemon_lists_its_client(card, variables):
-    daemon = mps_daemon.Daemon(pathlib.Path(variables[mps_daemon.PIPE_VARIABLE]).parent, card.uuid)
+def test_the_daemon_keeps_its_client_under_a_new_agent(card, directory, variables):
+    daemon = mps_daemon.Daemon(directory / card.uuid, card.uuid)
     with client(card, variables, 64) as (pid, line):
         assert line == "allocated"
+        new_agent(directory).step([card], [])
         (server,) = daemon.ask("get_server_list").split()
         assert daemon.ask(f"get_client_list {server}").split() == [str(pid)]
+        assert daemon.has_clients()
+    helpers.until(lambda: not daemon.has_clients())
+
+
+def test_the_watchdog_counts_the_client_and_not_the_server(card, directory, variables):
+    agent = new_agent(directory)
+    with client(card, variables, 64) as (pid, _):
+        server = int(mps_daemon.Daemon(directory / card.uuid, card.uuid).ask("get_server_list"))
+        listed = {each.pid for each in nvml_usage.Meter(patience=30).processes([card.uuid])[card.uuid]}
+        assert pid in listed
+        assert (agent.owns(server), agent.owns(pid)) == (True, False)
 
 
 def test_the_memory_limit_holds(card, variables):
