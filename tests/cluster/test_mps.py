@@ -54,8 +54,8 @@ def test_upgrading_the_agent_leaves_mps_running_and_deleting_the_mps_pod_upgrade
     def covered():
         return [(each.uuid, each.level) for each in cluster.inventory().cards] == [(CARD, "mps")]
 
-    def in_client(script):
-        return cluster.kubectl("exec", "-n", space.name, "client", "--", "sh", "-c", script).stdout.strip()
+    def shell(name, script):
+        return cluster.kubectl("exec", "-n", space.name, name, "--", "sh", "-c", script).stdout.strip()
 
     def ask(command):
         name = standin_agent.mps_pod(cluster)["metadata"]["name"]
@@ -79,7 +79,7 @@ def test_upgrading_the_agent_leaves_mps_running_and_deleting_the_mps_pod_upgrade
     script = f"env; printf {SERVER} > /proc/$$/comm; echo started; sleep 9999 & wait"
     (client,) = space.run(pod("client", container(script=script, memory="1Gi", core=30)))
     pipe = space.environment("client")["CUDA_MPS_PIPE_DIRECTORY"]
-    assert in_client("echo $(($(stat -f -c '%b * %S' /dev/shm) >> 20)); touch /dev/shm/kept") == "16"
+    assert shell("client", "echo $(($(stat -f -c '%b * %S' /dev/shm) >> 20)); touch /dev/shm/kept") == "16"
     ask("start_server -uid 0")
     server = ask("get_server_list")
     assert server.isdecimal()
@@ -98,10 +98,11 @@ def test_upgrading_the_agent_leaves_mps_running_and_deleting_the_mps_pod_upgrade
     def usage():
         return json.loads(cluster.get("agent", "/usage"))
 
-    impostor = standin_agent.pids(client["status"]["containerStatuses"][0])[0]
-    assert standin_agent.status(impostor, "Name") == [SERVER[:15]]
-    standin_agent.report(driver / "state.processes", [(CARD, before[-1], 30), (CARD, impostor, 500)])
-    until(lambda: 500 in [each["usedMiB"] for each in usage()["containers"]], "the client's use")
+    its = standin_agent.pids(client["status"]["containerStatuses"][0])
+    impostor = next(pid for pid in its if standin_agent.status(pid, "Name") == [SERVER[:15]])
+    on_node = standin_agent.status(impostor, "NSpid")[-2]
+    (driver / "state.processes").write_text(f"{CARD} C {server} 30 5\n{CARD} M {on_node} 500 5\n")
+    until(lambda: 500 in [each["usedMiB"] for each in usage().get("containers", ())], "the client's use")
     assert not usage().get("strays")
     assert not space.events(reason="MpsRestarted")
 
@@ -109,8 +110,6 @@ def test_upgrading_the_agent_leaves_mps_running_and_deleting_the_mps_pod_upgrade
     assert standin_agent.mps_pod(cluster)["metadata"]["annotations"]["upgrade"] == "second"
     until(lambda: len(space.events(reason="MpsRestarted")) == 2, "both clients to be told")
     until(covered, "the new daemon")
-    assert in_client(f"test -S {pipe}/control && ls /dev/shm") == "kept"
-    space.run(
-        pod("last", container(script="ls /dev/shm | sed s/^/FOUND=/; echo started; sleep 9999", memory="1Gi"))
-    )
-    assert space.environment("last")["FOUND"] == "kept"
+    assert shell("client", f"test -S {pipe}/control && ls /dev/shm/kept") == "/dev/shm/kept"
+    space.run(pod("last", container(memory="1Gi")))
+    assert shell("last", "ls /dev/shm/kept") == "/dev/shm/kept"
