@@ -60,6 +60,11 @@ class Resolved(NamedTuple):
     spec: Spec
     device: Device
 
+    @property
+    def card_nodes(self) -> set[str]:
+        """All that a container with this device gets."""
+        return self.device.container_edits.card_nodes | self.spec.document.container_edits.card_nodes
+
 
 class Registry:
     """The specs in these directories, of which a later one wins, as it does in the container runtime."""
@@ -73,7 +78,7 @@ class Registry:
         files = {}
         for path in (path for each in self.directories for path in sorted(each.glob("*"))):
             if path.suffix in (".json", ".yaml") and path.name != OWN_FILE:
-                with contextlib.suppress(FileNotFoundError):
+                with contextlib.suppress(OSError):
                     status = path.stat()
                     stamp = (status.st_ino, status.st_ctime_ns, status.st_size)
                     known = self._files.get(path)

@@ -10,6 +10,7 @@ from agent.handover import cdi, edits, nodes
 from gpuslice import names, records
 
 _REQUEST_MOUNTS = "/var/run/nvidia-container-devices"
+_REGENERATE = "so that spec must be generated again, as with `nvidia-ctk cdi generate`"
 
 
 class Unfit(Exception):
@@ -18,13 +19,9 @@ class Unfit(Exception):
 
 def own_spec(node: nodes.Node, cards: Sequence[records.Card]) -> edits.ContainerEdits:
     for card in cards:
-        found = _current(node, cdi.NVIDIA_KIND, card.uuid)
-        wanted, given = edits.node_of(card), found.device.container_edits.card_nodes
-        if wanted and given != {wanted}:  # the numbers can change at a reboot
-            raise Unfit(
-                f"{found.spec.path} gives card {card.uuid} as {', '.join(sorted(given)) or 'no device'}, "
-                f"and the driver has it as {wanted}, so that spec must be generated again"
-            )
+        if wrong := _wrong_device(node, card):
+            raise Unfit(wrong)
+        _current(node, cdi.NVIDIA_KIND, card.uuid)
     if not cards:
         return _from_our_spec(node, [names.DRIVER_ONLY])
     return edits.ContainerEdits(cdi_devices=tuple(f"{cdi.NVIDIA_KIND}={card.uuid}" for card in cards))
@@ -78,7 +75,10 @@ def detect(node: nodes.Node, cards: Sequence[records.Card]) -> str:
         return records.CDI
     if node.has_operator:
         return records.OPERATOR
-    return records.GKE if node.driver_dir else records.ENVVAR
+    if node.driver_dir:
+        return records.GKE
+    # NVIDIA's runtime may look the variable up in that same spec, and would then add another's card.
+    return records.CDI if any(_wrong_device(node, card) for card in asked) else records.ENVVAR
 
 
 def problem(mode: str, node: nodes.Node, cards: Sequence[records.Card]) -> str:
@@ -89,6 +89,17 @@ def problem(mode: str, node: nodes.Node, cards: Sequence[records.Card]) -> str:
     return ""
 
 
+def _wrong_device(node: nodes.Node, card: records.Card) -> str:
+    """The numbers of device nodes can change at a reboot."""
+    found, wanted = node.specs.resolve(cdi.NVIDIA_KIND, card.uuid), edits.node_of(card)
+    if not (found and wanted) or found.card_nodes == {wanted}:
+        return ""
+    return (
+        f"{found.spec.path} gives card {card.uuid} as {', '.join(sorted(found.card_nodes)) or 'no device'}, "
+        f"and the driver has it as {wanted}, {_REGENERATE}"
+    )
+
+
 def _current(node: nodes.Node, kind: str, name: str) -> cdi.Resolved:
     found = node.specs.resolve(kind, name)
     if not found:
@@ -97,8 +108,7 @@ def _current(node: nodes.Node, kind: str, name: str) -> cdi.Resolved:
     version = found.spec.driver_version
     if version and node.driver_version and version != node.driver_version:
         raise Unfit(
-            f"{found.spec.path} is for driver {version}, and the node runs {node.driver_version}, "
-            "so that spec must be generated again"
+            f"{found.spec.path} is for driver {version}, and the node runs {node.driver_version}, {_REGENERATE}"
         )
     return found
 

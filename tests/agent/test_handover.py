@@ -115,10 +115,6 @@ def test_the_nodes_own_spec_comes_first(machine, file):
     [
         ({"etc/cdi/a.yaml": own_spec(A)}, "defines nvidia.com/gpu=GPU-b"),
         ({"etc/cdi/a.yaml": own_spec(version="550.1.2")}, "is for driver 550.1.2, and the node runs 580"),
-        (
-            {"etc/cdi/a.yaml": own_spec(A, msgspec.structs.replace(B, minor=1))},
-            "gives card GPU-b as /dev/nvidia1, and the driver has it as /dev/nvidia0",
-        ),
         ({"etc/cdi/a.yaml": own_spec(), "etc/cdi/b.json": own_spec()}, "two in one directory"),
         ({"etc/cdi/a.yaml": own_spec(), "run/cdi/a.yaml": own_spec(version="550.1.2")}, "is for driver 550"),
         (
@@ -127,7 +123,7 @@ def test_the_nodes_own_spec_comes_first(machine, file):
         ),
     ],
 )
-def test_a_spec_that_would_give_a_wrong_card_or_none_is_not_used(machine, files, why):
+def test_a_spec_that_would_start_no_container_is_not_used(machine, files, why):
     for path, content in files.items():
         machine.write(path, content)
     assert (machine.start().mode, machine.left_out()) == ("envvar", {})
@@ -136,6 +132,16 @@ def test_a_spec_that_would_give_a_wrong_card_or_none_is_not_used(machine, files,
     assert "set the chart value agent.handover to auto" in machine.left_out()["GPU-b"]
     with pytest.raises(grants.Refusal, match=why):
         machine.grant(B)
+
+
+def test_a_card_that_the_nodes_spec_gives_as_another_device_is_left_out(machine):
+    machine.write("etc/cdi/a.yaml", own_spec(A, msgspec.structs.replace(B, minor=3)))
+    assert (machine.start().mode, list(machine.left_out())) == ("cdi", ["GPU-b"])
+    assert "GPU-b as /dev/nvidia3, and the driver has it as /dev/nvidia0" in machine.left_out()["GPU-b"]
+    every = own_spec()
+    every["containerEdits"]["deviceNodes"] += device_nodes("nvidia3")
+    machine.write("etc/cdi/a.yaml", every)
+    assert "GPU-b as /dev/nvidia0, /dev/nvidia3" in machine.left_out()["GPU-b"]
 
 
 def test_a_failed_card_that_the_spec_lacks_does_not_change_the_mode(machine):
