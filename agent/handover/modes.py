@@ -108,7 +108,8 @@ def _current(node: nodes.Node, kind: str, name: str) -> cdi.Resolved:
     version = found.spec.driver_version
     if version and node.driver_version and version != node.driver_version:
         raise Unfit(
-            f"{found.spec.path} is for driver {version}, and the node runs {node.driver_version}, {_REGENERATE}"
+            f"{found.spec.path} is for driver {version}, and the node runs {node.driver_version}, "
+            f"{_REGENERATE}"
         )
     return found
 

@@ -14,6 +14,15 @@ metadata: {name: gpuslice}
 value: 1000000000
 description: The parts of gpuslice, without which no GPU pod starts.
 ---
+# Source: gpuslice/templates/probe.yaml
+# Only a class can keep a pod from preempting others.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {name: gpuslice-probe}
+value: -1
+preemptionPolicy: Never
+description: The pods of `gpuslice doctor --probe`, which take no other pod's place.
+---
 # Source: gpuslice/templates/scheduler.yaml
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -45,6 +54,11 @@ spec:
     matchLabels:
       app.kubernetes.io/name: gpuslice
       app.kubernetes.io/component: webhook
+---
+# Source: gpuslice/templates/mps.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: gpuslice-mps, namespace: gpuslice-system}
 ---
 # Source: gpuslice/templates/rbac.yaml
 apiVersion: v1
@@ -473,7 +487,6 @@ spec:
             # A hardened node ignores the variable, and reads this mount as the request for every card.
             - {name: every-card, mountPath: /var/run/nvidia-container-devices/all, readOnly: true}
             - {name: mps, mountPath: /run/gpuslice/mps}
-            - {name: mps-shm, mountPath: /dev/shm}
       volumes:
         - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}}
         - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}}
@@ -484,7 +497,92 @@ spec:
         - {name: operator-status, hostPath: {path: /run/nvidia/validations, type: DirectoryOrCreate}}
         - {name: every-card, hostPath: {path: /dev/null}}
         - {name: mps, hostPath: {path: /run/gpuslice/mps, type: DirectoryOrCreate}}
-        - {name: mps-shm, hostPath: {path: /run/gpuslice/mps/shm, type: DirectoryOrCreate}}
+---
+# Source: gpuslice/templates/mps.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpuslice-mps
+  namespace: gpuslice-system
+  labels:
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/component: mps
+spec:
+  # Replacing this pod ends the CUDA work of its node's MPS clients, so an upgrade does not.
+  updateStrategy: {type: OnDelete}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuslice
+      app.kubernetes.io/component: mps
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpuslice
+        app.kubernetes.io/component: mps
+      annotations:
+        {}
+    spec:
+      serviceAccountName: gpuslice-mps
+      priorityClassName: "gpuslice"
+      imagePullSecrets: []
+      nodeSelector: {}
+      tolerations: [{"operator":"Exists"}]
+      enableServiceLinks: false
+      hostPID: true  # the driver names processes by the node's PIDs
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: gpuslice.io/node, operator: NotIn, values: ["false"]}
+                  - {key: "gpuslice.io/node", operator: In, values: ["true"]}
+              - matchExpressions:
+                  - {key: gpuslice.io/node, operator: NotIn, values: ["false"]}
+                  - {key: "nvidia.com/gpu.present", operator: In, values: ["true"]}
+              - matchExpressions:
+                  - {key: gpuslice.io/node, operator: NotIn, values: ["false"]}
+                  - {key: "feature.node.kubernetes.io/pci-10de.present", operator: In, values: ["true"]}
+      automountServiceAccountToken: false
+      initContainers:
+        - name: shm
+          image: "gpuslice:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [mps, --mount-shm=8Gi]
+          resources: {"requests":{"cpu":"10m","memory":"32Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            privileged: true  # Kubernetes lets no other container make a mount that the node sees
+          volumeMounts:
+            - {name: mps, mountPath: /run/gpuslice/mps, mountPropagation: Bidirectional}
+      containers:
+        # It has no probes: a restart for a missed one would end CUDA work.
+        - name: mps
+          image: "gpuslice:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [mps]
+          resources: {"requests":{"cpu":"10m","memory":"32Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}  # compute brings the MPS daemon
+          securityContext:
+            runAsUser: 0  # only root's daemon serves other users
+            seLinuxOptions: {type: spc_t, level: s0}  # with no categories, which would keep clients from its files
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            # Before driver 555, a daemon starts its server as the client's user, and has to end it.
+            capabilities: {drop: [ALL], add: [SETUID, KILL]}
+          volumeMounts:
+            - {name: mps, mountPath: /run/gpuslice/mps}
+            - {name: shm, mountPath: /dev/shm}
+            # A hardened node ignores the variable, and reads this mount as the request for every card.
+            - {name: every-card, mountPath: /var/run/nvidia-container-devices/all, readOnly: true}
+      volumes:
+        - {name: mps, hostPath: {path: /run/gpuslice/mps, type: DirectoryOrCreate}}
+        - {name: shm, hostPath: {path: /run/gpuslice/mps/shm, type: DirectoryOrCreate}}
+        - {name: every-card, hostPath: {path: /dev/null}}
 ---
 # Source: gpuslice/templates/scheduler.yaml
 apiVersion: apps/v1
