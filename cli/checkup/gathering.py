@@ -5,7 +5,7 @@ import urllib.parse
 from collections.abc import Callable
 from concurrent import futures
 
-from cli.checkup import facts
+from cli.checkup import facts, kinds
 from gpuslice import kube, names
 
 _ISSUED_SECRET = "gpuslice-webhook-tls"
@@ -19,7 +19,7 @@ _PROBE = {
             {
                 "name": "main",
                 "image": "never-pulled",
-                "resources": {"limits": {names.PERCENT: "1"}},
+                "resources": kinds.resources({names.PERCENT: "1"}),
                 "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
             }
         ],

@@ -57,6 +57,14 @@ def groups(known: facts.Facts) -> list[Group]:
     return [Group(kind, found[kind]) for kind in sorted(found)]
 
 
+def resources(share: dict[str, str]) -> dict[str, dict[str, str]]:
+    """With CPU and memory, on which a ResourceQuota may insist."""
+    return {
+        "requests": {"cpu": "100m", "memory": "128Mi"},
+        "limits": {"cpu": "500m", "memory": "256Mi", **share},
+    }
+
+
 def manifest(group: Group, name: str, seconds: int) -> dict[str, Any]:
     """The scheduler picks a node with room. The pod passes the strictest Pod Security level."""
     candidates = sorted(group.nodes, key=lambda each: each.inventory.draining)[:_MOST_CANDIDATES]
@@ -72,11 +80,7 @@ def manifest(group: Group, name: str, seconds: int) -> dict[str, Any]:
         "args": ["doctor", f"{INSIDE_OPTION}={_TERMINATION_LOG}"],
         "terminationMessagePath": _TERMINATION_LOG,
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        # A ResourceQuota may insist on CPU and memory. A stated 0 keeps a policy's default compute away.
-        "resources": {
-            "requests": {"cpu": "100m", "memory": "128Mi"},
-            "limits": {"cpu": "500m", "memory": "256Mi", names.MEMORY: "1Mi", names.CORE: "0"},
-        },
+        "resources": resources({names.MEMORY: "1Mi", names.CORE: "0"}),  # 0, or a policy's default applies
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
     spec = {
