@@ -8,6 +8,7 @@ from deploy.local import charts, control_plane
 from gpuslice import names
 from policies import lastgood
 from tests.cluster import workspace
+from tests.cluster.test_operator import LABEL, NODE
 from tests.cluster.workspace import container, pod
 
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("real_kubelet")]
@@ -77,6 +78,7 @@ def exercise(space):
     workspace.until(lambda: "test" in space.api.get(archive).get("data", {}), "the policy to be archived")
     space.use_cards(card | {"healthy": False})
     workspace.until(lambda: space.events(reason="CardUnhealthy"), "the Event")
+    space.api.patch(NODE, {"metadata": {"labels": {LABEL: "true"}}})  # to look for the Operator's plugin
 
 
 def test_every_right_is_used_and_no_request_is_forbidden(space):
@@ -89,8 +91,7 @@ def test_every_right_is_used_and_no_request_is_forbidden(space):
         # While Helm adds or removes roles, a request can be refused for a moment. So count from here.
         earlier = {entry["auditID"] for _, entry in requests(cluster)}
         exercise(space)
-        node = "/api/v1/nodes/node-1"
-        workspace.until(lambda: names.MEMORY in space.api.get(node)["status"]["capacity"], "the totals")
+        workspace.until(lambda: names.MEMORY in space.api.get(NODE)["status"]["capacity"], "the totals")
 
         def unused():
             return rights - decided(cluster, "allow") - UNSEEN.keys()
@@ -103,6 +104,7 @@ def test_every_right_is_used_and_no_request_is_forbidden(space):
         }
         never_allowed = decided(cluster, "forbid") - decided(cluster, "allow")
     finally:
+        space.api.patch(NODE, {"metadata": {"labels": {LABEL: None}}})
         space.api.delete(f"{PRIORITY_CLASSES}/{space.name}")
         cluster.release.apply("--reuse-values", "--set=agent.nodeTotals=false")
         cluster.wait_ready()
