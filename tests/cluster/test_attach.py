@@ -11,7 +11,10 @@ from deploy.local.gpu_node import devices
 from gpuslice import names, records
 from tests.cluster.workspace import container, pod, until
 
-pytestmark = pytest.mark.usefixtures("real_kubelet")
+pytestmark = [
+    pytest.mark.usefixtures("real_kubelet"),
+    pytest.mark.skipif(not devices.are_available(), reason="the cards' device nodes need virtual consoles"),
+]
 
 ATTACHABLE = {names.ATTACHABLE: "true"}
 CARD = "/dev/nvidia1"  # the first card's: its minor is not its index

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import pytest
 
+from deploy.local import cardfiles, demo
 from deploy.local import cluster as local_cluster
-from deploy.local import demo
 from deploy.local.gpu_node import devices, kinds, specs
 from gpuslice import names
 from tests import lanes
@@ -106,7 +106,9 @@ class EveryNode:
     @pytest.fixture(scope="class")
     @classmethod
     def cluster(cls):
-        with lanes.running(local_cluster.Options(node_kind=cls.node, kubelet="real")) as started:
+        with lanes.running(
+            local_cluster.Options(node_kind=cls.node, kubelet="real", cards=cardfiles.DEFAULT)
+        ) as started:
             yield started
 
     def given(self, minors=frozenset()):
