@@ -76,7 +76,7 @@ def test_upgrading_the_agent_leaves_mps_running_and_deleting_the_mps_pod_upgrade
     space.set_policy("mps: true", "capped", "CardPolicy")
     until(covered, lambda: f"MPS: {cluster.inventory()}\n{cluster.release.log('agent')}")
     # It takes the server's name, to pass for one.
-    script = f"env; printf {SERVER} > /proc/$$/comm; echo started; sleep 9999 & wait"
+    script = f"env; printf {SERVER} > /proc/self/comm; echo started; sleep 9999 & wait"
     (client,) = space.run(pod("client", container(script=script, memory="1Gi", core=30)))
     pipe = space.environment("client")["CUDA_MPS_PIPE_DIRECTORY"]
     assert shell("client", "echo $(($(stat -f -c '%b * %S' /dev/shm) >> 20)); touch /dev/shm/kept") == "16"
