@@ -1,10 +1,13 @@
-# One image for the webhook, the extender and the agent. From the checkout's root:
+# One image for all parts of gpuslice. From the checkout's root:
 #   docker build -f deploy/Dockerfile -t IMAGE .
-FROM python:3.11-slim AS build
-COPY . /source
-RUN python -m venv /opt/gpuslice && /opt/gpuslice/bin/pip install --no-cache-dir /source
+# BASE needs python3 (3.11 or newer) with venv, and glibc, against which NVIDIA's libraries are linked.
+ARG BASE=python:3.11-slim
 
-FROM python:3.11-slim
+FROM ${BASE} AS build
+COPY . /source
+RUN python3 -m venv /opt/gpuslice && /opt/gpuslice/bin/pip install --no-cache-dir /source
+
+FROM ${BASE}
 COPY --from=build /opt/gpuslice /opt/gpuslice
 ENV PATH=/opt/gpuslice/bin:$PATH PYTHONUNBUFFERED=1
 USER 65532:65532
