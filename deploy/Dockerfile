@@ -1,11 +1,13 @@
 # One image for all parts of gpuslice. From the checkout's root:
 #   docker build -f deploy/Dockerfile -t IMAGE .
-# BASE needs python3 (3.11 or newer) with venv, and glibc, against which NVIDIA's libraries are linked.
+# BASE needs python3 (3.11 or newer) with venv, libstdc++, and glibc, which NVIDIA's libraries use.
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
 COPY . /source
 RUN python3 -m venv /opt/gpuslice && /opt/gpuslice/bin/pip install --no-cache-dir /source
+# A base that lacks a library fails here, and not later in the cluster.
+RUN /opt/gpuslice/bin/python -c 'import agent.rpc, extender.routes, webhook.app'
 
 FROM ${BASE}
 COPY --from=build /opt/gpuslice /opt/gpuslice

@@ -14,6 +14,7 @@ REPOSITORY = "local/gpuslice"
 TAG = "dockerfile"
 _DOCKERFILE = layout.CHECKOUT / "deploy" / "Dockerfile"
 _SUITE = "bookworm"
+_PACKAGES = "python3-venv,libstdc++6"
 # mmdebstrap leaves these behind, and they describe the machine that ran it.
 _MACHINE_FILES = "etc/apt/sources.list etc/resolv.conf etc/hostname"
 
@@ -25,7 +26,7 @@ def debian_base() -> str:
         messages.say(f"making a base image of Debian {_SUITE} in {directory}")
         files = directory / "layer.tar"
         _run(
-            *("mmdebstrap", "--variant=essential", "--include=python3-venv"),
+            *("mmdebstrap", "--variant=essential", f"--include={_PACKAGES}"),
             f'--customize-hook=cd "$1" && rm -f {_MACHINE_FILES}',
             *(_SUITE, files),
         )
@@ -34,7 +35,8 @@ def debian_base() -> str:
         image.write(directory / "base.tar", "local/base:1", [layer], {"Env": ["PATH=/usr/sbin:/usr/bin"]})
         files.unlink()
 
-    return f"docker-archive:{cache.entry(f'base-{_SUITE}', build) / 'base.tar'}"
+    key = hashlib.sha256(f"{_SUITE} {_PACKAGES}".encode()).hexdigest()[:12]
+    return f"docker-archive:{cache.entry(f'base-{key}', build) / 'base.tar'}"
 
 
 def write(target: Path, base: str) -> None:
