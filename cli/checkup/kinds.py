@@ -29,6 +29,7 @@ class Kind(NamedTuple):
 class Group(NamedTuple):
     kind: Kind
     nodes: list[nodes.Served]
+    attachable: bool = False  # its probe pod asks for no share, and is to get the driver alone
 
     def describe(self, node: str = "") -> str:
         """Such as `node-1 and 2 like it (cdi; NVIDIA A10; containerd://2.1.4; Ubuntu 24.04)`."""
@@ -73,6 +74,8 @@ def manifest(group: Group, name: str, seconds: int) -> dict[str, Any]:
         for each in candidates
     ]
     taints = {taint["key"] for each in candidates for taint in nodes.lasting_taints(each.node)}
+    # A stated 0 keeps a policy's default compute away.
+    share = {} if group.attachable else {names.MEMORY: "1Mi", names.CORE: "0"}
     container = {
         "name": CONTAINER,
         "image": group.kind.image,
@@ -80,7 +83,7 @@ def manifest(group: Group, name: str, seconds: int) -> dict[str, Any]:
         "args": ["doctor", f"{INSIDE_OPTION}={_TERMINATION_LOG}"],
         "terminationMessagePath": _TERMINATION_LOG,
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "resources": resources({names.MEMORY: "1Mi", names.CORE: "0"}),  # 0, or a policy's default applies
+        "resources": resources(share),
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
     spec = {
@@ -98,4 +101,5 @@ def manifest(group: Group, name: str, seconds: int) -> dict[str, Any]:
         },
         "tolerations": [{"key": key, "operator": "Exists"} for key in sorted(taints)],
     }
-    return {"metadata": {"name": name, "labels": {LABEL: "true"}}, "spec": spec}
+    labels = {LABEL: "true"} | ({names.ATTACHABLE: "true"} if group.attachable else {})
+    return {"metadata": {"name": name, "labels": labels}, "spec": spec}

@@ -23,8 +23,12 @@ def probe(api: kube.Client, known: facts.Facts, seconds: int) -> Iterator[facts.
     for group in groups:
         if found := verdicts.beforehand(group, known):
             yield found._replace(text=f"{group.describe()}: {found.text}")
-        else:
-            yield from _run(api, known, group, seconds)
+            continue
+        findings = _run(api, known, group, seconds)
+        yield from findings
+        attaching = [node for node in group.nodes if node.inventory.attaches]
+        if attaching and findings[0].level in ("ok", "warning"):
+            yield from _run(api, known, kinds.Group(group.kind, attaching, attachable=True), seconds)
 
 
 def _run(api: kube.Client, known: facts.Facts, group: kinds.Group, seconds: int) -> list[facts.Finding]:

@@ -69,7 +69,7 @@ def refused(message: str, known: facts.Facts) -> facts.Finding:
 def ended(group: kinds.Group, pod: facts.Object) -> facts.Finding | None:
     """The verdict on a pod that will get no further."""
     status = pod.get("status", {})
-    if names.INTENT not in pod["metadata"].get("annotations", {}):
+    if not group.attachable and names.INTENT not in pod["metadata"].get("annotations", {}):
         return facts.Finding("FAULT", "the pod got past the webhook unchanged", "mend the webhook first")
     if status.get("reason") == "UnexpectedAdmissionError":
         text = f"the kubelet refused the pod: {status.get('message')}"
@@ -149,6 +149,8 @@ def _not_started(kind: kinds.Kind, message: str) -> facts.Finding:
 def _reported(group: kinds.Group, pod: facts.Object, report: str) -> facts.Finding:
     try:
         seen = msgspec.json.decode(report, type=inside.Seen)
+        if group.attachable:
+            return _driver_alone(group.kind, seen)
         placement = records.decode(records.Placement, pod["metadata"]["annotations"].get(names.PLACEMENT, ""))
     except (msgspec.DecodeError, records.RecordError) as error:
         fix = "use the same release for this command and the agent"
@@ -161,6 +163,21 @@ def _reported(group: kinds.Group, pod: facts.Object, report: str) -> facts.Findi
         return facts.Finding("unknown", "the node's cards changed meanwhile", "try again")
     kind = group.kind
     return _wrong_cards(kind, card, seen) or _unusable(kind, card, seen) or _proved(kind, card, seen)
+
+
+def _driver_alone(kind: kinds.Kind, seen: inside.Seen) -> facts.Finding:
+    if opened := [each for each in seen.opened if each != inside.CONTROL]:
+        fix = "NVIDIA's container toolkit 1.18.0 and 1.18.1 give such a container every card; upgrade it"
+        return facts.Finding("FAULT", f"an attachable container with no share opens {_paths(opened)}", fix)
+    if not seen.library and not _is_driverless(kind):
+        return _fault(kind, "an attachable container has no libcuda.so", _not_served_fix(kind, seen))
+    library = ", and has libcuda.so" if seen.library else ""
+    return facts.Finding("ok", f"an attachable container opens no card{library}")
+
+
+def _is_driverless(kind: kinds.Kind) -> bool:
+    """Simulated cards need no driver, and a node without any sign of one falls to envvar."""
+    return kind.simulated and kind.handover == records.ENVVAR and not kind.detected
 
 
 def _own(card: records.Card) -> tuple[str, ...]:
@@ -203,9 +220,7 @@ def _unusable(kind: kinds.Kind, card: records.Card, seen: inside.Seen) -> facts.
     if shut:
         fix = "check nvidia-smi on the node, and that users other than root may open the device there"
         return _fault(kind, f"the container cannot open /dev/{shut[0]}: {seen.refused[shut[0]]}", fix)
-    # Simulated cards need no driver, and a node without any sign of one falls to envvar.
-    driverless = kind.simulated and kind.handover == records.ENVVAR and not kind.detected
-    if not seen.library and not driverless:
+    if not seen.library and not _is_driverless(kind):
         return _fault(kind, "the container has no libcuda.so", _not_served_fix(kind, seen))
     if kind.simulated:
         return None

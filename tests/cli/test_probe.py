@@ -133,6 +133,24 @@ def test_it_says_what_it_proved(mode):
     )
 
 
+@pytest.mark.parametrize(
+    ("seen", "level", "words"),
+    [
+        (saw(opened=("nvidiactl",)), "ok", ["opens no card, and has libcuda.so"]),
+        (saw(opened=("nvidia0", "nvidia3")), "FAULT", ["opens /dev/nvidia0 and /dev/nvidia3", "1.18.1"]),
+        (saw(**NOTHING), "FAULT", ["attachable container has no libcuda.so", "enable_cdi"]),
+    ],
+)
+def test_where_attaching_is_on_a_second_pod_must_get_the_driver_and_no_card(seen, level, words):
+    api = Api(saw(), seen)
+    first, second = probing.probe(api, install(node(attaches=True)), 60)
+    check(first, "ok")
+    check(second, level, *words)
+    assert api.created[1]["metadata"]["labels"][names.ATTACHABLE] == "true"
+    assert names.PREFIX not in str(api.created[1]["spec"]["containers"])
+    assert not api.pods
+
+
 FAULTS = [
     ("cdi", saw(**NOTHING), "no /dev/nvidiactl and /dev/nvidia3, and no libcuda.so", "enable_cdi = true"),
     ("operator", saw(**NOTHING), "no /dev/nvidiactl", "enable_cdi = true"),
