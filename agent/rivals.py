@@ -39,12 +39,19 @@ class OperatorPlugin:
         self._uids.discard(item.metadata.uid)
 
     def is_enabled(self) -> bool:
-        """True until the API has answered. Only agents that are asked this begin to watch."""
+        """Only agents that are asked this begin to watch."""
         if not self._started:
             self._started = True
             self._watch.start()
         self._listed = self._listed or self._watch.synced.is_set()
-        return bool(self._uids) or not self._listed
+        return bool(self._uids)
+
+    def not_ready(self) -> str | None:
+        """Until the API has answered, no pod should be placed here, and those that are bound are served."""
+        waiting = self._started and not self._listed
+        return (
+            "it cannot list DaemonSets yet, to see if the GPU Operator runs its plugin" if waiting else None
+        )
 
     def stop(self) -> None:
         self._watch.stop()

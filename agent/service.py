@@ -93,7 +93,7 @@ def run(
         api,
         node,
         source,
-        lambda: not (stopped.is_set() or plugins.not_ready()),
+        lambda: not (stopped.is_set() or plugins.not_ready() or operator_plugin.not_ready()),
         lambda reading: card_levels.label(withhold_unfit(others.withhold(reading))),
         attaching is not None,
         handover,
@@ -115,7 +115,7 @@ def run(
     plugins: plugin.Plugins = plugin.Plugins([slots, *driver])
 
     def not_ready() -> str | None:
-        return plugins.not_ready() or publisher.not_ready()
+        return plugins.not_ready() or operator_plugin.not_ready() or publisher.not_ready()
 
     with contextlib.ExitStack() as stack:
         page = metrics.page(node, lambda: publisher.latest, node_pods, lambda: enforcer.usage)

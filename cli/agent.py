@@ -10,6 +10,7 @@ from cli import options
 from gpuslice import addresses, records
 
 _PATH = click.Path(path_type=pathlib.Path)
+_CDI_DIRS = (pathlib.Path("/etc/cdi"), pathlib.Path("/var/run/cdi"))
 
 
 @click.command("agent", context_settings={"show_default": True})
@@ -58,7 +59,7 @@ _PATH = click.Path(path_type=pathlib.Path)
     type=_PATH,
     metavar="DIR",
     multiple=True,
-    default=["/etc/cdi", "/var/run/cdi"],
+    default=_CDI_DIRS,
     help="Holds the node's CDI specs. The agent writes its own to the last one given.",
 )
 @click.option(
@@ -80,14 +81,14 @@ def command(
     node_totals: bool,
     cgroup_root: pathlib.Path,
     mps_dir: pathlib.Path,
-    handover: str,
-    cdi_dirs: tuple[pathlib.Path, ...],
-    driver_dir: str,
     attach: bool,
     pod: str | None,
     namespace: str,
     health_listen: addresses.Address,
     kubeconfig: pathlib.Path | None,
+    handover: str = "auto",
+    cdi_dirs: tuple[pathlib.Path, ...] = _CDI_DIRS,
+    driver_dir: str = "",
 ) -> None:
     """Publish a node's cards, hand each container its share, and hold it to that."""
     from agent import cards, hardware, kubelet, service

@@ -27,6 +27,7 @@ class Edits(records.Value, frozen=True):
 
     device_nodes: tuple[_Object, ...] = ()
     mounts: tuple[_Object, ...] = ()
+    additional_gids: tuple[int, ...] = ()
 
     @property
     def card_nodes(self) -> set[str]:
@@ -54,6 +55,10 @@ class Spec(NamedTuple):
     def driver_version(self) -> str:
         paths = (str(each.get("hostPath")) for each in self.document.container_edits.mounts)
         return next((found[1] for path in paths if (found := _LIBCUDA.fullmatch(path))), "")
+
+    def is_for(self, driver_version: str) -> bool:
+        """True also where either version is unknown."""
+        return not driver_version or self.driver_version in ("", driver_version)
 
 
 class Resolved(NamedTuple):
@@ -93,11 +98,8 @@ class Registry:
 def derive(source: Spec, cards: Sequence[records.Card]) -> bytes:
     """A spec with the source's libraries and hooks, a device for each of these cards, and one for no card."""
     document = source.document
-    nodes = {
-        _path(node): node
-        for each in (document.container_edits, *(device.container_edits for device in document.devices))
-        for node in each.device_nodes
-    }
+    every = (document.container_edits, *(device.container_edits for device in document.devices))
+    nodes = {_path(node): node for each in every for node in each.device_nodes}
     # Also keeps NVIDIA's runtime from acting on the variable after CDI has served the container.
     void = {"env": [f"{names.VISIBLE_DEVICES}={names.NO_DEVICES}"]}
     devices = [{"name": names.DRIVER_ONLY, "containerEdits": void}] + [
@@ -105,13 +107,18 @@ def derive(source: Spec, cards: Sequence[records.Card]) -> bytes:
         for card in cards
         if (path := edits.node_of(card) or "") in nodes
     ]
-    shared = [nodes[path] for path in edits.SHARED_NODES if path in nodes]
+    common = {
+        **source.raw_edits,
+        "deviceNodes": [nodes[path] for path in edits.SHARED_NODES if path in nodes],
+    }
+    if groups := {gid for each in every for gid in each.additional_gids}:  # of nodes that not all may open
+        common["additionalGids"] = sorted(groups)
     return msgspec.json.encode(
         {
             "cdiVersion": document.cdi_version,
             "kind": names.CDI_KIND,
             "devices": devices,
-            "containerEdits": {**source.raw_edits, "deviceNodes": shared},
+            "containerEdits": common,
         }
     )
 

@@ -4,8 +4,9 @@ import re
 
 from gpuslice import records
 
+CONTROL, UNIFIED_MEMORY = "/dev/nvidiactl", "/dev/nvidia-uvm"
 # Any use of a card needs these, and they give no card by themselves.
-SHARED_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset")
+SHARED_NODES = (CONTROL, UNIFIED_MEMORY, "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset")
 CARD_NODE = re.compile(r"/dev/nvidia\d+")
 
 

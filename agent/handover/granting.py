@@ -92,11 +92,12 @@ class Handover:
             self._restart()
 
     def _explained(self, mode: str, problem: str) -> str:
-        fix = (
-            f"set the chart value agent.handover to auto, which gives {self.detected} on this node"
-            if mode == self._forced and self.detected
-            else "check that the node's NVIDIA driver and container toolkit are installed and running"
-        )
+        if mode == self._forced and self.detected:
+            fix = f"set the chart value agent.handover to auto, which gives {self.detected} on this node"
+        elif mode == records.CDI:
+            fix = "run `nvidia-ctk cdi generate` on the node, or remove the spec and restart the agent"
+        else:
+            fix = "check that the node's NVIDIA driver and container toolkit are installed and running"
         return f"hand-over mode {mode} does not work here: {problem}; {fix}"
 
 

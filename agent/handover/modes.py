@@ -10,7 +10,7 @@ from agent.handover import cdi, edits, nodes
 from gpuslice import names, records
 
 _REQUEST_MOUNTS = "/var/run/nvidia-container-devices"
-_REGENERATE = "so that spec must be generated again, as with `nvidia-ctk cdi generate`"
+_REGENERATE = "so that spec must be generated again"
 
 
 class Unfit(Exception):
@@ -19,8 +19,7 @@ class Unfit(Exception):
 
 def own_spec(node: nodes.Node, cards: Sequence[records.Card]) -> edits.ContainerEdits:
     for card in cards:
-        if wrong := _wrong_device(node, card):
-            raise Unfit(wrong)
+        _check_device(node, card)
         _current(node, cdi.NVIDIA_KIND, card.uuid)
     if not cards:
         return _from_our_spec(node, [names.DRIVER_ONLY])
@@ -43,6 +42,8 @@ def driver_mount(node: nodes.Node, cards: Sequence[records.Card]) -> edits.Conta
         raise Unfit("the agent is not given the driver's directory, which is the value agent.driverDir")
     if not node.facts.has_driver:
         raise Unfit(f"the driver's directory {node.driver_dir} has no lib64/libcuda.so")
+    if edits.UNIFIED_MEMORY not in node.facts.shared_nodes:
+        raise Unfit(f"the node has no {edits.UNIFIED_MEMORY} yet, which CUDA needs")
     mounts = [edits.Mount(nodes.DRIVER_MOUNT, node.driver_dir, read_only=True)]
     if node.facts.has_vulkan:
         source = posixpath.join(node.driver_dir, nodes.VULKAN)
@@ -55,6 +56,8 @@ def variable(node: nodes.Node, cards: Sequence[records.Card]) -> edits.Container
 
     Devices that its hook alone adds are lost when systemd reloads, so they are named to the runtime too.
     """
+    for card in cards:
+        _check_device(node, card)  # the runtime may look the UUID up in the node's spec
     requests = [card.uuid for card in cards] or [names.DRIVER_ONLY]
     mounts = tuple(edits.Mount(f"{_REQUEST_MOUNTS}/{name}", "/dev/null", read_only=True) for name in requests)
     return edits.ContainerEdits(mounts=mounts, devices=_device_specs(node, cards))
@@ -69,16 +72,13 @@ MODES: Mapping[str, Callable[[nodes.Node, Sequence[records.Card]], edits.Contain
 
 
 def detect(node: nodes.Node, cards: Sequence[records.Card]) -> str:
-    """A failed card does not count, as a spec that is generated without it is still good for the others."""
-    asked = [card for card in cards if card.healthy] or cards
-    if asked and not problem(records.CDI, node, asked):
+    """A node with a spec is not tried with the variable, which may start a container without the driver."""
+    asked = [card for card in cards if card.healthy] or cards  # a new spec may lack a failed card
+    if node.has_own_spec and not (node.has_operator and problem(records.CDI, node, asked)):
         return records.CDI
     if node.has_operator:
         return records.OPERATOR
-    if node.driver_dir:
-        return records.GKE
-    # NVIDIA's runtime may look the variable up in that same spec, and would then add another's card.
-    return records.CDI if any(_wrong_device(node, card) for card in asked) else records.ENVVAR
+    return records.GKE if node.driver_dir else records.ENVVAR
 
 
 def problem(mode: str, node: nodes.Node, cards: Sequence[records.Card]) -> str:
@@ -89,15 +89,15 @@ def problem(mode: str, node: nodes.Node, cards: Sequence[records.Card]) -> str:
     return ""
 
 
-def _wrong_device(node: nodes.Node, card: records.Card) -> str:
+def _check_device(node: nodes.Node, card: records.Card) -> None:
     """The numbers of device nodes can change at a reboot."""
     found, wanted = node.specs.resolve(cdi.NVIDIA_KIND, card.uuid), edits.node_of(card)
-    if not (found and wanted) or found.card_nodes == {wanted}:
-        return ""
-    return (
-        f"{found.spec.path} gives card {card.uuid} as {', '.join(sorted(found.card_nodes)) or 'no device'}, "
-        f"and the driver has it as {wanted}, {_REGENERATE}"
-    )
+    if found and wanted and found.card_nodes != {wanted}:
+        given = ", ".join(sorted(found.card_nodes)) or "no device"
+        raise Unfit(
+            f"{found.spec.path} gives card {card.uuid} as {given}, and the driver has it as {wanted}, "
+            f"{_REGENERATE}"
+        )
 
 
 def _current(node: nodes.Node, kind: str, name: str) -> cdi.Resolved:
@@ -105,8 +105,8 @@ def _current(node: nodes.Node, kind: str, name: str) -> cdi.Resolved:
     if not found:
         places = " or ".join(map(str, node.specs.directories))
         raise Unfit(f"no CDI spec in {places} defines {kind}={name}, or two in one directory do")
-    version = found.spec.driver_version
-    if version and node.driver_version and version != node.driver_version:
+    if not found.spec.is_for(node.driver_version):
+        version = found.spec.driver_version
         raise Unfit(
             f"{found.spec.path} is for driver {version}, and the node runs {node.driver_version}, "
             f"{_REGENERATE}"

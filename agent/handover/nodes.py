@@ -22,7 +22,7 @@ class Facts(NamedTuple):
     has_driver: bool = False
     has_vulkan: bool = False
     spec_problem: str = ""  # why gpuslice's own spec is not in place
-    lost: str = ""  # what the agent has lost that only a new container gets back
+    lost: str = ""  # what the agent lacks that only a new container gets
 
 
 class Node:
@@ -39,33 +39,30 @@ class Node:
         self.driver_dir = driver_dir
         self.driver_version = driver_version
         self.facts = Facts()
-        # It stays true while the Operator's toolkit restarts, since no other mode would work meanwhile.
-        self.has_operator = False
+        # These stay true while a spec is being replaced, since no other mode may work meanwhile.
+        self.has_own_spec = self.has_operator = False
         self._root = root
         self._had_control = False
 
     def refresh(self, cards: Sequence[records.Card]) -> None:
         self.specs.refresh()
         management = self.specs.resolve(cdi.MANAGEMENT_KIND, "all")
+        own = [found for card in cards if (found := self.specs.resolve(cdi.NVIDIA_KIND, card.uuid))]
         self.has_operator |= management is not None
+        self.has_own_spec |= bool(own)
         driver = self._root / DRIVER_MOUNT[1:]
         self.facts = Facts(
             shared_nodes=tuple(path for path in edits.SHARED_NODES if (self._root / path[1:]).exists()),
             dev_root=self._dev_root(),
             has_driver=any(driver.glob("lib64/libcuda.so*")),
             has_vulkan=(driver / VULKAN).is_dir(),
-            spec_problem=self._keep_spec(management, cards),
+            spec_problem=self._keep_spec([management, *own] if management else own, cards),
             lost=self._lost(),
         )
 
-    def _keep_spec(self, management: cdi.Resolved | None, cards: Sequence[records.Card]) -> str:
+    def _keep_spec(self, sources: Sequence[cdi.Resolved], cards: Sequence[records.Card]) -> str:
         """Whatever the mode is now: the kubelet repeats its saved answers whenever a container restarts."""
-        sources = [management, *(self.specs.resolve(cdi.NVIDIA_KIND, card.uuid) for card in cards)]
-        current = ("", self.driver_version)
-        source = next(
-            (each for each in sources if each and (not current[1] or each.spec.driver_version in current)),
-            None,
-        )
+        source = next((each for each in sources if each.spec.is_for(self.driver_version)), None)
         path = self.specs.directories[-1] / cdi.OWN_FILE
         try:
             cdi.store(path, cdi.derive(source.spec, cards) if source else None)
@@ -84,8 +81,11 @@ class Node:
         for directory in self.specs.directories:
             if directory.exists() and directory.stat().st_nlink == 0:
                 return f"the node's {directory} was removed, and the agent still has the old one mounted"
-        control = os.access(self._root / edits.SHARED_NODES[0][1:], os.R_OK)
+        control = os.access(self._root / edits.CONTROL[1:], os.R_OK)
         self._had_control |= control
         if self._had_control and not control:
-            return f"the agent may no longer open {edits.SHARED_NODES[0]}, as after a reload of systemd"
+            return f"the agent may no longer open {edits.CONTROL}, as after a reload of systemd"
+        # A privileged container has only the devices that its node had when it started.
+        if self.driver_dir and control and not (self._root / edits.UNIFIED_MEMORY[1:]).exists():
+            return f"the agent started before the driver's installer had made {edits.UNIFIED_MEMORY}"
         return ""

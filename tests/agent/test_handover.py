@@ -115,28 +115,56 @@ def test_the_nodes_own_spec_comes_first(machine, file):
     [
         ({"etc/cdi/a.yaml": own_spec(A)}, "defines nvidia.com/gpu=GPU-b"),
         ({"etc/cdi/a.yaml": own_spec(version="550.1.2")}, "is for driver 550.1.2, and the node runs 580"),
-        ({"etc/cdi/a.yaml": own_spec(), "etc/cdi/b.json": own_spec()}, "two in one directory"),
+        ({"etc/cdi/a.yaml": own_spec(), "etc/cdi/b.json": own_spec(B)}, "two in one directory"),
         ({"etc/cdi/a.yaml": own_spec(), "run/cdi/a.yaml": own_spec(version="550.1.2")}, "is for driver 550"),
-        (
-            {"etc/cdi/a.yaml": "devices: [", "etc/cdi/b.json": "[]", "etc/cdi/c.txt": own_spec()},
-            "no CDI spec",
-        ),
     ],
 )
-def test_a_spec_that_would_start_no_container_is_not_used(machine, files, why):
+def test_a_card_that_the_nodes_spec_cannot_give_is_left_out_unless_the_operators_can(machine, files, why):
     for path, content in files.items():
         machine.write(path, content)
-    assert (machine.start().mode, machine.left_out()) == ("envvar", {})
-    assert machine.start("cdi").detected == "envvar"
+    assert machine.start().mode == "cdi"
     assert why in machine.left_out()["GPU-b"]
-    assert "set the chart value agent.handover to auto" in machine.left_out()["GPU-b"]
     with pytest.raises(grants.Refusal, match=why):
         machine.grant(B)
+    machine.write("run/cdi/management.yaml", management_spec())
+    assert (machine.left_out(), machine.handover.mode) == ({}, "operator")
 
 
-def test_a_card_that_the_nodes_spec_gives_as_another_device_is_left_out(machine):
+def test_no_container_starts_without_the_driver_while_the_nodes_spec_is_away(machine):
+    machine.write("run/cdi/nvidia.yaml", own_spec())
+    machine.start()
+    shutil.rmtree(machine.root / "run")
+    assert (len(machine.left_out()), machine.handover.mode) == (2, "cdi")
+
+
+def test_files_that_are_no_specs_are_skipped_and_a_forced_mode_names_the_way_back(machine):
+    for path, content in {"a.yaml": "devices: [", "b.json": "[]", "c.txt": own_spec()}.items():
+        machine.write(f"etc/cdi/{path}", content)
+    assert (machine.start().mode, machine.left_out()) == ("envvar", {})
+    assert machine.start("cdi").detected == "envvar"
+    assert "set the chart value agent.handover to auto" in machine.left_out()["GPU-b"]
+
+
+def test_the_groups_that_may_open_the_device_nodes_are_kept(machine):
+    spec = management_spec() | {"cdiVersion": "0.7.0"}
+    spec["devices"][0]["containerEdits"]["additionalGids"] = [44]
+    machine.write("run/cdi/management.yaml", spec)
+    machine.start()
+    assert json.loads(machine.ours.read_text())["containerEdits"]["additionalGids"] == [44]
+
+
+def test_on_gke_an_agent_that_came_before_unified_memory_offers_nothing_and_starts_again(machine):
+    machine.write("usr/local/nvidia/lib64/libcuda.so.1", "")
+    (machine.root / "dev/nvidia-uvm").unlink()
+    machine.start(driver_dir=GKE_DIR)
+    assert "no /dev/nvidia-uvm" in machine.left_out()["GPU-a"]
+    assert machine.restarts
+
+
+@pytest.mark.parametrize("forced", ["", "envvar"])
+def test_a_card_that_the_nodes_spec_gives_as_another_device_is_left_out(machine, forced):
     machine.write("etc/cdi/a.yaml", own_spec(A, msgspec.structs.replace(B, minor=3)))
-    assert (machine.start().mode, list(machine.left_out())) == ("cdi", ["GPU-b"])
+    assert (machine.start(forced).mode, list(machine.left_out())) == (forced or "cdi", ["GPU-b"])
     assert "GPU-b as /dev/nvidia3, and the driver has it as /dev/nvidia0" in machine.left_out()["GPU-b"]
     every = own_spec()
     every["containerEdits"]["deviceNodes"] += device_nodes("nvidia3")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agent import capacity, cards, grants, kubelet, rivals
-from gpuslice import names, objects
+from gpuslice import names, objects, watching
 from tests.agent import helpers
 
 READING = cards.Reading((helpers.CARD, helpers.OTHER_CARD))
@@ -109,3 +109,14 @@ def test_no_card_is_offered_while_the_operators_plugin_is_on_its_way(node):
 def test_no_card_is_offered_beside_a_plugin_whose_ids_name_no_card(node):
     node.save(["nvidia0"])
     assert node.offered() == []
+
+
+def test_a_node_takes_no_pod_and_loses_no_card_until_the_api_says_if_the_operator_has_a_plugin(monkeypatch):
+    watches = []
+    monkeypatch.setattr(watching.Watch, "start", lambda watch: watches.append(watch))
+    plugin = rivals.OperatorPlugin(None)
+    assert not plugin.not_ready()
+    assert (plugin.is_enabled(), bool(plugin.not_ready())) == (False, True)
+    plugin.put(objects.Object(objects.Metadata(uid="1")))
+    watches[0].synced.set()
+    assert (plugin.is_enabled(), plugin.not_ready(), len(watches)) == (True, None, 1)
