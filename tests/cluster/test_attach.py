@@ -108,7 +108,7 @@ def test_a_share_is_not_free_while_the_card_is_open(space, notebook):
     assert not opens(space)
     space.create(pod("next", container(memory="1Gi")))
     assert "not enough free memory" in space.why_waiting("next")
-    assert "sleep (PID" in space.events(reason="CardStillOpen")[0]["message"]
+    assert "sleep (PID" in until(lambda: space.events(reason="CardStillOpen"), "the Event")[0]["message"]
 
     gpuslice(space, "detach", "notebook", "--force")
     space.wait("next")
@@ -116,7 +116,10 @@ def test_a_share_is_not_free_while_the_card_is_open(space, notebook):
 
 
 def test_it_expires(space, notebook):
-    gpuslice(space, "attach", "notebook", "--memory=1Gi", "--for=4s")
+    gpuslice(space, "attach", "notebook", "--memory=1Gi", "--for=1h")
+    ((name, holder),) = holders(space).items()
+    assert (holder["spec"]["activeDeadlineSeconds"], opens(space)) == (3600, True)
+    space.api.patch(f"{space.path}/{name}", {"spec": {"activeDeadlineSeconds": 1}})
     until(lambda: not (holders(space) or space.ledger()), "the holder to go")
     assert not opens(space)
 
