@@ -30,9 +30,8 @@ class Timing(NamedTuple):
 
 
 class Answer(NamedTuple):
-    card: records.Card
+    card: records.Card  # its `problem` says why its compute mode keeps containers from sharing it
     recovery: str | None = None  # what the card needs: "" for nothing, None where the driver cannot say
-    shut: str = ""  # why its compute mode keeps containers from sharing it, with the fix
 
 
 def exclusive(uuid: str) -> str:
@@ -85,7 +84,6 @@ class _Known:
     problem: str = ""
     failed_at: float = 0.0
     xid: bool = False
-    shut: str = ""
 
 
 class Monitor:
@@ -146,8 +144,10 @@ class Monitor:
         self._link([uuid for uuid in order if uuid in answers], seconds)
         found = tuple(self._card(self._known[uuid]) for uuid in order)
         # These stay among the cards too, since pods may still hold them.
-        shut = (self._known[uuid] for uuid in order if self._known[uuid].shut)
-        left_out += [records.LeftOut(each.card.uuid, each.card.model, each.shut) for each in shut]
+        answered = (self._known[uuid].card for uuid in order)
+        left_out += [
+            records.LeftOut(card.uuid, card.model, card.problem) for card in answered if card.problem
+        ]
         return cards.Reading(found, tuple(left_out), dict(self._positions))
 
     def _recount(self, _: _Call) -> None:
@@ -180,7 +180,7 @@ class Monitor:
     def _judge(self, answer: Answer) -> None:
         uuid = answer.card.uuid
         known = self._known.setdefault(uuid, _Known(answer.card))
-        known.card, known.shut = answer.card, answer.shut
+        known.card = answer.card
         if (xid := self._xids.pop(uuid, None)) is not None:
             known.xid = True
             self._fail(known, f"it reported Xid {xid}; {answer.recovery or _CHECK}")

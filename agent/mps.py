@@ -5,7 +5,7 @@ import pathlib
 import time
 from collections.abc import Callable, Sequence
 
-from agent import cgroups, grants, means, mps_daemon, mps_files
+from agent import cgroups, grants, means, mps_daemon, mps_files, mps_service
 from gpuslice import objects, records
 
 log = logging.getLogger(__name__)
@@ -14,6 +14,12 @@ REASON = "MpsRestarted"
 LINGER_SECONDS = 5.0  # for a container that was just equipped to show up as a tenant
 POLICY_SECONDS = 15.0  # after which new containers no longer wait for the policies to be read
 POD_SECONDS = 15.0  # the same for an MPS pod that is starting or being replaced
+# The MPS pod's timing, under the names that this module has always offered.
+ASK_SECONDS, SILENCE_SECONDS = mps_service.ASK_SECONDS, mps_service.SILENCE_SECONDS
+FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = (
+    mps_service.FIRST_BACKOFF_SECONDS,
+    mps_service.MAX_BACKOFF_SECONDS,
+)
 
 _NO_POD = (
     "no gpuslice-mps pod runs on this node; install the chart with mps.enabled=true, "

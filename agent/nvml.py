@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import msgspec
 import pynvml
 
 from agent import cards, monitor
@@ -99,7 +100,7 @@ class _Library:
             recovery = _recovery(handle)
             if recovery is None:
                 recovery = _memory_repair(handle)
-            return monitor.Answer(card, recovery, _shut(handle, uuid))
+            return monitor.Answer(msgspec.structs.replace(card, problem=_shut(handle, uuid)), recovery)
 
     def linked(self, one: str, other: str) -> bool:
         pair = self._handles[one], self._handles[other]

@@ -18,7 +18,6 @@ _COMMANDS = (
     "nodes",
     "pods",
     "policy",
-    "probe",
     "simulate",
     "top",
     "ui",

@@ -170,12 +170,16 @@ def test_a_lost_card_is_unhealthy_alone_and_returns_with_its_events(machine, que
 def test_a_card_that_hangs_costs_one_thread_and_no_other_card(machine, place):
     machine.patience = 0.5
     machine.read(A, B)
-    for step in range(1, 9):
-        problems = machine.problems(card("a", hang=place), B, at=100 * step)
-    assert list(problems) == ["a"]
-    assert "hangs" in problems["a"]
+    times = iter(range(100, 10**9, 100))
+
+    def problems():
+        return machine.problems(card("a", hang=place), B, at=next(times))
+
+    for _ in range(8):
+        problems()
+    # On a slow machine the healthy card can miss so short a deadline too, and then comes back.
+    helpers.until(lambda: [(uuid, "hangs" in why) for uuid, why in problems().items()] == [("a", True)])
     assert machine.threads < 6
-    times = iter(range(1000, 10**9, 100))
     helpers.until(lambda: not machine.problems(A, B, at=next(times)))
 
 

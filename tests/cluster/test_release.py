@@ -44,7 +44,9 @@ def repeating(action, pause, most=math.inf):
 
 
 def own_pods(cluster):
-    return {each["metadata"]["uid"] for each in cluster.api.get(release.PODS)["items"]}
+    """But for the MPS pod, which an upgrade leaves running."""
+    query = {"labelSelector": "app.kubernetes.io/component!=mps"}
+    return {each["metadata"]["uid"] for each in cluster.api.get(release.PODS, query)["items"]}
 
 
 def all_serve(cluster, certificate):
