@@ -370,10 +370,17 @@ def test_limits_outlive_the_agent_and_the_next_one_clears_them(node):
     assert node.mib(late) is None
 
 
-def test_a_card_that_hangs_costs_one_thread_and_no_other_card(node):
-    node.restart(patience=1)
+def test_a_card_that_hangs_costs_one_thread_and_no_other_card(node, monkeypatch):
     node.step()
     node.traits("hang=9")
+    run = limit_calls.Calls._run
+
+    def impatient_with_a(calls, card, work):
+        """So that only the call that hangs runs out of time, however slow the machine is."""
+        calls._patience = 0.1 if card == A else 30
+        run(calls, card, work)
+
+    monkeypatch.setattr(limit_calls.Calls, "_run", impatient_with_a)
     stuck, other = node.run(helpers.share(100)), node.run(helpers.share(200, uuid=B))
     try:
         for _ in range(4):
@@ -383,6 +390,7 @@ def test_a_card_that_hangs_costs_one_thread_and_no_other_card(node):
     finally:
         node.traits()
     helpers.until(lambda: not threads("nvml-limit"))
+    monkeypatch.setattr(limit_calls.Calls, "_run", lambda calls, card, work: work())
     node.step(stuck, other, after=limits.PROBE_SECONDS)
     assert (node.limits.covers(A), node.mib(stuck)) == (True, 100)
 
