@@ -1,0 +1,42 @@
+"""Builds the guest's system from Debian's packages, once."""
+
+import hashlib
+import shutil
+import subprocess
+from pathlib import Path
+
+from deploy.local import cache, layout, messages
+
+# A reload of its systemd, 252, rewrites containers' device rules. Trixie's 257 leaves them, which tests less.
+SUITE = "bookworm"
+PACKAGES = ("linux-image-cloud-amd64", "systemd-sysv", "dbus", "iproute2")
+
+
+def system() -> Path:
+    """A directory with `vmlinuz` and `disk`."""
+    key = hashlib.sha256(repr((SUITE, PACKAGES)).encode()).hexdigest()[:12]
+    return cache.entry(f"vm-{key}", _build)
+
+
+def _build(directory: Path) -> None:
+    messages.say(f"building a guest from Debian {SUITE} in {directory}")
+    root = directory / "root"
+    # With mounts of its own, so that a build that is killed leaves none in the cache.
+    _run(
+        "unshare",
+        "--mount",
+        "mmdebstrap",
+        "--variant=essential",
+        f"--include={','.join(PACKAGES)}",
+        SUITE,
+        root,
+    )
+    shutil.copyfile(root / "vmlinuz", directory / "vmlinuz")
+    _run("mke2fs", "-t", "ext4", "-d", root, directory / "disk", "8G")
+    shutil.rmtree(root)
+
+
+def _run(*command: str | Path) -> None:
+    result = subprocess.run([*layout.ENDS_WITH_PARENT, *command], capture_output=True, text=True)
+    if result.returncode != 0:
+        raise messages.ClusterError(f"cannot build the guest:\n{result.stderr[-2000:].strip()}")
