@@ -37,6 +37,9 @@ def running(local: cluster.Cluster, uuids: Sequence[str], card_mib: int) -> Iter
     default = daemon_sets["gpuslice-agent"]["spec"]["template"]["spec"]
     agent["securityContext"] = default["containers"][0]["securityContext"]
     usual_mps = local.api.get(_MPS_DAEMON_SET)["spec"]["template"]["spec"]
+    owners = {
+        path: local.api.get(path)["metadata"]["managedFields"] for path in (_DAEMON_SET, _MPS_DAEMON_SET)
+    }
 
     def roll_out(agents: dict[str, Any], mps: dict[str, Any]) -> None:
         assert local.release
@@ -51,6 +54,8 @@ def running(local: cluster.Cluster, uuids: Sequence[str], card_mib: int) -> Iter
         yield state.with_suffix(".processes")
     finally:
         roll_out(usual, usual_mps)
+        for path, before in owners.items():  # or Helm could no longer change the fields that were patched
+            local.api.patch(path, {"metadata": {"managedFields": before}})
         local.wait_ready()
 
 
