@@ -25,8 +25,6 @@ SECOND_LANE = (
     "test_leftover_pods",
     "test_manifests",
     "test_nodes",
-    "test_shell",
-    "test_soak",
     "test_webhook_rules",
 )
 _OWN_CLUSTERS = pytest.StashKey[bool]()
