@@ -65,8 +65,10 @@ def _shadow(directory: Path, own: str) -> None:
         if stat.S_ISDIR(found.st_mode):
             copy.mkdir()
             linux.mount(entry, copy, flags=linux.BIND | linux.RECURSIVE)
-        elif stat.S_ISLNK(found.st_mode) or stat.S_ISREG(found.st_mode):
-            shutil.copy(entry, copy, follow_symlinks=False)
+        elif stat.S_ISLNK(found.st_mode):
+            copy.symlink_to(entry.readlink())  # shutil refuses a link to a pipe, which /dev/stderr can be
+        elif stat.S_ISREG(found.st_mode):
+            shutil.copy(entry, copy)
         else:
             os.mknod(copy, found.st_mode, found.st_rdev)
             copy.chmod(stat.S_IMODE(found.st_mode))

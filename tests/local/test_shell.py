@@ -52,6 +52,7 @@ def test_ctrl_c_leaves_nothing_behind():
         [sys.executable, "-m", "deploy.local", "shell", "--bare", WITH_A_RUNNING_POD],
         cwd=layout.CHECKOUT,
         stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,  # as under `2>&1 | tee`, where /dev/stderr is a link to a pipe
         text=True,
         start_new_session=True,
     ) as owner:
@@ -62,6 +63,7 @@ def test_ctrl_c_leaves_nothing_behind():
             assert "kube-apiserver" in processes_of(state)
         finally:
             os.killpg(owner.pid, signal.SIGINT)
+            print(owner.communicate()[1])
     assert owner.returncode == 128 + signal.SIGINT
     assert processes_of(state) == []
     assert not state.exists()
