@@ -54,7 +54,7 @@ class Real:
 
 
 class Simulated:
-    """A card with a `minor` is the node's device of that name. All others are one device under many names."""
+    """Card N is the node's /dev/nvidiaN, by its `minor` or else its place. Without one, all share a device."""
 
     def __init__(self, source: cards.Source, dev: pathlib.Path = pathlib.Path("/dev")) -> None:
         self._dev = dev
