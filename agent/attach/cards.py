@@ -54,7 +54,7 @@ class Real:
 
 
 class Simulated:
-    """Card N is the node's /dev/nvidiaN, by its `minor` or else its place. Without one, all share a device."""
+    """Card N is the node's /dev/nvidiaN, by its `minor` or its place. If that is missing, it is FUSE."""
 
     def __init__(self, source: cards.Source, dev: pathlib.Path = pathlib.Path("/dev")) -> None:
         self._dev = dev
