@@ -62,10 +62,11 @@ def saved_entries(paths: Paths) -> list[SavedEntry]:
 
 def checkpoint(paths: Paths) -> Saved:
     """The kubelet replaces the file after each container that it serves, before it asks for the next."""
-    return _decode(paths, _read(paths))
+    return decode(paths, read(paths))
 
 
-def _read(paths: Paths) -> bytes | None:
+def read(paths: Paths) -> bytes | None:
+    """Only the content tells of a change, as the file's inode, size and time can all repeat."""
     try:
         return paths.checkpoint.read_bytes()
     except FileNotFoundError:
@@ -74,7 +75,7 @@ def _read(paths: Paths) -> bytes | None:
         raise _unreadable(paths, error) from error
 
 
-def _decode(paths: Paths, content: bytes | None) -> Saved:
+def decode(paths: Paths, content: bytes | None) -> Saved:
     try:
         return Saved() if content is None else msgspec.json.decode(content, type=_Checkpoint).data
     except msgspec.DecodeError as error:
@@ -91,10 +92,10 @@ class Kubelet:
         self._last: tuple[bytes | None, list[grants.Entry]] = (None, [])  # one value, for threads
 
     def entries(self) -> list[grants.Entry]:
-        """Decodes only new content. The file's inode, size and time can all repeat, so they cannot tell."""
-        content, (known, entries) = _read(self._paths), self._last
+        """Decodes only new content."""
+        content, (known, entries) = read(self._paths), self._last
         if content != known:
-            saved = _decode(self._paths, content).entries or ()
+            saved = decode(self._paths, content).entries or ()
             entries = [_entry(each) for each in saved if each.resource == names.SLOT]
             self._last = (content, entries)
         return list(entries)

@@ -71,13 +71,12 @@ class Rivals:
     ) -> None:
         self._operator_plugin = operator_plugin
         self._paths = paths
-        self._checkpoint = paths.checkpoint  # making a path costs more than the look at it
         self._memory = memory
         self._node = node
         self._unfinished = unfinished
         self._clock = clock
         self._lock = threading.Lock()
-        self._stamp: tuple[int, ...] | None = None
+        self._content: bytes | None = None
         self._problem = ""
         self._registered: dict[str, frozenset[str]] = {}
         self._held: list[tuple[str, str, frozenset[str]]] = []  # resource, pod UID and cards
@@ -118,20 +117,16 @@ class Rivals:
 
     def _load(self) -> None:
         try:
-            status = self._checkpoint.stat()
-            stamp: tuple[int, ...] = (status.st_ino, status.st_mtime_ns, status.st_size)
-        except OSError:
-            stamp = ()
-        if stamp == self._stamp:
-            return
-        try:
-            saved = kubelet.checkpoint(self._paths)
+            content = kubelet.read(self._paths)
+            if content == self._content and not self._problem:
+                return
+            saved = kubelet.decode(self._paths, content)
         except kubelet.KubeletError as error:
             if str(error) != self._problem:
                 log.warning("keeping what was known of other device plugins: %s", error)
             self._problem = str(error)
             return
-        self._stamp, self._problem = stamp, ""
+        self._content, self._problem = content, ""
         self._registered = {
             resource: _uuids(ids)
             for resource, ids in (saved.registered or {}).items()
