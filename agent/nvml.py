@@ -1,4 +1,4 @@
-"""The one adapter to NVIDIA's management library."""
+"""Finds the cards and their faults through NVML. `nvml_usage` and `nvml_limits` call NVML too."""
 
 import contextlib
 import os

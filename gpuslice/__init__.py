@@ -1,1 +1,1 @@
-"""What all parts share: the three records, units, reason codes and the Kubernetes adapter."""
+"""What all parts share: the records in annotations, units, reason codes and the Kubernetes adapter."""

@@ -1,4 +1,4 @@
-"""The three records that carry everything: intent, placement and inventory.
+"""The records that the components exchange: intent, placement, inventory, nomination and attached.
 
 Each is versioned JSON in an annotation and has one writer. They live on in running clusters, so a
 field may be added, with a default, but never renamed or given another meaning.
