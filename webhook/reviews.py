@@ -33,10 +33,7 @@ MAX_BYTES = 8 * 2**20  # the API server itself takes no request over 3 MiB
 log = logging.getLogger(__name__)
 
 _UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
-_GPU_NAMES = tuple(
-    f'"{name}"'.encode()
-    for name in (*native.RESOURCES, names.SLOT, names.REQUEST, *dialects.RESOURCES, *dialects.ANNOTATIONS)
-)
+_GPU_NAMES = (*native.RESOURCES, names.SLOT, names.REQUEST, *dialects.RESOURCES, *dialects.ANNOTATIONS)
 
 Verdict = dict[str, Any]
 Note = Callable[[str, str, str, str], None]  # takes an admitted pod's namespace, name, intent and policy
@@ -145,11 +142,11 @@ def _verdict(
         log.info("refused a %s: %s", request.kind.kind, refusal, extra=_about(request))
         return _refused(str(refusal))
     except _UNREADABLE as error:
-        return _undecided(request, f"gpuslice cannot read this {request.kind.kind}: {error}")
+        return _undecided(request, policies, f"gpuslice cannot read this {request.kind.kind}: {error}")
     except Exception:
         metrics.FAILURES.inc()
         log.exception("admission failed", extra=_about(request))
-        return _undecided(request, "gpuslice failed on this pod; the webhook's log has the cause")
+        return _undecided(request, policies, "gpuslice failed on this pod; the webhook's log has the cause")
 
 
 def _new_pod(
@@ -218,12 +215,13 @@ def _warnings(
     return warnings
 
 
-def _undecided(request: _Request, problem: str) -> Verdict:
+def _undecided(request: _Request, policies: policyset.PolicySet, problem: str) -> Verdict:
     """As when the webhook is down: a new pod that names a GPU request is refused, and all else passes."""
     text = bytes(request.object)
-    if (request.kind.kind, request.operation) == ("Pod", "CREATE") and any(
-        name in text for name in _GPU_NAMES
-    ):
+    ours = (*_GPU_NAMES, *dialects.spoken(policies.settings).by_resource)
+    # Only as a key: many pods without a GPU tolerate the taint nvidia.com/gpu.
+    asks = any(f'"{name}":'.encode() in text for name in ours)
+    if asks and (request.kind.kind, request.operation) == ("Pod", "CREATE"):
         return _refused(problem)
     return _allowed(warnings=[problem])
 
