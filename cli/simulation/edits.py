@@ -37,12 +37,12 @@ def merged(stored: Sequence[schema.Policy], edit: Sequence[schema.Policy]) -> li
 def effects(snapshot: Snapshot, edit: Sequence[schema.Policy]) -> list[Effect]:
     """Each pod is tried with and without the edit, so that only what the edit causes is reported."""
     pods = [worlds.Pod(body, msgspec.convert(body, objects.Pod)) for body in snapshot.pods]
-    live = [pod for pod in pods if not pod.typed.finished]
+    live = [pod for pod in pods if not pod.typed.released]
     before, after = (
         worlds.World(policyset.PolicySet(policies, snapshot.namespace_labels), snapshot.nodes, live)
         for policies in (snapshot.policies, merged(snapshot.policies, edit))
     )
-    staying = [pod for pod in live if not pod.typed.metadata.deletion_timestamp]
+    staying = [pod for pod in live if not (pod.typed.finished or pod.typed.metadata.deletion_timestamp)]
     found = [effect for pod in staying for effect in _if_created_again(pod, before, after)]
     waiting = [pod for pod in staying if pod.typed.gpu_containers and not pod.typed.spec.node_name]
     # These come last, since each takes its room, and in the order of the scheduler's queue.

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from cli.simulation import edits
-from gpuslice import documents, kube, names, objects, watching
+from gpuslice import attachments, documents, kube, names, objects, watching
 from policies import lastgood, loader, schema, store
 
 _WORDING: dict[edits.Kind, str] = {
@@ -31,6 +31,7 @@ class _Pod(objects.Object):
 
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     spec: dict[str, Any] = msgspec.field(default_factory=dict)
+    status: objects.PodStatus = msgspec.field(default_factory=objects.PodStatus)
 
 
 def show(
@@ -59,10 +60,12 @@ def read(api: kube.Client, namespace: str) -> edits.Snapshot:
             f"there is no namespace {namespace!r}; name gpuslice's own with --namespace"
         )
     nodes = list(watching.list_all(api, "/api/v1/nodes", objects.Node))
-    pods = [
-        msgspec.to_builtins(pod) for pod in watching.list_all(api, "/api/v1/pods", _Pod, objects.UNFINISHED)
-    ]
-    return edits.Snapshot(_in_force(api, namespace), labels, nodes, pods)
+    pods = {
+        pod.key: msgspec.to_builtins(pod)
+        for query in (objects.UNFINISHED, attachments.HOLDERS)  # a finished holder may still hold its card
+        for pod in watching.list_all(api, "/api/v1/pods", _Pod, query)
+    }
+    return edits.Snapshot(_in_force(api, namespace), labels, nodes, list(pods.values()))
 
 
 def _in_force(api: kube.Client, namespace: str) -> tuple[schema.Policy, ...]:

@@ -4,14 +4,15 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import jsonpatch
 import msgspec
 import numpy as np
 
 from cli.simulation import clusters
 from extender import claims, demands, diagnosis, fleets, planning
-from gpuslice import objects, records
+from gpuslice import attachments, names, objects, records
 from policies import policyset, schema
-from webhook import manifests, pods, refusals
+from webhook import admission, pods, refusals
 
 
 class Pod(NamedTuple):
@@ -36,6 +37,7 @@ class World:
         self._policies = policies
         self._planner = planning.Planner(lambda: policies)
         self._ledger = self._planner.ledger
+        self._node_of = {pod.metadata.uid: pod.spec.node_name for _, pod in live}
         for node in nodes:
             self._ledger.put_node(node)
         for _, pod in live:
@@ -45,7 +47,9 @@ class World:
                 self._planner.learn(pod)
 
     def policy_of(self, pod: Pod) -> schema.PlacementPolicy:
-        return self._policies.placement_for(pod.typed.metadata.namespace, pod.typed.metadata.labels)
+        return self._policies.placement_for(
+            pod.typed.metadata.namespace, attachments.policy_labels(pod.typed)
+        )
 
     def uuids_of(self, pod: Pod) -> tuple[str, ...]:
         claim = self._ledger.claims.get(pod.typed.metadata.uid)
@@ -55,14 +59,18 @@ class World:
         """The pod as it would be stored if it were created again."""
         spec = {key: value for key, value in pod.body["spec"].items() if key != "nodeName"}
         body = {"metadata": pod.body["metadata"], "spec": spec}
-        metadata = pod.typed.metadata
-        subject = manifests.Subject(
-            "Pod", metadata.name, metadata.namespace, body, msgspec.convert(body, pods.Pod)
-        )
+        containers = (*pod.typed.spec.init_containers, *pod.typed.spec.containers)
         try:
-            admitted = manifests.admitted(subject, manifests.decide(subject, self._policies))
+            decision = admission.decide(
+                msgspec.convert(body, pods.Pod),
+                pod.typed.metadata.namespace,
+                self._policies,
+                attach=attachments.of(pod.typed),
+                attaching=any(names.DRIVER in each.resources.limits for each in containers),
+            )
         except refusals.Refusal as refusal:
             return str(refusal)
+        admitted = jsonpatch.apply_patch(body, decision.patch)
         return Pod(admitted, msgspec.convert(admitted, objects.Pod))
 
     def keeps_cards(self, admitted: Pod, running: Pod) -> bool:
@@ -104,6 +112,8 @@ class World:
     def _candidates(self, pod: Pod, demand: demands.Demand) -> fleets.Indexes:
         fleet = self._ledger.fleet()
         rows = clusters.roomy_rows(fleet, demand)
+        if attachment := attachments.of(pod.typed):  # a holder is pinned to its target's node
+            return np.intersect1d(rows, fleet.rows([self._node_of.get(attachment.uid, "")]))
         if wanted := pod.body["spec"].get("nodeSelector"):
             labelled = [
                 name for name, node in self._ledger.nodes.items() if wanted.items() <= node.labels.items()
