@@ -1,4 +1,8 @@
 import hypothesis
+import pytest
+
+from gpuslice import watching
+from tests import fake_api
 
 pytest_plugins = ["tests.lanes"]
 
@@ -10,3 +14,19 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _fake_servers_are_closed():
+    yield
+    fake_api.close_all()
+
+
+@pytest.fixture
+def watches(monkeypatch):
+    """Those that the test starts. They are stopped after it, or they would call a closed server for ever."""
+    started, start = [], watching.Watch.start
+    monkeypatch.setattr(watching.Watch, "start", lambda watch: started.append(watch) or start(watch))
+    yield started
+    for watch in started:
+        watch.stop()

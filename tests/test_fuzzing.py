@@ -16,7 +16,7 @@ import pytest
 from extender import preempting, routes
 from gpuslice import documents, names, records, units
 from policies import loader
-from tests import builders
+from tests import builders, fake_api
 from tests.extender.helpers import World
 from tests.webhook import helpers
 from webhook import dialects, manifests, reviews
@@ -168,11 +168,8 @@ def test_the_webhooks_routes(rng, caplog):
 
 def test_the_extenders_routes(rng):
     world = World(builders.node("n", 4096, 4096))
-    api = types.SimpleNamespace(
-        read=lambda path, kind, query: msgspec.json.decode(b'{"metadata":{}}', type=kind)
-    )
     service = types.SimpleNamespace(scheduler=world.scheduler, behind=lambda: None)
-    service.preemptor = preempting.Preemptor(api, world.scheduler, "test")
+    service.preemptor = preempting.Preemptor(fake_api.Server().client, world.scheduler, "test")
     client = routes.create_app(service).test_client()
     asked = builders.pod(builders.ask(5), builders.ask(percent=5), priority=1)
     asked.spec.containers[0].resources.requests = {"cpu": "1", "memory": "1Gi"}

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from agent import alerts
-from gpuslice import kube
+from tests import fake_api
 from tests.agent import helpers
 
 BROKEN = msgspec.structs.replace(helpers.CARD, healthy=False, problem="Xid 79")
@@ -12,20 +12,19 @@ BROKEN = msgspec.structs.replace(helpers.CARD, healthy=False, problem="Xid 79")
 
 class Node:
     def __init__(self):
-        self.events = []
-        self.down = False
+        self.api = fake_api.Server()
         pods = [
             helpers.pod("on-it", a=1, b=1),
             helpers.pod("beside", main=[helpers.share(1, uuid=helpers.OTHER_CARD.uuid)]),
             helpers.pod("done", "Succeeded"),
             helpers.pod("plain", main=None),
         ]
-        self._alerts = alerts.Alerts(self, lambda: self._cards, lambda: pods)
+        self._alerts = alerts.Alerts(self.api.client, lambda: self._cards, lambda: pods)
 
-    def event(self, kind, about, *, reason, message, source):
-        if self.down:
-            raise kube.ApiError(0, "no answer")
-        self.events.append((about.name, reason, message))
+    @property
+    def events(self):
+        stored = self.api.items("/api/v1/events")
+        return [(each["involvedObject"]["name"], each["reason"], each["message"]) for each in stored]
 
     def has(self, *cards):
         self._cards = [*cards, helpers.OTHER_CARD]
@@ -56,7 +55,7 @@ def test_each_failure_is_told_once():
 
 def test_an_event_that_was_not_stored_is_sent_again():
     node = Node()
-    node.down = True
+    node.api.fail(fake_api.CUT)
     assert node.has(BROKEN) == 0
-    node.down = False
+    node.api.recover()
     assert node.has(BROKEN) == 1

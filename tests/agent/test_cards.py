@@ -3,7 +3,8 @@
 import pytest
 
 from agent import cards, inventory, simulated
-from gpuslice import documents, kube, names, objects, records
+from gpuslice import documents, names, objects, records
+from tests import fake_api
 
 ONE = "cards: [{model: NVIDIA A10, memory: 24Gi}]"
 
@@ -55,15 +56,8 @@ def test_a_missing_file_is_named(tmp_path):
         simulated.File(tmp_path / "none.yaml", "node").read()
 
 
-class Api:
-    def __init__(self):
-        self.written = []
-        self.down = False
-
-    def annotate(self, path, annotations):
-        if self.down:
-            raise kube.ApiError(403, "forbidden")
-        self.written.append(annotations[names.INVENTORY])
+def written(api):
+    return [each.body["metadata"]["annotations"][names.INVENTORY] for each in api.sent("patch")]
 
 
 def node(text=None):
@@ -72,9 +66,10 @@ def node(text=None):
 
 @pytest.fixture
 def published(tmp_path):
-    path, api = tmp_path / "cards.yaml", Api()
+    path, api = tmp_path / "cards.yaml", fake_api.Server()
+    api.put("/api/v1/nodes", node())
     path.write_text(ONE)
-    publisher = inventory.Publisher(api, "node", simulated.File(path, "node"))
+    publisher = inventory.Publisher(api.client, "node", simulated.File(path, "node"))
     assert "check --node" in publisher.not_ready()
     publisher.put(node())
     publisher.publish()
@@ -84,12 +79,12 @@ def published(tmp_path):
 def test_the_inventory_is_written_once_and_again_when_the_node_loses_it(published):
     _, api, publisher = published
     publisher.publish()
-    publisher.put(node(api.written[0]))
+    publisher.put(node(written(api)[0]))
     publisher.publish()
-    assert (len(api.written), publisher.not_ready()) == (1, None)
+    assert (len(written(api)), publisher.not_ready()) == (1, None)
     publisher.put(node())
     publisher.publish()
-    assert api.written == [api.written[0]] * 2
+    assert written(api) == [written(api)[0]] * 2
 
 
 def test_a_bad_edit_keeps_the_cards_and_a_good_one_is_published(published, caplog):
@@ -98,19 +93,19 @@ def test_a_bad_edit_keeps_the_cards_and_a_good_one_is_published(published, caplo
         path.write_text(text)
         publisher.read()
         publisher.publish()
-    assert [len(records.decode(records.Inventory, text).cards) for text in api.written] == [1, 0]
+    assert [len(records.decode(records.Inventory, text).cards) for text in written(api)] == [1, 0]
     assert caplog.text.count("keeping the last good cards") == 1
 
 
 def test_a_failed_write_is_reported_and_tried_again(published):
     _, api, publisher = published
-    api.down = True
+    api.fail(403, message="forbidden")
     publisher.put(node())
     publisher.publish()
     assert "forbidden" in publisher.not_ready()
-    api.down = False
+    api.recover()
     publisher.publish()
-    assert len(api.written) == 2
+    assert len(written(api)) == 3  # the first, the refused one, and its repeat
 
 
 def test_a_simulated_card_may_name_its_device_but_not_another_cards():

@@ -5,7 +5,8 @@ import datetime
 import msgspec
 
 from agent import reporting
-from gpuslice import kube, usages
+from gpuslice import usages
+from tests import fake_api
 from tests.agent import helpers
 
 OWNER = helpers.pod("agent")
@@ -17,17 +18,13 @@ def using(mib, *pods):
 
 class Node:
     def __init__(self):
-        self.now, self.lease, self.refusal, self.calls = 0, None, None, []
-        self._reporter = reporting.Reporter(self, "ns", "n", lambda: self.usage, lambda: OWNER)
+        self.now, self.calls, self.api = 0, [], fake_api.Server()
+        self.api.before = lambda request: request.verb == "patch" and self.calls.append(self.now)
+        self._reporter = reporting.Reporter(self.api.client, "ns", "n", lambda: self.usage, lambda: OWNER)
 
-    def patch(self, path, body):
-        self.calls.append(self.now)
-        if self.refusal or not self.lease:
-            raise self.refusal or kube.ApiError(404, "not found")
-        self.lease = body
-
-    def create(self, path, body):
-        self.lease = body
+    @property
+    def lease(self):
+        return self.api.get("/apis/coordination.k8s.io/v1/namespaces/ns/leases/n")
 
     def run(self, seconds, usage):
         self.usage = usage
@@ -54,9 +51,9 @@ def test_an_arrival_is_written_soon_an_amount_later_and_no_change_rarely():
 
 def test_a_refusal_is_logged_once_and_retried_slowly(caplog):
     node = Node()
-    node.refusal = kube.ApiError(403, "forbidden")
+    node.api.fail(403)
     assert node.run(25, using(5, "a")) == [0, 10, 20]
     assert caplog.text.count("cannot publish usage") == 1
-    node.refusal = None
+    node.api.recover()
     node.run(10, using(5, "a"))
     assert node.lease

@@ -5,6 +5,7 @@ import pytest
 from agent import events, watchdog
 from gpuslice import kube, usages
 from policies import policyset
+from tests import fake_api
 from tests.agent import helpers
 from tests.extender.helpers import policies
 
@@ -15,16 +16,18 @@ class Node:
     def __init__(self, *policy, pod=None):
         self.policies = policies(*policy)
         self.pod = pod or helpers.pod("hog", main=1000)
-        self.now, self.refusal, self.events, self.evictions = 0, None, [], []
-        self._watchdog = watchdog.Watchdog(self, events.Reporter(self, "node-1"), lambda: self.policies)
+        self.now, self.events, self.evictions, self.api = 0, [], [], fake_api.Server()
+        self.api.put("/api/v1/pods", self.pod)
+        self.api.before = self._note
+        client = self.api.client
+        self._watchdog = watchdog.Watchdog(client, events.Reporter(client, "node-1"), lambda: self.policies)
 
-    def event(self, kind, about, *, reason, message, source):
-        self.events.append((self.now, reason, message, f"{kind} {about.name}"))
-
-    def evict(self, metadata):
-        self.evictions.append(self.now)
-        if self.refusal:
-            raise self.refusal
+    def _note(self, request):
+        if request.path.endswith("/eviction"):
+            self.evictions.append(self.now)
+        else:
+            about = "{kind} {name}".format(**request.body["involvedObject"])
+            self.events.append((self.now, request.body["reason"], request.body["message"], about))
 
     def use(self, *mibs, granted=1000, owned=True):
         owner = (self.pod.key, self.pod.metadata.uid, "main") if owned else ("", "", "")
@@ -84,10 +87,10 @@ def test_an_edit_of_the_policy_applies_to_running_pods():
 
 def test_a_disruption_budget_is_named_once_and_asked_again():
     node = Node(EVICT)
-    node.refusal = kube.ApiError(429, "Cannot evict pod")
+    node.api.fail(429, path="*/eviction", message="Cannot evict pod")
     assert node.use(*[2048] * 30) == [(2, "OverShare"), (5, "EvictionBlocked")]
     assert "A disruption budget protects the pod" in node.events[1][2]
-    node.refusal = None
+    node.api.recover()
     assert (node.use(*[2048] * 30)[2:], node.evictions) == ([(35, "EvictedOverShare")], [5, 15, 25, 35])
 
 

@@ -1,7 +1,6 @@
 """Several replicas keep one self-signed CA through twelve years, against an API that checks versions."""
 
 import base64
-import copy
 import datetime
 import random
 
@@ -10,40 +9,30 @@ from cryptography.x509 import verification
 
 from certs import keeping
 from gpuslice import kube, names
+from tests import fake_api
 
 SECRET = f"/api/v1/namespaces/ns/secrets/{names.SELF_SIGNED_SECRET}"
 HOST = x509.DNSName("gpuslice-webhook.ns.svc")
 
 
-class Api:
-    def __init__(self):
-        self.objects = {path: {"webhooks": [{"clientConfig": {}}]} for path in names.WEBHOOK_CONFIGURATIONS}
-        self.objects[SECRET] = {}
-        for each in self.objects.values():
-            each["metadata"] = {"resourceVersion": 0}
-        self.between_calls = lambda: None
+def installed():
+    api = fake_api.Server()
+    fresh = {path: {"webhooks": [{"clientConfig": {}}]} for path in names.WEBHOOK_CONFIGURATIONS}
+    for path, fields in (fresh | {SECRET: {}}).items():
+        collection, _, name = path.rpartition("/")
+        api.put(collection, {"metadata": {"name": name}, **fields})
+    return api
 
-    def get(self, path):
-        self.between_calls()
-        return copy.deepcopy(self.objects[path])
 
-    def patch(self, path, body):
-        self.between_calls()
-        if body["metadata"] != self.objects[path]["metadata"]:
-            raise kube.ApiError(409, "conflict")
-        self.objects[path] |= body | {
-            "metadata": {"resourceVersion": body["metadata"]["resourceVersion"] + 1}
-        }
-
-    def trusted(self):
-        rules = (self.objects[path]["webhooks"][0]["clientConfig"] for path in names.WEBHOOK_CONFIGURATIONS)
-        return [x509.load_pem_x509_certificates(base64.b64decode(each["caBundle"])) for each in rules]
+def trusted(api):
+    rules = (api.get(path)["webhooks"][0]["clientConfig"] for path in names.WEBHOOK_CONFIGURATIONS)
+    return [x509.load_pem_x509_certificates(base64.b64decode(each["caBundle"])) for each in rules]
 
 
 def test_every_replica_is_trusted_at_every_moment_through_renewals_of_leaf_and_ca(tmp_path):
-    rng, api = random.Random(1), Api()
+    rng, api = random.Random(1), installed()
     directories = [tmp_path / name for name in "abc"]
-    replicas = [keeping.Keeper(api, "ns", each) for each in directories if each.mkdir() is None]
+    replicas = [keeping.Keeper(api.client, "ns", each) for each in directories if each.mkdir() is None]
     now = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)
     idle, leaves, issuers = list(replicas), set(), set()
 
@@ -52,7 +41,7 @@ def test_every_replica_is_trusted_at_every_moment_through_renewals_of_leaf_and_c
             if path.exists():
                 leaf = x509.load_pem_x509_certificate(path.read_bytes())
                 leaves.add(leaf), issuers.add(leaf.issuer)
-                for bundle in api.trusted():
+                for bundle in trusted(api):
                     policy = verification.PolicyBuilder().store(verification.Store(bundle)).time(now)
                     policy.build_server_verifier(HOST).verify(leaf, [])
 
@@ -65,7 +54,7 @@ def test_every_replica_is_trusted_at_every_moment_through_renewals_of_leaf_and_c
         idle.append(replica)
         check()
 
-    api.between_calls = lambda: idle and rng.random() < 0.15 and step(rng.choice(idle))
+    api.before = lambda _: idle and rng.random() < 0.15 and step(rng.choice(idle))
     for _ in range(48):
         for _ in range(4):
             for replica in rng.sample(replicas, 3):
@@ -74,4 +63,5 @@ def test_every_replica_is_trusted_at_every_moment_through_renewals_of_leaf_and_c
         now += datetime.timedelta(days=90)
     assert len(issuers) == 2
     assert len(leaves) >= 16
-    assert [len(bundle) for bundle in api.trusted()] == [1, 1]
+    assert [len(bundle) for bundle in trusted(api)] == [1, 1]
+    assert all(each.body["metadata"]["resourceVersion"] for each in api.sent("patch"))

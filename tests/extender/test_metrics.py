@@ -1,11 +1,11 @@
 import logging
-import types
 
 import msgspec
 import pytest
 
 from extender import leading, metrics, pending
-from gpuslice import kube, names
+from gpuslice import names
+from tests import fake_api
 from tests.builders import GI, ask, card, node, pod
 from tests.extender import test_routes
 from tests.extender.helpers import World
@@ -113,16 +113,17 @@ def test_creation_to_bind_is_finer_than_the_timestamp_and_counted_once(seen, bou
     assert [unbound.put(watched(small, nodeName="n"), CREATED + bound) for _ in "12"] == [waited, None]
 
 
-def test_the_lease_says_who_leads_and_its_last_word_stands():
-    holders = ["a_1", None, "ab_1", None]
-
-    def read(path, kind):
-        if not (holder := holders.pop(0)):
-            raise kube.ApiError(0, "no answer")
-        return msgspec.convert({"spec": {"holderIdentity": holder}}, kind)
-
-    leadership = leading.Leadership(types.SimpleNamespace(read=read), "ns", "a")
-    assert [leadership.leads() for _ in range(4)] == [True, True, False, False]
+def test_the_lease_says_who_leads_and_its_last_word_stands(monkeypatch):
+    monkeypatch.setattr(leading, "_PATIENCE_SECONDS", 300)
+    api, answers = fake_api.Server(), []
+    leadership = leading.Leadership(api.client, "ns", "a")
+    for holder in ("a_1", "ab_1"):
+        lease = {"metadata": {"name": leading.LEASE}, "spec": {"holderIdentity": holder}}
+        api.put("/apis/coordination.k8s.io/v1/namespaces/ns/leases", lease)
+        answers.append(leadership.leads())
+        api.fail(fake_api.CUT, times=1)
+        answers.append(leadership.leads())
+    assert (answers, len(api.requests)) == ([True, True, False, False], 4)
 
 
 def test_a_refused_bind_is_counted():

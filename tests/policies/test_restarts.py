@@ -1,29 +1,13 @@
 """What is known when a watch has only just begun: saved policies, and namespaces not seen yet."""
 
-import msgspec
 import pytest
 
-from gpuslice import kube, objects
+from gpuslice import objects
 from policies import lastgood, namespaces, policyset, schema, store
+from tests import fake_api
 from tests.policies.test_store import config_map, in_force
 
 OLD, NEW = config_map("a", "p").data, config_map("a", "p", "binpack").data
-
-
-class OneObjectApi:
-    def __init__(self, stored=None):
-        self.stored, self.writes = stored, 0
-
-    def read(self, path, kind):
-        if self.stored is None:
-            raise kube.ApiError(404, path)
-        return msgspec.convert(self.stored, kind)
-
-    def create(self, path, body):
-        self.stored = {**body, "data": {key: text for key, text in body["data"].items() if text}}
-        self.writes += 1
-
-    patch = create
 
 
 def test_a_restart_keeps_the_last_good_policies_and_the_owner_of_a_name():
@@ -40,15 +24,16 @@ def test_a_restart_keeps_the_last_good_policies_and_the_owner_of_a_name():
 
 
 def test_the_archive_is_written_only_on_change():
-    api = OneObjectApi()
+    api = fake_api.Server()
     for good in ({"a": OLD, "b": OLD}, {"a": OLD, "b": OLD}, {"a": NEW}):
-        lastgood.Archive(api, "ns").save(good, ())
-    assert (api.writes, lastgood.Archive(api, "ns").load()) == (2, {"a": NEW})
+        lastgood.Archive(api.client, "ns").save(good, ())
+    writes = api.sent("create") + api.sent("patch")
+    assert (len(writes), lastgood.Archive(api.client, "ns").load()) == (2, {"a": NEW})
 
 
 def test_a_replica_that_missed_a_good_version_does_not_undo_it():
-    api = OneObjectApi()
-    behind, ahead = lastgood.Archive(api, "ns"), lastgood.Archive(api, "ns")
+    api = fake_api.Server()
+    behind, ahead = lastgood.Archive(api.client, "ns"), lastgood.Archive(api.client, "ns")
     behind.save({"a": OLD}, ())
     ahead.save({"a": NEW}, {"a"})
     behind.save({"a": OLD}, {"a"})
@@ -63,12 +48,14 @@ def by_label():
 
 
 def test_a_namespace_that_the_watch_has_not_seen_is_asked_for(by_label):
-    labels = namespaces.Labels(OneObjectApi({"metadata": {"name": "new", "labels": {"x": "y"}}}))
+    api = fake_api.Server()
+    api.put("/api/v1/namespaces", {"metadata": {"name": "new", "labels": {"x": "y"}}})
+    labels = namespaces.Labels(api.client)
     assert policyset.PolicySet(by_label.all, {}, labels.look_up).placement_for("new", {}).name == "p"
 
 
 def test_only_labels_that_a_policy_asks_for_matter(by_label):
-    labels = namespaces.Labels(OneObjectApi())
+    labels = namespaces.Labels(fake_api.Server().client)
     labels.put(objects.Object(objects.Metadata(name="a", labels={"x": "y"})))
     before = labels.that_matter(by_label)
     labels.put(objects.Object(objects.Metadata(name="a", labels={"x": "y", "other": "1"})))

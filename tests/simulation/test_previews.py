@@ -1,24 +1,11 @@
 import json
 
-import msgspec
 from click import testing
 
 from cli import main
-from gpuslice import kube
+from gpuslice import kube, names
+from tests import fake_api
 from tests.simulation import test_edits
-
-
-class ReadOnlyApi:
-    """Has no method that writes."""
-
-    def __init__(self, lists):
-        self._lists = lists
-
-    def read(self, path, kind, query=None):
-        if path not in self._lists:
-            raise kube.ApiError(404, "not found")
-        page = {"metadata": {"resourceVersion": "1"}, "items": self._lists[path]}
-        return msgspec.json.decode(msgspec.json.encode(page), type=kind)
 
 
 def test_the_file_replaces_the_stored_policy_of_its_name(tmp_path, monkeypatch):
@@ -28,10 +15,16 @@ def test_the_file_replaces_the_stored_policy_of_its_name(tmp_path, monkeypatch):
         "/api/v1/nodes": test_edits.NODES,
         "/api/v1/pods": [test_edits.pod("waiting", 4096)],
         "/api/v1/namespaces/gpuslice-system/configmaps": [
-            {"metadata": {"name": "policies"}, "data": {"q.yaml": policy % "1Gi"}}
+            {
+                "metadata": {"name": "policies", "labels": {names.POLICY: "true"}},
+                "data": {"q.yaml": policy % "1Gi"},
+            }
         ],
     }
-    monkeypatch.setattr(kube, "connect", lambda *_: ReadOnlyApi(lists))
+    api = fake_api.Server()
+    for collection, items in lists.items():
+        api.put(collection, *items)
+    monkeypatch.setattr(kube, "connect", lambda *_: api.client)
     (tmp_path / "edit.yaml").write_text(policy % "8Gi")
     args = ["simulate", "--from-cluster", "--policy", str(tmp_path / "edit.yaml")]
     assert testing.CliRunner().invoke(main.main, args).stdout.splitlines() == [
@@ -41,3 +34,4 @@ def test_the_file_replaces_the_stored_policy_of_its_name(tmp_path, monkeypatch):
     ]
     answer = json.loads(testing.CliRunner().invoke(main.main, [*args, "-o", "json"]).stdout)
     assert answer["effects"] == [{"pod": "team/waiting", "effect": "runs", "detail": "node a, a-0"}]
+    assert {each.verb for each in api.requests} <= {"get", "list"}
