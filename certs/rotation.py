@@ -12,13 +12,15 @@ from typing import Any
 
 from cryptography import x509
 
+from gpuslice import errors
+
 CERTIFICATE_FILE = "tls.crt"
 KEY_FILE = "tls.key"
 
 log = logging.getLogger(__name__)
 
 
-class CertificateError(Exception):
+class CertificateError(errors.UserError):
     """A directory does not hold a certificate and its key."""
 
 

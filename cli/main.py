@@ -6,6 +6,8 @@ import re
 
 import click
 
+from gpuslice import errors
+
 _COMMANDS = (
     "agent",
     "attach",
@@ -25,19 +27,6 @@ _COMMANDS = (
     "why",
 )
 _SHORT_WITH_EQUALS = re.compile(r"^(-[nolc])=(?=.)")
-# Faults in the input or the surroundings, whose text tells the user what to do. They go by name,
-# because importing the Kubernetes client only to catch its error would slow every command.
-_EXPECTED_ERRORS = {
-    "builtins.OSError",
-    "certs.rotation.CertificateError",
-    "gpuslice.documents.DocumentError",
-    "gpuslice.kube.ApiError",
-    "gpuslice.records.RecordError",
-}
-
-
-def _is_expected(error: Exception) -> bool:
-    return any(f"{kind.__module__}.{kind.__name__}" in _EXPECTED_ERRORS for kind in type(error).__mro__)
 
 
 class _Commands(click.Group):
@@ -56,16 +45,14 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         """kubectl reads `-n=team` as `-n team`, where click would see the namespace `=team`."""
         name, command, rest = super().resolve_command(ctx, args)
-        return name, command, [_SHORT_WITH_EQUALS.sub(r"\1", each) for each in rest]
+        return name, command, [_SHORT_WITH_EQUALS.sub(r"\1", word) for word in rest]
 
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly when the reader, such as `head`, has had enough
-        except Exception as error:
-            if not _is_expected(error):
-                raise
+        except (errors.UserError, OSError) as error:
             raise click.ClickException(" ".join(str(error).splitlines())) from error
 
 

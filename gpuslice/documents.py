@@ -7,6 +7,8 @@ from typing import Any
 
 import yaml
 
+from gpuslice import errors
+
 MAX_BYTES = 4 * 2**20
 MAX_VALUES = 200_000  # after aliases are expanded, which is what stops an alias bomb
 MAX_DEPTH = 100
@@ -21,7 +23,7 @@ _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 
 
-class DocumentError(ValueError):
+class DocumentError(errors.UserError, ValueError):
     """A fault in a user's file. Its text names the file, the line and the fix."""
 
     def __init__(self, source: str, line: int | None, problem: str) -> None:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 import urllib3
 
-from gpuslice import objects, service_account
+from gpuslice import errors, objects, service_account
 
 T = TypeVar("T")
 Query = Mapping[str, str]
@@ -30,7 +30,7 @@ _LONGEST_EVENT = 1024
 _RETRY = urllib3.Retry(connect=1, read=0, other=0, redirect=0, status=0, respect_retry_after_header=False)
 
 
-class ApiError(Exception):
+class ApiError(errors.UserError):
     """A call failed. `status` is the HTTP status, or 0 when no answer came."""
 
     def __init__(self, status: int, message: str) -> None:

@@ -8,6 +8,8 @@ from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
+from gpuslice import errors
+
 VERSION = 1
 MAX_CARDS = 64
 MAX_MIB = 2**30
@@ -21,7 +23,7 @@ Mib = Annotated[int, msgspec.Meta(ge=0, le=MAX_MIB)]
 Percent = Annotated[int, msgspec.Meta(ge=0, le=100)]
 
 
-class RecordError(ValueError):
+class RecordError(errors.UserError, ValueError):
     """An annotation does not hold a record that this release can read."""
 
 

@@ -1,0 +1,5 @@
+"""The base of the errors that a command shows as a message, without a traceback."""
+
+
+class UserError(Exception):
+    """A fault in the input or the surroundings, and not in gpuslice. Its text says what to do."""
