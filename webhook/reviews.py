@@ -207,12 +207,11 @@ def _warnings(
 ) -> list[str]:
     if not decision.intent:
         return decision.warnings
-    warnings = [*decision.warnings, *catalog.warnings(decision.intent, decision.policy.require.selector)]
-    if decision.policy.limits.memory is not None:
-        # The largest reserve of all, so that the warning is never false.
-        reserve = max((each.reserve or 0 for each in policies.cards), default=0)
-        warnings += catalog.over_limit(decision.intent, decision.policy, reserve)
-    return warnings
+    return [
+        *decision.warnings,
+        *catalog.warnings(decision.intent, decision.policy.require.selector, policies),
+        *catalog.over_limit(decision.intent, decision.policy, policies=policies),
+    ]
 
 
 def _undecided(request: _Request, policies: policyset.PolicySet, problem: str) -> Verdict:
