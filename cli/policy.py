@@ -34,6 +34,8 @@ def check(files: tuple[str, ...]) -> None:
                     file, None, "it holds no policy; add one, or leave the file out"
                 )
             loader.unique([*accepted, *found])
+            for index in loader.card_indexes(found):
+                raise index
         except (documents.DocumentError, click.ClickException) as error:
             click.echo(f"Error: {error}", err=True)
             failed = True

@@ -1,5 +1,6 @@
 """Turns policy YAML, bare or inside a ConfigMap, into checked policies."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from policies import reading, schema
 BINARY_DATA = "policies in binaryData are not read; save the file as UTF-8 and put it under data"
 _WRAPPERS = ("ConfigMap", "List", "ConfigMapList")
 _CONFIG_MAP_FIELDS = ("apiVersion", "kind", "metadata", "data", "binaryData", "immutable")
+_INDEX = re.compile(r"\d+(-\d+)?")  # or a range of them
 
 Entries = Mapping[str, tuple[yaml.Node, yaml.Node]]
 
@@ -65,6 +67,34 @@ def unique(found: Iterable[Located]) -> list[schema.Policy]:
             )
             raise documents.DocumentError(each.source, each.line, problem)
     return [each.policy for each in seen.values()]
+
+
+def card_indexes(found: Iterable[Located], known: Iterable[Located] = ()) -> list[documents.DocumentError]:
+    """An error for each index that stands where a UUID belongs, unless `known` has it there too.
+
+    Reading does not raise these: a stored ConfigMap may have one, and would lose all its policies.
+    """
+    old = {(each.policy.name, *place) for each in known for place in _indexes(each.policy)}
+    return [
+        documents.DocumentError(
+            each.source,
+            each.line,
+            f"{field}: {spelling.quote(index)} is an index, which names no card in policy "
+            f"{each.policy.name!r}; write the card's UUID, as `nvidia-smi -L` shows it",
+        )
+        for each in found
+        for field, index in _indexes(each.policy)
+        if (each.policy.name, field, index) not in old
+    ]
+
+
+def _indexes(policy: schema.Policy) -> list[tuple[str, str]]:
+    lists = {}
+    if isinstance(policy, schema.CardPolicy):
+        lists = {"withdraw": policy.withdraw, "match.uuids": policy.match.uuids}
+    elif isinstance(policy, schema.PlacementPolicy):
+        lists = {"require.uuids": policy.require.uuids, "require.excludeUuids": policy.require.exclude_uuids}
+    return [(field, each) for field, values in lists.items() for each in values if _INDEX.fullmatch(each)]
 
 
 def _objects(roots: Iterable[yaml.Node], reader: reading.Reader) -> Iterator[tuple[yaml.Node, Entries]]:

@@ -54,7 +54,11 @@ class Store:
 
     def check(self, config_map: ConfigMap) -> None:
         """Raises `DocumentError` if this edit would not take effect."""
-        self._with({config_map.metadata.name: _read(config_map)})
+        name, version = config_map.metadata.name, _read(config_map)
+        self._with({name: version})
+        # An index that is already stored must not block an edit of something else.
+        for error in loader.card_indexes(version.found, self._good[name].found if name in self._good else ()):
+            raise error
 
     def put(self, config_map: ConfigMap) -> None:
         name = config_map.metadata.name
@@ -63,7 +67,7 @@ class Store:
         try:
             self._pending[name] = _read(config_map)
         except Exception as error:  # even a fault of the reader must not cost the other ConfigMaps
-            self._reject(name, error)
+            self._note(name, error)
         self._publish()
 
     def remove(self, config_map: objects.Object) -> None:
@@ -81,7 +85,7 @@ class Store:
                 pass  # one that is adopted may free a name for the next
             for name in list(self._pending):
                 if error := self._adopt([name]):
-                    self._reject(name, error)
+                    self._note(name, error)
         policies = tuple(each.policy for name in sorted(self._good) for each in self._good[name].found)
         if policies != self.current.all:
             self.current = policyset.PolicySet(policies)
@@ -98,11 +102,13 @@ class Store:
         except documents.DocumentError as error:
             return error
         for name in names:
-            del self._pending[name]
-            self.problems.pop(name, None)
+            if errors := loader.card_indexes(self._pending.pop(name).found):
+                self._note(name, errors[0])  # all else in the ConfigMap is in force
+            else:
+                self.problems.pop(name, None)
         return None
 
-    def _reject(self, name: str, error: Exception) -> None:
+    def _note(self, name: str, error: Exception) -> None:
         if self.problems.get(name) != str(error):
             self.problems[name] = str(error)
             if not self._restoring:

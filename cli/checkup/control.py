@@ -109,5 +109,9 @@ def policies(known: facts.Facts) -> Iterator[facts.Finding]:
             yield facts.Finding("FAULT", str(error), fix)
         else:
             accepted += found
+            for index in loader.card_indexes(found):
+                sound = False
+                fix = f"{known.kubectl(f'edit configmap {name}')}; all else in it is in force"
+                yield facts.Finding("FAULT", str(index), fix)
     if sound:
         yield facts.Finding("ok", f"{len(accepted)} valid")

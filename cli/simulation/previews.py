@@ -85,6 +85,9 @@ def _edit(file: pathlib.Path) -> list[schema.Policy]:
             content = stream.read(documents.MAX_BYTES + 1)
     except OSError as error:
         raise click.ClickException(f"cannot read {file}: {error.strerror}; give a YAML file") from error
-    if not (edit := loader.load(content, str(file))):
+    found, _ = loader.read(content, str(file))
+    if not found:
         raise documents.DocumentError(str(file), None, "it holds no policy; add the ones to try")
-    return edit
+    for index in loader.card_indexes(found):
+        click.echo(f"Warning: {index}", err=True)
+    return loader.unique(found)
