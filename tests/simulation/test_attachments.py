@@ -1,14 +1,11 @@
 """A policy preview judges an attached card as the extender does."""
 
-import json
-
-import msgspec
 import pytest
 
 from cli.simulation import edits, previews
-from gpuslice import kube, names, records
+from gpuslice import names, records
 from policies import schema
-from tests import builders
+from tests import builders, fake_api
 
 NODES = [builders.node("a", 24576), builders.node("b", 24576)]
 TEAM = schema.PodMatch(pod_labels={"app": "train"})
@@ -66,30 +63,13 @@ def test_a_pod_that_waits_for_the_driver_keeps_its_scheduler():
     assert effects(schema.PlacementPolicy(name="p", cpu_only_pods=True), target) == {("target", "policy")}
 
 
-class Api:
-    """Lists pods by the two selectors that a preview may use."""
-
-    def __init__(self, *pods):
-        self._pods = pods
-
-    def read(self, path, kind, query=None):
-        if "/configmaps/" in path:
-            raise kube.ApiError(404, "not found")
-        pods = self._pods
-        if "fieldSelector" in query:
-            pods = [each for each in pods if each.get("status", {}).get("phase") != "Failed"]
-        if "labelSelector" in query:
-            pods = [each for each in pods if query["labelSelector"] in each["metadata"].get("labels", {})]
-        spaces = [{"metadata": {"name": names.NAMESPACE}}]
-        items = {"namespaces": spaces, "nodes": msgspec.to_builtins(NODES), "pods": pods, "configmaps": []}
-        page = {"metadata": {"resourceVersion": "1"}, "items": items[path.rpartition("/")[2]]}
-        return msgspec.json.decode(json.dumps(page), type=kind)
-
-
 @pytest.mark.parametrize(("finalizers", "waits"), [([names.IN_USE], True), ([], False)])
 def test_a_finished_holder_counts_while_its_card_is_in_use(finalizers, waits):
-    api = Api(TARGET, holder("Failed", finalizers), asking("new", 4096))
+    api = fake_api.Server()
+    api.put("/api/v1/namespaces", {"metadata": {"name": names.NAMESPACE}})
+    api.put("/api/v1/nodes", *NODES)
+    api.put("/api/v1/pods", TARGET, holder("Failed", finalizers), asking("new", 4096))
     edit = schema.PlacementPolicy(name="p", quota=schema.Quota(memory=8192))
-    found = edits.effects(previews.read(api, names.NAMESPACE), [edit])
+    found = edits.effects(previews.read(api.client, names.NAMESPACE), [edit])
     assert [each.effect for each in found] == ["policy"] + ["waits"] * waits
     assert {each.pod for each in found} == {"team/new"}
