@@ -42,6 +42,10 @@ def host_request(spec: objects.PodSpec) -> Host:
     """What the running pod requests. Plain init containers are left out, as this decides no fit."""
     sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
     amounts = [host_amounts(each.resources.requests) for each in (*sidecars, *spec.containers)]
+    if pod_level := spec.resources.requests:  # replaces the containers' sum of each resource that it names
+        own, summed = host_amounts(pod_level), Host(*map(sum, zip(*amounts, strict=True)))
+        cpu_milli = own.cpu_milli if "cpu" in pod_level else summed.cpu_milli
+        amounts = [Host(cpu_milli, own.memory_mib if "memory" in pod_level else summed.memory_mib)]
     if len(amounts) == 1 and not spec.overhead:
         return amounts[0]
     return Host(*map(sum, zip(*amounts, host_amounts(spec.overhead), strict=True)))

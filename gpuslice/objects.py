@@ -64,6 +64,7 @@ class PodSpec(Fields):
     overhead: dict[str, str] = {}
     affinity: dict[str, dict[str, Any]] = {}
     topology_spread_constraints: list[dict[str, Any]] = []
+    resources: Resources = msgspec.field(default_factory=Resources)
 
 
 class Condition(Fields):
