@@ -112,10 +112,13 @@ class Preemptor:
     def _evict(self, pod: objects.Pod, plan: victims.Plan) -> None:
         targets = [objects.Metadata(claim.name, claim.namespace, uid) for uid, claim in plan.victims.items()]
         # A rehearsal comes first, so that no pod goes for nothing because a later one is protected.
-        for dry_run in (True, False):
-            for target in targets:
-                self._api.evict(target, dry_run=dry_run)
         for target in targets:
-            message = f"preempted by {pod.key}, of higher priority, for a card on {plan.choice.node}"
+            self._api.evict(target, dry_run=True)
+        message = f"preempted by {pod.key}, of higher priority, for a card on {plan.choice.node}"
+        for target in targets:
+            self._api.evict(target, dry_run=False)
             log.info("evicted %s/%s", target.namespace, target.name, extra=logs.about(pod))
-            self._api.event("Pod", target, reason="Preempted", message=message, source=self._source)
+            try:
+                self._api.event("Pod", target, reason="Preempted", message=message, source=self._source)
+            except kube.ApiError as error:  # giving up now would have cost the victim its card for nothing
+                log.warning("cannot record that as an Event: %s", error, extra=logs.about(pod))
