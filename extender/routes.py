@@ -44,6 +44,8 @@ class _Preemption(msgspec.Struct, rename="pascal"):
 class _Binding(msgspec.Struct, rename="pascal"):
     node: str
     pod_uid: str = msgspec.field(name="PodUID")
+    pod_namespace: str = ""
+    pod_name: str = ""
 
 
 def create_app(extender: service.Service) -> flask.Flask:
@@ -110,7 +112,7 @@ def _bind(extender: service.Service, asked: _Binding) -> str | None:
     if reason := extender.behind():
         return reason
     try:
-        extender.bind(asked.pod_uid, asked.node)
+        extender.bind(asked.pod_uid, asked.node, asked.pod_namespace, asked.pod_name)
     except scheduling.Refusal as refusal:
         return f"gpuslice: {refusal}"
     return None

@@ -16,6 +16,8 @@ from gpuslice import objects, reasons
 from policies import policyset
 
 HOLD_SECONDS = 30.0
+# Between filter and bind, kube-scheduler by default waits this long for volumes, and for ResourceClaims.
+PRE_BIND_SECONDS = 600.0
 # The API server gives up on a request after 60 s. Until then an unanswered Binding may still land.
 DOUBT_SECONDS = 70.0
 TOP_SCORE = 10
@@ -24,6 +26,10 @@ MOST_LEARNED = 20_000
 
 class Refusal(Exception):
     """A bind that must not happen. The scheduler tries the pod again."""
+
+
+class NotHeld(Refusal):
+    """Filter has not passed the pod, or too long ago."""
 
 
 class Verdict(NamedTuple):
@@ -133,7 +139,7 @@ class Scheduler:
         with self.lock:
             attempt = self.attempts.get(uid)
             if attempt is None:
-                raise Refusal("the pod is already bound or gone, or its hold has expired")
+                raise NotHeld("the pod is already bound or gone, or its hold has expired")
             if not attempt.sent:
                 attempt.choice = self._recheck(attempt, node)
             if attempt.choice is None or attempt.choice.node != node:
@@ -188,10 +194,10 @@ class Scheduler:
             if has_say or not (demand.parts or fleet.has_cards(rows).all()):
                 fitting = [nodes[index] for index in np.flatnonzero(np.isfinite(cost)).tolist()]
                 if len(fitting) > 1:
-                    self.attempts[pod.metadata.uid] = Attempt(pod, now + HOLD_SECONDS)
+                    self.attempts[pod.metadata.uid] = Attempt(pod, now + _hold_seconds(pod))
                     return Verdict(fitting, {})
         choice = self.planner.hold(pod, demand, node)
-        self.attempts[pod.metadata.uid] = Attempt(pod, now + HOLD_SECONDS, choice, self._basis(node))
+        self.attempts[pod.metadata.uid] = Attempt(pod, now + _hold_seconds(pod), choice, self._basis(node))
         return Verdict([node], {})
 
     def _recheck(self, attempt: Attempt, node: str) -> placing.Choice:
@@ -230,6 +236,12 @@ class Scheduler:
         self.waiting.leave(uid)
         self.nominations.forget(uid)
         self._learned.pop(uid, None)
+
+
+def _hold_seconds(pod: objects.Pod) -> float:
+    """Long enough for kube-scheduler to get from filter to bind."""
+    has_volumes = any(volume.persistent_volume_claim or volume.ephemeral for volume in pod.spec.volumes)
+    return HOLD_SECONDS + PRE_BIND_SECONDS * (has_volumes + bool(pod.spec.resource_claims))
 
 
 def _has_preferences(pod: objects.Pod) -> bool:

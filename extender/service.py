@@ -64,8 +64,15 @@ class Service:
         """Why the scheduler cannot be answered now, or None."""
         return self.not_ready() or (self._barrier.behind() if self._barrier else None)
 
-    def bind(self, uid: str, node: str) -> None:
-        pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
+    def bind(self, uid: str, node: str, namespace: str = "", name: str = "") -> None:
+        """Given its name, a pod whose hold has expired is still bound if the node has room."""
+        try:
+            pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
+        except scheduling.NotHeld:
+            if not name:
+                raise
+            self._hold_again(objects.Metadata(name, namespace, uid), node)
+            pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
         placement = records.encode(choice.placement)
         annotations = {names.PLACEMENT: placement, **_device_lists(choice.placement)}
         self._pending.begin_bind(uid)
@@ -96,6 +103,24 @@ class Service:
                 for uid, claim in booked
             ],
         }
+
+    def _hold_again(self, pod: objects.Metadata, node: str) -> None:
+        try:
+            live = self._read_pod(pod)
+        except kube.ApiError as error:
+            raise scheduling.Refusal(f"the pod's hold has expired, and it cannot be read: {error}") from error
+        if not live or live.metadata.uid != pod.uid or live.spec.node_name:
+            raise scheduling.Refusal("the pod is already bound or gone")
+        if why := self.scheduler.filter(live, [node], time.monotonic()).refused.get(node):
+            raise scheduling.Refusal(f"the pod's hold has expired, and node {node} cannot take it now: {why}")
+
+    def _read_pod(self, pod: objects.Metadata) -> objects.Pod | None:
+        try:
+            return self._api.read(kube.pod_path(pod), objects.Pod)
+        except kube.ApiError as error:
+            if error.status != 404:
+                raise
+            return None
 
     def _put_pod(self, pod: pending.Pod) -> None:
         self._policies_read.wait()  # a pod's demand is learned under its policy
@@ -144,13 +169,7 @@ class Service:
 
     def _settle(self, pod: objects.Pod) -> None:
         asked_at = time.monotonic()
-        try:
-            live = self._api.read(kube.pod_path(pod.metadata), objects.Pod)
-        except kube.ApiError as error:
-            if error.status != 404:
-                raise
-            live = None
-        self.scheduler.settle(pod.metadata.uid, live, asked_at)
+        self.scheduler.settle(pod.metadata.uid, self._read_pod(pod.metadata), asked_at)
 
     def _release(self, holder: objects.Pod) -> None:
         self._api.set_finalizers(

@@ -53,6 +53,15 @@ class Container(Fields):
         return self.resources.limits.get(names.SLOT, "0") != "0"
 
 
+class _Present(Fields, gc=False):
+    """An object of which only the presence matters."""
+
+
+class Volume(Fields, gc=False):
+    persistent_volume_claim: _Present | None = None
+    ephemeral: _Present | None = None
+
+
 class PodSpec(Fields):
     containers: list[Container] = []
     init_containers: list[Container] = []
@@ -65,6 +74,8 @@ class PodSpec(Fields):
     affinity: dict[str, dict[str, Any]] = {}
     topology_spread_constraints: list[dict[str, Any]] = []
     resources: Resources = msgspec.field(default_factory=Resources)
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[_Present, ...] = ()
 
 
 class Condition(Fields):
