@@ -112,10 +112,21 @@ def parts_of(intent: records.Intent, stages: holdings.Stages) -> tuple[Part, ...
     return tuple(sorted(parts, key=rank))
 
 
+def policy_of(pod: objects.Pod, policies: policyset.PolicySet) -> schema.PlacementPolicy:
+    """Raises `Unplaceable` rather than guess, which would let the pod escape its policy."""
+    try:
+        return policies.placement_for(pod.metadata.namespace, attachments.policy_labels(pod))
+    except policyset.UnknownNamespace as error:
+        raise Unplaceable(
+            f"the pod's policy depends on the labels of namespace {pod.metadata.namespace}, "
+            "which has not been found"
+        ) from error
+
+
 def of(pod: objects.Pod, policies: policyset.PolicySet) -> Demand:
     """A pod without a GPU has no parts. It comes here if its policy has `cpuOnlyPods`."""
     metadata = pod.metadata
-    policy = policies.placement_for(metadata.namespace, attachments.policy_labels(pod))
+    policy = policy_of(pod, policies)
     stages = holdings.stages(pod.spec)
     intent, parts = _read(metadata.annotations.get(names.INTENT), stages) if any(stages) else (_NOTHING, ())
     arrangement = policy.containers if policy.containers != "any" else intent.arrangement or "any"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from extender import claims, demands, fleets, forecasts, ledgers, placing, quotas
-from gpuslice import attachments, objects
+from gpuslice import objects
 from policies import policyset
 
 
@@ -19,7 +19,7 @@ class Planner:
     def demand(self, pod: objects.Pod) -> demands.Demand:
         """The pod's demand under its policy and what is left of its quota. Raises `Unplaceable`."""
         policies = self.policies()
-        policy = policies.placement_for(pod.metadata.namespace, attachments.policy_labels(pod))
+        policy = demands.policy_of(pod, policies)
         return quotas.within(demands.of(pod, policies), pod.metadata.namespace, policy, self.ledger)
 
     def learn(self, pod: objects.Pod) -> None:
@@ -54,7 +54,6 @@ class Planner:
             return None
         choice = self._placer.choice(demand, int(rows[0]))._replace(node=node)
         claim = claims.of_placed(pod, node, choice.placement)
-        policy = self.policies().placement_for(claim.namespace, attachments.policy_labels(pod))
-        quotas.check(claim, policy, self.ledger)
+        quotas.check(claim, demands.policy_of(pod, self.policies()), self.ledger)
         self.ledger.book(pod.metadata.uid, claim)
         return choice

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from extender import claims, demands, nominations, quotas, scheduling, victims
-from gpuslice import attachments, objects, records
+from gpuslice import objects, records
 
 
 def may_preempt(scheduler: scheduling.Scheduler, pod: objects.Pod) -> bool:
@@ -57,10 +57,8 @@ def nominate(
         with contextlib.ExitStack() as absent:
             for gone in plan.victims | plan.leaving:
                 absent.enter_context(ledger.without(gone))
-            policy = scheduler.planner.policies().placement_for(
-                pod.metadata.namespace, attachments.policy_labels(pod)
-            )
             try:
+                policy = demands.policy_of(pod, scheduler.planner.policies())
                 quotas.check(claims.of_placed(pod, *plan.choice), policy, ledger)
             except demands.Unplaceable:
                 return False

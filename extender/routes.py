@@ -11,7 +11,7 @@ import msgspec
 import prometheus_client
 from werkzeug import exceptions
 
-from extender import explaining, metrics, scheduling, service
+from extender import demands, explaining, metrics, scheduling, service
 from gpuslice import kube, logs, objects
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ def create_app(extender: service.Service) -> flask.Flask:
     @_timed(metrics.FILTER)
     def filter_nodes() -> flask.Response:
         asked = _body(_Candidates)
-        if reason := extender.behind():
+        if reason := _cannot_judge(extender, asked.pod):
             return _reply({"Error": reason})
         verdict = extender.scheduler.filter(asked.pod, asked.node_names, time.monotonic())
         if not verdict.nodes:
@@ -72,7 +72,7 @@ def create_app(extender: service.Service) -> flask.Flask:
     @_timed(metrics.PRIORITIZE)
     def prioritize() -> flask.Response:
         asked = _body(_Candidates)
-        if reason := extender.behind():
+        if reason := _cannot_judge(extender, asked.pod):
             raise exceptions.ServiceUnavailable(reason)
         scores = extender.scheduler.prioritize(asked.pod, asked.node_names)
         return _reply([{"Host": node, "Score": n} for node, n in zip(asked.node_names, scores, strict=True)])
@@ -107,6 +107,17 @@ def _timed(histogram: prometheus_client.Histogram) -> Callable[[_Route], _Route]
     return wrap
 
 
+def _cannot_judge(extender: service.Service, pod: objects.Pod) -> str | None:
+    """Why this pod cannot be judged now, or None. Fetches what its policy needs before the lock is taken."""
+    if reason := extender.behind():
+        return reason
+    try:
+        demands.policy_of(pod, extender.scheduler.planner.policies())
+    except demands.Unplaceable:
+        return extender.fetch_namespace(pod.metadata.namespace)
+    return None
+
+
 def _bind(extender: service.Service, asked: _Binding) -> str | None:
     """Why the pod was not bound, or None."""
     if reason := extender.behind():
@@ -128,7 +139,7 @@ def _explained(scheduler: scheduling.Scheduler, pod: objects.Pod, refused: dict[
 
 
 def _amended(extender: service.Service, asked: _Preemption) -> dict[str, _Victims]:
-    if reason := extender.behind():
+    if reason := _cannot_judge(extender, asked.pod):
         raise exceptions.ServiceUnavailable(reason)
     # The scheduler deletes its victims without asking the budgets, so a node that would break one is out.
     proposed = {

@@ -29,8 +29,8 @@ class Service:
         self._api = api
         self._barrier = catching_up.Barrier(api, objects.Metadata(own_pod, namespace)) if own_pod else None
         self._started = datetime.datetime.now(datetime.UTC)
-        policies = following.follow(api, namespace, event_source=SOURCE)
-        self.scheduler = scheduler = scheduling.Scheduler(lambda: policies.current)
+        self._policies = policies = following.follow(api, namespace, event_source=SOURCE)
+        self.scheduler = scheduler = scheduling.Scheduler(lambda: policies.cached)
         nodes = _Feed(scheduler.put_node, scheduler.remove_node)
         self.preemptor = preempting.Preemptor(api, scheduler, SOURCE)
         self._pending = pending.Pods()
@@ -63,6 +63,14 @@ class Service:
     def behind(self) -> str | None:
         """Why the scheduler cannot be answered now, or None."""
         return self.not_ready() or (self._barrier.behind() if self._barrier else None)
+
+    def fetch_namespace(self, name: str) -> str | None:
+        """Why its labels cannot be read, or None. Never call it under the scheduler's lock."""
+        try:
+            self._policies.fetch_namespace(name)
+        except kube.ApiError as error:
+            return f"gpuslice cannot read the labels of namespace {name}, which choose the policy: {error}"
+        return None
 
     def bind(self, uid: str, node: str, namespace: str = "", name: str = "") -> None:
         """Given its name, a pod whose hold has expired is still bound if the node has room."""

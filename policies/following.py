@@ -37,12 +37,16 @@ class _Guarded(Generic[T]):
 
 
 class Follower:
-    """`current` is replaced only by a change that can matter. `synced` is set once it is first complete."""
+    """`current` is replaced only by a change that can matter. `synced` is set once it is first complete.
+
+    `cached` has the same policies, for use under a lock: where `current` would ask the API server for a
+    namespace, it raises `policyset.UnknownNamespace`.
+    """
 
     def __init__(
         self, api: kube.Client, namespace: str, event_source: str | None, *, cards_only: bool = False
     ) -> None:
-        self.current = policyset.PolicySet()
+        self.current = self.cached = policyset.PolicySet()
         self.synced = threading.Event()
         self._api = api
         self._namespace = namespace
@@ -67,10 +71,15 @@ class Follower:
         with self._lock:
             self._store.check(config_map)
 
+    def fetch_namespace(self, name: str) -> None:
+        """Makes it known to `cached`, if it exists. Raises `ApiError`."""
+        self._labels.look_up(name)
+
     def _run(self) -> None:
         labels = _Guarded[objects.Object](self._labels, self._changing)
+        namespace_watch = watching.Watch(self._api, namespaces.PATH, objects.Object, labels)
         if not self._cards_only:
-            watching.Watch(self._api, namespaces.PATH, objects.Object, labels).start()
+            namespace_watch.start()
         self._persist(self._restore, "read")
         path = f"/api/v1/namespaces/{self._namespace}/configmaps"
         mirror = _Guarded[store.ConfigMap](self._store, self._changing)
@@ -78,10 +87,16 @@ class Follower:
         watching.Watch(self._api, path, store.ConfigMap, mirror, query).start().synced.wait()
         with self._changing():
             self._store.finish_restoring()
+        while self._needs_namespaces() and not namespace_watch.synced.wait(_RETRY_SECONDS):
+            log.info("waiting for the list of namespaces, since a policy matches by their labels")
         self.synced.set()
         while self._event_source:
             self._persist(self._save, "save")
             self._unsaved.wait(_RESAVE_SECONDS)
+
+    def _needs_namespaces(self) -> bool:
+        placements = self.current.placements
+        return not self._cards_only and any(policy.match.namespace_labels for policy in placements)
 
     def _persist(self, step: Callable[[], None], verb: str) -> None:
         while True:
@@ -112,6 +127,7 @@ class Follower:
             labels = self._labels.that_matter(policies)
             if (policies.all, labels) != (self.current.all, self.current.namespace_labels):
                 self.current = policyset.PolicySet(policies.all, labels, self._labels.look_up)
+                self.cached = policyset.PolicySet(policies.all, labels, self._labels.cached)
             if self._store.good_data != before:
                 self._unsaved.set()
             faults = [(each, self._with_effect(each.metadata.name, text)) for each, text in self._faults]

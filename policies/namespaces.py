@@ -12,7 +12,7 @@ _UNWATCHED_SECONDS = 2.0  # for which an answer stands when no watch would bring
 
 
 class Labels:
-    """Only `look_up` may be called without a lock."""
+    """Only `cached` and `look_up` may be called without a lock."""
 
     def __init__(self, api: kube.Client, *, watched: bool = True) -> None:
         self._watched = watched
@@ -31,6 +31,11 @@ class Labels:
         if known and known.uid == namespace.metadata.uid:
             del self._known[known.name]
             self._note(known.name, {})
+
+    def cached(self, name: str) -> Mapping[str, str]:
+        if known := self._known.get(name):
+            return known.labels
+        raise policyset.UnknownNamespace(name)
 
     def look_up(self, name: str) -> Mapping[str, str]:
         """Asks the API server if the watch is behind, or a new namespace's pods would dodge their policy."""

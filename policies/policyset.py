@@ -12,6 +12,10 @@ Ranked = TypeVar("Ranked", schema.PlacementPolicy, schema.CardPolicy)
 NO_POLICY = schema.PlacementPolicy(name="")
 
 
+class UnknownNamespace(LookupError):
+    """Raised by a `look_up` that lacks the namespace and may not ask the API server."""
+
+
 class CardRules(NamedTuple):
     reserve_mib: int = 0
     memory_factor: float = 1.0
