@@ -12,17 +12,19 @@ import functools
 import http.server
 import json
 import math
+import pathlib
 import queue
 import re
 import socket
 import socketserver
+import tempfile
 import threading
 import typing
 import urllib.parse
 
 import msgspec
 
-from gpuslice import kube
+from gpuslice import kube, service_account
 
 CUT = "cut"  # the connection is closed without an answer
 HANG = "hang"  # no answer comes until `recover`
@@ -77,11 +79,10 @@ class Server:
 
     @functools.cached_property
     def client(self):
-        from kubernetes import client
-
-        configuration = client.Configuration(host=self.url)
-        configuration.proxy = None
-        return kube.Client(configuration)
+        """As a pod has it. The official client would take seconds to import."""
+        with tempfile.TemporaryDirectory() as directory:
+            pathlib.Path(directory, "token").write_text("test")
+            return kube.Client(service_account.Account(self.url, pathlib.Path(directory), lambda: 0))
 
     def put(self, collection, *items):
         """Adds or replaces each. The namespace is the path's, or else the item's."""
@@ -212,6 +213,9 @@ class Server:
             return events
         if verb == "patch":
             return self.patch(path, body)
+        if verb == "delete" and not _key(path)[2]:
+            chosen = [each["metadata"]["name"] for each in self.items(path, query)]
+            return {"items": [self._delete(f"{path}/{name}", {}) for name in chosen]}
         if verb == "delete":
             return self._delete(path, body or {})
         if path.endswith("/eviction"):

@@ -1,12 +1,13 @@
-"""Placed pods, and an API server in memory whose watch can be held back."""
+"""Placed pods, and the agent's mirror of them."""
 
 import itertools
 import time
 
 import msgspec
 
-from agent import grants, identity
+from agent import grants, identity, pods
 from gpuslice import kube, names, objects, records
+from tests import fake_api
 
 CARD = records.Card("GPU-a", "NVIDIA A10", 4096, True)
 OTHER_CARD = records.Card("GPU-b", "NVIDIA A10", 4096, True)
@@ -57,44 +58,51 @@ def listed(placed, entries=()):
     return identity.Listed(placed.key, shown, frozenset().union(*(each.device_ids for each in own)))
 
 
-class Api:
-    """The part of kube.Client that reads pods. Changes reach `mirror` unless `watching` is off."""
+def bound(placed):
+    """As the API server has it, on the node named `node`."""
+    stored = msgspec.to_builtins(placed)
+    stored["spec"]["nodeName"] = "node"
+    return stored
+
+
+class Watched:
+    """The node's pods in `api`. A change returns once `mirror` has it, unless `api.watching` is off.
+
+    It needs the fixture `watches`.
+    """
 
     def __init__(self):
-        self.pods = {}
-        self.mirror = None
-        self.watching = True
-        self.lists = 0
-        self.failures = 0
-        self.on_list = lambda: None
+        self.api = fake_api.Server()
+        self.restart()
+
+    def restart(self):
+        """A new mirror, which stays empty until the next change."""
+        self.mirror, self._following = pods.NodePods(self.api.client, "node"), False
+
+    def follow(self):
+        """The watch's first requests are left out of the record."""
+        if not self._following:
+            self._following = True
+            self.api.requests.clear()
+            self.mirror.watch.start()
+            until(lambda: self.api.sent("watch"))
+            self.api.requests.clear()
 
     def put(self, placed):
-        version = str(next(_serial))
-        self.pods[placed.key] = msgspec.to_builtins(placed)
-        self.pods[placed.key]["metadata"]["resourceVersion"] = version
-        if self.watching:
-            self.mirror.put(msgspec.convert(self.pods[placed.key], self.mirror.watch._decoder.type))
+        self._change(lambda: self.api.put("/api/v1/pods", bound(placed)))
         return placed
 
     def finish(self, placed, phase="Failed"):
         self.put(msgspec.structs.replace(placed, status=objects.PodStatus(phase)))
 
     def remove(self, placed):
-        del self.pods[placed.key]
-        if self.watching:
-            self.mirror.remove(placed)
+        self._change(lambda: self.api.remove(kube.pod_path(placed.metadata)))
 
-    def read(self, path, kind, query=None):
-        if self.failures:
-            self.failures -= 1
-            raise kube.ApiError(0, "no answer from the API server")
-        if path == "/api/v1/pods":
-            self.lists += 1
-            self.on_list()
-            found = {"metadata": {}, "items": list(self.pods.values())}
-        elif not (found := self.pods.get("/".join(path.split("/")[-3::2]))):
-            raise kube.ApiError(404, "not found")
-        return msgspec.json.decode(msgspec.json.encode(found), type=kind)
+    def _change(self, write):
+        self.follow()
+        before = self.mirror.version
+        write()
+        until(lambda: not self.api.watching or self.mirror.version > before)
 
 
 def until(condition):

@@ -5,30 +5,16 @@ import tempfile
 import threading
 import time
 
-import msgspec
-
-from agent import draining, kubelet, service, simulated
+from agent import draining, kubelet, pods, service, simulated
 from deploy.local.standin import devices
-from gpuslice import addresses, names, objects, records, watching
+from gpuslice import addresses, names, records
+from tests import fake_api
 from tests.agent import helpers
 
 
-class Api(helpers.Api):
-    publisher = inventory = None
-
-    def follow(self, watch):
-        """Takes the place of a watch's thread."""
-        if watch._path.endswith("pods"):
-            self.mirror = watch._mirror
-        else:
-            self.publisher = watch._mirror
-            self.publisher.put(objects.Node(objects.Metadata("node")))
-        watch.synced.set()
-        return watch
-
-    def annotate(self, path, annotations):
-        self.publisher.put(objects.Node(objects.Metadata("node", annotations=annotations)))
-        self.inventory = records.decode(records.Inventory, annotations[names.INVENTORY])
+def inventory(api):
+    text = api.get("/api/v1/nodes/node")["metadata"].get("annotations", {}).get(names.INVENTORY)
+    return text and records.decode(records.Inventory, text)
 
 
 class Clock:
@@ -48,15 +34,17 @@ class Clock:
         helpers.until(lambda: self.ticks > before + 1)
 
 
-def test_it_marks_the_node_serves_a_bound_pod_and_then_ends(monkeypatch, caplog):
-    api, stopped, clock = Api(), threading.Event(), Clock()
-    monkeypatch.setattr(watching.Watch, "start", lambda watch: api.follow(watch))
+def test_it_marks_the_node_serves_a_bound_pod_and_then_ends(monkeypatch, caplog, watches):
+    api, stopped, clock = fake_api.Server(), threading.Event(), Clock()
+    api.put("/api/v1/nodes", {"metadata": {"name": "node"}})
+    mirror = pods.NodePods(api.client, "node")
+    monkeypatch.setattr(pods, "NodePods", lambda *_: mirror)  # to see when the agent knows of the pod
     monkeypatch.setattr(draining, "time", clock)
     with tempfile.TemporaryDirectory() as directory:  # pytest's own directories are too long for a socket
         root = pathlib.Path(directory)
         (root / "cards.yaml").write_text("cards: [{model: A10, memory: 1Gi, uuid: GPU-a}]")
         options = {
-            "api": api,
+            "api": api.client,
             "node": "node",
             "source": simulated.File(root / "cards.yaml", "node"),
             "paths": kubelet.Paths(root),
@@ -67,11 +55,13 @@ def test_it_marks_the_node_serves_a_bound_pod_and_then_ends(monkeypatch, caplog)
         agent = threading.Thread(target=service.run, kwargs=options, daemon=True)
         with devices.Manager(options["paths"]).serving() as manager:
             agent.start()
-            helpers.until(lambda: api.inventory and not api.inventory.draining)
+            helpers.until(lambda: inventory(api) and not inventory(api).draining)
             helpers.until(lambda: manager.counts().get(names.SLOT) == (4096, 4096))
-            pod = api.put(helpers.pod("bound", main=7))
+            pod = helpers.pod("bound", main=7)
+            api.put("/api/v1/pods", helpers.bound(pod))
+            helpers.until(mirror.live)
             stopped.set()
-            helpers.until(lambda: api.inventory.draining)
+            helpers.until(lambda: inventory(api).draining)
             clock.wait_for_a_whole_round()
             clock.now = draining._QUIET_SECONDS + 1  # so that only the pod keeps it
             clock.wait_for_a_whole_round()
@@ -79,8 +69,7 @@ def test_it_marks_the_node_serves_a_bound_pod_and_then_ends(monkeypatch, caplog)
 
             manager.admit(pod)
             assert manager.start(pod.metadata.uid, "main")[names.MEMORY_VARIABLE] == "7"
-            started = msgspec.to_builtins(pod)
-            started["status"] = {"containerStatuses": [{"name": "main", "containerID": "c"}]}
-            api.mirror.put(msgspec.convert(started, api.mirror.watch._decoder.type))
+            started = {"containerStatuses": [{"name": "main", "containerID": "c"}]}
+            api.patch("/api/v1/namespaces/default/pods/bound", {"status": started})
             helpers.until(lambda: not agent.is_alive())
     assert "without a full drain" not in caplog.text

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from agent import cards, metrics, pods
+from agent import cards, metrics
 from gpuslice import names, records, usages
 from tests.agent import helpers, test_watchdog
 from tests.scraping import values
@@ -13,39 +13,38 @@ READING = cards.Reading((helpers.CARD, helpers.OTHER_CARD))
 class Node:
     def __init__(self):
         self.reading, self.usage = READING, usages.Usage()
-        self.api = helpers.Api()
-        self.pods = self.api.mirror = pods.NodePods(self.api, "n")
-        self.pods.watch.synced.set()
-        self.page = metrics.page("n", lambda: self.reading, self.pods, lambda: self.usage)
+        self.pods = helpers.Watched()
+        self.pods.follow()
+        self.page = metrics.page("n", lambda: self.reading, self.pods.mirror, lambda: self.usage)
 
 
 @pytest.fixture
-def node():
+def node(watches):
     return Node()
 
 
 def test_grants_are_there_when_usage_is_unknown(node):
-    node.api.put(helpers.pod("a", main=[helpers.share(1000, 30)]))
+    node.pods.put(helpers.pod("a", main=[helpers.share(1000, 30)]))
     assert values(node.page, "container_memory_granted_bytes", "pod", "uuid") == {"a/GPU-a": 1000 * MIB}
     assert values(node.page, "card_compute_granted_ratio", "uuid") == {"GPU-a": 0.3, "GPU-b": 0}
     assert values(node.page, "card_memory_used_bytes") == {}
 
 
 def test_a_card_counts_strays_and_a_pods_series_end_with_it(node):
-    pod = node.api.put(helpers.pod("a", main=1000))
+    pod = node.pods.put(helpers.pod("a", main=1000))
     use = usages.Use("GPU-a", pod.key, pod.metadata.uid, "main", 1000, 0, 700, 80)
     node.usage = usages.Usage(("GPU-a",), (use,), (usages.Use("GPU-a", used_mib=50, used_core=40),))
     assert values(node.page, "container_memory_used_bytes", "namespace", "pod") == {"default/a": 700 * MIB}
     assert values(node.page, "card_memory_used_bytes", "uuid") == {"GPU-a": 750 * MIB}
     assert values(node.page, "card_compute_used_ratio", "uuid") == {"GPU-a": 1}
-    node.api.finish(pod)
+    node.pods.finish(pod)
     assert b'pod="a"' not in node.page()
 
 
 def test_an_ended_init_container_has_no_series_and_its_pod_still_holds_the_room(node):
     live = msgspec.to_builtins(helpers.pod("a", init=3000, main=1000))
     live["status"]["initContainerStatuses"] = [{"name": "init", "state": {"terminated": {}}}]
-    node.pods.put(msgspec.convert(live, pods.Pod))
+    node.pods.put(live)
     assert values(node.page, "container_memory_granted_bytes", "container") == {"main": 1000 * MIB}
     assert values(node.page, "card_memory_granted_bytes", "uuid")["GPU-a"] == 3000 * MIB
 
@@ -53,8 +52,8 @@ def test_an_ended_init_container_has_no_series_and_its_pod_still_holds_the_room(
 def test_an_unreadable_placement_costs_only_its_own_series(node):
     broken = helpers.pod("broken")
     broken.metadata.annotations[names.PLACEMENT] = "{"
-    node.api.put(broken)
-    node.api.put(helpers.pod("a"))
+    node.pods.put(broken)
+    node.pods.put(helpers.pod("a"))
     assert values(node.page, "container_memory_granted_bytes", "pod").keys() == {"a"}
 
 
@@ -82,7 +81,7 @@ def test_holders_add_up_under_their_target_and_a_lingering_one_still_counts(node
         holder.metadata.labels = {names.HOLDER: "uid-book"}
         holder.metadata.annotations[names.INTENT] = records.encode(intent)
         holder.metadata.finalizers = (names.IN_USE,) * in_use
-        node.pods.put(msgspec.convert(msgspec.to_builtins(holder), pods.Pod))
+        node.pods.put(holder)
     use = usages.Use("GPU-a", "default/book", "uid-book", "lab", 2000, 0, 700, 0)
     node.usage = usages.Usage(("GPU-a",), (use,))
     assert values(node.page, "container_memory_granted_bytes", "pod", "container") == {"book/lab": 2000 * MIB}

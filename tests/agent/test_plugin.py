@@ -7,9 +7,10 @@ import tempfile
 
 import pytest
 
-from agent import admission, cards, kubelet, plugin, pods, wire
+from agent import admission, cards, kubelet, plugin, wire
 from deploy.local.standin import devices
 from gpuslice import names
+from tests import fake_api
 from tests.agent import helpers
 
 PATIENCE_SECONDS = 300  # only to end a test that hangs
@@ -18,7 +19,8 @@ PATIENCE_SECONDS = 300  # only to end a test that hangs
 class Node:
     def __init__(self, root):
         self.paths = kubelet.Paths(root)
-        self.api = helpers.Api()
+        self.pods = helpers.Watched()
+        self.api = self.pods.api
         self.patience = admission.Patience(for_watch=0, in_all=PATIENCE_SECONDS)
         self.running = contextlib.ExitStack()
         self.plugin = None
@@ -34,7 +36,8 @@ class Node:
         if self.plugin:
             self.plugin.stop()
             helpers.until(lambda: not self.kubelet.counts()[names.SLOT][1])
-        mirror = self.api.mirror = pods.NodePods(self.api, "node")
+        self.pods.restart()
+        mirror = self.pods.mirror
         self.plugin = plugin.Plugin(
             self.paths,
             lambda: admission.Admission(
@@ -64,7 +67,7 @@ class Node:
 
 
 @pytest.fixture
-def node(monkeypatch):
+def node(monkeypatch, watches):
     for caller in (kubelet, devices):
         monkeypatch.setattr(caller, "_CALL_SECONDS", PATIENCE_SECONDS)
     with tempfile.TemporaryDirectory() as root:  # pytest's own directories are too long for a socket
@@ -76,13 +79,13 @@ def node(monkeypatch):
 
 
 def test_a_burst_is_served_from_the_watch_alone(node):
-    burst = [node.api.put(helpers.pod(f"p{n}", main=n + 1)) for n in range(20)]
+    burst = [node.pods.put(helpers.pod(f"p{n}", main=n + 1)) for n in range(20)]
     assert [node.run(pod)["main"] for pod in reversed(burst)] == list(range(20, 0, -1))
-    assert node.api.lists == 0
+    assert len(node.api.sent("list")) == 0
 
 
 def test_a_container_gets_its_card_memory_and_core(node):
-    pod = node.api.put(helpers.pod("p", main=[helpers.share(300, 30)]))
+    pod = node.pods.put(helpers.pod("p", main=[helpers.share(300, 30)]))
     node.kubelet.admit(pod)
     assert node.kubelet.start(pod.metadata.uid, "main") == {
         "NVIDIA_VISIBLE_DEVICES": "GPU-a",
@@ -97,14 +100,14 @@ def test_a_container_gets_its_card_memory_and_core(node):
 
 def test_containers_that_share_an_id_restart_after_the_agent_and_the_kubelet_did(node):
     sizes = {"init": 1, "side": 2, "init2": 3, "a": 4, "b": 5}
-    pod = node.api.put(helpers.pod("p", **sizes))
+    pod = node.pods.put(helpers.pod("p", **sizes))
     assert node.run(pod) == sizes
     ids = {entry.container: entry.device_ids for entry in kubelet.Kubelet(node.paths).entries()}
     assert ids["init"] == ids["side"]
     node.restart_agent()
     node.restart_kubelet()
     assert node.run(pod) == sizes
-    assert node.run(node.api.put(helpers.pod("next", main=6))) == {"main": 6}
+    assert node.run(node.pods.put(helpers.pod("next", main=6))) == {"main": 6}
 
 
 def test_no_socket_is_made_while_the_kubelet_has_yet_to_empty_the_directory(node):
@@ -119,7 +122,7 @@ def test_no_socket_is_made_while_the_kubelet_has_yet_to_empty_the_directory(node
 
 
 def test_a_new_agent_carries_on_between_two_containers(node):
-    pod = node.api.put(helpers.pod("p", init=1, main=2))
+    pod = node.pods.put(helpers.pod("p", init=1, main=2))
     allocate = node.kubelet._allocate
 
     def after_restart(*args):
@@ -131,7 +134,7 @@ def test_a_new_agent_carries_on_between_two_containers(node):
 
 
 def test_an_answer_that_the_kubelet_did_not_save_is_given_again(node):
-    pod = node.api.put(helpers.pod("p", a=1, b=2))
+    pod = node.pods.put(helpers.pod("p", a=1, b=2))
     node.run(pod)
     node.paths.checkpoint.unlink()
     node.restart_kubelet()
@@ -141,60 +144,62 @@ def test_an_answer_that_the_kubelet_did_not_save_is_given_again(node):
 def test_a_rejection_is_awaited_and_not_guessed_at(node):
     node.patience = admission.Patience(0, PATIENCE_SECONDS, PATIENCE_SECONDS)
     node.restart_agent()
-    rejected = node.api.put(helpers.pod("rejected", main=1))
+    rejected = node.pods.put(helpers.pod("rejected", main=1))
     node.reject(rejected)
-    node.api.on_list = lambda: node.api.lists == 3 and node.api.finish(rejected)
-    assert node.run(node.api.put(helpers.pod("p", main=2))) == {"main": 2}
-    assert node.api.lists == 3
+    node.api.before = lambda request: (
+        request.verb == "list" and len(node.api.sent("list")) == 3 and node.pods.finish(rejected)
+    )
+    assert node.run(node.pods.put(helpers.pod("p", main=2))) == {"main": 2}
+    assert len(node.api.sent("list")) == 3
 
 
 def test_lasting_ambiguity_fails_with_both_names(node):
     node.patience = admission.Patience(0, 0, 0)
     node.restart_agent()
-    node.reject(node.api.put(helpers.pod("a")))
+    node.reject(node.pods.put(helpers.pod("a")))
     with pytest.raises(devices.DeviceError, match="default/a and default/b all wait for a card"):
-        node.run(node.api.put(helpers.pod("b")))
+        node.run(node.pods.put(helpers.pod("b")))
 
 
 def test_a_pod_refused_here_does_not_hold_up_the_next(node):
     with pytest.raises(devices.DeviceError, match=r"gpuslice: container 'main' gets no card: .* 5000 MiB"):
-        node.run(node.api.put(helpers.pod("greedy", main=5000)))
-    assert node.run(node.api.put(helpers.pod("p", main=2))) == {"main": 2}
+        node.run(node.pods.put(helpers.pod("greedy", main=5000)))
+    assert node.run(node.pods.put(helpers.pod("p", main=2))) == {"main": 2}
 
 
 def test_a_stale_watch_does_not_serve_the_placement_of_a_namesake(node):
-    old = node.api.put(helpers.pod("p", main=1))
+    old = node.pods.put(helpers.pod("p", main=1))
     node.api.watching = False
-    node.api.remove(old)
-    assert node.run(node.api.put(helpers.pod("p", main=2))) == {"main": 2}
+    node.pods.remove(old)
+    assert node.run(node.pods.put(helpers.pod("p", main=2))) == {"main": 2}
 
 
 def test_room_is_found_when_the_watch_missed_the_holder_leaving(node):
-    holder = node.api.put(helpers.pod("holder", main=4096))
+    holder = node.pods.put(helpers.pod("holder", main=4096))
     node.run(holder)
-    pod = node.api.put(helpers.pod("p", main=4096))
+    pod = node.pods.put(helpers.pod("p", main=4096))
     node.api.watching = False
-    node.api.remove(holder)
+    node.pods.remove(holder)
     assert node.run(pod) == {"main": 4096}
 
 
 def test_a_holder_that_the_watch_missed_still_counts(node):
     node.api.watching = False
-    node.run(node.api.put(helpers.pod("holder", main=4096)))
+    node.run(node.pods.put(helpers.pod("holder", main=4096)))
     node.api.watching = True
     with pytest.raises(devices.DeviceError, match="default/holder"):
-        node.run(node.api.put(helpers.pod("p")))
+        node.run(node.pods.put(helpers.pod("p")))
 
 
 @pytest.mark.parametrize("fate", ["deleted", "terminating", "failed", "never seen"])
 def test_a_departed_pod_is_admitted_without_a_card_and_cannot_start(node, fate):
-    node.run(node.api.put(helpers.pod("successor", main=4096)))
+    node.run(node.pods.put(helpers.pod("successor", main=4096)))
     pod = helpers.pod("p", "Failed" if fate == "failed" else "Pending", a=2048, b=2048)
     pod.metadata.deletion_timestamp = "2030-01-01T00:00:00Z" if fate == "terminating" else None
     if fate != "never seen":
-        node.api.put(pod)
+        node.pods.put(pod)
     if fate == "deleted":
-        node.api.remove(pod)
+        node.pods.remove(pod)
     node.kubelet.admit(pod)
     answers = [wire.Answer.FromString(each.answer) for each in kubelet.saved_entries(node.paths)[1:]]
     assert [dict(each.variables) for each in answers] == [{names.VISIBLE_DEVICES: "void"}] * 2
@@ -203,9 +208,9 @@ def test_a_departed_pod_is_admitted_without_a_card_and_cannot_start(node, fate):
 
 
 def test_a_deleted_pod_cannot_start_on_the_share_of_its_namesake(node):
-    old = node.api.put(helpers.pod("p", main=4096))
-    node.api.remove(old)
-    new = node.api.put(helpers.pod("p", main=4000))
+    old = node.pods.put(helpers.pod("p", main=4096))
+    node.pods.remove(old)
+    new = node.pods.put(helpers.pod("p", main=4000))
     with pytest.raises(devices.DeviceError, match=r"PreStartContainer failed.*holds the share of"):
         node.run(old)
     node.kubelet.release(old.metadata.uid, deleted=True)
@@ -213,19 +218,21 @@ def test_a_deleted_pod_cannot_start_on_the_share_of_its_namesake(node):
 
 
 def test_a_short_outage_of_the_api_fails_no_pod(node):
-    node.api.failures = 4
-    assert node.run(node.api.put(helpers.pod("p"))) == {"main": 100}
+    pod = node.pods.put(helpers.pod("p"))
+    node.api.fail(fake_api.CUT, times=4)
+    assert node.run(pod) == {"main": 100}
+    assert len(node.api.requests) > 4
 
 
 def test_two_slots_are_refused(node):
     pod = helpers.pod("p")
     pod.spec.containers[0].resources.limits[names.SLOT] = "2"
     with pytest.raises(devices.DeviceError, match=r"asks for 2 of gpuslice\.io/slot, which must be 1"):
-        node.run(node.api.put(pod))
+        node.run(node.pods.put(pod))
 
 
 def test_an_unreadable_checkpoint_stops_a_start(node):
-    pod = node.api.put(helpers.pod("p"))
+    pod = node.pods.put(helpers.pod("p"))
     node.run(pod)
     node.paths.checkpoint.write_text("{")
     with pytest.raises(devices.DeviceError, match="cannot read the kubelet's checkpoint"):
@@ -248,8 +255,8 @@ def test_field_numbers_are_the_kubelets():
 
 
 def test_a_container_of_a_deleted_pod_does_not_start(node):
-    pod = node.api.put(helpers.pod("p"))
+    pod = node.pods.put(helpers.pod("p"))
     node.kubelet.admit(pod)
-    node.api.remove(pod)
+    node.pods.remove(pod)
     with pytest.raises(devices.DeviceError, match="has been deleted"):
         node.kubelet.start(pod.metadata.uid, "main")

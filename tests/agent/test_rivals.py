@@ -5,7 +5,8 @@ import json
 import pytest
 
 from agent import capacity, cards, grants, kubelet, rivals
-from gpuslice import names, objects, watching
+from gpuslice import names, objects
+from tests import fake_api
 from tests.agent import helpers
 
 READING = cards.Reading((helpers.CARD, helpers.OTHER_CARD))
@@ -111,12 +112,13 @@ def test_no_card_is_offered_beside_a_plugin_whose_ids_name_no_card(node):
     assert node.offered() == []
 
 
-def test_a_node_takes_no_pod_and_loses_no_card_until_the_api_says_if_the_operator_has_a_plugin(monkeypatch):
-    watches = []
-    monkeypatch.setattr(watching.Watch, "start", lambda watch: watches.append(watch))
-    plugin = rivals.OperatorPlugin(None)
+def test_a_node_takes_no_pod_and_loses_no_card_until_the_api_says_if_the_operator_has_a_plugin(watches):
+    api = fake_api.Server()
+    api.put("/apis/apps/v1/daemonsets", {"metadata": {"name": "nvidia-device-plugin-daemonset"}})
+    api.fail(fake_api.HANG, "list")
+    plugin = rivals.OperatorPlugin(api.client)
     assert not plugin.not_ready()
     assert (plugin.is_enabled(), bool(plugin.not_ready())) == (False, True)
-    plugin.put(objects.Object(objects.Metadata(uid="1")))
-    watches[0].synced.set()
+    api.recover()
+    assert watches[0].synced.wait(300)
     assert (plugin.is_enabled(), plugin.not_ready(), len(watches)) == (True, None, 1)

@@ -1,4 +1,4 @@
-"""Attached shares in `pods`, `nodes`, `top` and `why`, on an API server in memory."""
+"""Attached shares in `pods`, `nodes`, `top` and `why`, on a fake API server."""
 
 import datetime
 import json
@@ -6,32 +6,22 @@ from unittest import mock
 
 import pytest
 
-from gpuslice import kube, names, records
+from gpuslice import names, records
 from tests.cli import test_viewing
 from tests.cli.test_viewing import NODES, PODS, REFUSAL, pod, rows, run
 
 PIN = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}
 
 
-class Api(test_viewing.Api):
-    def read(self, path, kind, query=None):
-        return kind() if query is None else super().read(path, kind, query)
-
-    def get(self, path, *_):
-        return next(each for each in self.lists[PODS] if path.endswith(f"/{each['metadata']['name']}"))
-
-
 @pytest.fixture
 def api(monkeypatch):
-    made, book = Api(), pod("book", 1)
+    book = pod("book", 1)
     book["metadata"] |= {"annotations": {names.ATTACHABLE: "true"}, "labels": {"app": "lab"}}
     book["spec"]["containers"] = [{"name": "lab"}]
-    made.lists[PODS] = [book]
-    made.lists[NODES].append(test_viewing.node("n2"))
-    for each in made.lists[NODES]:
-        each["status"]["allocatable"]["pods"] = "9"
-    monkeypatch.setattr(kube, "connect", lambda *_: made)
-    monkeypatch.setattr(kube, "default_namespace", lambda *_: "team")
+    made = test_viewing.serve(monkeypatch, book)
+    made.put(NODES, test_viewing.node("n2"))
+    for name in ("n1", "n2"):
+        made.patch(f"{NODES}/{name}", {"status": {"allocatable": {"pods": "9"}}})
     return made
 
 
@@ -59,11 +49,12 @@ def holder(name, mib, to=("book", "lab"), *, waiting="", ended=False, in_use=Tru
 
 
 def test_shares_add_up_under_the_target_until_they_are_released(api):
-    api.lists[PODS] += [
+    api.put(
+        PODS,
         holder("a", 2048),
         holder("b", 1024, ended=True),
         holder("c", 512, ended=True, in_use=False),
-    ]
+    )
     (row,) = rows("pods", "--no-headers")
     assert row.startswith("book Running lab n1 0 3Gi 20%")
     assert row.endswith("2Gi attached, 1Gi being released")
@@ -76,18 +67,19 @@ def test_shares_add_up_under_the_target_until_they_are_released(api):
 
 
 def test_use_is_held_against_the_sum_with_the_targets_own_share(api):
-    api.lists[PODS] += [pod("small", 1024), holder("a", 3072, ("small", "main"))]
+    api.put(PODS, pod("small", 1024), holder("a", 3072, ("small", "main")))
     (row,) = rows("top", "pod", "small", "--no-headers")
     assert row.startswith("small main n1 0 3Gi 4Gi")
     assert row.endswith("% 3Gi attached")
 
 
 def test_a_target_is_found_by_name_and_labels_with_its_waiting_holder(api):
-    api.lists[PODS] += [
+    api.put(
+        PODS,
         holder("a", 1024),
         holder("b", 9999, waiting=REFUSAL),
         holder("c", 512, ("gone", "x")),
-    ]
+    )
     waiting, attached = rows("pods", "book", "--no-headers")
     assert waiting.startswith("b Waiting")
     assert "for book: asks" in waiting
@@ -105,8 +97,8 @@ def test_why_tells_a_target_of_each_holder(api, monkeypatch):
     timed = holder("a", 2048)
     timed["spec"]["activeDeadlineSeconds"] = 7230
     timed["status"]["startTime"] = (now - datetime.timedelta(minutes=30)).isoformat()
-    api.lists[PODS] += [timed, holder("b", 1024, ended=True), holder("c", 9999, waiting=REFUSAL)]
-    api.lists[PODS].append(holder("d", 512, ended=True, in_use=False))
+    api.put(PODS, timed, holder("b", 1024, ended=True), holder("c", 9999, waiting=REFUSAL))
+    api.put(PODS, holder("d", 512, ended=True, in_use=False))
     a, b, c, d = json.loads(run("why", "book", "-o", "json").stdout)["attached"]
     assert a.startswith("holder a, for container 'lab': 2Gi and 10% of compute of n1-0")
     assert a.endswith("attached; 1h30m left")
@@ -118,8 +110,8 @@ def test_why_tells_a_target_of_each_holder(api, monkeypatch):
 def test_why_keeps_a_holder_to_its_node_and_counts_a_lingering_one(api):
     cards = (records.Card("n1-0", "A10", 8192, True),)
     inventory = records.encode(records.Inventory(cards, attaches=True))
-    api.lists[NODES][0]["metadata"]["annotations"][names.INVENTORY] = inventory
-    api.lists[PODS] += [holder("old", 6144, ended=True), holder("new", 4096, waiting=REFUSAL)]
+    api.patch(f"{NODES}/n1", {"metadata": {"annotations": {names.INVENTORY: inventory}}})
+    api.put(PODS, holder("old", 6144, ended=True), holder("new", 4096, waiting=REFUSAL))
     printed = run("why", "new").stdout
     assert "Holder for:\n  container 'lab' of pod book" in printed
     assert "2Gi free" in printed

@@ -1,6 +1,5 @@
-"""Each verdict of `gpuslice doctor --probe`, on an API server in memory, and what its pod looks at."""
+"""Each verdict of `gpuslice doctor --probe`, on a fake API server, and what its pod looks at."""
 
-import copy
 import datetime
 import json
 import os
@@ -14,7 +13,8 @@ from click import testing
 from cli import main
 from cli.attaching import holders
 from cli.checkup import facts, inside, kinds, probing
-from gpuslice import kube, names, records
+from gpuslice import names, records
+from tests import fake_api
 from tests.agent import standin_nvml
 from tests.webhook import servers
 
@@ -54,7 +54,8 @@ def state(**fields):
 
 
 def saw(**changes):
-    return state(terminated={"exitCode": 0, "message": msgspec.json.encode(inside.Seen(**SOUND | changes))})
+    report = msgspec.json.encode(inside.Seen(**SOUND | changes)).decode()
+    return state(terminated={"exitCode": 0, "message": report})
 
 
 def waits(reason, message=""):
@@ -65,40 +66,31 @@ def unschedulable(message):
     return {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable", "message": message}]}
 
 
-class Api:
-    """The pod has each of `statuses` in turn, and then keeps the last. An exception among them is raised."""
+def cluster(*statuses, events=()):
+    """Each look at a pod finds the next of `statuses`, and then always the last. CUT fails the look."""
+    api, statuses = fake_api.Server(), list(statuses)
 
-    def __init__(self, *statuses, events=(), refusal=None):
-        self.statuses, self.events, self.refusal = list(statuses), events, refusal
-        self.pods, self.created = {}, []
-
-    def create(self, path, body):
-        if self.refusal and self.refusal.definite:
-            raise self.refusal
-        self.created.append(body)
+    def advance(request):
+        if request.verb != "get":
+            return
+        pod = api.get(request.path)
+        status = statuses.pop(0) if len(statuses) > 1 else statuses[0]
+        if not isinstance(status, dict):
+            raise fake_api.Refusal(status, "it failed")
         placement = records.encode(records.Placement({"probe": (records.Share("GPU-a", 1),)}))
-        pod = self.pods[f"{path}/{body['metadata']['name']}"] = copy.deepcopy(body)
-        annotations = {names.INTENT: "{}", names.PLACEMENT: placement}
-        pod["metadata"] |= {"namespace": "team", "uid": "1", "annotations": annotations}
-        if self.refusal:
-            raise self.refusal
-
-    def get(self, path, query=None):
-        if path.endswith("/events"):
-            return {"items": [{"message": each} for each in self.events]}
-        if path == PODS:
-            return {"items": list(self.pods.values())}
-        if path not in self.pods:
-            raise kube.ApiError(404, "not found")
-        status = self.statuses.pop(0) if len(self.statuses) > 1 else self.statuses[0]
-        if isinstance(status, BaseException):
-            raise status
-        pod = self.pods[path]
+        pod["metadata"]["annotations"] = {names.INTENT: "{}", names.PLACEMENT: placement}
         pod["spec"]["nodeName"] = "" if "conditions" in status else pinned(pod)[0]
-        return pod | {"status": status}
+        api.put(PODS, pod | {"status": status})
+        for number, message in enumerate(events):
+            about = {"involvedObject": pod["metadata"], "type": "Warning", "message": message}
+            api.put("/api/v1/namespaces/team/events", {"metadata": {"name": str(number)}, **about})
 
-    def delete(self, path):
-        del self.pods[path]
+    api.before = advance
+    return api
+
+
+def created(api):
+    return [each.body for each in api.sent("create")]
 
 
 def pinned(pod):
@@ -112,8 +104,8 @@ def _seconds_without_waiting(monkeypatch):
 
 
 def verdict(api, known=None):
-    (found,) = probing.probe(api, known or install(node()), 60)
-    assert not api.pods
+    (found,) = probing.probe(api.client, known or install(node()), 60)
+    assert not api.items(PODS)
     return found
 
 
@@ -126,7 +118,7 @@ def check(found, level, *words):
 
 @pytest.mark.parametrize("mode", records.HANDOVERS)
 def test_it_says_what_it_proved(mode):
-    assert verdict(Api({}, saw()), install(node(handover=mode))) == facts.Finding(
+    assert verdict(cluster({}, saw()), install(node(handover=mode))) == facts.Finding(
         "ok",
         f"n1 ({mode}; A10; containerd://2.1.4): GPUSLICE_CARDS is GPU-a; it opens /dev/nvidiactl and "
         "/dev/nvidia3 and no other card; it has libcuda.so.1; NVML lists that card alone",
@@ -142,13 +134,13 @@ def test_it_says_what_it_proved(mode):
     ],
 )
 def test_where_attaching_is_on_a_second_pod_must_get_the_driver_and_no_card(seen, level, words):
-    api = Api(saw(), seen)
-    first, second = probing.probe(api, install(node(attaches=True)), 60)
+    api = cluster(saw(), seen)
+    first, second = probing.probe(api.client, install(node(attaches=True)), 60)
     check(first, "ok")
     check(second, level, *words)
-    assert api.created[1]["metadata"]["labels"][names.ATTACHABLE] == "true"
-    assert names.PREFIX not in str(api.created[1]["spec"]["containers"])
-    assert not api.pods
+    assert created(api)[1]["metadata"]["labels"][names.ATTACHABLE] == "true"
+    assert names.PREFIX not in str(created(api)[1]["spec"]["containers"])
+    assert not api.items(PODS)
 
 
 FAULTS = [
@@ -183,8 +175,8 @@ FAULTS = [
 
 @pytest.mark.parametrize(("mode", "status", "cause", "fix"), FAULTS)
 def test_a_fault_has_its_cause_and_fix_and_a_forced_mode_is_blamed_first(mode, status, cause, fix):
-    check(verdict(Api(status), install(node(handover=mode))), "FAULT", cause, fix)
-    forced = verdict(Api(status), install(node(handover=mode, detected_handover="other")))
+    check(verdict(cluster(status), install(node(handover=mode))), "FAULT", cause, fix)
+    forced = verdict(cluster(status), install(node(handover=mode, detected_handover="other")))
     check(forced, "FAULT", cause, "agent.handover to auto, which chooses other")
 
 
@@ -211,20 +203,20 @@ def test_a_fault_has_its_cause_and_fix_and_a_forced_mode_is_blamed_first(mode, s
             ": No such option",
         ),
         (state(terminated={"exitCode": 0, "message": "{"}), "unknown", "cannot read the pod's result"),
-        (kube.ApiError(0, "no answer"), "unknown", "no answer"),
+        (fake_api.CUT, "unknown", "no answer"),
     ],
 )
 def test_other_ends(status, level, words):
-    check(verdict(Api(status)), level, words)
+    check(verdict(cluster(status)), level, words)
 
 
 def test_a_missing_handler_is_read_from_the_events():
     events = ['failed to get sandbox runtime: no runtime for "nvidia" is configured']
-    check(verdict(Api(waits("ContainerCreating"), events=events)), "FAULT", "agent.runtimeClassName")
+    check(verdict(cluster(waits("ContainerCreating"), events=events)), "FAULT", "agent.runtimeClassName")
 
 
 def test_an_obstacle_that_passes_is_no_verdict():
-    check(verdict(Api(unschedulable("not yet"), waits("CreateContainerError"), saw())), "ok")
+    check(verdict(cluster(unschedulable("not yet"), waits("CreateContainerError"), saw())), "ok")
 
 
 @pytest.mark.parametrize(
@@ -234,11 +226,13 @@ def test_an_obstacle_that_passes_is_no_verdict():
         (500, 'failed calling webhook "gpu-pods.gpuslice.io"', "FAULT", "admission"),
         (403, "no PriorityClass with name gpuslice-probe was found", "unknown", "helm upgrade"),
         (403, "exceeded quota", "unknown", "--probe-namespace"),
-        (0, "no answer, though the pod was made", "unknown", "--probe-namespace"),
+        (fake_api.CUT, "no answer", "unknown", "--probe-namespace"),
     ],
 )
 def test_a_refused_pod(status, message, level, fix):
-    check(verdict(Api(refusal=kube.ApiError(status, message))), level, message, fix)
+    api = cluster()
+    api.fail(status, "create", message=message, lands=status != 403)
+    check(verdict(api), level, message, fix)
 
 
 @pytest.mark.parametrize(
@@ -258,7 +252,7 @@ def test_a_refused_pod(status, message, level, fix):
     ],
 )
 def test_simulated_cards_excuse_only_what_the_node_does_not_imitate(fields, status, level, words):
-    check(verdict(Api(status), install(node(**fields), simulated=True)), level, words)
+    check(verdict(cluster(status), install(node(**fields), simulated=True)), level, words)
 
 
 def left_out(reason, **fields):
@@ -277,45 +271,54 @@ def left_out(reason, **fields):
     ],
 )
 def test_where_no_pod_is_started(known, level, words):
-    api = Api()
+    api = cluster()
     check(verdict(api, known), level, words)
-    assert not api.created
+    assert not created(api)
 
 
 def test_each_kind_gets_one_pod_that_any_of_its_nodes_may_take():
     taints = [{"key": key, "effect": "NoSchedule"} for key in ("team", "node.kubernetes.io/unschedulable")]
     t4 = (records.Card("GPU-a", "T4", 1024, True, minor=3),)
     others = (node("c", "gke"), node("d", runtime="cri-o://1.33"), node("e", cards=t4))
-    api = Api(saw())
-    found = list(probing.probe(api, install(node("a"), node("b", taints=taints), *others), 60))
+    api = cluster(saw())
+    found = list(probing.probe(api.client, install(node("a"), node("b", taints=taints), *others), 60))
     assert [each.level for each in found] == ["ok"] * 4
     assert found[0].text.startswith("a and 1 like it")
-    assert sorted(map(pinned, api.created)) == [["a", "b"], ["c"], ["d"], ["e"]]
-    assert api.created[0]["spec"]["tolerations"] == [{"key": "team", "operator": "Exists"}]
+    assert sorted(map(pinned, created(api))) == [["a", "b"], ["c"], ["d"], ["e"]]
+    assert created(api)[0]["spec"]["tolerations"] == [{"key": "team", "operator": "Exists"}]
 
 
-def test_a_pod_that_cannot_be_deleted_is_named(monkeypatch):
-    api = Api(saw())
-    monkeypatch.setattr(api, "delete", lambda _: None)
-    proved, left = probing.probe(api, install(node()), 60)
+def test_a_pod_that_cannot_be_deleted_is_named():
+    api = cluster(saw())
+    api.after = lambda request: (
+        request.verb == "create"
+        and api.patch(f"{PODS}/{request.body['metadata']['name']}", {"metadata": {"finalizers": ["stuck"]}})
+    )
+    proved, left = probing.probe(api.client, install(node()), 60)
     check(proved, "ok")
-    check(left, "warning", f"kubectl -n team delete pod {api.created[0]['metadata']['name']}")
+    check(left, "warning", f"kubectl -n team delete pod {created(api)[0]['metadata']['name']}")
 
 
-def test_ctrl_c_deletes_the_pod():
-    api = Api({}, KeyboardInterrupt())
+def test_ctrl_c_deletes_the_pod(monkeypatch):
+    def interrupted(seconds):
+        yield 0
+        raise KeyboardInterrupt
+
+    api = cluster({})
+    monkeypatch.setattr(holders, "ticks", interrupted)
     with pytest.raises(KeyboardInterrupt):
         verdict(api)
-    assert (len(api.created), api.pods) == (1, {})
+    assert (len(created(api)), api.items(PODS)) == (1, [])
 
 
 def test_the_pod_of_a_killed_run_is_deleted_and_that_of_a_living_one_is_not():
-    api, known = Api(saw()), install(node())
+    api, known = cluster(saw()), install(node())
     for name, age in (("killed", 61), ("living", 59)):
-        pod = api.pods[f"{PODS}/{name}"] = kinds.manifest(kinds.groups(known)[0], name, 60)
+        pod = kinds.manifest(kinds.groups(known)[0], name, 60)
         pod["metadata"]["creationTimestamp"] = (NOW - datetime.timedelta(seconds=age)).isoformat()
-    list(probing.probe(api, known, 60))
-    assert list(api.pods) == [f"{PODS}/living"]
+        api.put(PODS, pod)
+    list(probing.probe(api.client, known, 60))
+    assert [each["metadata"]["name"] for each in api.items(PODS)] == ["living"]
 
 
 @pytest.mark.parametrize("namespace", ["", names.NAMESPACE])

@@ -1,10 +1,8 @@
-"""`nodes`, `pods` and `top`, and the live overview, on an API server in memory."""
+"""`nodes`, `pods` and `top`, and the live overview, on a fake API server."""
 
 import datetime
 import json
-import queue
 
-import msgspec
 import pytest
 import yaml
 from click import testing
@@ -12,6 +10,7 @@ from click import testing
 from cli import main
 from cli.viewing import cells, choosing, kubectl_completion, live, printing, text
 from gpuslice import kube, names, records, usages
+from tests import fake_api
 from tests.cluster.workspace import until
 
 NODES, PODS, OWN_PODS = "/api/v1/nodes", "/api/v1/pods", "/api/v1/namespaces/team/pods"
@@ -53,47 +52,28 @@ def lease(age_seconds=0):
     usage = usages.Usage(("n1-0",), uses, (usages.Use("n1-0", used_mib=2048),))
     renewed = datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=age_seconds)
     metadata = {"name": "n1", "uid": "lease", "annotations": {names.USAGE: usages.encode(usage)}}
-    return {"metadata": metadata, "spec": {"renewTime": renewed.isoformat()}}
+    return {
+        "metadata": metadata | {"labels": {names.USAGE: "true"}},
+        "spec": {"renewTime": renewed.isoformat()},
+    }
 
 
-def selected(item, query):
-    key, _, value = query.get("labelSelector", "").partition("=")
-    labels = item["metadata"].get("labels", {})
-    if key and (key not in labels or value not in ("", labels[key])):
-        return False
-    return f"status.phase!={item['status'].get('phase')}" not in query.get("fieldSelector", "")
-
-
-class Api:
-    def __init__(self):
-        noisy = f"{REFUSAL} no new claims to deallocate, preemption: 0/1 nodes are available: 1 No victims."
-        pods = [pod("small", 1024), pod("large", 4096, namespace="other"), pod("huge", 20480, waiting=noisy)]
-        self.lists = {NODES: [node("n1")], PODS: pods, LEASES: [lease()], POLICIES: []}
-        self.errors = {}
-        self.pod_events = queue.Queue()
-
-    def read(self, path, kind, query):
-        if path in self.errors:
-            raise kube.ApiError(self.errors[path], "it failed")
-        own = [each for each in self.lists[PODS] if f"/{each['metadata']['namespace']}/" in path]
-        items = [] if "metadata.name" in query.get("fieldSelector", "") else self.lists.get(path, own)
-        if path.endswith("/pods"):
-            items = [each for each in items if selected(each, query)]
-        return msgspec.json.decode(json.dumps({"metadata": {}, "items": items}), type=kind)
-
-    def lines(self, path, query, silence_seconds):
-        event = (self.pod_events if path == PODS and "fieldSelector" in query else queue.Queue()).get()
-        if isinstance(event, Exception):
-            raise event
-        yield json.dumps(event).encode()
+def serve(monkeypatch, *pods):
+    """The server that commands then find, with one node and its usage."""
+    api = fake_api.Server()
+    api.put(NODES, node("n1"))
+    api.put(PODS, *pods)
+    api.put(LEASES, lease())
+    monkeypatch.setattr(kube, "connect", lambda *_: api.client)
+    monkeypatch.setattr(kube, "default_namespace", lambda *_: "team")
+    return api
 
 
 @pytest.fixture
 def api(monkeypatch):
-    made = Api()
-    monkeypatch.setattr(kube, "connect", lambda *_: made)
-    monkeypatch.setattr(kube, "default_namespace", lambda *_: "team")
-    return made
+    noisy = f"{REFUSAL} no new claims to deallocate, preemption: 0/1 nodes are available: 1 No victims."
+    pods = [pod("small", 1024), pod("large", 4096, namespace="other"), pod("huge", 20480, waiting=noisy)]
+    return serve(monkeypatch, *pods)
 
 
 def run(*arguments, charset="utf-8"):
@@ -107,9 +87,8 @@ def rows(*arguments, **options):
 def test_wide_and_json_name_the_mode_also_where_every_card_is_left_out(api):
     left_out = records.Inventory((), left_out=(records.LeftOut("n2-0", "A10", "why"),), handover="gke")
     served = records.Inventory((records.Card("n3-0", "A10", 8192, True),), handover="cdi")
-    api.lists[NODES] += [
-        node(name, inventory=records.encode(each)) for name, each in (("n2", left_out), ("n3", served))
-    ]
+    for name, each in (("n2", left_out), ("n3", served)):
+        api.put(NODES, node(name, inventory=records.encode(each)))
     header, *lines = run("nodes", "-o", "wide", "n1", "n2", "n3").stdout.split("\n\n")[0].splitlines()
     modes = {(line.split()[0], line[header.index("HANDOVER") :].split()[0]) for line in lines}
     assert modes == {("n1", "-"), ("n2", "gke"), ("n3", "cdi")}
@@ -138,8 +117,10 @@ def test_nodes_shows_each_card_its_holders_and_the_totals(api):
 
 def test_a_card_policy_changes_the_limit(api):
     document = "apiVersion: gpuslice.io/v1\nkind: CardPolicy\nname: kept\nreserve: 1Gi\n"
-    api.lists[POLICIES] = [{"metadata": {"name": "p", "uid": "p"}, "data": {"p.yaml": document}}]
-    overview = live.read(api, names.NAMESPACE, "team")
+    api.put(
+        POLICIES, {"metadata": {"name": "p", "labels": {names.POLICY: "true"}}, "data": {"p.yaml": document}}
+    )
+    overview = live.read(api.client, names.NAMESPACE, "team")
     assert overview.nodes[0].cards[0].limit_mib == 7168
     assert [(each.name, each.fields) for each in overview.policies] == [("kept", ["reserve: 1Gi"])]
 
@@ -174,12 +155,12 @@ def test_nothing_found_is_said_on_standard_error_and_only_a_name_fails(api):
 
 
 def test_a_stale_report_is_unknown(api):
-    api.lists[LEASES] = [lease(usages.STALE_SECONDS + 1)]
-    assert live.read(api, names.NAMESPACE, "team").nodes[0].cards[0].used_mib is None
+    api.put(LEASES, lease(usages.STALE_SECONDS + 1))
+    assert live.read(api.client, names.NAMESPACE, "team").nodes[0].cards[0].used_mib is None
 
 
 def test_without_all_pods_no_card_looks_free(api):
-    api.errors[PODS] = 403
+    api.fail(403, path=PODS)
     first, second = rows("nodes", "--no-headers")
     assert "█??????? >=1Gi/8Gi" in first
     assert "???????? ?/8Gi" in second
@@ -187,26 +168,29 @@ def test_without_all_pods_no_card_looks_free(api):
 
 
 def test_with_one_namespace_its_own_shares_are_shown(api):
-    api.errors = dict.fromkeys((NODES, PODS, LEASES, POLICIES), 403)
+    for path in (NODES, PODS, LEASES, POLICIES):
+        api.fail(403, path=path)
     result = run("nodes")
     assert (result.exit_code, result.stderr.count("Warning")) == (0, 4)
     assert "team/small (1Gi), ?" in result.stdout
     assert rows("pods", "small")[1].startswith("small Running main n1 ? 1Gi 10% ?")
-    api.errors[OWN_PODS] = 403
+    api.fail(403, path=OWN_PODS)
     result = run("pods", "small")
     assert result.exit_code == 1
     assert "NotFound" not in result.stderr
 
 
 def test_an_api_server_that_is_away_fails_a_command(api):
-    api.errors[NODES] = 0
+    api.fail(fake_api.CUT, path=NODES)
     result = run("nodes")
-    assert (result.exit_code, result.stderr) == (1, "Error: it failed\n")
+    (line,) = result.stderr.splitlines()
+    assert result.exit_code == 1
+    assert line.startswith(f"Error: no answer from the API server at {api.url}: ")
 
 
 def test_unreadable_records_are_shown_as_such(api):
-    api.lists[NODES].append(node("n2", inventory="{"))
-    api.lists[PODS].append(pod("odd", 1, placement="[]"))
+    api.put(NODES, node("n2", inventory="{"))
+    api.put(PODS, pod("odd", 1, placement="[]"))
     _, second, third = rows("nodes", "--no-headers")
     assert "?/8Gi" in second
     assert "unreadable placement" in second
@@ -216,7 +200,7 @@ def test_unreadable_records_are_shown_as_such(api):
 
 
 def test_text_stays_text(api):
-    api.lists[NODES] = [node("n1", model="[red]A\x1b[2J\n10\u202e")]
+    api.put(NODES, node("n1", model="[red]A\x1b[2J\n10\u202e"))
     assert "[red]A\\x1b[2J 10\\u202e" in rows("nodes")[1]
     assert not any("\x1b" in run("nodes", "-o", each).stdout for each in ("json", "yaml", "wide"))
     assert text.plain("größe  two") == "größe  two"
@@ -231,27 +215,30 @@ def test_a_watch_in_a_pipe_appends_only_what_changed(api, capsys):
     printer = printing.Printer(None, headers=True, namespaces=True, watch=True, empty="")
 
     def appended():
-        printer.show(choosing.pods(live.read(api, names.NAMESPACE, "team"), choosing.Wanted()), [])
+        printer.show(choosing.pods(live.read(api.client, names.NAMESPACE, "team"), choosing.Wanted()), [])
         return [(line.split()[1], line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
 
     assert len(appended()) == 4
     assert appended() == []
-    api.lists[PODS][1:] = [pod("huge", 512)]
+    api.remove("/api/v1/namespaces/other/pods/large")
+    api.put(PODS, pod("huge", 512))
     assert appended() == [("large", "(gone)"), ("huge", "-")]
 
 
 def test_live_follows_changes_and_says_when_the_api_server_is_away(api):
-    view = live.Live(api, names.NAMESPACE, "team").start()
+    view = live.Live(api.client, names.NAMESPACE, "team").start()
     try:
         assert view.ready.wait(60)
-        api.pod_events.put({"type": "ADDED", "object": pod("new", 512)})
+        api.put(PODS, pod("new", 512))
         until(lambda: view.overview().nodes[0].cards[0].granted_mib == 5632, "the new pod")
-        version, api.errors[PODS] = view.version, 0
-        api.pod_events.put(kube.ApiError(0, "gone"))
+        version = view.version
+        api.fail(fake_api.CUT, path=PODS)
+        api.tell_watches(fake_api.CUT, PODS)
         assert view.wait(version, 60) > version
         assert "does not answer" in until(lambda: view.overview().missing, "the outage")[0]
         assert len(view.overview().pods) == 4
-        api.errors.clear()
+        api.remove(f"{OWN_PODS}/new")
+        api.recover()
         until(lambda: not view.overview().missing and len(view.overview().pods) == 3, "a new list")
     finally:
         view.stop()
@@ -276,7 +263,7 @@ def test_kubectl_completion(api, words, choices):
 
 
 def test_completion_is_silent_without_a_cluster_and_leaves_files_to_the_shell(api):
-    api.errors[NODES] = 0
+    api.fail(fake_api.CUT, path=NODES)
     assert kubectl_completion.answer(["nodes", ""]) == [":4"]
     assert kubectl_completion.answer(["nodes", "--kubeconfig", ""]) == [":0"]
 

@@ -1,60 +1,57 @@
 import time
 
-import msgspec
 import pytest
 
 from extender import preempting
 from gpuslice import kube, names
+from tests import fake_api
 from tests.builders import GI, ask, bound, node, pod, whole
 from tests.extender.helpers import World
 
-
-class Api:
-    """Notes what the preemptor writes."""
-
-    def __init__(self):
-        self.budgets, self.evicted, self.annotations, self.protected = [], [], {}, set()
-
-    def read(self, path, kind, query):
-        return msgspec.json.decode(msgspec.json.encode({"metadata": {}, "items": self.budgets}), type=kind)
-
-    def annotate(self, path, annotations, uid):
-        self.annotations |= annotations
-
-    def evict(self, target, dry_run):
-        assert names.NOMINATION in self.annotations
-        if target.name in self.protected:
-            raise kube.ApiError(429, "budget")
-        self.evicted += [] if dry_run else [target.name]
-
-    def event(self, *args, **fields):
-        assert fields["reason"] == "Preempted"
+PODS, BUDGETS = "/api/v1/pods", "/apis/policy/v1/poddisruptionbudgets"
 
 
 class Stage(World):
     def __init__(self, *nodes, policy=(), **tenants):
         """Each tenant is (card, GiB, priority)."""
         super().__init__(*nodes, policy=policy)
-        self.api = Api()
-        self.preemptor = preempting.Preemptor(self.api, self.scheduler, "test")
+        self.api, self.annotations = fake_api.Server(), {}
+        self.api.after = self._check
+        self.preemptor = preempting.Preemptor(self.api.client, self.scheduler, "test")
         self.live = {}
         for name, (uuid, size, priority) in tenants.items():
             tenant = pod(
                 ask(int(size * GI), uuids=(uuid,)), name=name, priority=priority, labels={"app": name[0]}
             )
             self.live[name] = bound(tenant, *self.place(tenant))
+        self.api.put(PODS, *self.live.values())
+
+    def _check(self, request):
+        if request.verb == "patch":
+            self.annotations |= request.body["metadata"]["annotations"]
+        elif request.path.endswith("/eviction"):
+            assert names.NOMINATION in self.annotations
+        elif request.path.endswith("/events"):
+            assert request.body["reason"] == "Preempted"
+
+    @property
+    def evicted(self):
+        """A pod that was evicted twice is named twice."""
+        sent = [each.body for each in self.api.sent(path="*/eviction")]
+        return sorted(each["metadata"]["name"] for each in sent if not each["deleteOptions"]["dryRun"])
 
     def preempt(self, asked):
+        self.api.put(PODS, asked)
         self.refusal(asked)
         self.preemptor.consider(asked, self.names)
         self.preemptor.step(asked.metadata.uid)
-        return sorted(self.api.evicted)
+        return self.evicted
 
 
 def budget(app, allowed):
     selector = {"matchExpressions": [{"key": "app", "operator": "In", "values": [app]}]}
     return {
-        "metadata": {"namespace": "default"},
+        "metadata": {"name": app, "namespace": "default"},
         "spec": {"selector": selector},
         "status": {"disruptionsAllowed": allowed},
     }
@@ -104,16 +101,16 @@ def test_never_and_over_quota_evict_nobody():
 @pytest.mark.parametrize(("allowed", "victims"), [(2, ["a1", "a2"]), (1, ["b"]), (0, ["b"])])
 def test_a_disruption_budget_is_kept(allowed, victims):
     stage = Stage(TWO, a1=("n-0", 3, 0), a2=("n-0", 3, 0), b=("n-1", 4, 5))
-    stage.api.budgets = [budget("a", allowed)]
+    stage.api.put(BUDGETS, budget("a", allowed))
     assert stage.preempt(pod(ask(6 * GI), priority=10)) == victims
 
 
 def test_nobody_goes_if_the_api_server_protects_one_of_the_victims():
     stage = Stage(node("n", 8 * GI), a=("n-0", 4, 0), b=("n-0", 4, 0))
-    stage.api.protected = {"b"}
+    stage.api.fail(429, path="*/b/eviction")
     with pytest.raises(kube.ApiError):
         stage.preempt(pod(whole(), priority=1))
-    assert stage.api.evicted == []
+    assert stage.evicted == []
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -123,7 +120,7 @@ def test_the_freed_room_is_kept_for_the_pod_that_asked(restart):
     asked = pod(ask(6 * GI), name="asked", priority=10)
     assert stage.preempt(asked) == ["a"]
     if restart:
-        asked.metadata.annotations |= stage.api.annotations
+        asked.metadata.annotations |= stage.annotations
         stage = Stage(TWO, **tenants)
         stage.scheduler.put_pod(asked)
     assert stage.preempt(asked) == ([] if restart else ["a"])
@@ -140,7 +137,7 @@ def test_a_nomination_expires_and_does_not_come_back_with_the_watch():
     stage.preempt(asked)
     stage.scheduler.remove_pod(stage.live["a"])
     stage.scheduler.nominations.expire(time.time() + 30 + preempting.SPARE_SECONDS + 1)
-    asked.metadata.annotations |= stage.api.annotations
+    asked.metadata.annotations |= stage.annotations
     stage.scheduler.put_pod(asked)
     assert stage.used() == {}
 
@@ -150,7 +147,7 @@ def test_a_pod_that_is_ending_anyway_is_waited_for():
     stage.live["b"].metadata.deletion_timestamp = "2030-01-01T00:00:00Z"
     stage.scheduler.put_pod(stage.live["b"])
     assert stage.preempt(pod(ask(6 * GI), priority=10)) == []
-    assert "n-1" in stage.api.annotations[names.NOMINATION]
+    assert "n-1" in stage.annotations[names.NOMINATION]
 
 
 def test_the_schedulers_own_victims_are_completed_and_its_choice_is_held():
@@ -159,10 +156,11 @@ def test_the_schedulers_own_victims_are_completed_and_its_choice_is_held():
     amended = stage.preemptor.amend(asked, {"m": ["cpu-hog"], "n": ["cpu-hog-2"]})
     assert amended == {"n": ["cpu-hog-2", stage.live["a"].metadata.uid]}
     asked.status.nominated_node_name = "n"
+    stage.api.put(PODS, asked)
     stage.preemptor.notice(asked)
     stage.preemptor.step(asked.metadata.uid)
     stage.scheduler.remove_pod(stage.live["a"])
-    assert (stage.api.evicted, stage.filter(pod(ask(5 * GI))).nodes) == ([], [])
+    assert (stage.evicted, stage.filter(pod(ask(5 * GI))).nodes) == ([], [])
 
 
 def test_nobody_goes_for_a_pod_whose_chosen_cards_would_pass_its_quota():
@@ -177,16 +175,17 @@ def test_nobody_goes_for_a_pod_whose_chosen_cards_would_pass_its_quota():
 def test_nobody_goes_if_room_was_made_since_the_refusal():
     stage = Stage(node("m", 8 * GI), node("n", 8 * GI), x=("m-0", 8, 0), y=("n-0", 8, 0))
     asked = pod(whole(), priority=1)
+    stage.api.put(PODS, asked)
     stage.refusal(asked)
     stage.preemptor.consider(asked, stage.names)
     stage.scheduler.remove_pod(stage.live["x"])
     stage.preemptor.step(asked.metadata.uid)
-    assert stage.api.evicted == []
+    assert stage.evicted == []
 
 
 def test_the_schedulers_victims_and_ours_share_one_budget():
     stage = Stage(node("n", 8 * GI), a1=("n-0", 4, 0), a2=("n-0", 4, 0))
-    stage.api.budgets = [budget("a", 1)]
+    stage.api.put(BUDGETS, budget("a", 1))
     assert stage.preemptor.amend(pod(whole(), priority=1), {"n": [stage.live["a1"].metadata.uid]}) == {}
 
 
