@@ -1,4 +1,4 @@
-"""The agent's steps for holders, on an API server and a container in memory."""
+"""The agent's steps for holders, on a fake API server and a container in memory."""
 
 import contextlib
 import types
@@ -9,11 +9,13 @@ import pytest
 from agent import capacity, cards, grants, pods, usage
 from agent.attach import cards as card_devices
 from agent.attach import devices, reconciling
-from gpuslice import attachments, names, records, usages
+from gpuslice import attachments, kube, names, records, usages
+from tests import fake_api
 from tests.agent import helpers
 
 CARD = devices.Device("nvidia0", 10, 229)
 USER = records.User(7, "python")
+PODS = "/api/v1/pods"
 
 
 class Killed(BaseException):
@@ -21,7 +23,7 @@ class Killed(BaseException):
 
 
 class Node:
-    """It plays the API server, the watch and the container. Each write checks what must always hold."""
+    """It plays the mirror of the pods and the container. Each write checks what must always hold."""
 
     listed = True
 
@@ -32,15 +34,24 @@ class Node:
         status = {"name": "main", "containerID": "containerd://one", "state": {"running": {}}}
         target["status"]["containerStatuses"] = [status]
         self.target = msgspec.convert(target, pods.Pod)
-        self.holders, self.entries, self.events = {}, [], []
+        self.api, self.entries, self.events = fake_api.Server(), [], []
         self.granted, self.open, self.fault, self.writes_left = False, False, None, None
+        self.client, request = self.api.client, self.api.client.request
+
+        def write(*args):  # not a hook of the server, since it is the agent's thread that is killed
+            try:
+                return request(*args)
+            finally:
+                self._write()
+
+        self.client.request = write
         self.restart()
 
     def restart(self):
         reading = cards.Reading((helpers.CARD,))
         machine = (self, card_devices.Simulated(types.SimpleNamespace(read=lambda: reading)))
         self.agent = reconciling.Reconciler(
-            self, self, lambda: self.entries, lambda: reading, usages.Usage, self, machine
+            self.client, self, lambda: self.entries, lambda: reading, usages.Usage, self, machine
         )
 
     def attach(self, mib=1000, *, admitted=True):
@@ -48,9 +59,20 @@ class Node:
         intent = records.Intent({}, attach=records.Attachment("notebook", self.target.metadata.uid, "main"))
         plain["metadata"]["annotations"][names.INTENT] = records.encode(intent)
         plain["metadata"]["labels"] = {names.HOLDER: self.target.metadata.uid}
-        holder = self.holders[plain["metadata"]["uid"]] = msgspec.convert(plain, pods.Pod)
+        self.api.put(PODS, plain)
+        holder = msgspec.convert(plain, pods.Pod)
         self.entries += helpers.served(holder) if admitted else []
         return holder
+
+    @property
+    def holders(self):
+        return {each["metadata"]["uid"]: msgspec.convert(each, pods.Pod) for each in self.api.items(PODS)}
+
+    def state_of(self, holder):
+        return attachments.state_of(self.holders[holder.metadata.uid])
+
+    def detach(self, holder, request):
+        self.api.patch(kube.pod_path(holder.metadata), {"metadata": {"annotations": {names.DETACH: request}}})
 
     def settle(self):
         for _ in range(8):
@@ -64,27 +86,7 @@ class Node:
                 raise Killed
 
     def live(self):
-        return [
-            msgspec.convert(msgspec.to_builtins(each), pods.Pod)
-            for each in (self.target, *self.holders.values())
-        ]
-
-    def set_finalizers(self, metadata, finalizers):
-        self.holders[metadata.uid].metadata.finalizers = tuple(finalizers)
-        if metadata.deletion_timestamp and not finalizers:
-            del self.holders[metadata.uid]
-        self._write()
-
-    def delete_pod(self, metadata):
-        if holder := self.holders.get(metadata.uid):
-            holder.metadata.deletion_timestamp = "now"
-            if not holder.metadata.finalizers:
-                del self.holders[metadata.uid]
-        self._write()
-
-    def annotate(self, path, annotations, uid):
-        self.holders[uid].metadata.annotations.update(annotations)
-        self._write()
+        return [msgspec.convert(msgspec.to_builtins(self.target), pods.Pod), *self.holders.values()]
 
     def warn(self, pod, reason, message):
         self.events.append((pod.metadata.name, reason))
@@ -122,9 +124,9 @@ def test_an_agent_that_is_killed_after_any_write_leaves_the_next_enough(writes):
 
     node.writes_left = writes if writes < 8 else None
     settle()
-    assert (node.granted, attachments.state_of(holder).devices) == (True, ("/dev/nvidia0",))
+    assert (node.granted, node.state_of(holder).devices) == (True, ("/dev/nvidia0",))
     node.open, node.writes_left = True, writes - 7 if writes >= 8 else None
-    holder.metadata.annotations[names.DETACH] = "force 1"
+    node.detach(holder, "force 1")
     settle()
     assert (node.granted, node.open, node.holders) == (False, False, {})
 
@@ -133,16 +135,17 @@ def test_nothing_is_granted_before_the_kubelet_has_admitted_the_holder():
     node = Node()
     holder = node.attach(admitted=False)
     node.settle()
-    assert (node.granted, holder.in_use) == (False, False)
+    assert (node.granted, node.holders[holder.metadata.uid].in_use) == (False, False)
 
 
 def test_an_expired_holder_keeps_its_share_until_the_card_is_closed():
     node = Node()
     holder = node.attach(4000)
     node.settle()
-    node.open, holder.status.phase = True, "Failed"
+    node.open = True
+    node.api.patch(kube.pod_path(holder.metadata), {"status": {"phase": "Failed"}})
     node.settle()
-    assert (node.granted, attachments.state_of(holder).users) == (False, (USER,))
+    assert (node.granted, node.state_of(holder).users) == (False, (USER,))
     assert node.events == [("notebook", "CardStillOpen")]
     with pytest.raises(grants.Refusal, match="held by other pods"):
         capacity.grant(
@@ -163,7 +166,7 @@ def test_the_card_stays_while_another_holder_has_it_and_both_count_under_the_tar
         "one",
         (helpers.share(1500),),
     )
-    node.delete_pod(first.metadata)
+    node.client.delete_pod(first.metadata)
     node.settle()
     assert (node.granted, len(node.holders)) == (True, 1)
 
@@ -171,9 +174,9 @@ def test_the_card_stays_while_another_holder_has_it_and_both_count_under_the_tar
 @pytest.mark.parametrize("restarted", [False, True])
 def test_a_holder_that_vanishes_takes_its_card_along(restarted):
     node = Node()
-    node.attach()
+    holder = node.attach()
     node.settle()
-    node.holders.clear()
+    node.api.remove(kube.pod_path(holder.metadata))
     if restarted:
         node.restart()
     node.settle()
@@ -184,17 +187,18 @@ def test_a_failure_is_told_once_and_mended_when_it_can_be():
     node = Node()
     holder, node.fault = node.attach(), "its /dev is nodev"
     node.settle()
-    assert (attachments.state_of(holder).problem, len(node.events)) == ("its /dev is nodev", 1)
+    assert (node.state_of(holder).problem, len(node.events)) == ("its /dev is nodev", 1)
     node.fault = None
     node.settle()
-    assert attachments.state_of(holder).state == "attached"
+    assert node.state_of(holder).state == "attached"
 
 
 def test_an_attachment_that_fails_can_still_be_detached():
     node = Node()
     holder = node.attach()
     node.settle()
-    node.fault, holder.metadata.annotations[names.DETACH] = "nvidia-uvm is gone", "1"
+    node.fault = "nvidia-uvm is gone"
+    node.detach(holder, "1")
     node.settle()
     assert (node.granted, node.holders) == (False, {})
 
@@ -224,8 +228,8 @@ def test_the_container_is_on_record_before_it_is_granted_anything():
     node = Node()
     holder = node.attach()
     while not node.granted:
-        assert attachments.state_of(holder).state == ""
-        noted = attachments.state_of(holder).container_id
+        assert node.state_of(holder).state == ""
+        noted = node.state_of(holder).container_id
         node.agent.step()
     assert noted == "one"
 
@@ -234,7 +238,8 @@ def test_force_kills_nothing_on_a_kept_card_whose_use_is_unknown():
     node = Node()
     first, _ = node.attach(), node.attach()
     node.settle()
-    node.open, first.metadata.annotations[names.DETACH] = True, "force 1"
+    node.open = True
+    node.detach(first, "force 1")
     node.settle()
     assert (node.open, len(node.holders)) == (True, 1)
 

@@ -9,6 +9,7 @@ from bench import soak
 from bench.soaking import faults
 from deploy.local import messages
 from gpuslice import kube, names, records
+from tests import fake_api
 
 CARDS = {node: [{"model": "Tesla T4", "memory": "16Gi"}] for node in ("node-1", "node-2")}
 KINDS = (
@@ -16,13 +17,18 @@ KINDS = (
     *("kubelet killed", "agent killed", "apiserver killed", "apiserver paused"),
 )
 LAG = 5
+BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
 
 
 class SlowCluster:
     """What it has to mend takes LAG looks at it. Every other write to its API lands unanswered."""
 
     def __init__(self):
-        self.api = self.processes = self
+        self._server = fake_api.Server()
+        self._server.put("/api/v1/nodes", *({"metadata": {"name": node}} for node in CARDS))
+        self._server.put(BINDINGS, {"metadata": {"name": "gpuslice-records"}})
+        self._server.after = self._written
+        self.api, self.processes = self._server.client, self
         self.pending = {}  # what is broken, and for how many more looks
         self.seems_ready = True
         self._answers = itertools.cycle([True, False])
@@ -48,32 +54,23 @@ class SlowCluster:
     def start(self, name):
         if (part := name.partition("-")[0]) != "agent":
             self.pending[part] = LAG
+        if part == "kubelet":  # it registers its node
+            self._server.put("/api/v1/nodes", {"metadata": {"name": name.partition("-")[2]}})
 
-    def annotate(self, path, annotations):
-        if names.INVENTORY in annotations:
-            self.pending["inventory"] = LAG
-        self._answer()
-
-    def patch(self, path, body):
-        if path.endswith("/status"):
-            self.seems_ready = False
-        self._answer()
-
-    def delete(self, path, query=None):
-        if path.startswith("/api/v1/nodes"):
-            was_there, self.seems_ready = self.seems_ready, False
-            if not (was_there or query):
-                raise kube.ApiError(404, "not found")
-            self._answer()
-
-    def create(self, *_):
+    def kill(self, *_):
         """Changes nothing that takes time to mend."""
 
-    kill = stop = send = create
+    stop = send = kill
 
-    def _answer(self):
+    def _written(self, request):
+        if request.verb == "create" or request.path.startswith(BINDINGS):
+            return  # the soak is being set up
+        if request.verb == "delete" or request.path.endswith("/status"):
+            self.seems_ready = False
+        elif names.INVENTORY in request.body.get("metadata", {}).get("annotations", {}):
+            self.pending["inventory"] = LAG
         if next(self._answers):
-            raise kube.ApiError(0, "no answer")
+            raise fake_api.Refusal(fake_api.CUT, "no answer")
 
 
 @pytest.fixture
