@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from agent import capacity, cards, grants, identity, kubelet, levels, pods
 from agent.handover import granting
-from gpuslice import kube, logs, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
+from gpuslice.server import logs
 
 log = logging.getLogger(__name__)
 

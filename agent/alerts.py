@@ -5,7 +5,9 @@ import threading
 from collections.abc import Callable, Sequence
 
 from agent import events
-from gpuslice import holdings, kube, logs, objects, records
+from gpuslice.api import objects, pod_allocations, records
+from gpuslice.k8s import kube
+from gpuslice.server import logs
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +66,7 @@ def _placed_on(pod: objects.Pod) -> set[str]:
     if pod.finished or not pod.gpu_containers:
         return set()
     try:
-        placement = holdings.placement_of(pod)
+        placement = pod_allocations.placement_of(pod)
     except records.RecordError:
         return set()
     return {share.uuid for shares in placement.containers.values() for share in shares}

@@ -5,7 +5,8 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 
 from agent import compatibility, grants
-from gpuslice import holdings, names, objects, records, spelling
+from gpuslice.api import names, objects, pod_allocations, records
+from gpuslice.text import spelling
 
 _NAMED_HOLDERS = 5
 _RECREATE = (
@@ -13,7 +14,7 @@ _RECREATE = (
     f"and leave its {names.PLACEMENT} annotation alone"
 )
 
-Holding = Mapping[str, holdings.Load]
+Holding = Mapping[str, pod_allocations.Load]
 
 
 def grant(
@@ -31,7 +32,7 @@ def grant(
     What was served counts as the kubelet recorded it, so editing an annotation frees nothing.
     """
     try:
-        placement = holdings.placement_of(pod)
+        placement = pod_allocations.placement_of(pod)
     except records.RecordError as error:
         raise grants.Refusal(f"{error}; {_RECREATE}") from error
     for name, shares in placement.containers.items():
@@ -78,8 +79,8 @@ def check(
                 f"{', '.join(memory_mib) or 'none'}; {_RECREATE}"
             )
         holders = {key: holding[uuid] for key, holding in others.items() if uuid in holding}
-        used = holdings.total(holders.values())
-        limit = (overcommit or {}).get(uuid) or records.Limit(memory_mib[uuid], holdings.WHOLE_CORE)
+        used = pod_allocations.total(holders.values())
+        limit = (overcommit or {}).get(uuid) or records.Limit(memory_mib[uuid], pod_allocations.WHOLE_CORE)
         if used.memory_mib + load.memory_mib > limit.memory_mib or used.core + load.core > limit.core:
             named = f" ({', '.join(sorted(holders)[:_NAMED_HOLDERS])})" if holders else ""
             raise grants.Refusal(
@@ -95,10 +96,10 @@ def _of_holders(pods: Iterable[objects.Pod]) -> dict[str, dict[str, tuple[record
     for pod in pods:
         if pod.in_use:
             with contextlib.suppress(records.RecordError):
-                found[pod.metadata.uid] = holdings.placement_of(pod).containers
+                found[pod.metadata.uid] = pod_allocations.placement_of(pod).containers
     return found
 
 
 def _holding(pod: objects.Pod, shares: Mapping[str, tuple[records.Share, ...]]) -> Holding:
     placement = records.Placement({name: shares.get(name, ()) for name in pod.gpu_containers})
-    return holdings.held(placement, holdings.stages(pod.spec))
+    return pod_allocations.held(placement, pod_allocations.stages(pod.spec))

@@ -4,7 +4,7 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from gpuslice import records
+from gpuslice.api import records
 
 
 class CardsError(Exception):

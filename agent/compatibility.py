@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from gpuslice import records, units
+from gpuslice.api import records
+from gpuslice.text import units
 
 # The excluded prefixes decide which cards a container sees, and which code it loads.
 _ALLOWED_NAME = re.compile(r"(?!NVIDIA_|GPUSLICE_|LD_)[A-Z][A-Z0-9_]{0,63}")

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from agent import cards, cgroups, kubelet, means, pods, usage, watchdog
-from gpuslice import usages
+from gpuslice.api import usage_reports
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Enforcer:
         node: kubelet.Kubelet,
         judge: watchdog.Watchdog,
     ) -> None:
-        self.usage = usages.Usage()
+        self.usage = usage_reports.Usage()
         self._meter = meter
         self._reading = reading
         self._pods = node_pods
@@ -80,7 +80,7 @@ class Enforcer:
                 places.pop(pid, None)  # a PID can be used again, so an offender's are read anew each time
         elsewhere = {each.uuid for each in reading.left_out}  # another plugin says who may use those
         strays = tuple(each for each in found.strays if each.uuid not in elsewhere)
-        self.usage = usages.Usage(found.cards, found.containers, strays)
+        self.usage = usage_reports.Usage(found.cards, found.containers, strays)
 
     def _place(self, pid: int) -> cgroups.Place | None:
         return _OURS if any(each.owns(pid) for each in self._other_pods) else cgroups.of_process(pid)

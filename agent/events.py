@@ -2,7 +2,9 @@
 
 import logging
 
-from gpuslice import kube, logs, objects
+from gpuslice.api import objects
+from gpuslice.k8s import kube
+from gpuslice.server import logs
 
 log = logging.getLogger(__name__)
 

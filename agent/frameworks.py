@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from gpuslice import frameworks, records
+from gpuslice.api import frameworks, records
 
 # The CUDA context and its libraries count towards the share, and lie outside a framework's own pool.
 _CONTEXT_MIB = 640

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from agent.handover import edits as container_edits
-from gpuslice import names, records
+from gpuslice.api import names, records
 
 ANNOTATION = names.PREFIX + "grant"
 

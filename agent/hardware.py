@@ -8,7 +8,7 @@ from collections.abc import Callable
 from agent import cards, events, limits, means, mps, nvml, nvml_limits, nvml_usage, simulated, simulated_use
 from agent.attach import cards as card_devices
 from agent.attach import containers, reconciling
-from gpuslice import objects, records
+from gpuslice.api import objects, records
 from policies import policyset
 
 log = logging.getLogger(__name__)

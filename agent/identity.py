@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from agent import grants
-from gpuslice import objects
+from gpuslice.api import objects
 
 
 class Listed(NamedTuple):

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from agent import cards
 from agent.handover import granting
-from gpuslice import kube, names, objects, records, watching
+from gpuslice.api import names, objects, records
+from gpuslice.k8s import informer, kube
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class Publisher:
         self._written: tuple[objects.Node, str] | None = None
         self._encoded: tuple[records.Inventory | None, str] = (None, "")
         self._problems: dict[str, str | None] = {}
-        self.watch = watching.Watch(
+        self.watch = informer.Watch(
             api, "/api/v1/nodes", objects.Node, self, {"fieldSelector": f"metadata.name={node}"}
         )
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from agent import grants, identity, rpc, wire
-from gpuslice import names
+from gpuslice.api import names
 
 _CALL_SECONDS = 3.0
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from agent import cards, frameworks, grants, means, monitor, pods
-from gpuslice import attachments, holdings, names, objects, records
-from gpuslice import frameworks as framework_names
+from gpuslice.api import attachments, names, objects, pod_allocations, records
+from gpuslice.api import frameworks as framework_names
 
 NOT_HELD = "LevelMissed"
 
@@ -52,7 +52,7 @@ class Levels:
 
     def equip(self, pod: objects.Pod, grant: grants.Grant, found: Sequence[records.Card]) -> grants.Grant:
         """Refuses if a card has lost the level that the pod's policy required when it was placed."""
-        required = holdings.placement_of(pod).level
+        required = pod_allocations.placement_of(pod).level
         self._await(required, grant.shares)
         if attachments.of(pod):
             return msgspec.structs.replace(grant, for_another=True)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from gpuslice import units
+from gpuslice.text import units
 
 _HANGS = "a call to the driver hangs; check the card with nvidia-smi and dmesg"
 

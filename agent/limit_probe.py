@@ -5,7 +5,7 @@ import errno
 import pathlib
 
 from agent import cgroup_tree, limit_calls
-from gpuslice import records
+from gpuslice.api import records
 
 SCRATCH = "gpuslice-probe"
 

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from agent import cgroup_tree, frameworks, grants, limit_calls, limit_probe, means, new_groups
-from gpuslice import objects, records
+from gpuslice.api import objects, records
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from agent import grants
-from gpuslice import objects, records
+from gpuslice.api import objects, records
 
 
 class Tenant(NamedTuple):

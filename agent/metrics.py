@@ -4,7 +4,9 @@ import collections
 from collections.abc import Callable, Iterator, Sequence
 
 from agent import cards, pods
-from gpuslice import attachments, holdings, metrics, records, units, usages
+from gpuslice.api import attachments, pod_allocations, records, usage_reports
+from gpuslice.server import metrics
+from gpuslice.text import units
 
 _ALLOCATE = metrics.histogram("allocate", "Time to answer the kubelet's Allocate.", ["outcome"])
 _EVICTIONS = metrics.counter("evictions", "Attempts to evict a pod that is over its share.", ["outcome"])
@@ -23,7 +25,7 @@ def page(
     node: str,
     reading: Callable[[], cards.Reading],
     node_pods: pods.NodePods,
-    usage: Callable[[], usages.Usage],
+    usage: Callable[[], usage_reports.Usage],
 ) -> metrics.Page:
     def state() -> Iterator[metrics.Family]:
         found = reading()
@@ -46,7 +48,7 @@ def _of_cards(node: str, reading: cards.Reading) -> Iterator[metrics.Family]:
     )
     healthy = {key: card.healthy for key, card in offered.items()}
     yield metrics.gauge("card_healthy", "1 if the card is healthy, else 0.", _CARD, healthy)
-    sizes = {key: (card.memory_mib, holdings.WHOLE_CORE) for key, card in offered.items()}
+    sizes = {key: (card.memory_mib, pod_allocations.WHOLE_CORE) for key, card in offered.items()}
     yield from _pair("card", "capacity", "that the card has", _CARD, sizes)
     yield metrics.gauge(
         "card_left_out",
@@ -60,7 +62,7 @@ def _placed(live: Sequence[pods.Pod]) -> Iterator[tuple[pods.Pod, records.Placem
     for pod in live:
         if pod.gpu_containers and not pod.released:
             try:
-                yield pod, holdings.placement_of(pod)
+                yield pod, pod_allocations.placement_of(pod)
             except records.RecordError:
                 continue
 
@@ -70,7 +72,7 @@ def _of_grants(node: str, reading: cards.Reading, placed: _Placed) -> Iterator[m
     on_cards: _Amounts = {(node, card.uuid): (0, 0) for card in reading.offered}
     of_containers: _Amounts = {}
     for pod, placement in placed:
-        for uuid, load in holdings.held(placement, holdings.stages(pod.spec)).items():
+        for uuid, load in pod_allocations.held(placement, pod_allocations.stages(pod.spec)).items():
             _add(on_cards, (node, uuid), load.memory_mib, load.core)
         attachment = attachments.of(pod)
         for name in set(pod.gpu_containers) - _done(pod):
@@ -83,7 +85,7 @@ def _of_grants(node: str, reading: cards.Reading, placed: _Placed) -> Iterator[m
 
 
 def _of_use(
-    node: str, reading: cards.Reading, placed: _Placed, usage: usages.Usage
+    node: str, reading: cards.Reading, placed: _Placed, usage: usage_reports.Usage
 ) -> Iterator[metrics.Family]:
     # A report names the target, which may have no placement of its own.
     by_uid = {(attachments.of(pod) or pod.metadata).uid: pod for pod, _ in placed}
@@ -96,7 +98,7 @@ def _of_use(
         if use.granted_mib and (pod := by_uid.get(use.uid)):
             key = (node, use.uuid, pod.metadata.namespace, _tenant(pod), use.container)
             of_containers[key] = (use.used_mib, use.used_core)
-    on_cards = {key: (mib, min(core, holdings.WHOLE_CORE)) for key, (mib, core) in on_cards.items()}
+    on_cards = {key: (mib, min(core, pod_allocations.WHOLE_CORE)) for key, (mib, core) in on_cards.items()}
     yield from _pair("card", "used", "that all processes use of the card", _CARD, on_cards)
     yield from _pair("container", "used", "that the container uses", _CONTAINER, of_containers)
 
@@ -122,6 +124,6 @@ def _pair(
 ) -> Iterator[metrics.Family]:
     memory = {key: mib * units.MIB for key, (mib, _) in amounts.items()}
     yield metrics.gauge(f"{subject}_memory_{state}_bytes", f"GPU memory {meaning}.", labels, memory)
-    compute = {key: core / holdings.WHOLE_CORE for key, (_, core) in amounts.items()}
+    compute = {key: core / pod_allocations.WHOLE_CORE for key, (_, core) in amounts.items()}
     meaning = f"Compute {meaning}; 1 is a whole card."
     yield metrics.gauge(f"{subject}_compute_{state}_ratio", meaning, labels, compute)

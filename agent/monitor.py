@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from agent import cards
-from gpuslice import records
+from gpuslice.api import records
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from agent import cgroups, grants, means, mps_daemon, mps_files, mps_service
-from gpuslice import objects, records
+from gpuslice.api import objects, records
 
 log = logging.getLogger(__name__)
 

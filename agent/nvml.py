@@ -10,7 +10,8 @@ import msgspec
 import pynvml
 
 from agent import cards, monitor
-from gpuslice import records, units
+from gpuslice.api import records
+from gpuslice.text import units
 
 _FIXES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (

@@ -10,7 +10,7 @@ from typing import Any
 import pynvml
 
 from agent import cards
-from gpuslice import units
+from gpuslice.text import units
 
 log = logging.getLogger(__name__)
 

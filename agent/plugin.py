@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from agent import grants, kubelet, metrics, rpc, wire
-from gpuslice import names
+from gpuslice.api import names
 
 log = logging.getLogger(__name__)
 

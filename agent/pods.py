@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import msgspec
 
 from agent import identity
-from gpuslice import kube, objects, watching
+from gpuslice.api import objects
+from gpuslice.k8s import informer, kube
 
 _PATH = "/api/v1/pods"
 _MIRROR = "kubernetes.io/config.mirror"  # the kubelet's own UID for a static pod
@@ -86,7 +87,7 @@ class NodePods:
         self._changed_at: dict[str, int] = {}
         self._listed = False
         self.version = 0  # goes up with each change
-        self.watch = watching.Watch(api, _PATH, Pod, self, self._query)
+        self.watch = informer.Watch(api, _PATH, Pod, self, self._query)
 
     def put(self, pod: Pod, /) -> None:
         with self._changed:
@@ -161,7 +162,7 @@ class NodePods:
         with self._changed:
             known = self._live | self._deleted
             changed_at, watched_live = dict(self._changed_at), set(self._live)
-        pods = list(watching.list_all(self._api, _PATH, Pod, self._query))
+        pods = list(informer.list_all(self._api, _PATH, Pod, self._query))
         live = {pod.metadata.uid for pod in pods}
         for uid in watched_live - live:
             del changed_at[uid]  # it went later than anything that the watch has seen

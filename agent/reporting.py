@@ -10,7 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from gpuslice import kube, names, objects, usages
+from gpuslice.api import names, objects, usage_reports
+from gpuslice.k8s import kube
 
 log = logging.getLogger(__name__)
 
@@ -25,16 +26,16 @@ class Reporter:
         api: kube.Client,
         namespace: str,
         node: str,
-        measured: Callable[[], usages.Usage],
+        measured: Callable[[], usage_reports.Usage],
         owner: Callable[[], objects.Pod | None] = lambda: None,
     ) -> None:
         """The Lease goes with its `owner`, the agent's own pod."""
         self._api = api
-        self._leases = usages.leases(namespace)
+        self._leases = usage_reports.leases(namespace)
         self._node = node
         self._measured = measured
         self._owner = owner
-        self._written = usages.Usage()
+        self._written = usage_reports.Usage()
         self._written_at = self._failed_at = float("-inf")
         self._problem = ""
 
@@ -58,22 +59,22 @@ class Reporter:
             return
         self._written, self._written_at, self._problem = usage, now, ""
 
-    def _pause(self, usage: usages.Usage) -> float:
+    def _pause(self, usage: usage_reports.Usage) -> float:
         if usage == self._written:
             return _RENEW_SECONDS
         return _CHANGE_SECONDS if _outline(usage) == _outline(self._written) else _ARRIVAL_SECONDS
 
-    def _write(self, usage: usages.Usage) -> None:
+    def _write(self, usage: usage_reports.Usage) -> None:
         metadata: dict[str, Any] = {
             "name": self._node,
             "labels": {names.USAGE: "true"},
-            "annotations": {names.USAGE: usages.encode(usage)},
+            "annotations": {names.USAGE: usage_reports.encode(usage)},
         }
         if pod := self._owner():
             owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.metadata.name, "uid": pod.metadata.uid}
             metadata["ownerReferences"] = [owner]
         now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec = {"renewTime": now, "leaseDurationSeconds": usages.STALE_SECONDS}
+        spec = {"renewTime": now, "leaseDurationSeconds": usage_reports.STALE_SECONDS}
         body = {"metadata": metadata, "spec": spec}
         try:
             self._api.patch(f"{self._leases}/{self._node}", body)
@@ -83,6 +84,6 @@ class Reporter:
             self._api.create(self._leases, body)
 
 
-def _outline(usage: usages.Usage) -> object:
+def _outline(usage: usage_reports.Usage) -> object:
     uses = (*usage.containers, *usage.strays)
     return usage.cards, [(each.uid, each.container, each.uuid, each.used_mib > 0) for each in uses]

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from agent import cards, kubelet
-from gpuslice import kube, names, objects, records, watching
+from gpuslice.api import names, objects, records
+from gpuslice.k8s import informer, kube
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ class OperatorPlugin:
 
     def __init__(self, api: kube.Client) -> None:
         query = {"fieldSelector": "metadata.name=nvidia-device-plugin-daemonset"}
-        self._watch = watching.Watch(api, "/apis/apps/v1/daemonsets", objects.Object, self, query)
+        self._watch = informer.Watch(api, "/apis/apps/v1/daemonsets", objects.Object, self, query)
         self._uids: set[str] = set()
         self._started = self._listed = False
 

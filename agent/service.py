@@ -30,7 +30,9 @@ from agent import (
 )
 from agent.attach import reconciling
 from agent.handover import granting
-from gpuslice import addresses, health, kube, names, records
+from gpuslice.api import names, records
+from gpuslice.k8s import kube
+from gpuslice.server import addresses, healthz
 from policies import following, policyset
 
 log = logging.getLogger(__name__)
@@ -166,7 +168,7 @@ def _status_port(
     metrics_page: Callable[[], bytes],
 ) -> Iterator[None]:
     try:
-        server = health.serve(address, not_ready, {"/usage": usage}, metrics_page)
+        server = healthz.serve(address, not_ready, {"/usage": usage}, metrics_page)
     except OSError as error:
         problem = f"cannot listen on {address}: {error.strerror}; pass another --health-listen"
         raise StartError(problem) from error

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import yaml
 
 from agent import cards
-from gpuslice import documents, records, spelling, units
+from gpuslice.api import records
+from gpuslice.text import spelling, units, yaml_reader
 
 _EXAMPLE = "{model: NVIDIA A10, memory: 24Gi}"
 _UUID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}", re.ASCII)
@@ -28,21 +29,21 @@ class File:
     def read(self) -> cards.Reading:
         try:
             with self._path.open("rb") as file:
-                content = file.read(documents.MAX_BYTES + 1)
+                content = file.read(yaml_reader.MAX_BYTES + 1)
             if content != self._content:
                 self._cards, self._content = parse(content, str(self._path), self._node), content
         except OSError as error:
             raise cards.CardsError(f"cannot read {self._path}: {error.strerror}; check --cards") from error
-        except documents.DocumentError as error:
+        except yaml_reader.DocumentError as error:
             raise cards.CardsError(str(error)) from error
         return cards.Reading(self._cards)
 
 
 def parse(content: bytes | str, source: str, node: str) -> tuple[records.Card, ...]:
-    roots = documents.compose(content, source)
+    roots = yaml_reader.compose(content, source)
     if len(roots) != 1:
         problem = f"it holds {len(roots)} documents; write one, such as cards: [{_EXAMPLE}]"
-        raise documents.DocumentError(source, None, problem)
+        raise yaml_reader.DocumentError(source, None, problem)
     items = _fields(roots[0], source, required=["cards"], example=f"cards: [{_EXAMPLE}]")["cards"]
     if not isinstance(items, yaml.SequenceNode):
         raise _fault(source, items, f"cards must be a list, such as [{_EXAMPLE}]")
@@ -64,7 +65,7 @@ def _card(item: yaml.Node, source: str, default_uuid: str) -> records.Card:
     if not _UUID.fullmatch(name) or name.isdecimal() or name in _RUNTIME_WORDS:
         problem = f"uuid {spelling.quote(name)} cannot name a card; write one like GPU-1a2b, or leave it out"
         raise _fault(source, fields["uuid"], problem)
-    healthy = documents.construct(fields["healthy"], source) if "healthy" in fields else True
+    healthy = yaml_reader.construct(fields["healthy"], source) if "healthy" in fields else True
     if not isinstance(healthy, bool):
         raise _fault(source, fields["healthy"], f"healthy is {spelling.quote(healthy)}; write true or false")
     model = _text(fields["model"], source, "model")
@@ -98,7 +99,7 @@ def _memory_mib(value: yaml.Node, source: str) -> int:
 
 
 def _text(value: yaml.Node, source: str, key: str) -> str:
-    if not isinstance(value, yaml.ScalarNode) or documents.is_null(value) or not value.value.strip():
+    if not isinstance(value, yaml.ScalarNode) or yaml_reader.is_null(value) or not value.value.strip():
         raise _fault(source, value, f"{key} needs one plain value, as in {_EXAMPLE}")
     return str(value.value).strip()
 
@@ -113,7 +114,7 @@ def _fields(
 ) -> dict[str, yaml.Node]:
     if not isinstance(item, yaml.MappingNode):
         raise _fault(source, item, f"expected keys and values, such as {example}")
-    documents.construct(item, source)  # also folds `<<` merges into the node
+    yaml_reader.construct(item, source)  # also folds `<<` merges into the node
     valid = [*required, *optional]
     for key, _ in item.value:
         if key.value not in valid:
@@ -126,5 +127,5 @@ def _fields(
     return fields
 
 
-def _fault(source: str, where: yaml.Node, problem: str) -> documents.DocumentError:
-    return documents.DocumentError(source, documents.line_of(where), problem)
+def _fault(source: str, where: yaml.Node, problem: str) -> yaml_reader.DocumentError:
+    return yaml_reader.DocumentError(source, yaml_reader.line_of(where), problem)

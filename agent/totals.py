@@ -6,7 +6,8 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 
 from agent import inventory, pods
-from gpuslice import holdings, kube, objects, records
+from gpuslice.api import objects, pod_allocations, records
+from gpuslice.k8s import kube
 from policies import following, policyset, totals
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ def _requests(pod: objects.Pod) -> collections.Counter[str]:
 
 def _is_on(pod: objects.Pod, cards: Sequence[records.Card]) -> bool:
     try:
-        placement = holdings.placement_of(pod)
+        placement = pod_allocations.placement_of(pod)
     except records.RecordError:
         return False
     uuids = {card.uuid for card in cards}

@@ -6,7 +6,7 @@ import msgspec
 
 from agent import cards, cgroups, grants, means, pods
 from agent.attach import holders as attach_holders
-from gpuslice import attachments, holdings, names, records, usages
+from gpuslice.api import attachments, names, pod_allocations, records, usage_reports
 
 _Owner = tuple[str, str]  # a pod's UID and a container's name
 _NO_POD: _Owner = ("", "")
@@ -44,7 +44,7 @@ def _attached(node_pods: Sequence[pods.Pod]) -> dict[str, dict[str, list[records
 
 def _placed(pod: pods.Pod, container: str) -> grants.Grant | None:
     try:
-        shares = holdings.placement_of(pod).containers[container]
+        shares = pod_allocations.placement_of(pod).containers[container]
     except records.RecordError:
         return None
     return grants.Grant(uid=pod.metadata.uid, container=container, shares=shares)
@@ -55,7 +55,7 @@ def measure(
     place_of: Callable[[int], cgroups.Place | None],
     node_pods: Sequence[pods.Pod],
     holders: Iterable[means.Tenant],
-) -> usages.Usage:
+) -> usage_reports.Usage:
     keys = {pod.metadata.uid: pod.key for pod in node_pods}
     owners = {each.bare_id: (pod.metadata.uid, each.name) for pod in node_pods for each in pod.statuses}
     running: dict[tuple[_Owner, str], list[cards.Process]] = {}
@@ -64,15 +64,15 @@ def measure(
             if owner := _owner(place_of(process.pid), owners):
                 running.setdefault((owner, uuid), []).append(process)
 
-    def use(owner: _Owner, share: records.Share, its: Sequence[cards.Process]) -> usages.Use:
-        return usages.Use(
+    def use(owner: _Owner, share: records.Share, its: Sequence[cards.Process]) -> usage_reports.Use:
+        return usage_reports.Use(
             share.uuid,
             keys.get(owner[0], ""),
             *owner,
             share.memory_mib,
             share.core,
             sum(each.memory_mib for each in its),
-            min(sum(each.core for each in its), holdings.WHOLE_CORE),
+            min(sum(each.core for each in its), pod_allocations.WHOLE_CORE),
             tuple(each.pid for each in its),
         )
 
@@ -90,7 +90,7 @@ def measure(
         for (owner, uuid), its in running.items()
         if owner not in unknown
     ]
-    return usages.Usage(tuple(processes), tuple(granted), tuple(strays))
+    return usage_reports.Usage(tuple(processes), tuple(granted), tuple(strays))
 
 
 def _owner(place: cgroups.Place | None, owners: Mapping[str, _Owner]) -> _Owner | None:

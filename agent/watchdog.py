@@ -5,7 +5,10 @@ import logging
 from collections.abc import Callable, Mapping
 
 from agent import events, metrics
-from gpuslice import kube, logs, objects, units, usages
+from gpuslice.api import objects, usage_reports
+from gpuslice.k8s import kube
+from gpuslice.server import logs
+from gpuslice.text import units
 from policies import policyset, schema
 
 log = logging.getLogger(__name__)
@@ -46,7 +49,7 @@ class Watchdog:
         self._offences: dict[_Key, _Offence] = {}
         self._last_step: float | None = None
 
-    def step(self, usage: usages.Usage, pods: Mapping[str, objects.Pod], now: float) -> None:
+    def step(self, usage: usage_reports.Usage, pods: Mapping[str, objects.Pod], now: float) -> None:
         """`pods` are by UID."""
         elapsed = 0.0 if self._last_step is None else min(now - self._last_step, _LONGEST_STEP_SECONDS)
         self._last_step = now
@@ -85,7 +88,7 @@ class Watchdog:
     def _act(
         self,
         offence: _Offence,
-        use: usages.Use,
+        use: usage_reports.Use,
         pod: objects.Pod | None,
         policy: schema.PlacementPolicy,
         now: float,
@@ -105,7 +108,12 @@ class Watchdog:
             self._evict(offence, use, pod, policy, now)
 
     def _evict(
-        self, offence: _Offence, use: usages.Use, pod: objects.Pod, policy: schema.PlacementPolicy, now: float
+        self,
+        offence: _Offence,
+        use: usage_reports.Use,
+        pod: objects.Pod,
+        policy: schema.PlacementPolicy,
+        now: float,
     ) -> None:
         try:
             self._api.evict(pod.metadata)
@@ -134,7 +142,7 @@ def _due(last: float | None, seconds: float, now: float) -> bool:
     return last is None or now - last >= seconds
 
 
-def _fact(use: usages.Use) -> str:
+def _fact(use: usage_reports.Use) -> str:
     used = f"{units.format_mib(use.used_mib)} of card {use.uuid}"
     if not use.container:
         return f"Processes of no pod (PID {', '.join(map(str, use.pids[:_NAMED_PIDS]))}) use {used}"
@@ -144,7 +152,7 @@ def _fact(use: usages.Use) -> str:
     )
 
 
-def _report(use: usages.Use, policy: schema.PlacementPolicy) -> str:
+def _report(use: usage_reports.Use, policy: schema.PlacementPolicy) -> str:
     if not use.container:
         return f"{_fact(use)}. gpuslice counts that as free; end them, or set a CardPolicy's reserve"
     fix = "Ask for more, or use less" if use.granted_mib else "Ask for a share of it, or leave it alone"

@@ -8,7 +8,7 @@ import sys
 import click
 
 import bench
-from gpuslice import documents, spelling
+from gpuslice.text import spelling, yaml_reader
 
 
 def benchmarks() -> dict[str, click.Command]:
@@ -48,7 +48,7 @@ def main(traces: str | None, name: str | None, arguments: tuple[str, ...]) -> No
             known[name].main([*(["--traces", traces] if traces else []), *arguments], f"bench {name}")
         else:
             run_all(known, traces)
-    except documents.DocumentError as error:
+    except yaml_reader.DocumentError as error:
         sys.exit(f"Error: {error}")
 
 

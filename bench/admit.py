@@ -11,7 +11,7 @@ import click
 
 from bench import idle, scale
 from deploy.local import cluster
-from gpuslice import names
+from gpuslice.api import names
 
 _RULES = names.WEBHOOK_CONFIGURATIONS[0]
 _SETTLE_SECONDS = 0.5  # for the API server to take up the changed rules

@@ -17,7 +17,7 @@ import click
 from agent import cgroups, watchdog
 from bench import scale, standin_agent
 from deploy.local import cluster, image, messages
-from gpuslice import names, records
+from gpuslice.api import names, records
 
 _CONTAINERS_PER_POD = 4
 _SHARE_MIB = 1024

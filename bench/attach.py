@@ -8,7 +8,7 @@ import click
 
 from bench import scale
 from deploy.local import cluster, image
-from gpuslice import names
+from gpuslice.api import names
 
 _POD = {
     "metadata": {"name": "notebook", "annotations": {names.ATTACHABLE: "true"}},

@@ -17,7 +17,7 @@ import msgspec
 from bench import idle, scale, tenants
 from deploy.local import ports
 from extender import claims, scheduling
-from gpuslice import holdings, names, objects, reasons, records
+from gpuslice.api import names, objects, pod_allocations, reasons, records
 from policies import policyset
 
 _PODS_PER_NODE = 20
@@ -92,7 +92,7 @@ def _sixteen_containers(rng: random.Random) -> tuple[float, bool]:
     scheduler = scheduling.Scheduler(lambda: policies)
     scheduler.put_node(msgspec.convert(node, objects.Node))
     taken = {
-        card.uuid: holdings.Load(max(card.memory_mib - room, 0), 0, 1)
+        card.uuid: pod_allocations.Load(max(card.memory_mib - room, 0), 0, 1)
         for card, room in zip(cards, rng.sample(rooms, 16), strict=True)
     }
     scheduler.ledger.book("tenant", claims.Claim(scale.node_name(0), "default", "tenant", taken))

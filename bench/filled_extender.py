@@ -12,7 +12,9 @@ import msgspec
 
 from bench import scale, tenants
 from extender import preempting, routes, scheduling, service
-from gpuslice import addresses, kube, names, objects, records, serving
+from gpuslice.api import names, objects, records
+from gpuslice.k8s import kube
+from gpuslice.server import addresses, wsgi
 from policies import policyset
 
 
@@ -58,4 +60,4 @@ def _build(nodes: int, pods: int) -> WSGIApplication:
 
 if __name__ == "__main__":
     port, node_count, pod_count = map(int, sys.argv[1:])
-    serving.serve(lambda: _build(node_count, pod_count), addresses.Address("127.0.0.1", port), timeout=300)
+    wsgi.serve(lambda: _build(node_count, pod_count), addresses.Address("127.0.0.1", port), timeout=300)

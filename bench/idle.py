@@ -10,7 +10,9 @@ import flask
 import msgspec
 
 from certs import rotation
-from gpuslice import addresses, kube, objects, serving
+from gpuslice.api import objects
+from gpuslice.k8s import kube
+from gpuslice.server import addresses, wsgi
 
 
 def _reply(body: object) -> flask.Response:
@@ -54,7 +56,7 @@ def command_line(port: int, *options: str | pathlib.Path) -> list[str]:
 def main(port: int, kubeconfig: str | None, tls_dir: pathlib.Path | None) -> None:
     tls = rotation.Rotation(tls_dir).gunicorn_settings() if tls_dir else {}
     api = kube.connect(kubeconfig) if kubeconfig else None
-    serving.serve(lambda: create_app(api), addresses.Address("127.0.0.1", port), **tls)
+    wsgi.serve(lambda: create_app(api), addresses.Address("127.0.0.1", port), **tls)
 
 
 if __name__ == "__main__":

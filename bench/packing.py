@@ -10,7 +10,7 @@ import click
 from bench import cores, openb
 from cli import simulate
 from cli.simulation import protocol, workloads
-from gpuslice import records
+from gpuslice.api import records
 
 TRACES = ("default", "gpushare100", "multigpu50", "gpuspec33", "cpu250")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bench import cores, synthetic
 from cli.simulation import clusters, protocol, workloads
-from gpuslice import records
+from gpuslice.api import records
 
 _LIFETIMES = 5  # the length of a run with pods that leave, in mean lifetimes
 _WARM_UP = 2

@@ -11,7 +11,8 @@ import numpy as np
 from bench import openb, synthetic
 from cli.simulation import protocol, workloads
 from deploy.local import cluster, image
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 
 _PODS = "/api/v1/namespaces/default/pods"
 _PATIENCE_SECONDS = 60

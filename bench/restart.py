@@ -8,7 +8,7 @@ import click
 
 from bench import memory, scale, tenants
 from deploy.local import cluster
-from gpuslice import names
+from gpuslice.api import names
 
 
 @click.command(help=__doc__)

@@ -8,7 +8,7 @@ from concurrent import futures
 from typing import Any, TypeVar
 
 from deploy.local import image
-from gpuslice import names, records
+from gpuslice.api import names, records
 
 T = TypeVar("T")
 Manifest = dict[str, Any]

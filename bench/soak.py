@@ -17,7 +17,7 @@ import yaml
 from bench import memory, scale
 from bench.soaking import checker, faults, load
 from deploy.local import cardfiles, cluster, layout
-from gpuslice import kube
+from gpuslice.k8s import kube
 
 _CARD_MIB = 16 * 1024
 _NODES = {layout.NODE: 2, "node-2": 12, "node-3": 12, "node-4": 12}  # cards on each

@@ -9,7 +9,8 @@ from typing import Any
 
 from agent import cgroups
 from deploy.local import charts, cluster, layout, release
-from gpuslice import names, units
+from gpuslice.api import names
+from gpuslice.text import units
 
 _DAEMON_SET = f"/apis/apps/v1/namespaces/{names.NAMESPACE}/daemonsets/gpuslice-agent"
 _MPS_DAEMON_SET = _DAEMON_SET.replace("gpuslice-agent", "gpuslice-mps")

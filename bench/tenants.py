@@ -10,7 +10,7 @@ import jsonpatch
 import msgspec
 
 from bench import scale
-from gpuslice import holdings, names, records
+from gpuslice.api import names, pod_allocations, records
 from policies import policyset
 from webhook import admission, pods
 
@@ -30,7 +30,7 @@ def _admit(text: bytes) -> Any:
 def bound(rng: random.Random, nodes: int, count: int) -> Iterator[scale.Manifest]:
     """Scattered at random, so that nearly no two nodes are alike. Each tenth node stays empty."""
     cards = [scale.cards(number) for number in range(nodes)]
-    free = {card.uuid: (card.memory_mib, holdings.WHOLE_CORE) for each in cards for card in each}
+    free = {card.uuid: (card.memory_mib, pod_allocations.WHOLE_CORE) for each in cards for card in each}
     occupied = [number for number in range(nodes) if number % 10 != 9]
     made = 0
     while made < count:

@@ -17,7 +17,7 @@ import click
 
 from bench import scale, tenants
 from deploy.local import cluster
-from gpuslice import names, records, usages
+from gpuslice.api import names, records, usage_reports
 
 _GPUSLICE = pathlib.Path(sys.executable).with_name("gpuslice")
 
@@ -30,25 +30,27 @@ def large_cluster(nodes: int = 1000, pods: int = 10_000) -> Iterator[cluster.Clu
             local.kill(part)
         local.api.delete(names.WEBHOOK_CONFIGURATIONS[0])  # the pods are made as they would be once bound
         scale.for_each(lambda number: local.api.create("/api/v1/nodes", scale.node(number)), range(nodes))
-        uses = collections.defaultdict[str, list[usages.Use]](list)
+        uses = collections.defaultdict[str, list[usage_reports.Use]](list)
 
         def create(pod: scale.Manifest) -> None:
             uid = local.api.create(scale.PODS, pod)["metadata"]["uid"]
             uses[pod["spec"]["nodeName"]].extend(_uses(pod, uid))
 
         def report(number: int) -> None:
-            local.api.create(usages.leases(names.NAMESPACE), _lease(number, uses[scale.node_name(number)]))
+            local.api.create(
+                usage_reports.leases(names.NAMESPACE), _lease(number, uses[scale.node_name(number)])
+            )
 
         scale.for_each(create, tenants.bound(random.Random(2), nodes, pods))
         scale.for_each(report, range(nodes))
         yield local
 
 
-def _uses(pod: scale.Manifest, uid: str) -> list[usages.Use]:
+def _uses(pod: scale.Manifest, uid: str) -> list[usage_reports.Use]:
     key = f"default/{pod['metadata']['name']}"
     placement = records.decode(records.Placement, pod["metadata"]["annotations"][names.PLACEMENT])
     return [
-        usages.Use(
+        usage_reports.Use(
             each.uuid,
             key,
             uid,
@@ -63,12 +65,12 @@ def _uses(pod: scale.Manifest, uid: str) -> list[usages.Use]:
     ]
 
 
-def _lease(number: int, uses: Sequence[usages.Use]) -> scale.Manifest:
-    usage = usages.Usage(tuple(card.uuid for card in scale.cards(number)), tuple(uses))
+def _lease(number: int, uses: Sequence[usage_reports.Use]) -> scale.Manifest:
+    usage = usage_reports.Usage(tuple(card.uuid for card in scale.cards(number)), tuple(uses))
     metadata = {
         "name": scale.node_name(number),
         "labels": {names.USAGE: "true"},
-        "annotations": {names.USAGE: usages.encode(usage)},
+        "annotations": {names.USAGE: usage_reports.encode(usage)},
     }
     now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     return {"metadata": metadata, "spec": {"renewTime": now}}

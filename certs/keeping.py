@@ -9,7 +9,8 @@ import time
 from typing import Any
 
 from certs import renewal
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,8 @@ import threading
 import click
 
 from cli import options
-from gpuslice import addresses, records
+from gpuslice.api import records
+from gpuslice.server import addresses
 
 _PATH = click.Path(path_type=pathlib.Path)
 _CDI_DIRS = (pathlib.Path("/etc/cdi"), pathlib.Path("/var/run/cdi"))
@@ -93,7 +94,8 @@ def command(
     """Publish a node's cards, hand each container its share, and hold it to that."""
     from agent import cards, hardware, kubelet, service
     from agent.handover import granting, nodes
-    from gpuslice import kube, logs
+    from gpuslice.k8s import kube
+    from gpuslice.server import logs
     from policies import following
 
     if not node.strip():

@@ -6,7 +6,7 @@ import click
 
 from cli import options
 from cli.viewing import completing, connecting, text
-from gpuslice import names
+from gpuslice.api import names
 
 
 @click.command("attach")
@@ -37,7 +37,8 @@ def command(
     It returns once the card is usable. A second attach adds to the first.
     """
     from cli.attaching import giving, holders
-    from gpuslice import kube, objects
+    from gpuslice.api import objects
+    from gpuslice.k8s import kube
 
     given = {name: amount for name, amount in amounts.items() if amount is not None}
     if not given or {"memory", "percent"} <= given.keys():

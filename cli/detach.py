@@ -30,7 +30,8 @@ def command(
     It refuses while a process uses one of the cards, and names it.
     """
     from cli.attaching import taking
-    from gpuslice import kube, objects
+    from gpuslice.api import objects
+    from gpuslice.k8s import kube
 
     api, namespace = kube.connect(kubeconfig, context), connecting.namespace(namespace, kubeconfig, context)
     target = api.read(kube.pod_path(objects.Metadata(options.pod_name(pod), namespace)), objects.Object)

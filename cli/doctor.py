@@ -7,7 +7,7 @@ import click
 
 from cli import options
 from cli.checkup import facts
-from gpuslice import names
+from gpuslice.api import names
 
 
 @click.command("doctor")
@@ -45,7 +45,7 @@ def command(
         return
 
     from cli.checkup import gathering, probing, report
-    from gpuslice import kube
+    from gpuslice.k8s import kube
 
     if not namespace.strip():
         raise click.BadParameter(f"it is empty; the usual one is {names.NAMESPACE}", param_hint="--namespace")

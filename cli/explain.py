@@ -69,13 +69,13 @@ def _label(text: str) -> tuple[str, str]:
 
 def read_file(file: str) -> tuple[bytes, str]:
     """The content, cut just past the size that is refused, and what to call it in messages."""
-    from gpuslice import documents
+    from gpuslice.text import yaml_reader
 
     if file == "-":
-        return sys.stdin.buffer.read(documents.MAX_BYTES + 1), "standard input"
+        return sys.stdin.buffer.read(yaml_reader.MAX_BYTES + 1), "standard input"
     try:
         with pathlib.Path(file).open("rb") as stream:
-            return stream.read(documents.MAX_BYTES + 1), file
+            return stream.read(yaml_reader.MAX_BYTES + 1), file
     except OSError as error:
         raise click.ClickException(
             f"cannot read {file}: {error.strerror}; give a YAML or JSON file"

@@ -7,7 +7,7 @@ from wsgiref.types import WSGIApplication
 import click
 
 from cli import options
-from gpuslice import addresses
+from gpuslice.server import addresses
 
 
 @click.command()
@@ -29,17 +29,18 @@ def command(
     # Its arrays are too small to gain from threads, which would spin against the container's CPU limit.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from extender import routes, service
-    from gpuslice import health, kube, logs, serving
+    from gpuslice.k8s import kube
+    from gpuslice.server import healthz, logs, wsgi
 
     logs.configure("extender")
-    serving.check_free(listen, health_listen)
+    wsgi.check_free(listen, health_listen)
     api = kube.connect(kubeconfig)
 
     def build() -> WSGIApplication:
         extender = service.Service(api, namespace, pod)
-        health.serve(
+        healthz.serve(
             health_listen, extender.not_ready, {"/ledger": extender.ledger_page}, extender.metrics_page
         )
         return routes.create_app(extender)
 
-    serving.serve(build, listen)
+    wsgi.serve(build, listen)

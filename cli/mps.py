@@ -22,7 +22,7 @@ import click
 )
 def command(mps_dir: pathlib.Path, mount_shm: str | None) -> None:
     """Run NVIDIA's MPS daemons for the cards that a node's agent names."""
-    from gpuslice import logs
+    from gpuslice.server import logs
 
     logs.configure("mps")
     if mount_shm is not None:
@@ -38,7 +38,7 @@ def command(mps_dir: pathlib.Path, mount_shm: str | None) -> None:
 
 def _mount(directory: pathlib.Path, size: str) -> None:
     from agent import mps_shm
-    from gpuslice import units
+    from gpuslice.text import units
 
     try:
         size_mib = units.parse_quantity(size) // units.MIB

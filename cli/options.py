@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from gpuslice import addresses, names
+from gpuslice.api import names
+from gpuslice.server import addresses
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -24,7 +25,7 @@ def address(flag: str, *, default: str, help: str) -> Decorator:
 
 
 def _to_seconds(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
-    from gpuslice import units
+    from gpuslice.text import units
 
     try:
         seconds = None if text is None else units.parse_seconds(text)

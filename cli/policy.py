@@ -21,7 +21,7 @@ def check(files: tuple[str, ...]) -> None:
     Each FILE holds bare policies, ConfigMaps or a List; - is standard input. The files are checked
     as one cluster's, so a name may be used once in all. A fault exits 1.
     """
-    from gpuslice import documents
+    from gpuslice.text import yaml_reader
     from policies import describing, loader
 
     accepted: list[loader.Located] = []
@@ -30,13 +30,13 @@ def check(files: tuple[str, ...]) -> None:
         try:
             found, warnings = loader.read(*explain.read_file(file))
             if not found:
-                raise documents.DocumentError(
+                raise yaml_reader.DocumentError(
                     file, None, "it holds no policy; add one, or leave the file out"
                 )
             loader.unique([*accepted, *found])
             for index in loader.card_indexes(found):
                 raise index
-        except (documents.DocumentError, click.ClickException) as error:
+        except (yaml_reader.DocumentError, click.ClickException) as error:
             click.echo(f"Error: {error}", err=True)
             failed = True
             continue

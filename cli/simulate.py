@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import click
 
 from cli import options
-from gpuslice import records, spelling
+from gpuslice.api import records
+from gpuslice.text import spelling
 
 STRATEGIES: tuple[records.Strategy, ...] = typing.get_args(records.Strategy)
 _MOST_SEEDS = 1000

@@ -40,7 +40,7 @@ def command(
 
     from cli.page import feed, server
     from cli.viewing import live
-    from gpuslice import kube
+    from gpuslice.k8s import kube
 
     api = kube.connect(kubeconfig, context)
     view = live.Live(api, gpuslice_namespace, connecting.namespace(namespace, kubeconfig, context))

@@ -5,7 +5,7 @@ import pathlib
 import click
 
 from cli import options
-from gpuslice import addresses
+from gpuslice.server import addresses
 
 
 @click.command("webhook")
@@ -40,7 +40,8 @@ def command(
 ) -> None:
     """Serve the admission webhook, which turns requests into intents."""
     from certs import keeping
-    from gpuslice import kube, logs
+    from gpuslice.k8s import kube
+    from gpuslice.server import logs
     from webhook import server
 
     logs.configure("webhook")

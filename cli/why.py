@@ -25,7 +25,7 @@ def command(
     import msgspec
 
     from cli.reasoning import answers, facts, wording
-    from gpuslice import kube
+    from gpuslice.k8s import kube
 
     name = options.pod_name(pod)
     api = kube.connect(kubeconfig, context)

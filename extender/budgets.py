@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from extender import claims
-from gpuslice import objects
+from gpuslice.api import objects
 
 
 class _Expression(objects.Fields):

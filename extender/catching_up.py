@@ -8,7 +8,8 @@ import secrets
 import threading
 import time
 
-from gpuslice import kube, names, objects
+from gpuslice.api import names, objects
+from gpuslice.k8s import kube
 
 _SILENCE_SECONDS = 5.0  # less than a scheduler needs to lose the lease, restart and win it again
 _PATIENCE_SECONDS = 3.0

@@ -5,7 +5,7 @@ import sys
 
 import msgspec
 
-from gpuslice import attachments, holdings, objects, records
+from gpuslice.api import attachments, objects, pod_allocations, records
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -14,8 +14,8 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     node: str
     namespace: str
     name: str
-    cards: dict[str, holdings.Load] | None  # None if its placement is unreadable: it may hold anything
-    host: holdings.Host = holdings.Host()
+    cards: dict[str, pod_allocations.Load] | None  # None if its placement is unreadable: it may hold anything
+    host: pod_allocations.Host = pod_allocations.Host()
     # For preemption
     priority: int = 0
     labels: Labels = ()
@@ -27,7 +27,7 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
 
 
 def of_placed(pod: objects.Pod, node: str, placement: records.Placement) -> Claim:
-    return of_held(pod, node, holdings.held(placement, holdings.stages(pod.spec)))
+    return of_held(pod, node, pod_allocations.held(placement, pod_allocations.stages(pod.spec)))
 
 
 def of_bound(pod: objects.Pod) -> Claim | None:
@@ -37,19 +37,19 @@ def of_bound(pod: objects.Pod) -> Claim | None:
     if not pod.gpu_containers:
         return of_held(pod, pod.spec.node_name, {})
     try:
-        return of_placed(pod, pod.spec.node_name, holdings.placement_of(pod))
+        return of_placed(pod, pod.spec.node_name, pod_allocations.placement_of(pod))
     except records.RecordError:
         return of_held(pod, pod.spec.node_name, None)
 
 
-def of_held(pod: objects.Pod, node: str, cards: dict[str, holdings.Load] | None) -> Claim:
+def of_held(pod: objects.Pod, node: str, cards: dict[str, pod_allocations.Load] | None) -> Claim:
     metadata = pod.metadata
     return Claim(
         sys.intern(node),
         sys.intern(metadata.namespace),
         metadata.name,
         cards,
-        holdings.host_request(pod.spec),
+        pod_allocations.host_request(pod.spec),
         pod.spec.priority,
         _shared(tuple(metadata.labels.items())),
         pod.spec.termination_grace_period_seconds,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from extender import claims, fleets
-from gpuslice import holdings, names, objects, reasons, records
+from gpuslice.api import names, objects, pod_allocations, reasons, records
 from policies import policyset, totals
 
 Reason = reasons.Reason
@@ -13,7 +13,7 @@ Reason = reasons.Reason
 class Node(NamedTuple):
     uid: str
     labels: Mapping[str, str]
-    host: holdings.Host
+    host: pod_allocations.Host
     cards: tuple[records.Card, ...] = ()
     fault: Reason | None = None
     totals: Mapping[str, int] | None = None  # where the node advertises them
@@ -21,7 +21,7 @@ class Node(NamedTuple):
 
 def read_node(node: objects.Node) -> Node:
     allocatable = node.status.allocatable
-    bare = Node(node.metadata.uid, node.metadata.labels, holdings.host_amounts(allocatable))
+    bare = Node(node.metadata.uid, node.metadata.labels, pod_allocations.host_amounts(allocatable))
     if names.INVENTORY not in node.metadata.annotations:
         return bare._replace(fault=Reason.NO_AGENT)
     try:
@@ -37,7 +37,7 @@ def read_node(node: objects.Node) -> Node:
 def count(node: Node, tenants: Iterable[claims.Claim], policies: policyset.PolicySet) -> fleets.NodeState:
     fault = node.fault or _totals_fault(node, policies)
     cpu, memory = node.host
-    loads: dict[str, list[tuple[str, holdings.Load]]] = {}
+    loads: dict[str, list[tuple[str, pod_allocations.Load]]] = {}
     for claim in tenants:
         cpu -= claim.host[0]
         memory -= claim.host[1]
@@ -49,7 +49,7 @@ def count(node: Node, tenants: Iterable[claims.Claim], policies: policyset.Polic
     cards = [
         _card(card, policies.rules_for(node.labels, card), loads.get(card.uuid, [])) for card in node.cards
     ]
-    return fleets.NodeState(tuple(cards), fault, holdings.Host(max(cpu, 0), max(memory, 0)))
+    return fleets.NodeState(tuple(cards), fault, pod_allocations.Host(max(cpu, 0), max(memory, 0)))
 
 
 def _totals_fault(node: Node, policies: policyset.PolicySet) -> Reason | None:
@@ -61,22 +61,24 @@ def _totals_fault(node: Node, policies: policyset.PolicySet) -> Reason | None:
 
 
 def _card(
-    card: records.Card, rules: policyset.CardRules, loads: list[tuple[str, holdings.Load]]
+    card: records.Card, rules: policyset.CardRules, loads: list[tuple[str, pod_allocations.Load]]
 ) -> fleets.CardState:
     size_mib = max(card.memory_mib - rules.reserve_mib, 0)
-    limit = holdings.Load(
+    limit = pod_allocations.Load(
         int(size_mib * rules.memory_factor + 1e-6),
-        int(holdings.WHOLE_CORE * rules.core_factor + 1e-6),
+        int(pod_allocations.WHOLE_CORE * rules.core_factor + 1e-6),
         rules.max_containers,
     )
     memory_mib = core = containers = 0
     for _, load in loads:
         # A whole card stays whole where others are overcommitted.
-        whole = load.containers == 1 and load.core >= holdings.WHOLE_CORE and load.memory_mib >= size_mib
+        whole = (
+            load.containers == 1 and load.core >= pod_allocations.WHOLE_CORE and load.memory_mib >= size_mib
+        )
         memory_mib += max(load.memory_mib, limit.memory_mib) if whole else load.memory_mib
         core += max(load.core, limit.core) if whole else load.core
         containers += load.containers
     owners = {namespace for namespace, _ in loads} if rules.one_namespace else set()
     owner = fleets.SEVERAL_OWNERS if len(owners) > 1 else "".join(owners)
-    used = holdings.Load(memory_mib, core, containers)
+    used = pod_allocations.Load(memory_mib, core, containers)
     return fleets.CardState(card, size_mib, limit, used, rules.withdrawn, owner)

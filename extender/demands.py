@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from gpuslice import attachments, holdings, names, objects, records, spelling
+from gpuslice.api import attachments, names, objects, pod_allocations, records
+from gpuslice.text import spelling
 from policies import limits, policyset, schema
 
 DEFAULT_STRATEGY: records.Strategy = "least-waste"
@@ -49,12 +50,12 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
     """Equal demands get equal answers. `parts` is in the order of placing: lasting and large first."""
 
     parts: tuple[Part, ...]
-    stages: holdings.Stages
+    stages: pod_allocations.Stages
     selectors: tuple[records.Selector, ...] = ()
     arrangement: records.Arrangement = "any"
     strategy: records.Strategy = DEFAULT_STRATEGY
     policy: str = ""
-    host: holdings.Host = holdings.Host()
+    host: pod_allocations.Host = pod_allocations.Host()
     namespace: str = ""  # given only where cards are kept to one namespace
 
     @property
@@ -90,7 +91,7 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
 
 
 def is_whole(ask: records.Ask) -> bool:
-    return ask.memory_percent == ask.core == holdings.WHOLE_CORE
+    return ask.memory_percent == ask.core == pod_allocations.WHOLE_CORE
 
 
 def memory_on(asks: Iterable[records.Ask], card_mib: int) -> int:
@@ -98,7 +99,7 @@ def memory_on(asks: Iterable[records.Ask], card_mib: int) -> int:
     return sum(ask.memory_mib or max(card_mib * ask.memory_percent // 100, 1) for ask in asks)
 
 
-def parts_of(intent: records.Intent, stages: holdings.Stages) -> tuple[Part, ...]:
+def parts_of(intent: records.Intent, stages: pod_allocations.Stages) -> tuple[Part, ...]:
     def rank(part: Part) -> tuple[bool, float, int]:
         ask = part.ask
         size = max(ask.memory_mib / _TYPICAL_CARD_MIB, ask.memory_percent / 100, ask.core / 100)
@@ -127,7 +128,7 @@ def of(pod: objects.Pod, policies: policyset.PolicySet) -> Demand:
     """A pod without a GPU has no parts. It comes here if its policy has `cpuOnlyPods`."""
     metadata = pod.metadata
     policy = policy_of(pod, policies)
-    stages = holdings.stages(pod.spec)
+    stages = pod_allocations.stages(pod.spec)
     intent, parts = _read(metadata.annotations.get(names.INTENT), stages) if any(stages) else (_NOTHING, ())
     arrangement = policy.containers if policy.containers != "any" else intent.arrangement or "any"
     if intent.arrangement not in (None, "any", arrangement):
@@ -144,7 +145,7 @@ def of(pod: objects.Pod, policies: policyset.PolicySet) -> Demand:
         arrangement=arrangement,
         strategy=policy.strategy or intent.strategy or DEFAULT_STRATEGY,
         policy=policy.name,
-        host=holdings.host_request(pod.spec),
+        host=pod_allocations.host_request(pod.spec),
         namespace=metadata.namespace if policies.keeps_namespaces_apart else "",
     )
 
@@ -177,7 +178,7 @@ def _limited(
 
 
 @functools.lru_cache(maxsize=4096)
-def _read(text: str | None, stages: holdings.Stages) -> tuple[records.Intent, tuple[Part, ...]]:
+def _read(text: str | None, stages: pod_allocations.Stages) -> tuple[records.Intent, tuple[Part, ...]]:
     fix = "create the pod again while the gpuslice webhook runs"
     if text is None:
         raise Unplaceable(f"the pod has no {names.INTENT} annotation; {fix}")

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from extender import demands, fitting, fleets
-from gpuslice import reasons
+from gpuslice.api import reasons
 
 Reason = reasons.Reason
 _ORDER = list(Reason)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from extender import demands, fleets, ledgers, planning
-from gpuslice import objects, reasons, records, selection, spelling, units
+from gpuslice.api import objects, reasons, records, selection
+from gpuslice.text import spelling, units
 
 Reason = reasons.Reason
 _NAMED = 3

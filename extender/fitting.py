@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from extender import demands, fleets, strategies, topology
-from gpuslice import holdings, records
+from gpuslice.api import pod_allocations, records
 
 NO_FIT = np.inf
 UNDECIDED = np.nan
@@ -44,7 +44,7 @@ def needs_of(view: fleets.View, demand: demands.Demand) -> list[Need]:
 def amount_of(view: fleets.View, ask: records.Ask) -> fleets.Floats:
     amount = np.empty_like(view.free)
     amount[0], amount[1], amount[2] = ask.memory_mib or view.memory_for(ask), ask.core, 1
-    if ask.core == holdings.WHOLE_CORE:  # a whole card stays whole where others are overcommitted
+    if ask.core == pod_allocations.WHOLE_CORE:  # a whole card stays whole where others are overcommitted
         amount[:2] = np.where(amount[0] == view.size_mib, view.limit[:2], amount[:2])
     return amount
 

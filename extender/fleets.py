@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuslice import holdings, reasons, records, selection
+from gpuslice.api import pod_allocations, reasons, records, selection
 
 Floats = NDArray[np.float64]  # amounts are whole numbers, which these hold exactly
 Flags = NDArray[np.bool_]
@@ -39,8 +39,8 @@ class Kind(NamedTuple):
 class CardState(NamedTuple):
     card: records.Card
     size_mib: int
-    limit: holdings.Load
-    used: holdings.Load
+    limit: pod_allocations.Load
+    used: pod_allocations.Load
     withdrawn: bool = False
     owner: str = ""  # the namespace that the card is kept to for now
 
@@ -48,7 +48,7 @@ class CardState(NamedTuple):
 class NodeState(NamedTuple):
     cards: tuple[CardState, ...] = ()
     fault: reasons.Reason | None = reasons.Reason.NO_AGENT
-    host: holdings.Host = holdings.Host()  # what is free
+    host: pod_allocations.Host = pod_allocations.Host()  # what is free
 
 
 class View:

@@ -5,7 +5,8 @@ import threading
 
 import msgspec
 
-from gpuslice import kube, objects, usages
+from gpuslice.api import objects, usage_reports
+from gpuslice.k8s import kube
 
 LEASE = "gpuslice-scheduler"
 _PATIENCE_SECONDS = 2.0  # a scrape must succeed also while the API server is away
@@ -23,7 +24,7 @@ class Leadership:
     def __init__(self, api: kube.Client, namespace: str, own_pod: str | None) -> None:
         """Without `own_pod` there is only this replica."""
         self._api = api
-        self._path = f"{usages.leases(namespace)}/{LEASE}"
+        self._path = f"{usage_reports.leases(namespace)}/{LEASE}"
         self._own_pod = own_pod
         self._leads = own_pod is None
         self._lock = threading.Lock()

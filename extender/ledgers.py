@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from extender import claims, counting, fleets
-from gpuslice import holdings, objects
+from gpuslice.api import objects, pod_allocations
 from policies import policyset
 
 
@@ -21,7 +21,7 @@ class Ledger:
         self.priorities: collections.Counter[int] = collections.Counter()  # of the claims on cards
         self._policies = policies
         self._counted_under = policies()
-        self._granted: dict[str, holdings.Load] = {}
+        self._granted: dict[str, pod_allocations.Load] = {}
         self._fleet = fleets.Fleet()
         self._stale: dict[str, None] = {}  # a set that keeps its order, since that order breaks ties
 
@@ -51,8 +51,8 @@ class Ledger:
             if claim:
                 self.book(uid, claim)
 
-    def granted(self, namespace: str) -> holdings.Load:
-        return self._granted.get(namespace, holdings.Load())
+    def granted(self, namespace: str) -> pod_allocations.Load:
+        return self._granted.get(namespace, pod_allocations.Load())
 
     def put_node(self, node: objects.Node) -> None:
         name = node.metadata.name
@@ -108,7 +108,7 @@ class Ledger:
             memory_mib += sign * load.memory_mib
             core += sign * load.core
             containers += sign * load.containers
-        self._granted[claim.namespace] = holdings.Load(memory_mib, core, containers)
+        self._granted[claim.namespace] = pod_allocations.Load(memory_mib, core, containers)
         self.priorities[claim.priority] += sign
         if not containers:
             del self._granted[claim.namespace]

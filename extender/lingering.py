@@ -4,7 +4,7 @@ The watch of all pods leaves out finished ones, so holders have a watch of their
 """
 
 from extender import scheduling
-from gpuslice import objects
+from gpuslice.api import objects
 
 
 class Holders:

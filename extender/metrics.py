@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 import numpy as np
 
 from extender import pending, scheduling, stranding
-from gpuslice import holdings, metrics, reasons, units
+from gpuslice.api import pod_allocations, reasons
+from gpuslice.server import metrics
+from gpuslice.text import units
 
 _WAIT_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 14400)
 _ALWAYS_SHOWN = (
@@ -72,7 +74,7 @@ def _pair(
 ) -> Iterator[metrics.Family]:
     memory = {key: each.memory_mib * units.MIB for key, each in amounts}
     yield metrics.gauge(f"fleet_memory_{state}_bytes", f"Memory of usable cards {meaning}.", labels, memory)
-    compute = {key: each.core / holdings.WHOLE_CORE for key, each in amounts}
+    compute = {key: each.core / pod_allocations.WHOLE_CORE for key, each in amounts}
     meaning = f"Compute of usable cards {meaning}, in whole cards."
     yield metrics.gauge(f"fleet_compute_{state}_cards", meaning, labels, compute)
 

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterator
 
 from extender import claims, ledgers
-from gpuslice import holdings, names, objects, records
+from gpuslice.api import names, objects, pod_allocations, records
 
 _PREFIX = "nomination/"
 
@@ -43,7 +43,7 @@ class Nominations:
         uid = pod.metadata.uid
         newest = max(self._ended.get(uid, 0), self._current[uid][0] if uid in self._current else 0)
         if nomination.expires > newest:
-            held = holdings.held(nomination.placement, holdings.stages(pod.spec))
+            held = pod_allocations.held(nomination.placement, pod_allocations.stages(pod.spec))
             self._current[uid] = (nomination.expires, claims.of_held(pod, nomination.node, held))
             self.sync(uid)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from gpuslice import names, objects, reasons
+from gpuslice.api import names, objects, reasons
 
 QUEUED, GATED, KUBE_SCHEDULER = "queued", "gated", "kube_scheduler"
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from extender import demands, fitting, fleets, forecasts, least_waste, searching, strategies
-from gpuslice import holdings, records
+from gpuslice.api import pod_allocations, records
 
 MAX_PARTS = 256
 # A step costs a few microseconds. Every node gets a short search before any gets a long one.
@@ -94,7 +94,7 @@ class Placer:
             card, size_mib, limit, *_ = node.cards[position]
             memory_mib = demands.memory_on([part.ask], size_mib)
             shares.setdefault(part.container, []).append(records.Share(card.uuid, memory_mib, part.ask.core))
-            if limit.memory_mib > card.memory_mib or limit.core > holdings.WHOLE_CORE:
+            if limit.memory_mib > card.memory_mib or limit.core > pod_allocations.WHOLE_CORE:
                 raised[card.uuid] = records.Limit(limit.memory_mib, limit.core)
         containers = {name: tuple(each) for name, each in shares.items()}
         return Choice(

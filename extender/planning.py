@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from extender import claims, demands, fleets, forecasts, ledgers, placing, quotas
-from gpuslice import objects
+from gpuslice.api import objects
 from policies import policyset
 
 

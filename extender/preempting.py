@@ -7,7 +7,9 @@ import time
 from collections.abc import Mapping, Sequence
 
 from extender import budgets, demands, preemption_steps, scheduling, victims
-from gpuslice import kube, logs, names, objects, records, watching
+from gpuslice.api import names, objects, records
+from gpuslice.k8s import informer, kube
+from gpuslice.server import logs
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +88,7 @@ class Preemptor:
                 log.exception("preemption failed", extra={"uid": uid})
 
     def _budgets(self) -> list[budgets.Budget]:
-        return list(watching.list_all(self._api, "/apis/policy/v1/poddisruptionbudgets", budgets.Budget))
+        return list(informer.list_all(self._api, "/apis/policy/v1/poddisruptionbudgets", budgets.Budget))
 
     def _plan(
         self, pod: objects.Pod, doomed: Mapping[str, Sequence[str]], disruption: Sequence[budgets.Budget]

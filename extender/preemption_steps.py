@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from extender import claims, demands, nominations, quotas, scheduling, victims
-from gpuslice import objects, records
+from gpuslice.api import objects, records
 
 
 def may_preempt(scheduler: scheduling.Scheduler, pod: objects.Pod) -> bool:

@@ -3,7 +3,8 @@
 import msgspec
 
 from extender import claims, demands, ledgers
-from gpuslice import attachments, holdings, records, units
+from gpuslice.api import attachments, pod_allocations, records
+from gpuslice.text import units
 from policies import limits, schema
 
 
@@ -16,9 +17,9 @@ def within(
     sizes = sorted(filter(None, ledger.fleet().sizes)) or [0]
     stages = [[part.ask for part in demand.parts if n in part.stages] for n in range(len(demand.stages))]
 
-    def need(card_mib: int) -> holdings.Load:
+    def need(card_mib: int) -> pod_allocations.Load:
         memory = max(demands.memory_on(asks, card_mib) for asks in stages)
-        return holdings.Load(memory, max(sum(ask.core for ask in asks) for asks in stages))
+        return pod_allocations.Load(memory, max(sum(ask.core for ask in asks) for asks in stages))
 
     _check(need(sizes[0]), namespace, policy, ledger)
     if policy.quota.memory is None:
@@ -33,7 +34,7 @@ def within(
 def check(claim: claims.Claim, policy: schema.PlacementPolicy, ledger: ledgers.Ledger) -> None:
     """The last word, on the cards that were chosen."""
     if claim.cards:
-        _check(holdings.total(claim.cards.values()), claim.namespace, policy, ledger)
+        _check(pod_allocations.total(claim.cards.values()), claim.namespace, policy, ledger)
     if claim.attachment:
         _check_attached(claim, claim.attachment, policy, ledger)
 
@@ -59,7 +60,7 @@ def _check_attached(
 
 
 def _check(
-    need: holdings.Load, namespace: str, policy: schema.PlacementPolicy, ledger: ledgers.Ledger
+    need: pod_allocations.Load, namespace: str, policy: schema.PlacementPolicy, ledger: ledgers.Ledger
 ) -> None:
     used = ledger.granted(namespace)
     for what, wanted, taken, quota, show in (

@@ -12,7 +12,9 @@ import prometheus_client
 from werkzeug import exceptions
 
 from extender import demands, explaining, metrics, scheduling, service
-from gpuslice import kube, logs, objects
+from gpuslice.api import objects
+from gpuslice.k8s import kube
+from gpuslice.server import logs
 
 T = TypeVar("T")
 _Route = Callable[[], flask.Response]

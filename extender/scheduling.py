@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from extender import claims, demands, diagnosis, nominations, placing, planning, waiting
-from gpuslice import objects, reasons
+from gpuslice.api import objects, reasons
 from policies import policyset
 
 HOLD_SECONDS = 30.0

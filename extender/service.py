@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 from extender import catching_up, leading, lingering, metrics, pending, preempting, scheduling
-from gpuslice import attachments, holdings, kube, logs, names, objects, records, watching
+from gpuslice.api import attachments, names, objects, pod_allocations, records
+from gpuslice.k8s import informer, kube
+from gpuslice.server import logs
 from policies import following
 
 T = TypeVar("T", bound=objects.Object)
@@ -47,9 +49,9 @@ class Service:
         self._policies_read = policies.synced
         self._synced = {
             "policies": policies.synced,
-            "nodes": watching.Watch(api, "/api/v1/nodes", objects.Node, nodes).start().synced,
-            "pods": watching.Watch(api, "/api/v1/pods", pending.Pod, pods, objects.UNFINISHED).start().synced,
-            "holders": watching.Watch(api, "/api/v1/pods", objects.Pod, holders, attachments.HOLDERS)
+            "nodes": informer.Watch(api, "/api/v1/nodes", objects.Node, nodes).start().synced,
+            "pods": informer.Watch(api, "/api/v1/pods", pending.Pod, pods, objects.UNFINISHED).start().synced,
+            "holders": informer.Watch(api, "/api/v1/pods", objects.Pod, holders, attachments.HOLDERS)
             .start()
             .synced,
         }
@@ -201,7 +203,7 @@ def _device_lists(placement: records.Placement) -> dict[str, str]:
     }
 
 
-def _loads(cards: dict[str, holdings.Load]) -> dict[str, dict[str, int]]:
+def _loads(cards: dict[str, pod_allocations.Load]) -> dict[str, dict[str, int]]:
     return {
         uuid: {"memoryMiB": load.memory_mib, "core": load.core, "containers": load.containers}
         for uuid, load in cards.items()

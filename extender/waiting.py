@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from extender import demands, fleets, nominations, placing, planning
-from gpuslice import objects
+from gpuslice.api import objects
 from policies import policyset
 
 # By default the scheduler retries each pod within 5.5 minutes, so after this it is not waiting on us.

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from extender import demands, fleets
-from gpuslice import records
+from gpuslice.api import records
 
 CARD = 100
 _OFFERS = 30  # how many arrivals a leftover is assumed to be offered

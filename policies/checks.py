@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from gpuslice import selection, spelling
+from gpuslice.api import selection
+from gpuslice.text import spelling
 
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _LABEL_KEY = re.compile(r"([a-z0-9.-]+/)?[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", re.ASCII)

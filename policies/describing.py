@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from gpuslice import units
+from gpuslice.text import units
 
 
 def fields(section: msgspec.Struct, prefix: str = "") -> Iterator[str]:

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-from gpuslice import kube, names, objects, watching
+from gpuslice.api import names, objects
+from gpuslice.k8s import informer, kube
 from policies import lastgood, namespaces, policyset, store
 
 T = TypeVar("T", bound=objects.Object)
@@ -22,7 +23,7 @@ class _Guarded(Generic[T]):
     """A mirror whose every change happens inside `changing`."""
 
     def __init__(
-        self, mirror: watching.Mirror[T], changing: Callable[[], contextlib.AbstractContextManager[None]]
+        self, mirror: informer.Mirror[T], changing: Callable[[], contextlib.AbstractContextManager[None]]
     ) -> None:
         self._mirror = mirror
         self._changing = changing
@@ -77,14 +78,14 @@ class Follower:
 
     def _run(self) -> None:
         labels = _Guarded[objects.Object](self._labels, self._changing)
-        namespace_watch = watching.Watch(self._api, namespaces.PATH, objects.Object, labels)
+        namespace_watch = informer.Watch(self._api, namespaces.PATH, objects.Object, labels)
         if not self._cards_only:
             namespace_watch.start()
         self._persist(self._restore, "read")
         path = f"/api/v1/namespaces/{self._namespace}/configmaps"
         mirror = _Guarded[store.ConfigMap](self._store, self._changing)
         query = {"labelSelector": names.POLICY}
-        watching.Watch(self._api, path, store.ConfigMap, mirror, query).start().synced.wait()
+        informer.Watch(self._api, path, store.ConfigMap, mirror, query).start().synced.wait()
         with self._changing():
             self._store.finish_restoring()
         while self._needs_namespaces() and not namespace_watch.synced.wait(_RETRY_SECONDS):

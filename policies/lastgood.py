@@ -9,7 +9,8 @@ from typing import Literal
 
 import msgspec
 
-from gpuslice import kube, objects
+from gpuslice.api import objects
+from gpuslice.k8s import kube
 from policies import store
 
 NAME = "gpuslice-last-good-policies"

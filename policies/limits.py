@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from gpuslice import records, units
+from gpuslice.api import records
+from gpuslice.text import units
 from policies import schema
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import yaml
 
-from gpuslice import documents, names, spelling
+from gpuslice.api import names
+from gpuslice.text import spelling, yaml_reader
 from policies import reading, schema
 
 BINARY_DATA = "policies in binaryData are not read; save the file as UTF-8 and put it under data"
@@ -33,7 +34,7 @@ def read(content: bytes | str, source: str) -> tuple[list[Located], list[str]]:
     reader = reading.Reader(source)
     found: list[Located] = []
     warnings: list[str] = []
-    for root, entries in _objects(documents.compose(content, source), reader):
+    for root, entries in _objects(yaml_reader.compose(content, source), reader):
         if _kind(entries, reader) == "ConfigMap":
             found += locate(_data(entries, reader), source)
             warnings += (str(reader.error(root, "", each)) for each in _unseen(entries, reader))
@@ -48,7 +49,7 @@ def locate(data: Mapping[str, str], source: str) -> list[Located]:
         _policy(root, where)
         for key, text in sorted(data.items())
         for where in [f"{source}, key {key}"]
-        for root in documents.compose(text, where)
+        for root in yaml_reader.compose(text, where)
     ]
 
 
@@ -65,18 +66,18 @@ def unique(found: Iterable[Located]) -> list[schema.Policy]:
                 else f"the {type(each.policy).__name__} name {each.policy.name!r} is already used in "
                 f"{first.source}, line {first.line}; rename one of them"
             )
-            raise documents.DocumentError(each.source, each.line, problem)
+            raise yaml_reader.DocumentError(each.source, each.line, problem)
     return [each.policy for each in seen.values()]
 
 
-def card_indexes(found: Iterable[Located], known: Iterable[Located] = ()) -> list[documents.DocumentError]:
+def card_indexes(found: Iterable[Located], known: Iterable[Located] = ()) -> list[yaml_reader.DocumentError]:
     """An error for each index that stands where a UUID belongs, unless `known` has it there too.
 
     Reading does not raise these: a stored ConfigMap may have one, and would lose all its policies.
     """
     old = {(each.policy.name, *place) for each in known for place in _indexes(each.policy)}
     return [
-        documents.DocumentError(
+        yaml_reader.DocumentError(
             each.source,
             each.line,
             f"{field}: {spelling.quote(index)} is an index, which names no card in policy "
@@ -102,7 +103,7 @@ def _objects(roots: Iterable[yaml.Node], reader: reading.Reader) -> Iterator[tup
         entries = reader.entries(root, "")
         if _kind(entries, reader) not in ("List", "ConfigMapList"):
             yield root, entries
-        elif "items" in entries and not documents.is_null(entries["items"][1]):
+        elif "items" in entries and not yaml_reader.is_null(entries["items"][1]):
             yield from _objects(reader.items(entries["items"][1], "items"), reader)
 
 
@@ -111,7 +112,7 @@ def _kind(entries: Entries, reader: reading.Reader) -> str:
 
 
 def _within(entries: Entries, name: str, reader: reading.Reader) -> Entries:
-    if name not in entries or documents.is_null(entries[name][1]):
+    if name not in entries or yaml_reader.is_null(entries[name][1]):
         return {}
     return reader.entries(entries[name][1], name)
 
@@ -137,7 +138,7 @@ def _data(config_map: Entries, reader: reading.Reader) -> dict[str, str]:
         if not isinstance(value, yaml.ScalarNode):
             raise reader.error(value, f"data.{key}", f"a ConfigMap holds text; write `{key}: |`")
         # Leading blank lines make the numbers in errors those of the file, not of the key.
-        data[key] = "\n" * (documents.line_of(value) - (value.style != "|")) + value.value
+        data[key] = "\n" * (yaml_reader.line_of(value) - (value.style != "|")) + value.value
     return data
 
 
@@ -150,4 +151,4 @@ def _policy(root: yaml.Node, source: str) -> Located:
             raise reader.error(root, "", f"{name!r} is missing; add `{name}: {valid[0]}`")
         header[name] = reader.word(entries[name][1], name, valid)
     policy = reader.document(root, schema.KINDS[header["kind"]], besides=tuple(header))
-    return Located(policy, source, documents.line_of(root))
+    return Located(policy, source, yaml_reader.line_of(root))

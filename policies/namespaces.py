@@ -4,7 +4,8 @@ import time
 import urllib.parse
 from collections.abc import Mapping
 
-from gpuslice import kube, objects
+from gpuslice.api import objects
+from gpuslice.k8s import kube
 from policies import policyset
 
 PATH = "/api/v1/namespaces"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
-from gpuslice import records, selection
+from gpuslice.api import records, selection
 from policies import schema
 
 T = TypeVar("T")

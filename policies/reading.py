@@ -11,7 +11,8 @@ import msgspec
 import yaml
 from msgspec import inspect
 
-from gpuslice import documents, records, spelling, units
+from gpuslice.api import records
+from gpuslice.text import spelling, units, yaml_reader
 
 T = TypeVar("T")
 
@@ -22,9 +23,9 @@ class Reader:
     def __init__(self, source: str) -> None:
         self._source = source
 
-    def error(self, node: yaml.Node, path: str, problem: str) -> documents.DocumentError:
-        return documents.DocumentError(
-            self._source, documents.line_of(node), f"{path}: {problem}" if path else problem
+    def error(self, node: yaml.Node, path: str, problem: str) -> yaml_reader.DocumentError:
+        return yaml_reader.DocumentError(
+            self._source, yaml_reader.line_of(node), f"{path}: {problem}" if path else problem
         )
 
     def entries(self, node: yaml.Node, path: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
@@ -104,7 +105,7 @@ class Reader:
                     f"unknown field {spelling.quote(name)}; {spelling.advice(name, [*fields, *besides])}"
                 )
                 raise self.error(key, path, problem)
-            if not documents.is_null(value):
+            if not yaml_reader.is_null(value):
                 values[fields[name].name] = self._value(
                     value, fields[name].type, f"{path}.{name}".lstrip(".")
                 )

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from gpuslice import names, records, selection, spelling, units
+from gpuslice.api import names, records, selection
+from gpuslice.text import spelling, units
 from policies import checks
 
 API_VERSION = "gpuslice.io/v1"

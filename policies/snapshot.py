@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 
-from gpuslice import kube, names, watching
+from gpuslice.api import names
+from gpuslice.k8s import informer, kube
 from policies import lastgood, namespaces, policyset, store
 
 
 def read(api: kube.Client, namespace: str) -> policyset.PolicySet:
     archived = lastgood.Archive(api, namespace).load()
     path = kube.namespaced(namespace, "configmaps")
-    found = in_force(archived, watching.list_all(api, path, store.ConfigMap, {"labelSelector": names.POLICY}))
+    found = in_force(archived, informer.list_all(api, path, store.ConfigMap, {"labelSelector": names.POLICY}))
     return policyset.PolicySet(found.current.all, {}, namespaces.Labels(api).look_up)
 
 

@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from gpuslice import documents, objects
+from gpuslice.api import objects
+from gpuslice.text import yaml_reader
 from policies import loader, policyset
 
 Data = Mapping[str, str]
@@ -40,7 +41,7 @@ class Store:
         """Starts from an earlier run's good data, so that a clash of names has the same winner as then."""
         self._restoring = True
         for name, data in saved.items():
-            with contextlib.suppress(documents.DocumentError):  # saved by a release with other rules
+            with contextlib.suppress(yaml_reader.DocumentError):  # saved by a release with other rules
                 version = _read(ConfigMap(objects.Metadata(name=name), dict(data)))
                 self._good = self._with({name: version})
 
@@ -96,10 +97,10 @@ class Store:
         loader.unique(each for version in good.values() for each in version.found)
         return good
 
-    def _adopt(self, names: list[str]) -> documents.DocumentError | None:
+    def _adopt(self, names: list[str]) -> yaml_reader.DocumentError | None:
         try:
             self._good = self._with({name: self._pending[name] for name in names})
-        except documents.DocumentError as error:
+        except yaml_reader.DocumentError as error:
             return error
         for name in names:
             if errors := loader.card_indexes(self._pending.pop(name).found):
@@ -118,7 +119,7 @@ class Store:
 def _read(config_map: ConfigMap) -> _Version:
     source = f"ConfigMap {config_map.metadata.name}"
     for key in config_map.binary_data:
-        raise documents.DocumentError(f"{source}, key {key}", None, loader.BINARY_DATA)
+        raise yaml_reader.DocumentError(f"{source}, key {key}", None, loader.BINARY_DATA)
     found = loader.locate(config_map.data, source)
     loader.unique(found)
     return _Version(config_map.data, found)

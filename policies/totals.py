@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable, Mapping
 
-from gpuslice import holdings, names, records, units
+from gpuslice.api import names, pod_allocations, records
+from gpuslice.text import units
 from policies import policyset
 
 RESOURCES = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.PERCENT, names.CARDS)
@@ -17,7 +18,7 @@ def of_cards(
     for card in cards:
         rules = policies.rules_for(node_labels, card)
         size_mib = max(card.memory_mib - rules.reserve_mib, 1)
-        core = math.ceil(holdings.WHOLE_CORE * rules.core_factor)
+        core = math.ceil(pod_allocations.WHOLE_CORE * rules.core_factor)
         totals[names.MEMORY] += math.ceil(size_mib * rules.memory_factor) * units.MIB
         # A percent is rounded down to a MiB, so each tenant may get by with one less.
         totals[names.MEMORY_PERCENT] += math.floor(

@@ -4,7 +4,7 @@ import itertools
 
 import msgspec
 
-from gpuslice import names, objects, records
+from gpuslice.api import names, objects, records
 
 GI = 1024
 _serial = itertools.count()

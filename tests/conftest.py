@@ -1,7 +1,7 @@
 import hypothesis
 import pytest
 
-from gpuslice import watching
+from gpuslice.k8s import informer
 from tests import fake_api
 
 pytest_plugins = ["tests.lanes"]
@@ -25,8 +25,8 @@ def _fake_servers_are_closed():
 @pytest.fixture
 def watches(monkeypatch):
     """Those that the test starts. They are stopped after it, or they would call a closed server for ever."""
-    started, start = [], watching.Watch.start
-    monkeypatch.setattr(watching.Watch, "start", lambda watch: started.append(watch) or start(watch))
+    started, start = [], informer.Watch.start
+    monkeypatch.setattr(informer.Watch, "start", lambda watch: started.append(watch) or start(watch))
     yield started
     for watch in started:
         watch.stop()

@@ -24,7 +24,7 @@ import urllib.parse
 
 import msgspec
 
-from gpuslice import kube, service_account
+from gpuslice.k8s import in_cluster, kube
 
 CUT = "cut"  # the connection is closed without an answer
 HANG = "hang"  # no answer comes until `recover`
@@ -82,7 +82,7 @@ class Server:
         """As a pod has it. The official client would take seconds to import."""
         with tempfile.TemporaryDirectory() as directory:
             pathlib.Path(directory, "token").write_text("test")
-            return kube.Client(service_account.Account(self.url, pathlib.Path(directory), lambda: 0))
+            return kube.Client(in_cluster.Account(self.url, pathlib.Path(directory), lambda: 0))
 
     def put(self, collection, *items):
         """Adds or replaces each. The namespace is the path's, or else the item's."""

@@ -14,7 +14,8 @@ import msgspec
 import pytest
 
 from extender import preempting, routes
-from gpuslice import documents, names, records, units
+from gpuslice.api import names, records
+from gpuslice.text import units, yaml_reader
 from policies import loader
 from tests import builders, fake_api
 from tests.extender.helpers import World
@@ -101,13 +102,13 @@ def test_quantities(rng):
 def test_policies(rng):
     seeds = [path.read_text() for path in sorted(ROOT.glob("policies/examples/*.yaml"))]
     texts = [mangled(rng, rng.choice(seeds)) for _ in range(3 * ROUNDS)]
-    outcomes(lambda text: loader.load(text, "f"), texts, documents.DocumentError)
+    outcomes(lambda text: loader.load(text, "f"), texts, yaml_reader.DocumentError)
 
 
 def test_manifests(rng):
     seeds = [path.read_text() for path in sorted(ROOT.glob("examples/**/*.yaml"))]
     texts = [mangled(rng, rng.choice(seeds)).encode(errors="replace") for _ in range(2 * ROUNDS)]
-    outcomes(lambda text: manifests.find(text, "f"), texts, documents.DocumentError)
+    outcomes(lambda text: manifests.find(text, "f"), texts, yaml_reader.DocumentError)
 
 
 def test_records(rng):

@@ -3,7 +3,8 @@
 import collections
 from collections.abc import Iterator, Sequence
 
-from gpuslice import names, records, spelling, units
+from gpuslice.api import names, records
+from gpuslice.text import spelling, units
 from policies import describing, schema
 from webhook import admission, asking, sources, totals
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from gpuslice import attachments, names, records, spelling, units
+from gpuslice.api import attachments, names, records
+from gpuslice.text import spelling, units
 from policies import limits, policyset, schema
 from webhook import asking, dialects, guards, patches, pods, refusals
 

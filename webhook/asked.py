@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from gpuslice import records
+from gpuslice.api import records
 from webhook import native, pods
 
 _LONGEST_RECORD = 256 * 1024  # what Kubernetes allows for all annotations together

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from gpuslice import names, records, spelling
+from gpuslice.api import names, records
+from gpuslice.text import spelling
 from policies import schema
 from webhook import (
     asked,

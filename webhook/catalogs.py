@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from gpuslice import names, objects, records, selection, spelling, units
+from gpuslice.api import names, objects, records, selection
+from gpuslice.text import spelling, units
 from policies import policyset, schema
 
 

@@ -5,7 +5,8 @@ import re
 import typing
 from collections.abc import Callable, Mapping, Sequence
 
-from gpuslice import frameworks, names, records, selection, spelling
+from gpuslice.api import frameworks, names, records, selection
+from gpuslice.text import spelling
 from webhook import dialects, refusals
 from webhook.dialects import declaring
 

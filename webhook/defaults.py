@@ -1,6 +1,6 @@
 """Gives a policy's default compute to a container that asks for a GPU and states none."""
 
-from gpuslice import names
+from gpuslice.api import names
 from webhook import asked, native, pods, sources, splitting, typed
 from webhook.dialects import declaring
 

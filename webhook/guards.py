@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gpuslice import attachments, names, spelling
+from gpuslice.api import attachments, names
+from gpuslice.text import spelling
 from webhook import asking, patches, pods, refusals
 
 _DRIVER_ONLY = {"name": names.VISIBLE_DEVICES, "value": names.DRIVER_ONLY}

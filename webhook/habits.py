@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from gpuslice import records, units
+from gpuslice.api import records
+from gpuslice.text import units
 from webhook import pods, totals
 from webhook.dialects import declaring
 

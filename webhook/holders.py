@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gpuslice import attachments, names, objects, records, spelling
+from gpuslice.api import attachments, names, objects, records
+from gpuslice.text import spelling
 from webhook import patches, refusals, sources
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jsonpatch
 import msgspec
 
-from gpuslice import documents, spelling
+from gpuslice.text import spelling, yaml_reader
 from policies import policyset
 from webhook import admission, pods, workloads
 
@@ -30,17 +30,17 @@ class Subject(NamedTuple):
 
 def find(content: bytes, source: str) -> list[Subject]:
     """Objects without a pod, such as Services, are passed over."""
-    items = [item for document in documents.load(content, source) for item in _items(_plain(document))]
+    items = [item for document in yaml_reader.load(content, source) for item in _items(_plain(document))]
     subjects = [_subject(item, source) for item in items if _holds_pod(item, source)]
     if not subjects:
         problem = f"it holds no pod; give a manifest whose kind is one of {', '.join(_PATH_TO_POD)}"
-        raise documents.DocumentError(source, None, problem)
+        raise yaml_reader.DocumentError(source, None, problem)
     return subjects
 
 
 def namespace_labels(content: bytes, source: str) -> dict[str, dict[str, str]]:
     """The labels of the Namespace objects in a file."""
-    items = [item for document in documents.load(content, source) for item in _items(_plain(document))]
+    items = [item for document in yaml_reader.load(content, source) for item in _items(_plain(document))]
     try:
         found = [
             msgspec.convert(item.get("metadata", {}), pods.Metadata)
@@ -49,7 +49,7 @@ def namespace_labels(content: bytes, source: str) -> dict[str, dict[str, str]]:
         ]
     except msgspec.ValidationError as error:
         problem = f"not a valid Namespace: {error}; put the values of labels in quotes"
-        raise documents.DocumentError(source, None, problem) from error
+        raise yaml_reader.DocumentError(source, None, problem) from error
     return {each.name: each.labels or {} for each in found if each.name}
 
 
@@ -73,7 +73,7 @@ def _holds_pod(item: dict[str, Any], source: str) -> bool:
     meant = spelling.nearest(unicodedata.normalize("NFKC", kind).strip(" ."), (*_PATH_TO_POD, "List"), 0.85)
     if meant or not kind:
         fix = f"did you mean {meant!r}?" if meant else "add one, such as `kind: Pod`"
-        raise documents.DocumentError(source, None, f"an object has the kind {spelling.quote(kind)}; {fix}")
+        raise yaml_reader.DocumentError(source, None, f"an object has the kind {spelling.quote(kind)}; {fix}")
     return False
 
 
@@ -104,15 +104,15 @@ def _subject(item: dict[str, Any], source: str) -> Subject:
         body = item if kind == "Pod" else _from_template(item, name, namespace)
         if not msgspec.convert(body, pods.Pod).spec.containers:
             where = ".".join((*_PATH_TO_POD[kind], "spec", "containers"))
-            raise documents.DocumentError(source, None, f"{kind} {name!r} has no containers; add {where}")
+            raise yaml_reader.DocumentError(source, None, f"{kind} {name!r} has no containers; add {where}")
     except msgspec.ValidationError as error:
         problem = f"not a valid {kind}: {error}; check the indentation, and quote numbers where text belongs"
-        raise documents.DocumentError(source, None, problem) from error
+        raise yaml_reader.DocumentError(source, None, problem) from error
     for container in (*body["spec"].get("initContainers", ()), *body["spec"]["containers"]):
         for key in container.get("resources", {}).keys() - _RESOURCE_FIELDS:
             where = f"{kind} {name!r}, container {spelling.quote(container.get('name'))}"
             fix = "put it under limits" if "/" in key else spelling.advice(key, sorted(_RESOURCE_FIELDS))
-            raise documents.DocumentError(source, None, f"{where}: resources has no field {key!r}; {fix}")
+            raise yaml_reader.DocumentError(source, None, f"{where}: resources has no field {key!r}; {fix}")
         _default_resources(container.get("resources", {}))
     return Subject(kind, name, namespace, body, msgspec.convert(body, pods.Pod))
 

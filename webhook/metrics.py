@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from gpuslice import metrics
+from gpuslice.server import metrics
 
 _ADMISSION = metrics.histogram("admission", "Time to answer an admission review.", ["route", "outcome"])
 FAILURES = metrics.counter("admission_failures", "Reviews on which the webhook's own code failed.")

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
-from gpuslice import names, records, spelling, units
+from gpuslice.api import names, records
+from gpuslice.text import spelling, units
 from webhook import pods, refusals, slips, totals
 
 RESOURCES = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.PERCENT, names.CARDS)

@@ -1,6 +1,6 @@
 """The fields of a new pod that admission reads.
 
-Unlike `gpuslice.objects`, these tell an absent map or list (None) from an empty one, because a JSON
+Unlike `gpuslice.api.objects`, these tell an absent map or list (None) from an empty one, because a JSON
 patch must create the former before it adds to it.
 """
 
@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from gpuslice import objects, spelling
+from gpuslice.api import objects
+from gpuslice.text import spelling
 
 Quantities = dict[str, str | int | float]
 

@@ -11,7 +11,8 @@ from typing import Any
 import jsonpatch
 import msgspec
 
-from gpuslice import documents, names, objects, records
+from gpuslice.api import names, objects, records
+from gpuslice.text import yaml_reader
 from policies import policyset, store
 from webhook import (
     admission,
@@ -92,7 +93,7 @@ def answer_edit(body: bytes, check: Check) -> bytes:
         # One that is already stored can still be annotated, or lose a finalizer.
         if new and not (old and (old.data, old.binary_data) == (new.data, new.binary_data)):
             check(new)
-    except documents.DocumentError as error:
+    except yaml_reader.DocumentError as error:
         return _encode(request.uid, _refused(str(error)))
     except _UNREADABLE as error:
         return _encode(request.uid, _allowed(warnings=[f"gpuslice cannot read this ConfigMap: {error}"]))

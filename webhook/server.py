@@ -6,7 +6,9 @@ import pathlib
 from wsgiref.types import WSGIApplication
 
 from certs import keeping, rotation
-from gpuslice import addresses, health, kube, objects, serving, watching
+from gpuslice.api import objects
+from gpuslice.k8s import informer, kube
+from gpuslice.server import addresses, healthz, wsgi
 from policies import following
 from webhook import app, catalogs, holders, metrics, targets, tracing
 
@@ -27,7 +29,7 @@ def run(
 ) -> None:
     """Serves until SIGTERM. Without a `holder_image`, attaching is off."""
     certificates = rotation.Rotation(tls_dir)
-    serving.check_free(listen, health_listen)
+    wsgi.check_free(listen, health_listen)
 
     def build() -> WSGIApplication:
         if self_signed:
@@ -39,7 +41,7 @@ def run(
             return None if ready else f"the policies in namespace {namespace} are not read yet"
 
         catalog = catalogs.Catalog()
-        watching.Watch(api, "/api/v1/nodes", objects.Object, catalog).start()
+        informer.Watch(api, "/api/v1/nodes", objects.Object, catalog).start()
         trail = tracing.Trail()
         trail.follow(api)
         target = functools.partial(targets.read, api)
@@ -50,8 +52,8 @@ def run(
             lambda: follower.current, catalog, follower.check, runtime_class, trail.admitted, attaching
         )
         page = metrics.page(lambda: follower.problems, certificates.expiry)
-        health.serve(health_listen, not_ready, metrics_page=page)
+        healthz.serve(health_listen, not_ready, metrics_page=page)
         log.info("admitting pods at https://%s%s", listen, app.PATH)
         return application
 
-    serving.serve(build, listen, **certificates.gunicorn_settings())
+    wsgi.serve(build, listen, **certificates.gunicorn_settings())

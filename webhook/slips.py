@@ -4,7 +4,8 @@ import functools
 import re
 from collections.abc import Iterator, Mapping
 
-from gpuslice import names, spelling
+from gpuslice.api import names
+from gpuslice.text import spelling
 from webhook import dialects, refusals
 
 _OUR_PREFIX = re.compile(r"gpu-?slices?(\.[a-z]+)?/", re.IGNORECASE)

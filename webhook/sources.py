@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpuslice import names, spelling
+from gpuslice.api import names
+from gpuslice.text import spelling
 from webhook import asked, dialects, native, pods, refusals, slips
 from webhook.dialects import declaring, engine, tools
 

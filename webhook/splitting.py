@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from gpuslice import names, spelling, units
+from gpuslice.api import names
+from gpuslice.text import spelling, units
 from webhook import asked, dialects, native, pods, refusals, sources, totals, typed
 from webhook.dialects import declaring, engine
 

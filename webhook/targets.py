@@ -2,7 +2,9 @@
 
 import re
 
-from gpuslice import kube, names, objects, spelling
+from gpuslice.api import names, objects
+from gpuslice.k8s import kube
+from gpuslice.text import spelling
 from webhook import holders, refusals
 
 _POD_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")

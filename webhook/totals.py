@@ -6,7 +6,8 @@ Every way of asking is first read into `Totals`, so the rules for splitting exis
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuslice import records, units
+from gpuslice.api import records
+from gpuslice.text import units
 from webhook import refusals
 
 WHOLE_CARD = 100

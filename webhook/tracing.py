@@ -10,7 +10,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from gpuslice import kube, logs, names, objects, watching
+from gpuslice.api import names, objects
+from gpuslice.k8s import informer, kube
+from gpuslice.server import logs
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ class Trail:
         self._seen: set[str] = set()
 
     def follow(self, api: kube.Client) -> None:
-        watching.Watch(api, "/api/v1/pods", _Pod, self, _UNBOUND).start()
+        informer.Watch(api, "/api/v1/pods", _Pod, self, _UNBOUND).start()
 
     def admitted(self, namespace: str, name: str, intent: str, policy: str) -> None:
         """`name` is the pod's, or the start of the one that will be generated."""

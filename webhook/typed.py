@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from gpuslice import names, spelling, units
+from gpuslice.api import names
+from gpuslice.text import spelling, units
 from webhook import native, pods, refusals
 
 LONGEST_ANNOTATION = 4096

@@ -4,14 +4,17 @@ import contextlib
 from collections.abc import Collection, Iterable, Sequence
 
 from agent.attach import cards, containers, devices
-from gpuslice import records, usages
+from gpuslice.api import records, usage_reports
 
 _NAMED_USERS = 8
 
 
 class Access:
     def __init__(
-        self, container: containers.Container | None, known: cards.Devices, uses: Sequence[usages.Use] = ()
+        self,
+        container: containers.Container | None,
+        known: cards.Devices,
+        uses: Sequence[usage_reports.Use] = (),
     ) -> None:
         """Without a `container`, no process runs in it. `uses` is what the driver last said of it."""
         self.running = container is not None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent.attach import groups, nodes, processes, rules_v1, rules_v2
 from agent.attach.devices import Device, DeviceError
-from gpuslice import records
+from gpuslice.api import records
 
 
 class Container:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from agent import pods
-from gpuslice import attachments, holdings, names, records
+from gpuslice.api import attachments, names, pod_allocations, records
 
 _PREPARED = (names.VISIBLE_DEVICES, names.DRIVER_ONLY)
 
@@ -57,7 +57,7 @@ def among(node_pods: Sequence[pods.Pod]) -> list[Holder]:
 
 def own_shares(pod: pods.Pod, containers: Iterable[str]) -> tuple[records.Share, ...]:
     try:
-        placed = holdings.placement_of(pod).containers
+        placed = pod_allocations.placement_of(pod).containers
     except records.RecordError:
         return ()
     return tuple(share for name in containers for share in placed.get(name, ()))

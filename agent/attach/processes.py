@@ -7,7 +7,7 @@ from collections.abc import Iterator, Set
 
 from agent import cgroups
 from agent.attach import syscalls
-from gpuslice import records
+from gpuslice.api import records
 
 _ENDED = (FileNotFoundError, ProcessLookupError)
 _START_TIME = 19  # among the fields of /proc/PID/stat that follow the name

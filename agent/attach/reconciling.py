@@ -14,7 +14,10 @@ import msgspec
 from agent import cards, events, grants, kubelet, pods
 from agent.attach import access, containers, devices, holders
 from agent.attach import cards as card_devices
-from gpuslice import attachments, kube, logs, names, records, spelling, usages
+from gpuslice.api import attachments, names, records, usage_reports
+from gpuslice.k8s import kube
+from gpuslice.server import logs
+from gpuslice.text import spelling
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +39,7 @@ class Reconciler:
         node_pods: pods.NodePods,
         entries: Callable[[], Sequence[grants.Entry]],
         reading: Callable[[], cards.Reading],
-        usage: Callable[[], usages.Usage],
+        usage: Callable[[], usage_reports.Usage],
         reporter: events.Reporter,
         machine: Machine,
     ) -> None:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from agent.handover import edits
-from gpuslice import documents, names, records
+from gpuslice.api import names, records
+from gpuslice.text import yaml_reader
 
 log = logging.getLogger(__name__)
 
@@ -138,7 +139,7 @@ def store(path: pathlib.Path, content: bytes | None) -> None:
 
 def _read(path: pathlib.Path) -> Spec | None:
     try:
-        (raw,) = documents.load(path.read_bytes(), str(path))
+        (raw,) = yaml_reader.load(path.read_bytes(), str(path))
         return Spec(path, msgspec.convert(raw, _Document), raw.get("containerEdits", {}))
     except (OSError, ValueError, msgspec.ValidationError) as error:
         log.warning("skipping %s, which is not one readable CDI spec: %s", path, error)

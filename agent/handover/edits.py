@@ -2,7 +2,7 @@
 
 import re
 
-from gpuslice import records
+from gpuslice.api import records
 
 CONTROL, UNIFIED_MEMORY = "/dev/nvidiactl", "/dev/nvidia-uvm"
 # Any use of a card needs these, and they give no card by themselves.

@@ -9,7 +9,7 @@ import msgspec
 
 from agent import cards, grants
 from agent.handover import modes, nodes
-from gpuslice import records
+from gpuslice.api import records
 
 log = logging.getLogger(__name__)
 

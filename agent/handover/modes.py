@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Callable, Mapping, Sequence
 
 from agent.handover import cdi, edits, nodes
-from gpuslice import names, records
+from gpuslice.api import names, records
 
 _REQUEST_MOUNTS = "/var/run/nvidia-container-devices"
 _REGENERATE = "so that spec must be generated again"

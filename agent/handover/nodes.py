@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agent.handover import cdi, edits
-from gpuslice import records
+from gpuslice.api import records
 
 DRIVER_MOUNT = "/usr/local/nvidia"  # where images look for a driver that is mounted whole
 VULKAN = "vulkan/icd.d"

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from bench import scale
 from bench.soaking import checker, load
 from deploy.local import cardfiles, cluster, layout, messages
-from gpuslice import kube, names, records
+from gpuslice.api import names, records
+from gpuslice.k8s import kube
 
 OUR_PARTS = ("webhook", "extender", "agent")
 _LONG_PAUSE_SECONDS = 12  # longer than the API server waits for the webhook, or the agent for the kubelet

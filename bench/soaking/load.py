@@ -13,7 +13,8 @@ from typing import Any
 from bench import scale
 from bench.soaking import checker
 from deploy.local import image, messages
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 
 REAL, STANDIN = "node-1", "others"  # the two groups of nodes
 _LIVE_PODS = {REAL: 5, STANDIN: 150}  # a real container costs about twenty times the CPU

@@ -7,7 +7,9 @@ import click
 import msgspec
 
 from cli.attaching import holders
-from gpuslice import attachments, holdings, kube, names, objects, reasons, records, units
+from gpuslice.api import attachments, names, objects, pod_allocations, reasons, records
+from gpuslice.k8s import kube
+from gpuslice.text import units
 
 _SECOND_TRY_SECONDS = 2.5  # the scheduler may refuse once for a share that is just being freed
 
@@ -78,7 +80,7 @@ def _left_out(api: kube.Client, node: str) -> str:
 def _lines(holder: holders.Holder) -> list[str]:
     attachment = attachments.of(holder)
     assert attachment
-    shares = [share for each in holdings.placement_of(holder).containers.values() for share in each]
+    shares = [share for each in pod_allocations.placement_of(holder).containers.values() for share in each]
     return [
         f"attached {units.format_mib(share.memory_mib)}{f' and {share.core}% of compute' * bool(share.core)} "
         f"of {share.uuid} to container {attachment.container} as {path}, held by pod/{holder.metadata.name}"

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gpuslice import names, objects
+from gpuslice.api import names, objects
 
 Manifest = dict[str, Any]
 

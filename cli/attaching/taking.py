@@ -6,7 +6,9 @@ import secrets
 import click
 
 from cli.attaching import holders
-from gpuslice import attachments, kube, names, objects, records, spelling, watching
+from gpuslice.api import attachments, names, objects, records
+from gpuslice.k8s import informer, kube
+from gpuslice.text import spelling
 
 
 def detach(
@@ -16,7 +18,7 @@ def detach(
     query = {"labelSelector": f"{names.HOLDER}={target.uid}"}
 
     def listed() -> list[holders.Holder]:
-        found = watching.list_all(api, kube.namespaced(target.namespace, "pods"), holders.Holder, query)
+        found = informer.list_all(api, kube.namespaced(target.namespace, "pods"), holders.Holder, query)
         return [
             each for each in found if (its := attachments.of(each)) and container in (None, its.container)
         ]

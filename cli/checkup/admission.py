@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from cryptography import exceptions, x509
 
 from cli.checkup import facts, pods
-from gpuslice import names
+from gpuslice.api import names
 
 _SOON = datetime.timedelta(days=7)  # both renewers act long before this
 _INJECT = "cert-manager.io/inject-ca-from"

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 
 from cli.checkup import facts, nodes, pods
-from gpuslice import documents, records
+from gpuslice.api import records
+from gpuslice.text import yaml_reader
 from policies import loader
 
 OLDEST = (1, 33)
@@ -100,10 +101,10 @@ def policies(known: facts.Facts) -> Iterator[facts.Finding]:
         name = config_map["metadata"]["name"]
         try:
             for key in config_map.get("binaryData", ()):
-                raise documents.DocumentError(f"ConfigMap {name}, key {key}", None, loader.BINARY_DATA)
+                raise yaml_reader.DocumentError(f"ConfigMap {name}, key {key}", None, loader.BINARY_DATA)
             found = loader.locate(config_map.get("data", {}), f"ConfigMap {name}")
             loader.unique([*accepted, *found])
-        except documents.DocumentError as error:
+        except yaml_reader.DocumentError as error:
             sound = False
             fix = f"{known.kubectl(f'edit configmap {name}')}; until then, only its last good version counts"
             yield facts.Finding("FAULT", str(error), fix)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from concurrent import futures
 
 from cli.checkup import facts, kinds
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 
 _ISSUED_SECRET = "gpuslice-webhook-tls"
 # It passes the strictest Pod Security level.

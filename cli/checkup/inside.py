@@ -7,7 +7,7 @@ import platform
 
 import msgspec
 
-from gpuslice import names, records
+from gpuslice.api import names, records
 
 CONTROL = "nvidiactl"
 

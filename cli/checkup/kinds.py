@@ -4,7 +4,7 @@ import collections
 from typing import Any, NamedTuple
 
 from cli.checkup import facts, nodes
-from gpuslice import names
+from gpuslice.api import names
 
 LABEL = names.PREFIX + "probe"
 CONTAINER = "probe"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cli.checkup import facts, pods
-from gpuslice import names, records
+from gpuslice.api import names, records
 
 _SOCKET = re.compile(r"socket|\.sock\b|device-plugins|pod-resources")
 _SOCKET_FIX = "set the chart's agent.kubeletDir, and agent.devicePluginsDir if it differs, to the kubelet's"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from cli.attaching import holders
 from cli.checkup import facts, kinds, verdicts
-from gpuslice import kube
+from gpuslice.k8s import kube
 
 PATIENCE_SECONDS = 10.0  # with an obstacle: a scheduler or a kubelet may fail once and then succeed
 _ENDING_SECONDS = 60.0

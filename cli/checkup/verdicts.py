@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from cli.checkup import facts, inside, kinds, nodes
-from gpuslice import names, reasons, records
+from gpuslice.api import names, reasons, records
 
 _CDI_MODES = (records.CDI, records.OPERATOR)
 _UNSERVED = "hand-over mode "

@@ -7,7 +7,8 @@ import msgspec
 from cli.checkup import pods as pod_status
 from cli.reasoning import asking_less, attached, cases, changes, clusters, facts, remedies, shares, stock
 from cli.viewing import wording as viewing
-from gpuslice import attachments, holdings, names, reasons, records, spelling
+from gpuslice.api import attachments, names, pod_allocations, reasons, records
+from gpuslice.text import spelling
 from webhook import accounts, sources
 
 _NEAREST = 3
@@ -125,7 +126,7 @@ def _placement(known: facts.Facts) -> tuple[str | None, list[str]]:
     if not known.pod.gpu_containers:
         return None, []
     try:
-        placement = holdings.placement_of(known.pod)
+        placement = pod_allocations.placement_of(known.pod)
     except records.RecordError as error:
         return None, [str(error)]
     cards = shares.cards(known)

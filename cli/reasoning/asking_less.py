@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from cli.reasoning import cases, changes, stock
-from gpuslice import names, objects, records, spelling, units
+from gpuslice.api import names, objects, records
+from gpuslice.text import spelling, units
 from webhook import asked, native, pods, refusals, sources, totals
 
 Wanted = Mapping[str, totals.Totals]

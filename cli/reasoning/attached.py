@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from cli.reasoning import facts, shares
 from cli.viewing import wording
-from gpuslice import attachments, holdings, records, spelling
+from gpuslice.api import attachments, pod_allocations, records
+from gpuslice.text import spelling
 
 _NAMED = 5
 
@@ -41,7 +42,7 @@ def _about(holder: facts.Holder, cards: Mapping[str, records.Card]) -> Iterator[
         yield f"see `gpuslice why -n {holder.metadata.namespace} {holder.metadata.name}`"
         return
     try:
-        granted = [each for its in holdings.placement_of(holder).containers.values() for each in its]
+        granted = [each for its in pod_allocations.placement_of(holder).containers.values() for each in its]
         yield ", ".join(shares.text(each, cards.get(each.uuid)) for each in granted)
     except records.RecordError as error:
         yield str(error)

@@ -10,7 +10,7 @@ import numpy as np
 
 from cli.reasoning import facts, stock
 from extender import claims, demands, diagnosis, explaining, planning
-from gpuslice import attachments, names, records
+from gpuslice.api import attachments, names, records
 from policies import policyset, schema
 
 _Item = TypeVar("_Item", facts.Pod, facts.Node)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from cli.reasoning import cases
-from gpuslice import records
+from gpuslice.api import records
 
 
 class Change(records.Value, frozen=True):

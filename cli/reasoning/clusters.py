@@ -9,7 +9,7 @@ import numpy as np
 
 from cli.reasoning import cases, facts, stock
 from extender import claims, demands, diagnosis, explaining, scheduling
-from gpuslice import attachments, holdings, names, reasons
+from gpuslice.api import attachments, names, pod_allocations, reasons
 from policies import policyset
 
 _NAMED = 3
@@ -66,7 +66,9 @@ class Cluster:
             if each.namespace == namespace
             for load in (each.cards or {}).values()
         )
-        elsewhere = holdings.Load(*map(int.__sub__, ledger.granted(namespace), holdings.total(own)))
+        elsewhere = pod_allocations.Load(
+            *map(int.__sub__, ledger.granted(namespace), pod_allocations.total(own))
+        )
         if elsewhere.containers:
             here[""] = claims.Claim("", namespace, "", {"": elsewhere})
         return cases.Case(

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from cli.viewing import fields, wording
-from gpuslice import attachments, kube, names, objects, watching
+from gpuslice.api import attachments, names, objects
+from gpuslice.k8s import informer, kube
 from policies import policyset, snapshot
 
 T = TypeVar("T")
@@ -94,24 +95,24 @@ def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str)
 
     def nodes() -> list[Node]:
         query = {"fieldSelector": f"metadata.name={pod.spec.node_name}"} if pod.spec.node_name else {}
-        return list(watching.list_all(api, "/api/v1/nodes", Node, query))
+        return list(informer.list_all(api, "/api/v1/nodes", Node, query))
 
     def pods() -> list[Pod]:
         if pod.spec.node_name:
             return []
         listed = {
             each.metadata.uid: each
-            for each in watching.list_all(api, "/api/v1/pods", Pod, objects.UNFINISHED)
+            for each in informer.list_all(api, "/api/v1/pods", Pod, objects.UNFINISHED)
         }
         # A holder that has ended keeps its share while the card is open.
-        every = watching.list_all(api, "/api/v1/pods", Pod, attachments.HOLDERS)
+        every = informer.list_all(api, "/api/v1/pods", Pod, attachments.HOLDERS)
         return list((listed | {each.metadata.uid: each for each in every if each.in_use}).values())
 
     def holders() -> list[Holder]:
         if not wording.attachable(pod):
             return []
         query = {"labelSelector": f"{names.HOLDER}={pod.metadata.uid}"}
-        return list(watching.list_all(api, kube.namespaced(namespace, "pods"), Holder, query))
+        return list(informer.list_all(api, kube.namespaced(namespace, "pods"), Holder, query))
 
     with futures.ThreadPoolExecutor() as pool:
         coming_nodes = pool.submit(allowed, "list nodes", nodes)

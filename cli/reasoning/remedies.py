@@ -10,7 +10,8 @@ import msgspec
 
 from cli.reasoning import asking_less, cases, changes, stock, stock_remedies
 from cli.viewing import wording
-from gpuslice import attachments, names, objects, records, spelling, units
+from gpuslice.api import attachments, names, objects, records
+from gpuslice.text import spelling, units
 from policies import schema
 from webhook.dialects import tools
 

@@ -1,7 +1,8 @@
 """A granted share in words."""
 
 from cli.reasoning import cases, facts
-from gpuslice import records, units
+from gpuslice.api import records
+from gpuslice.text import units
 
 
 def cards(known: facts.Facts) -> dict[str, records.Card]:

@@ -6,7 +6,8 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from cli.reasoning import facts
-from gpuslice import names, units
+from gpuslice.api import names
+from gpuslice.text import units
 
 Amounts = Mapping[str, Fraction]
 

@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from cli.reasoning import cases, changes, facts, stock
-from gpuslice import attachments, objects, spelling, units
+from gpuslice.api import attachments, objects
+from gpuslice.text import spelling, units
 
 Change = changes.Change
 Remedy = changes.Remedy

@@ -6,7 +6,7 @@ import numpy as np
 
 from cli.simulation import workloads
 from extender import demands, fleets, placing, planning
-from gpuslice import objects, records
+from gpuslice.api import objects, records
 from policies import policyset, schema
 
 

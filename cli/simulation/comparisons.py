@@ -10,7 +10,8 @@ import msgspec
 from rich import console, progress
 
 from cli.simulation import plots, protocol, traces, workloads
-from gpuslice import records, selection, spelling
+from gpuslice.api import records, selection
+from gpuslice.text import spelling
 
 _HEADINGS = ("allocated at 100%", "lost at 90%", "multi-GPU refused", "CPU-only refused")
 

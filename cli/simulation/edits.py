@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from cli.simulation import worlds
-from gpuslice import names, objects
+from gpuslice.api import names, objects
 from policies import policyset, schema
 
 Kind = Literal["policy", "refused", "waits", "moves", "runs", "scheduler"]

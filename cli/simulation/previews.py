@@ -8,7 +8,9 @@ import click
 import msgspec
 
 from cli.simulation import edits
-from gpuslice import attachments, documents, kube, names, objects, watching
+from gpuslice.api import attachments, names, objects
+from gpuslice.k8s import informer, kube
+from gpuslice.text import yaml_reader
 from policies import lastgood, loader, schema, store
 
 _WORDING: dict[edits.Kind, str] = {
@@ -53,17 +55,17 @@ def show(
 
 
 def read(api: kube.Client, namespace: str) -> edits.Snapshot:
-    spaces = watching.list_all(api, "/api/v1/namespaces", objects.Object)
+    spaces = informer.list_all(api, "/api/v1/namespaces", objects.Object)
     labels = {each.metadata.name: each.metadata.labels for each in spaces}
     if namespace not in labels:
         raise click.ClickException(
             f"there is no namespace {namespace!r}; name gpuslice's own with --namespace"
         )
-    nodes = list(watching.list_all(api, "/api/v1/nodes", objects.Node))
+    nodes = list(informer.list_all(api, "/api/v1/nodes", objects.Node))
     pods = {
         pod.key: msgspec.to_builtins(pod)
         for query in (objects.UNFINISHED, attachments.HOLDERS)  # a finished holder may still hold its card
-        for pod in watching.list_all(api, "/api/v1/pods", _Pod, query)
+        for pod in informer.list_all(api, "/api/v1/pods", _Pod, query)
     }
     return edits.Snapshot(_in_force(api, namespace), labels, nodes, list(pods.values()))
 
@@ -73,7 +75,7 @@ def _in_force(api: kube.Client, namespace: str) -> tuple[schema.Policy, ...]:
     stored = store.Store(lambda _, problem: click.echo(f"Warning: {problem}", err=True))
     stored.restore(lastgood.Archive(api, namespace).load())
     path = f"/api/v1/namespaces/{namespace}/configmaps"
-    for config_map in watching.list_all(api, path, store.ConfigMap, {"labelSelector": names.POLICY}):
+    for config_map in informer.list_all(api, path, store.ConfigMap, {"labelSelector": names.POLICY}):
         stored.put(config_map)
     stored.finish_restoring()
     return stored.current.all
@@ -82,12 +84,12 @@ def _in_force(api: kube.Client, namespace: str) -> tuple[schema.Policy, ...]:
 def _edit(file: pathlib.Path) -> list[schema.Policy]:
     try:
         with file.open("rb") as stream:
-            content = stream.read(documents.MAX_BYTES + 1)
+            content = stream.read(yaml_reader.MAX_BYTES + 1)
     except OSError as error:
         raise click.ClickException(f"cannot read {file}: {error.strerror}; give a YAML file") from error
     found, _ = loader.read(content, str(file))
     if not found:
-        raise documents.DocumentError(str(file), None, "it holds no policy; add the ones to try")
+        raise yaml_reader.DocumentError(str(file), None, "it holds no policy; add the ones to try")
     for index in loader.card_indexes(found):
         click.echo(f"Warning: {index}", err=True)
     return loader.unique(found)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cli.simulation import clusters, workloads
 from extender import fleets
-from gpuslice import records
+from gpuslice.api import records
 
 FULL_LOAD = 100.5  # the last load that rounds to 100%, and so the last that the figures depend on
 OVERLOAD = 130.0

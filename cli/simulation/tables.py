@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpuslice import documents, spelling
+from gpuslice.text import spelling, yaml_reader
 
 _MOST_BYTES = 256 * 2**20
 _DELIMITERS = ",;\t|"
@@ -25,9 +25,9 @@ class Row(NamedTuple):
     line: int
     cells: dict[str, str]
 
-    def error(self, column: str, problem: str) -> documents.DocumentError:
+    def error(self, column: str, problem: str) -> yaml_reader.DocumentError:
         value = spelling.quote(self.cells[column])
-        return documents.DocumentError(self.source, self.line, f"{column} is {value}; {problem}")
+        return yaml_reader.DocumentError(self.source, self.line, f"{column} is {value}; {problem}")
 
     def number(self, column: str, most: int, *, empty: int | None = None) -> int:
         text = self.cells[column]
@@ -54,13 +54,13 @@ def read(path: pathlib.Path, required: Sequence[str], optional: Sequence[str] = 
             continue
         if _TOTAL.fullmatch(cells[0]):
             problem = f"{spelling.quote(cells[0])} looks like a row of totals; remove it"
-            raise documents.DocumentError(source, line, problem)
+            raise yaml_reader.DocumentError(source, line, problem)
         if len(cells) < needed or any(cells[len(header) :]):
             problem = (
                 f"{spelling.quote(delimiter.join(cells))} has {len(cells)} values, and the header has "
                 f"{len(header)}; give one for each column, and quote any that holds {delimiter!r}"
             )
-            raise documents.DocumentError(source, line, problem)
+            raise yaml_reader.DocumentError(source, line, problem)
         cells += [""] * (len(header) - len(cells))
         found = {column: cells[position] for column, position in positions.items()}
         if _key(found[required[0]]) != required[0]:  # joined files repeat their header
@@ -73,12 +73,12 @@ def _text(path: pathlib.Path) -> str:
             content = stream.read(_MOST_BYTES + 1)
     except OSError as error:
         problem = f"cannot read it: {error.strerror}; give a CSV file"
-        raise documents.DocumentError(str(path), None, problem) from error
+        raise yaml_reader.DocumentError(str(path), None, problem) from error
     if len(content) > _MOST_BYTES:
-        raise documents.DocumentError(str(path), None, f"it is over {_MOST_BYTES >> 20} MiB; use a sample")
-    text = documents.to_text(content)
+        raise yaml_reader.DocumentError(str(path), None, f"it is over {_MOST_BYTES >> 20} MiB; use a sample")
+    text = yaml_reader.to_text(content)
     if "\0" in text:
-        raise documents.DocumentError(str(path), None, "it is not text; save it as CSV in UTF-8")
+        raise yaml_reader.DocumentError(str(path), None, "it is not text; save it as CSV in UTF-8")
     return text.rstrip("\x1a")
 
 
@@ -109,14 +109,16 @@ def _check_header(
     others = [column for column in header if column not in (*required, *optional)]
     for column in (*required, *optional):
         if header.count(column) > 1:
-            raise documents.DocumentError(source, line, f"there are two columns {column!r}; keep one")
+            raise yaml_reader.DocumentError(source, line, f"there are two columns {column!r}; keep one")
         if column in header:
             continue
         if typo := spelling.nearest(column, others, cutoff=0.85):
-            raise documents.DocumentError(source, line, f"unknown column {typo!r}; did you mean {column!r}?")
+            raise yaml_reader.DocumentError(
+                source, line, f"unknown column {typo!r}; did you mean {column!r}?"
+            )
         if column in required:
             problem = f"there is no column {column!r}; start with a header that has {','.join(required)}"
-            raise documents.DocumentError(source, line, problem)
+            raise yaml_reader.DocumentError(source, line, problem)
 
 
 def _records(text: str, delimiter: str, source: str) -> Iterator[tuple[int, list[str]]]:
@@ -129,4 +131,4 @@ def _records(text: str, delimiter: str, source: str) -> Iterator[tuple[int, list
             yield line, [_clean(cell) for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:
-        raise documents.DocumentError(source, line, f"not valid CSV: {error}; check the quotes") from error
+        raise yaml_reader.DocumentError(source, line, f"not valid CSV: {error}; check the quotes") from error

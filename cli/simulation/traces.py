@@ -3,7 +3,8 @@
 import pathlib
 
 from cli.simulation import tables, workloads
-from gpuslice import documents, records, selection
+from gpuslice.api import records, selection
+from gpuslice.text import yaml_reader
 
 _MOST_HOST = 10**12
 
@@ -26,7 +27,7 @@ def _machines(path: pathlib.Path) -> list[workloads.Machine]:
             raise row.error("model", "name the model of the node's cards, such as T4")
         machines.append(workloads.Machine(name, *_host(row), cards, row.cells["model"]))
     if not any(machine.cards for machine in machines):
-        raise documents.DocumentError(str(path), None, "no node has a card; add a row with gpu above 0")
+        raise yaml_reader.DocumentError(str(path), None, "no node has a card; add a row with gpu above 0")
     return machines
 
 
@@ -34,7 +35,7 @@ def _shapes(path: pathlib.Path) -> list[workloads.Shape]:
     rows = tables.read(path, ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli"), ("gpu_spec",))
     shapes = [_shape(row) for row in rows]
     if not any(shape.cards for shape in shapes):
-        raise documents.DocumentError(
+        raise yaml_reader.DocumentError(
             str(path), None, "no pod asks for a GPU; add a row with num_gpu above 0"
         )
     return shapes

@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from gpuslice import names, objects, records
+from gpuslice.api import names, objects, records
 
 CARD = 1000  # amounts of GPU are in thousandths of a card, as in the traces
 CARD_MIB = 24 * 1024  # traces give no size, and their pods ask for parts of a card

@@ -10,7 +10,7 @@ import numpy as np
 
 from cli.simulation import clusters
 from extender import claims, demands, diagnosis, fleets, planning
-from gpuslice import attachments, names, objects, records
+from gpuslice.api import attachments, names, objects, records
 from policies import policyset, schema
 from webhook import admission, pods, refusals
 

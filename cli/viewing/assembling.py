@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from cli.viewing import crediting, fields, model, wording
 from extender import claims, counting, fleets
-from gpuslice import attachments, holdings, names, reasons, records, usages
+from gpuslice.api import attachments, names, pod_allocations, reasons, records, usage_reports
 from policies import describing, policyset, schema
 
 
 def overview(
     nodes: Iterable[fields.Node],
     pods: Iterable[fields.Pod],
-    reports: Mapping[str, usages.Usage],
+    reports: Mapping[str, usage_reports.Usage],
     policies: policyset.PolicySet | None,
     *,
     all_pods: bool,
@@ -47,7 +47,14 @@ def overview(
                 _measure(tenant, use, by_name.get(one.policy, policyset.NO_POLICY))
     return model.Overview(
         nodes=[
-            _node(node, claimed[name], tenants[name], reports.get(name, usages.Usage()), policies, all_pods)
+            _node(
+                node,
+                claimed[name],
+                tenants[name],
+                reports.get(name, usage_reports.Usage()),
+                policies,
+                all_pods,
+            )
             for name, node in sorted({each.metadata.name: each for each in nodes}.items())
             if name in claimed or _is_ours(node)
         ],
@@ -82,7 +89,7 @@ def _pod(pod: fields.Pod) -> tuple[model.Pod, claims.Claim | None]:
         shown.reason = wording.reason(pod.status)
         return shown, None
     try:
-        placement = holdings.placement_of(pod)
+        placement = pod_allocations.placement_of(pod)
     except records.RecordError as error:
         shown.fault = str(error)
         return shown, claims.of_held(pod, node, None)
@@ -105,7 +112,7 @@ def _pod(pod: fields.Pod) -> tuple[model.Pod, claims.Claim | None]:
     return shown, claims.of_placed(pod, node, placement)
 
 
-def _measure(tenant: model.Tenant, use: usages.Use, policy: schema.PlacementPolicy) -> None:
+def _measure(tenant: model.Tenant, use: usage_reports.Use, policy: schema.PlacementPolicy) -> None:
     tenant.used_mib, tenant.used_core = use.used_mib, use.used_core
     excess = use.used_mib - tenant.granted_mib
     tenant.over = excess > 0 and excess > policy.tolerance_mib(tenant.granted_mib)
@@ -115,7 +122,7 @@ def _node(
     node: fields.Node,
     claimed: Sequence[claims.Claim],
     tenants: Sequence[model.Tenant],
-    usage: usages.Usage,
+    usage: usage_reports.Usage,
     policies: policyset.PolicySet | None,
     all_pods: bool,
 ) -> model.Node:
@@ -169,13 +176,13 @@ def _card(index: int, state: fleets.CardState) -> model.Card:
     )
 
 
-def _add_usage(node: str, cards: Mapping[str, model.Card], usage: usages.Usage) -> None:
+def _add_usage(node: str, cards: Mapping[str, model.Card], usage: usage_reports.Usage) -> None:
     for uuid in cards.keys() & usage.cards:
         cards[uuid].used_mib = cards[uuid].used_core = 0
     for use in (*usage.containers, *usage.strays):
         if card := cards.get(use.uuid):
             card.used_mib = (card.used_mib or 0) + use.used_mib
-            card.used_core = min((card.used_core or 0) + use.used_core, holdings.WHOLE_CORE)
+            card.used_core = min((card.used_core or 0) + use.used_core, pod_allocations.WHOLE_CORE)
     for use in usage.strays:
         if card := cards.get(use.uuid):
             namespace, _, pod = use.pod.rpartition("/")

@@ -3,11 +3,11 @@
 import click
 
 from cli.viewing import connecting
-from gpuslice import names
+from gpuslice.api import names
 
 
 def pods(ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    from gpuslice import kube
+    from gpuslice.k8s import kube
 
     given = ctx.params
     namespace = connecting.namespace(given.get("namespace"), given.get("kubeconfig"), given.get("context"))
@@ -28,11 +28,12 @@ namespace_option = click.option(
 
 
 def _names(ctx: click.Context, path: str, start: str, annotation: str = "") -> list[str]:
-    from gpuslice import kube, objects, watching
+    from gpuslice.api import objects
+    from gpuslice.k8s import informer, kube
 
     try:
         api = kube.connect(ctx.params.get("kubeconfig"), ctx.params.get("context"))
-        found = [each.metadata for each in watching.list_all(api, path, objects.Object)]
+        found = [each.metadata for each in informer.list_all(api, path, objects.Object)]
     except kube.ApiError:
         return []
     return sorted(

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from cli import options
-from gpuslice import names
+from gpuslice.api import names
 
 _OPTIONS = (
     options.kubeconfig,
@@ -31,6 +31,6 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def namespace(chosen: str | None, kubeconfig: pathlib.Path | None, context: str | None) -> str:
     """The one given with -n, or else the context's."""
-    from gpuslice import kube
+    from gpuslice.k8s import kube
 
     return chosen or kube.default_namespace(kubeconfig, context)

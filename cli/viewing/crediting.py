@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from cli.viewing import cells, fields, model, wording
-from gpuslice import attachments, records
+from gpuslice.api import attachments, records
 
 
 class Held(NamedTuple):

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gpuslice import objects
+from gpuslice.api import objects
 
 
 class Metadata(objects.Metadata):

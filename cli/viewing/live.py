@@ -6,7 +6,8 @@ from concurrent import futures
 from typing import Any, NamedTuple
 
 from cli.viewing import assembling, crediting, fields, model, sources, wording
-from gpuslice import attachments, kube, names, objects, usages
+from gpuslice.api import attachments, names, objects, usage_reports
+from gpuslice.k8s import kube
 from policies import lastgood, policyset, snapshot, store
 
 # As an informer lists: in one piece from the API server's cache, which may be a moment behind.
@@ -75,8 +76,8 @@ class Live:
         self._leases = sources.Source(
             api,
             "amounts in use",
-            usages.Lease,
-            [sources.Route(usages.leases(gpuslice_namespace), refusal)],
+            usage_reports.Lease,
+            [sources.Route(usage_reports.leases(gpuslice_namespace), refusal)],
             {"labelSelector": names.USAGE},
             self._changed,
         )
@@ -162,7 +163,7 @@ class Live:
             f"An edit of a policy is not in force: {each}" for each in found.problems.values()
         ]
 
-    def _reports(self) -> dict[str, usages.Usage]:
+    def _reports(self) -> dict[str, usage_reports.Usage]:
         now = datetime.datetime.now(datetime.UTC)
         return {each.metadata.name: usage for each in self._leases.items if (usage := each.usage(now))}
 

@@ -5,7 +5,7 @@ An amount in use is None where it is not known, which is not the same as 0.
 
 import msgspec
 
-from gpuslice import records
+from gpuslice.api import records
 
 
 class Shown(msgspec.Struct, kw_only=True, rename=lambda name: _camel(name), gc=False):

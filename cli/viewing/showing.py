@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import click
 
 from cli.viewing import asking, choosing, connecting, live, model, printing, text
-from gpuslice import kube
+from gpuslice.k8s import kube
 
 Choose = Callable[[model.Overview, choosing.Wanted], choosing.Choice]
 

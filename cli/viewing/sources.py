@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from gpuslice import kube, objects, watching
+from gpuslice.api import objects
+from gpuslice.k8s import informer, kube
 
 T = TypeVar("T", bound=objects.Object)
 
@@ -39,7 +40,7 @@ class Source(Generic[T]):
         self._api, self._what, self._kind, self._routes, self._query = api, what, kind, routes, query
         self._changed, self._wanted = changed, wanted
         self._items: dict[str, T] = {}
-        self._watches: list[watching.Watch[T]] = []
+        self._watches: list[informer.Watch[T]] = []
         self._stopped = threading.Event()
 
     @property
@@ -77,7 +78,7 @@ class Source(Generic[T]):
     def read(self) -> None:
         for number, route in enumerate(self._routes):
             try:
-                listed = watching.list_all(self._api, route.path, self._kind, self._query)
+                listed = informer.list_all(self._api, route.path, self._kind, self._query)
                 self._items = {each.metadata.uid: each for each in listed if self._wanted(each)}
                 self._settle(number)
                 return
@@ -122,7 +123,7 @@ class Source(Generic[T]):
             self._settle(number)
             self._changed()
 
-        self._watches = [watching.Watch(self._api, self._routes[number].path, self._kind, found, self._query)]
+        self._watches = [informer.Watch(self._api, self._routes[number].path, self._kind, found, self._query)]
         try:
             if not self._stopped.is_set():
                 self._watches[0].run_until_error(listed)

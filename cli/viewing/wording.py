@@ -4,7 +4,8 @@ import collections
 import functools
 
 from cli.viewing import fields
-from gpuslice import attachments, objects, reasons, records, units
+from gpuslice.api import attachments, objects, reasons, records
+from gpuslice.text import units
 
 RELEASING = "being released"
 

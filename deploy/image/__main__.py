@@ -9,7 +9,9 @@ from pathlib import Path
 
 from deploy import image
 from deploy.local import cluster, demo, kubelets, messages, shell
-from gpuslice import kube, names, units
+from gpuslice.api import names
+from gpuslice.k8s import kube
+from gpuslice.text import units
 
 # As OpenShift runs a pod: a user that the image does not know, in the root group.
 _ANY_USER = {"spec": {"template": {"spec": {"securityContext": {"runAsUser": 1000680000, "runAsGroup": 0}}}}}

@@ -6,7 +6,7 @@ import sys
 import time
 
 from deploy.local import cluster, demo, messages, shell
-from gpuslice import kube
+from gpuslice.k8s import kube
 
 
 def main() -> int:

@@ -8,7 +8,8 @@ from typing import Any
 import yaml
 
 from deploy.local import messages
-from gpuslice import records, units
+from gpuslice.api import records
+from gpuslice.text import units
 
 Cards = Sequence[Mapping[str, Any]]
 

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from deploy.local import layout, messages
-from gpuslice import names
+from gpuslice.api import names
 
 CHART = layout.CHECKOUT / "deploy" / "chart"
 RELEASE = "gpuslice"

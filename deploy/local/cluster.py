@@ -24,7 +24,8 @@ from deploy.local import (
     tools,
 )
 from deploy.local.gpu_node import equipping, kinds
-from gpuslice import kube, names, records
+from gpuslice.api import names, records
+from gpuslice.k8s import kube
 
 DEFAULT_VERSION = "1.34"
 STANDIN_ENVIRONMENT = "standin.gpuslice.io/env"

@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from certs import authority
 from deploy.local import layout, runner
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 
 API_SERVER_HOSTS = ("127.0.0.1", layout.NODE_ADDRESS, layout.API_SERVICE_ADDRESS, "kubernetes.default.svc")
 # There is no kube-proxy. Pods find the API server because it has its Service's address and port itself.

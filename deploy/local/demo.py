@@ -8,7 +8,8 @@ from typing import Any
 
 from agent import watchdog
 from deploy.local import cluster, layout, messages, runner
-from gpuslice import names, records, units
+from gpuslice.api import names, records
+from gpuslice.text import units
 
 EXAMPLES = layout.CHECKOUT / "examples"
 NAMESPACE = "default"

@@ -7,7 +7,8 @@ from typing import Any
 
 from deploy.local import cardfiles, control_plane, kubelets, messages, parts, runner, tools
 from deploy.local.gpu_node import equipping
-from gpuslice import kube, names, records
+from gpuslice.api import names, records
+from gpuslice.k8s import kube
 
 
 class Nodes:

@@ -12,7 +12,8 @@ import yaml
 
 from certs import authority
 from deploy.local import charts, kubelets, loopback, messages, runner
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 
 SERVERS = ("webhook", "extender")
 HTTP_SECONDS = 10

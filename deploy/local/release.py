@@ -9,7 +9,8 @@ import yaml
 
 from deploy.local import charts, control_plane, kubelets, messages, part_images, runner, teardown
 from deploy.local.gpu_node import kinds
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 
 PODS = f"/api/v1/namespaces/{names.NAMESPACE}/pods"
 _APPS = f"/apis/apps/v1/namespaces/{names.NAMESPACE}"

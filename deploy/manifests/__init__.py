@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from deploy.local import charts, cluster, layout, tools
-from gpuslice import names
+from gpuslice.api import names
 
 DIRECTORY = Path(__file__).parent
 TLS_MODES = {"gpuslice.yaml": "self-signed", "gpuslice-cert-manager.yaml": "cert-manager"}

@@ -7,7 +7,7 @@ import time
 
 from deploy.local import messages, shell
 from deploy.vm import checks, node
-from gpuslice import kube
+from gpuslice.k8s import kube
 
 
 def main() -> int:

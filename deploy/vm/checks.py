@@ -9,7 +9,7 @@ from typing import Any
 from deploy.local import cluster, control_plane, demo, image, messages
 from deploy.local.gpu_node import devices
 from deploy.vm import guest, node
-from gpuslice import names
+from gpuslice.api import names
 
 _SCOPE = re.compile(r"0::/kubepods\.slice(/kubepods-[\w-]+\.slice)+/cri-containerd-[0-9a-f]{64}\.scope")
 _POD = "subject"  # Its container `owner` asks for a card, and `borrower` for none.

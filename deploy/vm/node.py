@@ -30,7 +30,7 @@ from deploy.local import (
 )
 from deploy.local.gpu_node import devices, minors
 from deploy.vm import disk, guest
-from gpuslice import names
+from gpuslice.api import names
 
 ADDRESS = "192.0.2.11"
 SLOWDOWN = 10  # of an emulated processor: every wait may take this much longer

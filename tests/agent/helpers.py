@@ -6,7 +6,8 @@ import time
 import msgspec
 
 from agent import grants, identity, pods
-from gpuslice import kube, names, objects, records
+from gpuslice.api import names, objects, records
+from gpuslice.k8s import kube
 from tests import fake_api
 
 CARD = records.Card("GPU-a", "NVIDIA A10", 4096, True)

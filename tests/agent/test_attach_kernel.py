@@ -20,7 +20,7 @@ from agent.attach import bpf, groups, nodes, prefix
 from agent.attach.containers import Container, Containers
 from agent.attach.devices import Device, DeviceError
 from deploy.local import linux
-from gpuslice import records
+from gpuslice.api import records
 
 CARD = Device("nvidia0", 10, 229)  # FUSE: harmless, and denied to containers
 TWIN = Device("nvidia1", 10, 229)

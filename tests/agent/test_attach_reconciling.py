@@ -9,7 +9,8 @@ import pytest
 from agent import capacity, cards, grants, pods, usage
 from agent.attach import cards as card_devices
 from agent.attach import devices, reconciling
-from gpuslice import attachments, kube, names, records, usages
+from gpuslice.api import attachments, names, records, usage_reports
+from gpuslice.k8s import kube
 from tests import fake_api
 from tests.agent import helpers
 
@@ -51,7 +52,7 @@ class Node:
         reading = cards.Reading((helpers.CARD,))
         machine = (self, card_devices.Simulated(types.SimpleNamespace(read=lambda: reading)))
         self.agent = reconciling.Reconciler(
-            self.client, self, lambda: self.entries, lambda: reading, usages.Usage, self, machine
+            self.client, self, lambda: self.entries, lambda: reading, usage_reports.Usage, self, machine
         )
 
     def attach(self, mib=1000, *, admitted=True):

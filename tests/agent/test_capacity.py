@@ -3,7 +3,7 @@ import pytest
 from hypothesis import strategies as st
 
 from agent import capacity, grants
-from gpuslice import names
+from gpuslice.api import names
 from tests.agent import helpers
 
 CARDS = [helpers.CARD, helpers.OTHER_CARD]

@@ -3,7 +3,8 @@
 import pytest
 
 from agent import cards, inventory, simulated
-from gpuslice import documents, names, objects, records
+from gpuslice.api import names, objects, records
+from gpuslice.text import yaml_reader
 from tests import fake_api
 
 ONE = "cards: [{model: NVIDIA A10, memory: 24Gi}]"
@@ -47,7 +48,7 @@ def test_uuids_are_stable_and_differ_by_node_and_position():
     ],
 )
 def test_a_fault_is_named(text, message):
-    with pytest.raises(documents.DocumentError, match=f"^cards.yaml.*{message}"):
+    with pytest.raises(yaml_reader.DocumentError, match=f"^cards.yaml.*{message}"):
         simulated.parse(text, "cards.yaml", "node")
 
 
@@ -111,5 +112,5 @@ def test_a_failed_write_is_reported_and_tried_again(published):
 def test_a_simulated_card_may_name_its_device_but_not_another_cards():
     text = "cards:\n- {model: A, memory: 1Gi, minor: 4}\n- {model: A, memory: 1Gi%s}"
     assert [card.minor for card in simulated.parse(text % "", "f", "n")] == [4, None]
-    with pytest.raises(documents.DocumentError, match="line 3: two cards have the minor 4"):
+    with pytest.raises(yaml_reader.DocumentError, match="line 3: two cards have the minor 4"):
         simulated.parse(text % ", minor: 4", "f", "n")

@@ -7,7 +7,8 @@ import time
 
 from agent import draining, kubelet, pods, service, simulated
 from deploy.local.standin import devices
-from gpuslice import addresses, names, records
+from gpuslice.api import names, records
+from gpuslice.server import addresses
 from tests import fake_api
 from tests.agent import helpers
 

@@ -13,7 +13,7 @@ import yaml
 from agent import cards, grants
 from agent.handover import cdi, edits, granting, nodes
 from deploy.local import messages, tools
-from gpuslice import records
+from gpuslice.api import records
 
 DRIVER = "580.95.05"
 A = records.Card("GPU-a", "NVIDIA A10", 4096, True, minor=3)

@@ -3,7 +3,7 @@ import msgspec
 from hypothesis import strategies as st
 
 from agent import grants, identity
-from gpuslice import objects
+from gpuslice.api import objects
 from tests.agent import helpers
 
 SHAPES = [

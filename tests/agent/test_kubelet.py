@@ -6,7 +6,7 @@ import os
 import pytest
 
 from agent import kubelet
-from gpuslice import names
+from gpuslice.api import names
 
 
 def save(paths, uid):

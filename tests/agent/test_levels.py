@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from agent import cards, enforcing, frameworks, grants, levels, means, monitor, pods
-from gpuslice import names, records
+from gpuslice.api import names, records
 from tests.agent import helpers
 from tests.agent.helpers import share
 

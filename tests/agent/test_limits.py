@@ -15,7 +15,8 @@ import pynvml
 import pytest
 
 from agent import grants, limit_calls, limit_probe, limits, means, new_groups, nvml_limits
-from gpuslice import records, units
+from gpuslice.api import records
+from gpuslice.text import units
 from tests.agent import helpers
 
 A, B = helpers.CARD.uuid, helpers.OTHER_CARD.uuid

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from agent import cards, metrics
-from gpuslice import names, records, usages
+from gpuslice.api import names, records, usage_reports
 from tests.agent import helpers, test_watchdog
 from tests.scraping import values
 
@@ -12,7 +12,7 @@ READING = cards.Reading((helpers.CARD, helpers.OTHER_CARD))
 
 class Node:
     def __init__(self):
-        self.reading, self.usage = READING, usages.Usage()
+        self.reading, self.usage = READING, usage_reports.Usage()
         self.pods = helpers.Watched()
         self.pods.follow()
         self.page = metrics.page("n", lambda: self.reading, self.pods.mirror, lambda: self.usage)
@@ -32,8 +32,10 @@ def test_grants_are_there_when_usage_is_unknown(node):
 
 def test_a_card_counts_strays_and_a_pods_series_end_with_it(node):
     pod = node.pods.put(helpers.pod("a", main=1000))
-    use = usages.Use("GPU-a", pod.key, pod.metadata.uid, "main", 1000, 0, 700, 80)
-    node.usage = usages.Usage(("GPU-a",), (use,), (usages.Use("GPU-a", used_mib=50, used_core=40),))
+    use = usage_reports.Use("GPU-a", pod.key, pod.metadata.uid, "main", 1000, 0, 700, 80)
+    node.usage = usage_reports.Usage(
+        ("GPU-a",), (use,), (usage_reports.Use("GPU-a", used_mib=50, used_core=40),)
+    )
     assert values(node.page, "container_memory_used_bytes", "namespace", "pod") == {"default/a": 700 * MIB}
     assert values(node.page, "card_memory_used_bytes", "uuid") == {"GPU-a": 750 * MIB}
     assert values(node.page, "card_compute_used_ratio", "uuid") == {"GPU-a": 1}
@@ -82,8 +84,8 @@ def test_holders_add_up_under_their_target_and_a_lingering_one_still_counts(node
         holder.metadata.annotations[names.INTENT] = records.encode(intent)
         holder.metadata.finalizers = (names.IN_USE,) * in_use
         node.pods.put(holder)
-    use = usages.Use("GPU-a", "default/book", "uid-book", "lab", 2000, 0, 700, 0)
-    node.usage = usages.Usage(("GPU-a",), (use,))
+    use = usage_reports.Use("GPU-a", "default/book", "uid-book", "lab", 2000, 0, 700, 0)
+    node.usage = usage_reports.Usage(("GPU-a",), (use,))
     assert values(node.page, "container_memory_granted_bytes", "pod", "container") == {"book/lab": 2000 * MIB}
     assert values(node.page, "container_memory_used_bytes", "pod", "container") == {"book/lab": 700 * MIB}
     assert values(node.page, "card_memory_granted_bytes", "uuid")["GPU-a"] == 2000 * MIB

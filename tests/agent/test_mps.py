@@ -13,7 +13,7 @@ import tempfile
 import pytest
 
 from agent import cgroups, grants, levels, means, mps, mps_daemon, mps_files, mps_service
-from gpuslice import records
+from gpuslice.api import records
 from tests.agent import helpers
 
 CARD, OTHER = helpers.CARD.uuid, helpers.OTHER_CARD.uuid

@@ -12,7 +12,8 @@ import msgspec
 import pytest
 
 from agent import cards, monitor
-from gpuslice import records, units
+from gpuslice.api import records
+from gpuslice.text import units
 from tests.agent import helpers, standin_nvml
 
 READER = [sys.executable, "-m", "tests.agent.nvml_reader"]

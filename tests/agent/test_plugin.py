@@ -9,7 +9,7 @@ import pytest
 
 from agent import admission, cards, kubelet, plugin, wire
 from deploy.local.standin import devices
-from gpuslice import names
+from gpuslice.api import names
 from tests import fake_api
 from tests.agent import helpers
 

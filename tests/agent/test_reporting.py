@@ -5,7 +5,7 @@ import datetime
 import msgspec
 
 from agent import reporting
-from gpuslice import usages
+from gpuslice.api import usage_reports
 from tests import fake_api
 from tests.agent import helpers
 
@@ -13,7 +13,9 @@ OWNER = helpers.pod("agent")
 
 
 def using(mib, *pods):
-    return usages.Usage(("GPU-a",), tuple(usages.Use("GPU-a", p, p, "main", 100, 0, mib) for p in pods))
+    return usage_reports.Usage(
+        ("GPU-a",), tuple(usage_reports.Use("GPU-a", p, p, "main", 100, 0, mib) for p in pods)
+    )
 
 
 class Node:
@@ -37,7 +39,7 @@ class Node:
 def test_the_lease_is_created_readable_and_owned_by_the_agents_pod():
     node = Node()
     node.run(1, using(5, "a"))
-    read = msgspec.convert(node.lease, usages.Lease).usage(datetime.datetime.now(datetime.UTC))
+    read = msgspec.convert(node.lease, usage_reports.Lease).usage(datetime.datetime.now(datetime.UTC))
     assert read.containers == using(5, "a").containers
     assert node.lease["metadata"]["ownerReferences"][0]["uid"] == OWNER.metadata.uid
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agent import capacity, cards, grants, kubelet, rivals
-from gpuslice import names, objects
+from gpuslice.api import names, objects
 from tests import fake_api
 from tests.agent import helpers
 

@@ -7,7 +7,7 @@ import pytest
 
 from agent import kubelet
 from deploy.local.standin import devices, workloads
-from gpuslice import names
+from gpuslice.api import names
 from tests.agent import helpers
 
 

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from agent import totals as agent_totals
-from gpuslice import names, reasons, units
+from gpuslice.api import names, reasons
+from gpuslice.text import units
 from policies import totals
 from tests.builders import GI, ask, bound, card, node, pod
 from tests.extender import helpers

@@ -3,7 +3,7 @@
 import pytest
 
 from agent import compatibility
-from gpuslice import records
+from gpuslice.api import records
 
 CARDS = [records.Card("GPU-a", "T4", 15360, True), records.Card("GPU-b", "A10", 23028, True)]
 SHARES = [records.Share("GPU-b", 11514, 30), records.Share("GPU-a", 512, 0)]

@@ -3,7 +3,8 @@
 import pytest
 
 from agent import events, watchdog
-from gpuslice import kube, usages
+from gpuslice.api import usage_reports
+from gpuslice.k8s import kube
 from policies import policyset
 from tests import fake_api
 from tests.agent import helpers
@@ -32,7 +33,9 @@ class Node:
     def use(self, *mibs, granted=1000, owned=True):
         owner = (self.pod.key, self.pod.metadata.uid, "main") if owned else ("", "", "")
         for mib in mibs:
-            found = usages.Usage(("GPU-a",), (usages.Use("GPU-a", *owner, granted, 0, mib, 0, (77,)),))
+            found = usage_reports.Usage(
+                ("GPU-a",), (usage_reports.Use("GPU-a", *owner, granted, 0, mib, 0, (77,)),)
+            )
             self._watchdog.step(found, {self.pod.metadata.uid: self.pod}, self.now)
             self.now += 1
         return [each[:2] for each in self.events]

@@ -8,7 +8,8 @@ import pytest
 from bench import soak
 from bench.soaking import faults
 from deploy.local import messages
-from gpuslice import kube, names, records
+from gpuslice.api import names, records
+from gpuslice.k8s import kube
 from tests import fake_api
 
 CARDS = {node: [{"model": "Tesla T4", "memory": "16Gi"}] for node in ("node-1", "node-2")}

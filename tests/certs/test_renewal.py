@@ -8,7 +8,8 @@ from cryptography import x509
 from cryptography.x509 import verification
 
 from certs import keeping
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 from tests import fake_api
 
 SECRET = f"/api/v1/namespaces/ns/secrets/{names.SELF_SIGNED_SECRET}"

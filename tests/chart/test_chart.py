@@ -8,7 +8,7 @@ import yaml
 from cli.checkup import control
 from deploy import manifests
 from deploy.local import charts, messages
-from gpuslice import names
+from gpuslice.api import names
 from policies import loader, schema
 from webhook import guards
 

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from gpuslice import names, records
+from gpuslice.api import names, records
 from tests.cli import test_viewing
 from tests.cli.test_viewing import NODES, PODS, REFUSAL, pod, rows, run
 

@@ -7,7 +7,7 @@ import yaml
 from click import testing
 
 from cli import main
-from gpuslice import names
+from gpuslice.api import names
 from tests.webhook import helpers
 
 POLICY = """

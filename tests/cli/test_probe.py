@@ -13,7 +13,7 @@ from click import testing
 from cli import main
 from cli.attaching import holders
 from cli.checkup import facts, inside, kinds, probing
-from gpuslice import names, records
+from gpuslice.api import names, records
 from tests import fake_api
 from tests.agent import standin_nvml
 from tests.webhook import servers

@@ -9,12 +9,13 @@ from click import testing
 
 from cli import main
 from cli.viewing import cells, choosing, kubectl_completion, live, printing, text
-from gpuslice import kube, names, records, usages
+from gpuslice.api import names, records, usage_reports
+from gpuslice.k8s import kube
 from tests import fake_api
 from tests.cluster.workspace import until
 
 NODES, PODS, OWN_PODS = "/api/v1/nodes", "/api/v1/pods", "/api/v1/namespaces/team/pods"
-LEASES, POLICIES = usages.leases(names.NAMESPACE), f"/api/v1/namespaces/{names.NAMESPACE}/configmaps"
+LEASES, POLICIES = usage_reports.leases(names.NAMESPACE), f"/api/v1/namespaces/{names.NAMESPACE}/configmaps"
 REFUSAL = "0/1 nodes are available: 1 no card is large enough."
 
 
@@ -46,12 +47,12 @@ def pod(name, mib, *, namespace="team", placement=None, waiting=""):
 
 def lease(age_seconds=0):
     uses = (
-        usages.Use("n1-0", "team/small", "small", "main", 1024, 10, 3072, 5),
-        usages.Use("n1-0", "other/large", "large", "main", 4096, 10, 1024, 5),
+        usage_reports.Use("n1-0", "team/small", "small", "main", 1024, 10, 3072, 5),
+        usage_reports.Use("n1-0", "other/large", "large", "main", 4096, 10, 1024, 5),
     )
-    usage = usages.Usage(("n1-0",), uses, (usages.Use("n1-0", used_mib=2048),))
+    usage = usage_reports.Usage(("n1-0",), uses, (usage_reports.Use("n1-0", used_mib=2048),))
     renewed = datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=age_seconds)
-    metadata = {"name": "n1", "uid": "lease", "annotations": {names.USAGE: usages.encode(usage)}}
+    metadata = {"name": "n1", "uid": "lease", "annotations": {names.USAGE: usage_reports.encode(usage)}}
     return {
         "metadata": metadata | {"labels": {names.USAGE: "true"}},
         "spec": {"renewTime": renewed.isoformat()},
@@ -155,7 +156,7 @@ def test_nothing_found_is_said_on_standard_error_and_only_a_name_fails(api):
 
 
 def test_a_stale_report_is_unknown(api):
-    api.put(LEASES, lease(usages.STALE_SECONDS + 1))
+    api.put(LEASES, lease(usage_reports.STALE_SECONDS + 1))
     assert live.read(api.client, names.NAMESPACE, "team").nodes[0].cards[0].used_mib is None
 
 

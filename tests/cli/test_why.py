@@ -10,7 +10,7 @@ from hypothesis import strategies
 
 from cli.reasoning import answers, facts, wording
 from extender import explaining
-from gpuslice import names, records
+from gpuslice.api import names, records
 from tests import builders
 from tests.builders import GI, card
 from tests.extender.helpers import World, policies

@@ -8,7 +8,7 @@ import yaml
 
 from deploy.local import layout
 from deploy.local.gpu_node import devices
-from gpuslice import names, records
+from gpuslice.api import names, records
 from tests.cluster.workspace import container, pod, until
 
 pytestmark = [

@@ -2,7 +2,8 @@
 
 import pytest
 
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 

@@ -7,7 +7,7 @@ import pytest
 
 from certs import authority
 from deploy.local import release
-from gpuslice import names
+from gpuslice.api import names
 from tests.cluster import test_release, workspace
 from tests.cluster.workspace import container, pod
 

@@ -6,7 +6,7 @@ import yaml
 from click import testing
 
 from cli import main
-from gpuslice import names, records
+from gpuslice.api import names, records
 
 
 def doctor(kubeconfig):

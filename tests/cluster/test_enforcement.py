@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bench import standin_agent
-from gpuslice import names
+from gpuslice.api import names
 from tests.cluster.workspace import container, pod, until
 
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("real_kubelet")]

@@ -3,7 +3,7 @@
 import pytest
 
 from deploy.local import image
-from gpuslice import names
+from gpuslice.api import names
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 

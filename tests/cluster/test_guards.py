@@ -6,7 +6,8 @@ import json
 import pytest
 
 from deploy.local import image
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 

@@ -3,7 +3,7 @@
 import pytest
 
 from deploy.local import cluster as local_cluster
-from gpuslice import names, objects, records
+from gpuslice.api import names, objects, records
 from tests import lanes
 from tests.cluster import workspace
 from tests.cluster.workspace import FINISH, container, pod

@@ -8,7 +8,7 @@ import yaml
 from deploy import manifests
 from deploy.local import cluster as local_cluster
 from deploy.local import layout, part_images, release, tools
-from gpuslice import names
+from gpuslice.api import names
 from tests import lanes
 from tests.cluster import workspace
 

@@ -12,7 +12,7 @@ import subprocess
 import pytest
 
 from bench import standin_agent
-from gpuslice import names
+from gpuslice.api import names
 from tests.agent import real_mps, standin_nvml
 from tests.cluster.workspace import container, pod, until
 

@@ -10,7 +10,7 @@ import pytest
 from deploy.local import cardfiles, demo
 from deploy.local import cluster as local_cluster
 from deploy.local.gpu_node import devices, kinds, specs
-from gpuslice import names
+from gpuslice.api import names
 from tests import lanes
 from tests.cluster.workspace import container, pod, record, until
 

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from bench import page as browsing
 from cli.page import feed, server
 from cli.viewing import model
-from gpuslice import names, records
+from gpuslice.api import names, records
 from tests.cluster.workspace import PATIENCE_SECONDS, container, pod
 
 pytestmark = pytest.mark.long

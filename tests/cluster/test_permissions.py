@@ -5,7 +5,7 @@ import json
 import pytest
 
 from deploy.local import charts, control_plane
-from gpuslice import names
+from gpuslice.api import names
 from policies import lastgood
 from tests.cluster import workspace
 from tests.cluster.test_operator import LABEL, NODE

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from cli.checkup import kinds
-from gpuslice import names
+from gpuslice.api import names
 from tests.cluster import workspace
 from tests.webhook import servers
 

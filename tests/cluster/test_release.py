@@ -14,7 +14,8 @@ import yaml
 from cryptography import x509
 
 from deploy.local import release, teardown
-from gpuslice import kube, names, usages
+from gpuslice.api import names, usage_reports
+from gpuslice.k8s import kube
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 
@@ -229,7 +230,7 @@ def test_an_agent_can_change_only_the_inventory_and_status_of_its_own_node(space
         for lease in ("neighbour", "gpuslice-scheduler"):
             with pytest.raises(kube.ApiError, match="only the Lease of its own node"):
                 as_agent.create(
-                    usages.leases(names.NAMESPACE), {"metadata": {"name": lease}}, {"dryRun": "All"}
+                    usage_reports.leases(names.NAMESPACE), {"metadata": {"name": lease}}, {"dryRun": "All"}
                 )
     finally:
         space.api.delete("/api/v1/nodes/neighbour")

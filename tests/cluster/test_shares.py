@@ -4,7 +4,7 @@ import collections
 
 import pytest
 
-from gpuslice import names
+from gpuslice.api import names
 from tests.cluster import workspace
 from tests.cluster.workspace import FINISH, container, pod
 

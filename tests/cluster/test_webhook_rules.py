@@ -3,7 +3,8 @@
 import pytest
 
 from deploy.local import cluster, messages
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 from tests.cluster import injector, workspace
 from tests.webhook import helpers
 from webhook import dialects

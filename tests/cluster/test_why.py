@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from gpuslice import names
+from gpuslice.api import names
 from tests.cluster.workspace import container, pod, until
 
 pytestmark = pytest.mark.long

@@ -7,7 +7,8 @@ from concurrent import futures
 
 from deploy.local import cluster as local_cluster
 from deploy.local import release
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 from tests.webhook import helpers
 
 IMAGE = "local/box:1"

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from gpuslice import holdings, objects
+from gpuslice.api import objects, pod_allocations
 
 ONE = {"name": "main", "resources": {"requests": {"cpu": "1", "memory": "1Gi"}}}
 BOTH = {"requests": {"cpu": "8", "memory": "4Gi"}}
@@ -21,4 +21,4 @@ BOTH = {"requests": {"cpu": "8", "memory": "4Gi"}}
     ],
 )
 def test_what_a_pod_requests_of_its_node(spec, expected):
-    assert holdings.host_request(msgspec.convert(spec, objects.PodSpec)) == expected
+    assert pod_allocations.host_request(msgspec.convert(spec, objects.PodSpec)) == expected

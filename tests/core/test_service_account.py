@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gpuslice import service_account
+from gpuslice.k8s import in_cluster
 
 POD = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "443"}
 
@@ -19,14 +19,14 @@ def mount(tmp_path):
 
 @pytest.mark.parametrize(("host", "url"), [("127.0.0.1", "127.0.0.1:443"), ("::1", "[::1]:443")])
 def test_the_address_comes_from_the_pods_variables(mount, host, url):
-    assert service_account.find(POD | {"KUBERNETES_SERVICE_HOST": host}, mount).host == f"https://{url}"
+    assert in_cluster.find(POD | {"KUBERNETES_SERVICE_HOST": host}, mount).host == f"https://{url}"
 
 
 def test_a_replaced_token_is_used_and_a_missing_one_is_outlasted(mount):
     now = 0
-    account = service_account.find(POD, mount, lambda: now)
+    account = in_cluster.find(POD, mount, lambda: now)
     (mount / "token").unlink()
-    now = service_account.REREAD_SECONDS
+    now = in_cluster.REREAD_SECONDS
     assert account.headers() == {"Authorization": "Bearer first"}
     (mount / "token").write_text("second")
     assert account.headers() == {"Authorization": "Bearer second"}
@@ -34,15 +34,15 @@ def test_a_replaced_token_is_used_and_a_missing_one_is_outlasted(mount):
 
 @pytest.mark.parametrize("variables", [{}, POD | {"KUBERNETES_SERVICE_PORT": ""}, POD | {"https_proxy": "p"}])
 def test_other_surroundings_are_left_to_the_official_client(mount, variables):
-    assert service_account.find(variables, mount) is None
+    assert in_cluster.find(variables, mount) is None
 
 
 @pytest.mark.parametrize("name", ["token", "ca.crt"])
 def test_an_empty_or_missing_file_is_left_to_the_official_client(mount, name):
     (mount / name).write_text("")
-    assert service_account.find(POD, mount) is None
+    assert in_cluster.find(POD, mount) is None
     (mount / name).unlink()
-    assert service_account.find(POD, mount) is None
+    assert in_cluster.find(POD, mount) is None
 
 
 def test_the_agent_does_not_import_the_official_client_by_itself():

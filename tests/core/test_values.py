@@ -3,7 +3,8 @@ from fractions import Fraction
 
 import pytest
 
-from gpuslice import documents, records, selection, units
+from gpuslice.api import records, selection
+from gpuslice.text import units, yaml_reader
 
 
 @pytest.mark.parametrize(
@@ -81,12 +82,12 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         (BOMB, "use fewer aliases"),
         ("a: &a [*a]", "use fewer aliases"),
         ("[" * 500, "nested more than"),
-        ("#" * (documents.MAX_BYTES + 1), "larger than the limit"),
+        ("#" * (yaml_reader.MAX_BYTES + 1), "larger than the limit"),
         ("a: \x00", "control characters"),
         ("a: !!python/name:os.system", "line 1"),
     ],
     ids=["alias bomb", "cycle", "deep", "large", "binary", "tag"],
 )
 def test_a_hostile_document_is_refused(text, message):
-    with pytest.raises(documents.DocumentError, match=message):
-        documents.load(text, "f")
+    with pytest.raises(yaml_reader.DocumentError, match=message):
+        yaml_reader.load(text, "f")

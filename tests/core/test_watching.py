@@ -1,6 +1,7 @@
 import queue
 
-from gpuslice import objects, watching
+from gpuslice.api import objects
+from gpuslice.k8s import informer
 from tests import fake_api
 
 THINGS = "/api/v1/things"
@@ -27,7 +28,7 @@ def test_a_cut_watch_resumes_and_an_expired_one_lists_again_and_notices_deletion
     api.page_size = 1
     api.put(THINGS, item("a"), item("b"))
     listed = api.version
-    watching.Watch(api.client, THINGS, objects.Object, mirror).start()
+    informer.Watch(api.client, THINGS, objects.Object, mirror).start()
     assert changes(2) == ["put a", "put b"]
     api.put(THINGS, item("c"))
     assert changes(1) == ["put c"]

@@ -1,7 +1,7 @@
 import textwrap
 
 from extender import scheduling
-from gpuslice import holdings
+from gpuslice.api import pod_allocations
 from policies import loader, policyset
 from tests import builders
 
@@ -55,7 +55,10 @@ class World:
     def used(self):
         nodes = self.scheduler.ledger.fleet().nodes
         return {
-            each.card.uuid: each.used for node in nodes for each in node.cards if each.used != holdings.Load()
+            each.card.uuid: each.used
+            for node in nodes
+            for each in node.cards
+            if each.used != pod_allocations.Load()
         }
 
     def woken(self):

@@ -7,7 +7,8 @@ import time
 import msgspec
 
 from extender import routes, service
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 
 NODES, PODS, NAMESPACES = "/api/v1/nodes", "/api/v1/pods", "/api/v1/namespaces"
 POLICIES = f"{NAMESPACES}/system/configmaps"

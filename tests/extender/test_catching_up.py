@@ -1,7 +1,7 @@
 import msgspec
 
 from extender import catching_up
-from gpuslice import objects
+from gpuslice.api import objects
 from tests import fake_api
 
 PODS = "/api/v1/namespaces/ns/pods"

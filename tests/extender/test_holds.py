@@ -1,7 +1,7 @@
 import pytest
 
 from extender import scheduling, waiting
-from gpuslice import names, objects
+from gpuslice.api import names, objects
 from tests.builders import GI, ask, bound, card, node, pod
 from tests.extender import helpers
 from tests.extender.helpers import World

@@ -8,7 +8,7 @@ from hypothesis import stateful
 from hypothesis import strategies as st
 
 from extender import scheduling
-from gpuslice import names, objects, records
+from gpuslice.api import names, objects, records
 from tests import builders
 from tests.extender.helpers import World
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from extender import lingering, preemption_steps
-from gpuslice import names, objects, records
+from gpuslice.api import names, objects, records
 from tests import builders
 from tests.builders import GI, ask, node, pod
 from tests.extender.helpers import World

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from extender import leading, metrics, pending
-from gpuslice import names
+from gpuslice.api import names
 from tests import fake_api
 from tests.builders import GI, ask, card, node, pod
 from tests.extender import test_routes

@@ -5,7 +5,8 @@ from concurrent import futures
 
 import pytest
 
-from gpuslice import kube, records
+from gpuslice.api import records
+from gpuslice.k8s import kube
 from tests.builders import GI, ask, bound, node, pod
 from tests.extender import served
 

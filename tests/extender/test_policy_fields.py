@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuslice import objects, reasons, records
+from gpuslice.api import objects, reasons, records
 from policies import policyset
 from tests.builders import GI, ask, card, node, pod, whole
 from tests.extender import helpers

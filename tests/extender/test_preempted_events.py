@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from gpuslice import kube, records
+from gpuslice.api import records
+from gpuslice.k8s import kube
 from tests.builders import GI, ask, bound, node, pod
 from tests.extender import served
 

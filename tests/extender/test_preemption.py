@@ -3,7 +3,8 @@ import time
 import pytest
 
 from extender import preempting
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 from tests import fake_api
 from tests.builders import GI, ask, bound, node, pod, whole
 from tests.extender.helpers import World

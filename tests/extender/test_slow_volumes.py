@@ -5,7 +5,8 @@ import time
 import msgspec
 import pytest
 
-from gpuslice import kube, names, records
+from gpuslice.api import names, records
+from gpuslice.k8s import kube
 from tests.builders import GI, ask, bound, node, pod
 from tests.extender import served
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from agent import cards, limit_calls, nvml, nvml_limits
-from gpuslice import units
+from gpuslice.text import units
 
 pytestmark = pytest.mark.gpu
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from agent import frameworks, nvml, nvml_usage
-from gpuslice import records
+from gpuslice.api import records
 
 pytestmark = pytest.mark.gpu
 

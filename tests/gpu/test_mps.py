@@ -13,7 +13,7 @@ import time
 import pytest
 
 from agent import mps, mps_daemon, mps_service, nvml, nvml_usage
-from gpuslice import records
+from gpuslice.api import records
 from tests.agent import helpers
 
 pytestmark = pytest.mark.gpu

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from agent import nvml
-from gpuslice import records
+from gpuslice.api import records
 
 pytestmark = pytest.mark.gpu
 

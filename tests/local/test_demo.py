@@ -1,7 +1,7 @@
 import pytest
 
 from deploy.local import cluster, demo, messages
-from gpuslice import records
+from gpuslice.api import records
 
 CARDS = {uuid: records.Card(uuid, "Tesla T4", 16384, True) for uuid in ("GPU-a", "GPU-b")}
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from deploy.local import cardfiles, cluster, messages, parts, preflight
-from gpuslice import records
+from gpuslice.api import records
 
 A10 = {"model": "NVIDIA A10", "memory": "24Gi"}
 

@@ -7,7 +7,8 @@ from click import testing
 
 from cli import main
 from cli.checkup import control, facts
-from gpuslice import documents, names, objects
+from gpuslice.api import names, objects
+from gpuslice.text import yaml_reader
 from policies import loader, store
 
 HEAD = "apiVersion: gpuslice.io/v1\nname: p\n"
@@ -44,7 +45,7 @@ def test_a_new_one_is_refused_with_the_place_the_value_and_the_fix(body, words):
     assert result.exit_code == 1
     assert f"standard input, line 1: {words} is an index" in result.stderr
     assert "nvidia-smi -L" in result.stderr
-    with pytest.raises(documents.DocumentError, match=words):
+    with pytest.raises(yaml_reader.DocumentError, match=words):
         started(LIMIT)[0].check(config_map(HEAD + body))
 
 
@@ -72,7 +73,7 @@ def test_a_stored_one_does_not_block_other_edits():
     policies.check(edited)
     policies.put(edited)
     assert policies.current.placement_for("any", {}).limits.memory == 2048
-    with pytest.raises(documents.DocumentError, match="withdraw: '1'"):
+    with pytest.raises(yaml_reader.DocumentError, match="withdraw: '1'"):
         policies.check(config_map(STORED.replace("[0,", "[0, 1,")))
 
 

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 import yaml
 
-from gpuslice import documents
+from gpuslice.text import yaml_reader
 from policies import describing, editors, loader, schema
 
 ROOT = pathlib.Path(__file__).parents[2]
@@ -56,7 +56,7 @@ def test_sizes(text, mib):
     ],
 )
 def test_a_bad_value_is_refused_with_the_fix(kind, body, message):
-    with pytest.raises(documents.DocumentError) as raised:
+    with pytest.raises(yaml_reader.DocumentError) as raised:
         loader.load(document(kind, body), "f")
     assert message in str(raised.value)
 

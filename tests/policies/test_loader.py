@@ -3,7 +3,7 @@ import pathlib
 
 import pytest
 
-from gpuslice import documents
+from gpuslice.text import yaml_reader
 from policies import loader, policyset, schema
 
 HEAD = "apiVersion: gpuslice.io/v1\nkind: PlacementPolicy\nname: p\n"
@@ -40,14 +40,14 @@ def test_every_example_loads(example):
     ],
 )
 def test_an_error_gives_the_line_the_value_and_the_fix(text, message):
-    with pytest.raises(documents.DocumentError) as raised:
+    with pytest.raises(yaml_reader.DocumentError) as raised:
         loader.load(text, "f")
     assert f"f, {message}" in str(raised.value)
 
 
 def test_an_error_inside_a_config_map_gives_the_key_and_the_line_of_the_file():
     body = "".join(f"    {line}\n" for line in (HEAD + "oops: 1").splitlines())
-    with pytest.raises(documents.DocumentError, match=r"f, key a\.yaml, line 7: unknown field 'oops'"):
+    with pytest.raises(yaml_reader.DocumentError, match=r"f, key a\.yaml, line 7: unknown field 'oops'"):
         loader.load(f"kind: ConfigMap\ndata:\n  a.yaml: |\n{body}", "f")
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuslice import objects
+from gpuslice.api import objects
 from policies import lastgood, namespaces, policyset, schema, store
 from tests import fake_api
 from tests.policies.test_store import config_map, in_force

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuslice import documents
+from gpuslice.text import yaml_reader
 from policies import loader, schema
 
 HEADER = "apiVersion: gpuslice.io/v1\nkind: Settings\n"
@@ -38,5 +38,5 @@ def test_units(unit, mib):
     ],
 )
 def test_a_fault_comes_with_its_fix(body, fix):
-    with pytest.raises(documents.DocumentError, match=fix):
+    with pytest.raises(yaml_reader.DocumentError, match=fix):
         loader.load(HEADER + body, "file")

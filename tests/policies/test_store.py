@@ -1,6 +1,6 @@
 import pytest
 
-from gpuslice import objects
+from gpuslice.api import objects
 from policies import store
 
 

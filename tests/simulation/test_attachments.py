@@ -3,7 +3,7 @@
 import pytest
 
 from cli.simulation import edits, previews
-from gpuslice import names, records
+from gpuslice.api import names, records
 from policies import schema
 from tests import builders, fake_api
 

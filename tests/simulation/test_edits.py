@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from cli.simulation import edits
-from gpuslice import names, records
+from gpuslice.api import names, records
 from tests import builders
 from tests.extender import helpers
 

@@ -3,7 +3,8 @@ import json
 from click import testing
 
 from cli import main
-from gpuslice import kube, names
+from gpuslice.api import names
+from gpuslice.k8s import kube
 from tests import fake_api
 from tests.simulation import test_edits
 

@@ -1,7 +1,7 @@
 import pytest
 
 from cli.simulation import traces, workloads
-from gpuslice import documents
+from gpuslice.text import yaml_reader
 
 NODES = "sn,cpu_milli,memory_mib,gpu,model\nn1,64000,262144,2,T4\n"
 HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n"
@@ -52,10 +52,10 @@ def test_a_trace_means_the_same_however_it_was_saved(tmp_path, saved):
     ],
 )
 def test_a_fault_is_named_with_its_place_and_fix(tmp_path, pods, message):
-    with pytest.raises(documents.DocumentError, match=message):
+    with pytest.raises(yaml_reader.DocumentError, match=message):
         load(tmp_path, pods)
 
 
 def test_two_nodes_cannot_share_a_name(tmp_path):
-    with pytest.raises(documents.DocumentError, match="line 3: sn is 'n1'; line 2 has that name too"):
+    with pytest.raises(yaml_reader.DocumentError, match="line 3: sn is 'n1'; line 2 has that name too"):
         load(tmp_path, nodes=NODES + "n1,1,1,1,T4\n")

@@ -6,7 +6,7 @@ from typing import Any
 
 import jsonpatch
 
-from gpuslice import names, records
+from gpuslice.api import names, records
 from policies import policyset
 from webhook import reviews
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuslice import names
+from gpuslice.api import names
 from tests.webhook import helpers
 
 mib, part = helpers.mib, helpers.part

@@ -4,7 +4,7 @@ import typing
 
 import pytest
 
-from gpuslice import names, records
+from gpuslice.api import names, records
 from policies import policyset, schema
 from tests.webhook import helpers
 from webhook import native

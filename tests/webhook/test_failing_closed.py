@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuslice import kube
+from gpuslice.k8s import kube
 from policies import policyset, schema
 from tests.webhook import helpers
 

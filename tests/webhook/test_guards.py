@@ -1,7 +1,7 @@
 import jsonpatch
 import pytest
 
-from gpuslice import names
+from gpuslice.api import names
 from policies import policyset, schema
 from tests import builders
 from tests.webhook import helpers

@@ -6,7 +6,7 @@ import jsonpatch
 import msgspec
 import pytest
 
-from gpuslice import names, records
+from gpuslice.api import names, records
 from tests.builders import card
 from tests.extender.helpers import policies
 from tests.webhook import helpers

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuslice import names, records
+from gpuslice.api import names, records
 from policies import policyset, schema
 from tests.webhook import helpers
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpuslice import names, objects, records
+from gpuslice.api import names, objects, records
 from policies import loader, policyset, store
 from tests.webhook import helpers
 from tests.webhook.helpers import container, pod

@@ -6,7 +6,8 @@ import hypothesis
 import jsonpatch
 from hypothesis import strategies as st
 
-from gpuslice import names, units
+from gpuslice.api import names
+from gpuslice.text import units
 from tests.webhook import helpers
 from webhook import native, refusals, totals
 

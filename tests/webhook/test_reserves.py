@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from extender import planning
-from gpuslice import objects
+from gpuslice.api import objects
 from policies import policyset, schema
 from tests import builders
 from tests.webhook import helpers

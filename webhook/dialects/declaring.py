@@ -4,7 +4,7 @@ import enum
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpuslice import records
+from gpuslice.api import records
 
 
 class Role(enum.Enum):

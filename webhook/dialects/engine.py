@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpuslice import records, units
+from gpuslice.api import records
+from gpuslice.text import units
 from webhook import native, refusals, totals
 from webhook.dialects import declaring
 

@@ -1,6 +1,6 @@
 """What each tool's names mean."""
 
-from gpuslice import names, records
+from gpuslice.api import names, records
 from webhook.dialects import declaring
 
 NVIDIA_GPU = "nvidia.com/gpu"

@@ -3,14 +3,15 @@
 from agent import simulated
 from deploy.local import cardfiles, layout, messages
 from deploy.local.gpu_node import devices
-from gpuslice import documents, records
+from gpuslice.api import records
+from gpuslice.text import yaml_reader
 
 
 def parse(cards: cardfiles.Cards) -> tuple[records.Card, ...]:
     """As the agent will read them, which gives a card without a `uuid` its own."""
     try:
         return simulated.parse(cardfiles.dump(cards), f"the cards of {layout.NODE}", layout.NODE)
-    except documents.DocumentError as error:
+    except yaml_reader.DocumentError as error:
         raise messages.ClusterError(str(error)) from error
 
 

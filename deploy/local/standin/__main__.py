@@ -8,7 +8,8 @@ import click
 
 from agent import kubelet, rpc
 from deploy.local.standin import lifecycle
-from gpuslice import kube, logs
+from gpuslice.k8s import kube
+from gpuslice.server import logs
 
 
 @click.command()

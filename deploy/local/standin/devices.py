@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from agent import kubelet, rpc, wire
-from gpuslice import objects, units
+from gpuslice.api import objects
+from gpuslice.text import units
 
 _CALL_SECONDS = 30.0
 _NO_NUMA_NODE = "-1"

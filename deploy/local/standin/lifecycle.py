@@ -9,7 +9,9 @@ from typing import Any
 
 from agent import kubelet
 from deploy.local.standin import devices, node, workloads
-from gpuslice import kube, logs, objects, watching
+from gpuslice.api import objects
+from gpuslice.k8s import informer, kube
+from gpuslice.server import logs
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +115,7 @@ def run(api: kube.Client, name: str, paths: kubelet.Paths, stopped: threading.Ev
         node.register(api, name)
         pods = _Pods(api, manager)
         query = {"fieldSelector": f"spec.nodeName={name}"}
-        watch = watching.Watch(api, "/api/v1/pods", workloads.Pod, pods, query).start()
+        watch = informer.Watch(api, "/api/v1/pods", workloads.Pod, pods, query).start()
         deadline = time.monotonic() + _PLUGIN_SECONDS
 
         def warming_up() -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from deploy.local.standin import workloads
-from gpuslice import kube, objects
+from gpuslice.api import objects
+from gpuslice.k8s import kube
 
 _RESOURCES = {"cpu": "64", "memory": "256Gi", "ephemeral-storage": "1Ti", "pods": "250"}
 _NOT_READY = "node.kubernetes.io/not-ready"

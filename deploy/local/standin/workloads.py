@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from gpuslice import objects
+from gpuslice.api import objects
 
 ENVIRONMENT = "standin.gpuslice.io/env"
 

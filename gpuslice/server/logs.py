@@ -4,7 +4,7 @@ import datetime
 import json
 import logging
 
-from gpuslice import objects
+from gpuslice.api import objects
 
 
 def about(pod: objects.Object) -> dict[str, str]:

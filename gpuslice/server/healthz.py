@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from gpuslice import addresses, metrics
+from gpuslice.server import addresses, metrics
 
 
 def serve(

@@ -15,7 +15,9 @@ from typing import Any, TypeVar
 import msgspec
 import urllib3
 
-from gpuslice import errors, objects, service_account
+from gpuslice import errors
+from gpuslice.api import objects
+from gpuslice.k8s import in_cluster
 
 T = TypeVar("T")
 Query = Mapping[str, str]
@@ -51,7 +53,7 @@ class Client:
         self._configuration = configuration
         self._pool: Any
         self._credentials: Callable[[], dict[str, str]]
-        if isinstance(configuration, service_account.Account):
+        if isinstance(configuration, in_cluster.Account):
             trusted = str(configuration.authority)
             self._pool = urllib3.PoolManager(maxsize=_CONNECTIONS, cert_reqs="REQUIRED", ca_certs=trusted)
             self._credentials = configuration.headers
@@ -239,7 +241,7 @@ def _has_own_kubeconfig() -> bool:
 def connect(kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None) -> Client:
     """Uses the given kubeconfig; else, as kubectl does, `KUBECONFIG`, the user's, or the pod's account."""
     path = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
-    if not (path or context or _has_own_kubeconfig()) and (account := service_account.find()):
+    if not (path or context or _has_own_kubeconfig()) and (account := in_cluster.find()):
         return Client(account)
     from kubernetes import client as kubernetes_client
     from kubernetes import config as kubernetes_config
@@ -268,5 +270,5 @@ def default_namespace(kubeconfig: str | os.PathLike[str] | None = None, context:
         chosen = next(each for each in every if each["name"] == context) if context else current
         return str(chosen["context"].get("namespace") or "default")
     with contextlib.suppress(OSError):
-        return (service_account.DIRECTORY / "namespace").read_text().strip()
+        return (in_cluster.DIRECTORY / "namespace").read_text().strip()
     return "default"

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from gpuslice import names, objects, records, units
+from gpuslice.api import names, objects, records
+from gpuslice.text import units
 
 WHOLE_CORE = 100
 

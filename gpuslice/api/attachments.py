@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Mapping
 
-from gpuslice import names, objects, records
+from gpuslice.api import names, objects, records
 
 HOLDERS = {"labelSelector": names.HOLDER}  # the query that lists them
 

@@ -4,7 +4,7 @@ import functools
 import re
 from fractions import Fraction
 
-from gpuslice import spelling
+from gpuslice.text import spelling
 
 MIB = 2**20
 

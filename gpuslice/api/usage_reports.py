@@ -5,7 +5,7 @@ import urllib.parse
 
 import msgspec
 
-from gpuslice import names, objects, records
+from gpuslice.api import names, objects, records
 
 STALE_SECONDS = 150  # an agent reports at least once a minute
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from gpuslice import names
+from gpuslice.api import names
 
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 

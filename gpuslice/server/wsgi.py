@@ -9,7 +9,7 @@ from wsgiref.types import WSGIApplication
 
 from gunicorn.app import base
 
-from gpuslice import addresses
+from gpuslice.server import addresses
 
 _ALLOCATIONS_PER_COLLECTION = 20_000
 _SETTINGS = {

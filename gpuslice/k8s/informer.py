@@ -8,7 +8,8 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from gpuslice import kube, objects
+from gpuslice.api import objects
+from gpuslice.k8s import kube
 
 T = TypeVar("T", bound=objects.Object)
 T_contra = TypeVar("T_contra", bound=objects.Object, contravariant=True)

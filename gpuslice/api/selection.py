@@ -3,7 +3,7 @@
 import functools
 import re
 
-from gpuslice import records
+from gpuslice.api import records
 
 
 def words(model: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""What every long-running component needs: ports, probes, logs, metrics and loops."""

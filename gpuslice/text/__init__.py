@@ -1,0 +1,1 @@
+"""Reads what users write: quantities, YAML and misspelt words."""
