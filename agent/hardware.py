@@ -9,7 +9,7 @@ from agent import cards, events, limits, means, mps, nvml, nvml_limits, nvml_usa
 from agent.attach import cards as card_devices
 from agent.attach import containers, reconciling
 from gpuslice.api import objects, records
-from policies import policyset
+from policies.api import policy_set
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Hardware:
         return containers.Containers(self._cgroup_root), found
 
     def make_means(
-        self, rules_for: Callable[[records.Card], policyset.CardRules | None], reporter: events.Reporter
+        self, rules_for: Callable[[records.Card], policy_set.CardRules | None], reporter: events.Reporter
     ) -> list[means.Means]:
         """Simulated cards have none: nothing would be held."""
 

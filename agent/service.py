@@ -33,7 +33,8 @@ from agent.handover import granting
 from gpuslice.api import names, records
 from gpuslice.k8s import kube
 from gpuslice.server import addresses, healthz
-from policies import following, policyset
+from policies.api import policy_set
+from policies.cache import policy_informer
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ _SOCKET_SECONDS = 5.0  # a kubelet that is just starting opens its sockets by th
 
 # Given a card's rules, which are None until they are known, it makes the means, strongest first.
 MakeMeans = Callable[
-    [Callable[[records.Card], policyset.CardRules | None], events.Reporter], Sequence[means.Means]
+    [Callable[[records.Card], policy_set.CardRules | None], events.Reporter], Sequence[means.Means]
 ]
 
 
@@ -59,8 +60,8 @@ def run(
     state_dir: pathlib.Path,
     health_address: addresses.Address,
     stopped: threading.Event,
-    totals_under: following.Follower | None = None,
-    policies: following.Follower | None = None,
+    totals_under: policy_informer.Follower | None = None,
+    policies: policy_informer.Follower | None = None,
     meter: cards.Meter | None = None,
     make_means: MakeMeans = lambda *_: (),
     namespace: str = names.NAMESPACE,
@@ -71,12 +72,12 @@ def run(
     """With `totals_under`, the node advertises its totals under those policies."""
     node_pods = pods.NodePods(api, node)
     reporter = events.Reporter(api, node)
-    judge = watchdog.Watchdog(api, reporter, lambda: policies.current if policies else policyset.PolicySet())
+    judge = watchdog.Watchdog(api, reporter, lambda: policies.current if policies else policy_set.PolicySet())
     enforcer = enforcing.Enforcer(
         meter, lambda: publisher.current(), node_pods, kubelet.Kubelet(paths), judge
     )
 
-    def rules_for(card: records.Card) -> policyset.CardRules | None:
+    def rules_for(card: records.Card) -> policy_set.CardRules | None:
         if not (policies and policies.synced.is_set() and publisher.node):
             return None
         return policies.current.rules_for(publisher.node.metadata.labels, card)

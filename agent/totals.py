@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from agent import inventory, pods
 from gpuslice.api import objects, pod_allocations, records
 from gpuslice.k8s import kube
-from policies import following, policyset, totals
+from policies.api import node_capacity, policy_set
+from policies.cache import policy_informer
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ class Advertiser:
         api: kube.Client,
         publisher: inventory.Publisher,
         node_pods: pods.NodePods,
-        policies: following.Follower | None,
+        policies: policy_informer.Follower | None,
     ) -> None:
         self._api = api
         self._publisher = publisher
@@ -59,31 +60,31 @@ def wanted(
     node: objects.Node,
     cards: Sequence[records.Card],
     live: Iterable[objects.Pod],
-    policies: policyset.PolicySet,
+    policies: policy_set.PolicySet,
 ) -> dict[str, int]:
     """Never less than is granted: a restarted kubelet kills running pods that no longer fit a total."""
-    result = collections.Counter(totals.of_cards(cards, node.metadata.labels, policies))
+    result = collections.Counter(node_capacity.of_cards(cards, node.metadata.labels, policies))
     tenants = [pod for pod in live if pod.gpu_containers and not pod.released]
     requested: collections.Counter[str] = collections.Counter()
     for pod in tenants:
         requested.update(_requests(pod))
         if not _is_on(pod, cards):  # it takes nothing from the cards that are left
             result.update(_requests(pod))
-    floor = totals.advertised(node.status.capacity) if tenants else {}
-    return {name: max(result[name], requested[name], floor.get(name, 0)) for name in totals.RESOURCES}
+    floor = node_capacity.advertised(node.status.capacity) if tenants else {}
+    return {name: max(result[name], requested[name], floor.get(name, 0)) for name in node_capacity.RESOURCES}
 
 
 def changes(node: objects.Node, target: Mapping[str, int]) -> dict[str, str | None]:
     """For a merge patch. An empty `target` takes the totals away, so that none is enforced."""
-    current = totals.advertised(node.status.capacity)
-    differing = (name for name in totals.RESOURCES if current.get(name) != target.get(name))
+    current = node_capacity.advertised(node.status.capacity)
+    differing = (name for name in node_capacity.RESOURCES if current.get(name) != target.get(name))
     return {name: str(target[name]) if name in target else None for name in differing}
 
 
 def _requests(pod: objects.Pod) -> collections.Counter[str]:
     found: collections.Counter[str] = collections.Counter()
     for container in (*pod.spec.init_containers, *pod.spec.containers):
-        found.update(totals.advertised(container.resources.limits))
+        found.update(node_capacity.advertised(container.resources.limits))
     return found
 
 

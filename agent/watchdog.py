@@ -9,7 +9,7 @@ from gpuslice.api import objects, usage_reports
 from gpuslice.k8s import kube
 from gpuslice.server import logs
 from gpuslice.text import units
-from policies import policyset, schema
+from policies.api import policy_set, schema
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class _Offence:
 
 class Watchdog:
     def __init__(
-        self, api: kube.Client, reporter: events.Reporter, policies: Callable[[], policyset.PolicySet]
+        self, api: kube.Client, reporter: events.Reporter, policies: Callable[[], policy_set.PolicySet]
     ) -> None:
         self._api = api
         self._reporter = reporter
@@ -75,15 +75,15 @@ class Watchdog:
     def _policy(self, pod: objects.Pod | None, *, attached: bool) -> schema.PlacementPolicy | None:
         """None for a pod that may use any card. Only a pod that holds a share is ever evicted."""
         if pod is None:
-            return policyset.NO_POLICY
+            return policy_set.NO_POLICY
         policies, metadata = self._policies(), pod.metadata
         if not (pod.gpu_containers or attached):
-            return None if policies.exempts(metadata.namespace, metadata.labels) else policyset.NO_POLICY
+            return None if policies.exempts(metadata.namespace, metadata.labels) else policy_set.NO_POLICY
         try:
             return policies.placement_for(metadata.namespace, metadata.labels)
         except kube.ApiError as error:
             log.warning("cannot tell the pod's policy, so it stays: %s", error, extra=logs.about(pod))
-            return policyset.NO_POLICY
+            return policy_set.NO_POLICY
 
     def _act(
         self,

@@ -18,7 +18,7 @@ from bench import idle, scale, tenants
 from deploy.local import ports
 from extender import claims, scheduling
 from gpuslice.api import names, objects, pod_allocations, reasons, records
-from policies import policyset
+from policies.api import policy_set
 
 _PODS_PER_NODE = 20
 _WARM_UP_CALLS = 500
@@ -88,7 +88,7 @@ def _sixteen_containers(rng: random.Random) -> tuple[float, bool]:
     cards = scale.cards(0) + scale.cards(4)
     node = scale.node(0)
     node["metadata"]["annotations"][names.INVENTORY] = records.encode(records.Inventory(cards))
-    policies = policyset.PolicySet()
+    policies = policy_set.PolicySet()
     scheduler = scheduling.Scheduler(lambda: policies)
     scheduler.put_node(msgspec.convert(node, objects.Node))
     taken = {

@@ -15,14 +15,14 @@ from extender import preempting, routes, scheduling, service
 from gpuslice.api import names, objects, records
 from gpuslice.k8s import kube
 from gpuslice.server import addresses, wsgi
-from policies import policyset
+from policies.api import policy_set
 
 
 class _Filled:
     """Stands in for `service.Service`, whose work is the API server's side."""
 
     def __init__(self, nodes: int, pods: int) -> None:
-        policies = policyset.PolicySet()
+        policies = policy_set.PolicySet()
         self.scheduler = scheduling.Scheduler(lambda: policies)
         self.preemptor = preempting.Preemptor(cast(kube.Client, None), self.scheduler, "bench")
         self._rng = random.Random(2)

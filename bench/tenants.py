@@ -11,7 +11,7 @@ import msgspec
 
 from bench import scale
 from gpuslice.api import names, pod_allocations, records
-from policies import policyset
+from policies.api import policy_set
 from webhook import admission, pods
 
 
@@ -23,7 +23,7 @@ def admitted(rng: random.Random, name: str, *, shares_only: bool = False) -> sca
 
 @functools.cache
 def _admit(text: bytes) -> Any:
-    decision = admission.decide(msgspec.json.decode(text, type=pods.Pod), "default", policyset.PolicySet())
+    decision = admission.decide(msgspec.json.decode(text, type=pods.Pod), "default", policy_set.PolicySet())
     return jsonpatch.apply_patch(msgspec.json.decode(text), decision.patch)
 
 

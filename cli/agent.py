@@ -96,7 +96,7 @@ def command(
     from agent.handover import granting, nodes
     from gpuslice.k8s import kube
     from gpuslice.server import logs
-    from policies import following
+    from policies.cache import policy_informer
 
     if not node.strip():
         raise click.BadParameter(
@@ -110,7 +110,7 @@ def command(
         machine = hardware.Hardware(cards_file, node, cgroup_root, mps_dir.absolute())
         machine.source.read()  # a fault in the cards is named before any in the cluster
         api = kube.connect(kubeconfig)
-        policies = following.follow(api, namespace, cards_only=True)
+        policies = policy_informer.follow(api, namespace, cards_only=True)
         seen = nodes.Node(cdi_dirs, driver_dir, machine.driver_version)
         service.run(
             api=api,

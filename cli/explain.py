@@ -28,7 +28,8 @@ def command(file: str, policy_file: str | None, namespace_labels: tuple[str, ...
 
     FILE holds Pods or workloads as YAML or JSON; - is standard input. A refusal exits 1.
     """
-    from policies import loader, policyset
+    from policies.api import policy_set
+    from policies.codec import loader
     from webhook import accounts, manifests, refusals
 
     if file == policy_file == "-":
@@ -38,7 +39,7 @@ def command(file: str, policy_file: str | None, namespace_labels: tuple[str, ...
     manifest = read_file(file)
     subjects = manifests.find(*manifest)
     declared = manifests.namespace_labels(*manifest)
-    policies = policyset.PolicySet(
+    policies = policy_set.PolicySet(
         loaded, look_up=lambda name: {_NAME_LABEL: name, **declared.get(name, {}), **given}
     )
     admitted = []

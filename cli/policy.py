@@ -22,7 +22,7 @@ def check(files: tuple[str, ...]) -> None:
     as one cluster's, so a name may be used once in all. A fault exits 1.
     """
     from gpuslice.text import yaml_reader
-    from policies import describing, loader
+    from policies.codec import loader, printer
 
     accepted: list[loader.Located] = []
     failed = False
@@ -43,7 +43,7 @@ def check(files: tuple[str, ...]) -> None:
         accepted += found
         for each in found:
             title = f"{type(each.policy).__name__} {each.policy.name} is valid"
-            click.echo("\n  ".join([title, *describing.fields(each.policy)]))
+            click.echo("\n  ".join([title, *printer.fields(each.policy)]))
         for warning in warnings:
             click.echo(f"Warning: {warning}", err=True)
     if failed:
@@ -53,6 +53,6 @@ def check(files: tuple[str, ...]) -> None:
 @command.command("schema")
 def schema() -> None:
     """Print the JSON Schema of policies, for editors."""
-    from policies import editors
+    from policies.codec import json_schema
 
-    click.echo(json.dumps(editors.json_schema(), indent=2))
+    click.echo(json.dumps(json_schema.json_schema(), indent=2))

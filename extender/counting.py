@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from extender import claims, fleets
 from gpuslice.api import names, objects, pod_allocations, reasons, records
-from policies import policyset, totals
+from policies.api import node_capacity, policy_set
 
 Reason = reasons.Reason
 
@@ -31,10 +31,10 @@ def read_node(node: objects.Node) -> Node:
     fault = None if allocatable.get(names.SLOT, "0") != "0" else Reason.AGENT_AWAY
     fault = fault or (Reason.LEFT_OUT if inventory.left_out and not inventory.cards else None)
     fault = Reason.DRAINING if inventory.draining else fault
-    return bare._replace(cards=inventory.cards, fault=fault, totals=totals.advertised(allocatable))
+    return bare._replace(cards=inventory.cards, fault=fault, totals=node_capacity.advertised(allocatable))
 
 
-def count(node: Node, tenants: Iterable[claims.Claim], policies: policyset.PolicySet) -> fleets.NodeState:
+def count(node: Node, tenants: Iterable[claims.Claim], policies: policy_set.PolicySet) -> fleets.NodeState:
     fault = node.fault or _totals_fault(node, policies)
     cpu, memory = node.host
     loads: dict[str, list[tuple[str, pod_allocations.Load]]] = {}
@@ -52,16 +52,16 @@ def count(node: Node, tenants: Iterable[claims.Claim], policies: policyset.Polic
     return fleets.NodeState(tuple(cards), fault, pod_allocations.Host(max(cpu, 0), max(memory, 0)))
 
 
-def _totals_fault(node: Node, policies: policyset.PolicySet) -> Reason | None:
+def _totals_fault(node: Node, policies: policy_set.PolicySet) -> Reason | None:
     """The kubelet would fail a pod for good if an edit had raised a limit and not yet the total."""
     if not node.totals:
         return None
-    needed = totals.of_cards(node.cards, node.labels, policies)
+    needed = node_capacity.of_cards(node.cards, node.labels, policies)
     return Reason.TOTALS_BEHIND if any(node.totals[name] < needed[name] for name in node.totals) else None
 
 
 def _card(
-    card: records.Card, rules: policyset.CardRules, loads: list[tuple[str, pod_allocations.Load]]
+    card: records.Card, rules: policy_set.CardRules, loads: list[tuple[str, pod_allocations.Load]]
 ) -> fleets.CardState:
     size_mib = max(card.memory_mib - rules.reserve_mib, 0)
     limit = pod_allocations.Load(

@@ -7,7 +7,7 @@ import msgspec
 
 from gpuslice.api import attachments, names, objects, pod_allocations, records
 from gpuslice.text import spelling
-from policies import limits, policyset, schema
+from policies.api import limits, policy_set, schema
 
 DEFAULT_STRATEGY: records.Strategy = "least-waste"
 _TYPICAL_CARD_MIB = 24 * 1024  # only to order asks in MiB among those in percent
@@ -113,18 +113,18 @@ def parts_of(intent: records.Intent, stages: pod_allocations.Stages) -> tuple[Pa
     return tuple(sorted(parts, key=rank))
 
 
-def policy_of(pod: objects.Pod, policies: policyset.PolicySet) -> schema.PlacementPolicy:
+def policy_of(pod: objects.Pod, policies: policy_set.PolicySet) -> schema.PlacementPolicy:
     """Raises `Unplaceable` rather than guess, which would let the pod escape its policy."""
     try:
         return policies.placement_for(pod.metadata.namespace, attachments.policy_labels(pod))
-    except policyset.UnknownNamespace as error:
+    except policy_set.UnknownNamespace as error:
         raise Unplaceable(
             f"the pod's policy depends on the labels of namespace {pod.metadata.namespace}, "
             "which has not been found"
         ) from error
 
 
-def of(pod: objects.Pod, policies: policyset.PolicySet) -> Demand:
+def of(pod: objects.Pod, policies: policy_set.PolicySet) -> Demand:
     """A pod without a GPU has no parts. It comes here if its policy has `cpuOnlyPods`."""
     metadata = pod.metadata
     policy = policy_of(pod, policies)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 
 from extender import claims, counting, fleets
 from gpuslice.api import objects, pod_allocations
-from policies import policyset
+from policies.api import policy_set
 
 
 class Ledger:
     """Claims by pod UID, whether the pod is bound or only has a hold. Not thread-safe."""
 
-    def __init__(self, policies: Callable[[], policyset.PolicySet]) -> None:
+    def __init__(self, policies: Callable[[], policy_set.PolicySet]) -> None:
         self.claims: dict[str, claims.Claim] = {}
         self.by_node: dict[str, dict[str, claims.Claim]] = {}
         self.nodes: dict[str, counting.Node] = {}

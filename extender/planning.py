@@ -6,11 +6,11 @@ import numpy as np
 
 from extender import claims, demands, fleets, forecasts, ledgers, placing, quotas
 from gpuslice.api import objects
-from policies import policyset
+from policies.api import policy_set
 
 
 class Planner:
-    def __init__(self, policies: Callable[[], policyset.PolicySet]) -> None:
+    def __init__(self, policies: Callable[[], policy_set.PolicySet]) -> None:
         self.policies = policies
         self.ledger = ledgers.Ledger(policies)
         self.forecast = forecasts.Forecast()

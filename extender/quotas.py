@@ -5,7 +5,7 @@ import msgspec
 from extender import claims, demands, ledgers
 from gpuslice.api import attachments, pod_allocations, records
 from gpuslice.text import units
-from policies import limits, schema
+from policies.api import limits, schema
 
 
 def within(

@@ -13,7 +13,7 @@ import numpy as np
 
 from extender import claims, demands, diagnosis, nominations, placing, planning, waiting
 from gpuslice.api import objects, reasons
-from policies import policyset
+from policies.api import policy_set
 
 HOLD_SECONDS = 30.0
 # Between filter and bind, kube-scheduler by default waits this long for volumes, and for ResourceClaims.
@@ -51,7 +51,7 @@ class Attempt:
 
 
 class Scheduler:
-    def __init__(self, policies: Callable[[], policyset.PolicySet]) -> None:
+    def __init__(self, policies: Callable[[], policy_set.PolicySet]) -> None:
         self.lock = threading.RLock()
         self.planner = planning.Planner(policies)
         self.ledger = self.planner.ledger

@@ -11,7 +11,7 @@ from extender import catching_up, leading, lingering, metrics, pending, preempti
 from gpuslice.api import attachments, names, objects, pod_allocations, records
 from gpuslice.k8s import informer, kube
 from gpuslice.server import logs
-from policies import following
+from policies.cache import policy_informer
 
 T = TypeVar("T", bound=objects.Object)
 
@@ -31,7 +31,7 @@ class Service:
         self._api = api
         self._barrier = catching_up.Barrier(api, objects.Metadata(own_pod, namespace)) if own_pod else None
         self._started = datetime.datetime.now(datetime.UTC)
-        self._policies = policies = following.follow(api, namespace, event_source=SOURCE)
+        self._policies = policies = policy_informer.follow(api, namespace, event_source=SOURCE)
         self.scheduler = scheduler = scheduling.Scheduler(lambda: policies.cached)
         nodes = _Feed(scheduler.put_node, scheduler.remove_node)
         self.preemptor = preempting.Preemptor(api, scheduler, SOURCE)

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from extender import budgets, claims, counting, demands, fleets, forecasts, nominations, placing
-from policies import policyset
+from policies.api import policy_set
 
 _SUBSETS_PER_NODE = 700
 _NODES_AT_ONCE = 256
@@ -35,7 +35,7 @@ class Plan(NamedTuple):
 def choose(
     demand: demands.Demand,
     scenes: Iterable[Scene],
-    policies: policyset.PolicySet,
+    policies: policy_set.PolicySet,
     disruption: Sequence[budgets.Budget],
 ) -> Plan | None:
     """The plan whose highest victim is lowest; of those, the one with the fewest, then the lowest in sum."""
@@ -72,7 +72,7 @@ class _Trial:
     """Asks the real fit what would happen with some tenants gone."""
 
     def __init__(
-        self, demand: demands.Demand, policies: policyset.PolicySet, disruption: Sequence[budgets.Budget]
+        self, demand: demands.Demand, policies: policy_set.PolicySet, disruption: Sequence[budgets.Budget]
     ) -> None:
         self._demand = msgspec.structs.replace(demand, strategy="binpack")
         self._policies = policies

@@ -9,7 +9,7 @@ import numpy as np
 
 from extender import demands, fleets, nominations, placing, planning
 from gpuslice.api import objects
-from policies import policyset
+from policies.api import policy_set
 
 # By default the scheduler retries each pod within 5.5 minutes, so after this it is not waiting on us.
 FORGET_SECONDS = 600.0
@@ -21,7 +21,7 @@ class _Entry:
     pod: objects.Pod
     rows: fleets.Indexes
     refused_at: float
-    judged_under: tuple[int, policyset.PolicySet]
+    judged_under: tuple[int, policy_set.PolicySet]
     reason: str
 
 
@@ -49,7 +49,7 @@ class Room:
         self,
         pod: objects.Pod,
         nodes: Sequence[str],
-        policies: policyset.PolicySet,
+        policies: policy_set.PolicySet,
         now: float,
         reason: str = "other",
     ) -> None:

@@ -16,7 +16,7 @@ import pytest
 from extender import preempting, routes
 from gpuslice.api import names, records
 from gpuslice.text import units, yaml_reader
-from policies import loader
+from policies.codec import loader
 from tests import builders, fake_api
 from tests.extender.helpers import World
 from tests.webhook import helpers

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from gpuslice.api import names, records
 from gpuslice.text import spelling, units
-from policies import describing, schema
+from policies.api import schema
+from policies.codec import printer
 from webhook import admission, asking, sources, totals
 
 _ARRANGEMENTS = {
@@ -94,9 +95,9 @@ def describe_policy(policy: schema.PlacementPolicy) -> str:
         _selector(policy.require.selector),
         f"containers {policy.containers}" if policy.containers != "any" else "",
         f"strategy {policy.strategy}" if policy.strategy else "",
-        *describing.fields(policy.defaults, "defaults."),
-        *describing.fields(policy.limits, "limits."),
-        *describing.fields(policy.quota, "quota."),
+        *printer.fields(policy.defaults, "defaults."),
+        *printer.fields(policy.limits, "limits."),
+        *printer.fields(policy.quota, "quota."),
         f"evicts after {units.format_seconds(policy.grace)} over the share" * (policy.enforce == "evict"),
     )
     return f"{policy.name} ({'; '.join(filter(None, rules)) or 'no rules'})"

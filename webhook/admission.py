@@ -10,7 +10,7 @@ import msgspec
 
 from gpuslice.api import attachments, names, records
 from gpuslice.text import spelling, units
-from policies import limits, policyset, schema
+from policies.api import limits, policy_set, schema
 from webhook import asking, dialects, guards, patches, pods, refusals
 
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -30,7 +30,7 @@ class Decision(NamedTuple):
 def decide(
     pod: pods.Pod,
     namespace: str,
-    policies: policyset.PolicySet,
+    policies: policy_set.PolicySet,
     *,
     kind: str = "Pod",
     attach: records.Attachment | None = None,
@@ -78,7 +78,7 @@ def decide(
     return Decision(request.demands, request.intent, policy, patch, warnings, scheduler, attachable)
 
 
-def decide_template(kind: str, pod: pods.Pod, namespace: str, policies: policyset.PolicySet) -> Decision:
+def decide_template(kind: str, pod: pods.Pod, namespace: str, policies: policy_set.PolicySet) -> Decision:
     """What will become of a workload's pods. The API server validates its template before any pod exists."""
     decision = decide(pod, namespace, policies, kind=kind)
     for demand in decision.demands:

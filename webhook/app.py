@@ -7,7 +7,7 @@ import flask
 import prometheus_client
 from werkzeug import exceptions
 
-from policies import policyset
+from policies.api import policy_set
 from webhook import catalogs, holders, metrics, reviews
 
 PATH = "/mutate"
@@ -15,7 +15,7 @@ POLICY_PATH = "/validate-policy"
 
 
 def create(
-    current_policies: Callable[[], policyset.PolicySet],
+    current_policies: Callable[[], policy_set.PolicySet],
     catalog: catalogs.Catalog | None = None,
     check_policy: reviews.Check | None = None,
     runtime_class: str | None = None,

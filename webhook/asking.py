@@ -7,7 +7,7 @@ import msgspec
 
 from gpuslice.api import names, records
 from gpuslice.text import spelling
-from policies import schema
+from policies.api import schema
 from webhook import (
     asked,
     choices,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuslice.api import names, objects, records, selection
 from gpuslice.text import spelling, units
-from policies import policyset, schema
+from policies.api import policy_set, schema
 
 
 class _Kind(NamedTuple):
@@ -19,7 +19,7 @@ class _Kind(NamedTuple):
 
 
 _Layout = tuple[_Kind, ...]
-_NO_POLICIES = policyset.PolicySet()
+_NO_POLICIES = policy_set.PolicySet()
 
 
 class _Node:
@@ -28,7 +28,7 @@ class _Node:
         self.inventory = records.decode(records.Inventory, text)
         self._last: tuple[object, _Layout] = (None, ())  # one value, for threads
 
-    def layout(self, policies: policyset.PolicySet) -> _Layout:
+    def layout(self, policies: policy_set.PolicySet) -> _Layout:
         known, layout = self._last
         if known != policies.cards:
             kinds = (
@@ -74,7 +74,10 @@ class Catalog:
         return known.inventory if known else None
 
     def warnings(
-        self, intent: records.Intent, required: records.Selector, policies: policyset.PolicySet = _NO_POLICIES
+        self,
+        intent: records.Intent,
+        required: records.Selector,
+        policies: policy_set.PolicySet = _NO_POLICIES,
     ) -> Iterator[str]:
         """Nothing while no card is known: an autoscaler may yet bring the first node."""
         layouts = self._layouts(policies)
@@ -90,7 +93,7 @@ class Catalog:
         intent: records.Intent,
         policy: schema.PlacementPolicy,
         reserve_mib: int = 0,
-        policies: policyset.PolicySet = _NO_POLICIES,
+        policies: policy_set.PolicySet = _NO_POLICIES,
     ) -> Iterator[str]:
         """Percents that pass the memory limit on every card, less its reserve and a further `reserve_mib`."""
         limit = policy.limits.memory
@@ -111,11 +114,11 @@ class Catalog:
                     f"{units.format_mib(limit)}; ask for less, or with {names.MEMORY}"
                 )
 
-    def _layouts(self, policies: policyset.PolicySet) -> set[_Layout]:
+    def _layouts(self, policies: policy_set.PolicySet) -> set[_Layout]:
         reserves = [each for each in policies.cards if each.reserve is not None]
         key, (known, layouts) = (self._version, reserves), self._last
         if key != known:
-            that_matter = policyset.PolicySet(reserves)  # so that other edits recount no node
+            that_matter = policy_set.PolicySet(reserves)  # so that other edits recount no node
             layouts = {node.layout(that_matter) for node in self._by_node.copy().values()}
             self._last = (key, layouts)
         return layouts

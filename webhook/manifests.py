@@ -8,7 +8,7 @@ import jsonpatch
 import msgspec
 
 from gpuslice.text import spelling, yaml_reader
-from policies import policyset
+from policies.api import policy_set
 from webhook import admission, pods, workloads
 
 _RESOURCE_FIELDS = {"limits", "requests", "claims"}
@@ -53,7 +53,7 @@ def namespace_labels(content: bytes, source: str) -> dict[str, dict[str, str]]:
     return {each.name: each.labels or {} for each in found if each.name}
 
 
-def decide(subject: Subject, policies: policyset.PolicySet) -> admission.Decision:
+def decide(subject: Subject, policies: policy_set.PolicySet) -> admission.Decision:
     if subject.kind == "Pod":
         return admission.decide(subject.pod, subject.namespace, policies)
     return admission.decide_template(subject.kind, subject.pod, subject.namespace, policies)

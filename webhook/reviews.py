@@ -13,7 +13,8 @@ import msgspec
 
 from gpuslice.api import names, objects, records
 from gpuslice.text import yaml_reader
-from policies import policyset, store
+from policies.api import policy_set
+from policies.cache import store
 from webhook import (
     admission,
     asking,
@@ -66,7 +67,7 @@ _pod_decoder = msgspec.json.Decoder(pods.Pod)
 
 def answer(
     body: bytes,
-    policies: policyset.PolicySet,
+    policies: policy_set.PolicySet,
     catalog: catalogs.Catalog | None = None,
     runtime_class: str | None = None,
     note: Note | None = None,
@@ -124,7 +125,7 @@ def outcome(encoded: bytes) -> str:
 
 def _verdict(
     request: _Request,
-    policies: policyset.PolicySet,
+    policies: policy_set.PolicySet,
     catalog: catalogs.Catalog,
     runtime_class: str | None,
     note: Note | None,
@@ -152,7 +153,7 @@ def _verdict(
 
 def _new_pod(
     request: _Request,
-    policies: policyset.PolicySet,
+    policies: policy_set.PolicySet,
     catalog: catalogs.Catalog,
     runtime_class: str | None,
     note: Note | None,
@@ -173,7 +174,7 @@ def _new_pod(
 
 
 def _holder(
-    request: _Request, policies: policyset.PolicySet, attaching: holders.Setup | None
+    request: _Request, policies: policy_set.PolicySet, attaching: holders.Setup | None
 ) -> admission.Decision:
     raw = msgspec.json.decode(request.object)
     attach, patch = holders.prepare(raw, request.namespace, attaching)
@@ -182,7 +183,7 @@ def _holder(
     return decision._replace(patch=[*patch, *decision.patch])
 
 
-def _debugged_pod(request: _Request, policies: policyset.PolicySet) -> Verdict:
+def _debugged_pod(request: _Request, policies: policy_set.PolicySet) -> Verdict:
     pod = _pod_decoder.decode(request.object)
     if policies.exempts(request.namespace, pod.labels):
         return _allowed()
@@ -190,7 +191,7 @@ def _debugged_pod(request: _Request, policies: policyset.PolicySet) -> Verdict:
     return _allowed(guarded.patch, guarded.warnings)
 
 
-def _workload(request: _Request, policies: policyset.PolicySet, catalog: catalogs.Catalog) -> Verdict:
+def _workload(request: _Request, policies: policy_set.PolicySet, catalog: catalogs.Catalog) -> Verdict:
     """Only checks: a changed template would start a rollout, and differ from the one in git."""
     kind = request.kind.kind
     new, old = (
@@ -204,7 +205,7 @@ def _workload(request: _Request, policies: policyset.PolicySet, catalog: catalog
 
 
 def _warnings(
-    decision: admission.Decision, policies: policyset.PolicySet, catalog: catalogs.Catalog
+    decision: admission.Decision, policies: policy_set.PolicySet, catalog: catalogs.Catalog
 ) -> list[str]:
     if not decision.intent:
         return decision.warnings
@@ -215,7 +216,7 @@ def _warnings(
     ]
 
 
-def _undecided(request: _Request, policies: policyset.PolicySet, problem: str) -> Verdict:
+def _undecided(request: _Request, policies: policy_set.PolicySet, problem: str) -> Verdict:
     """As when the webhook is down: a new pod that names a GPU request is refused, and all else passes."""
     text = bytes(request.object)
     ours = (*_GPU_NAMES, *dialects.spoken(policies.settings).by_resource)

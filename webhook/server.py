@@ -9,7 +9,7 @@ from certs import keeping, rotation
 from gpuslice.api import objects
 from gpuslice.k8s import informer, kube
 from gpuslice.server import addresses, healthz, wsgi
-from policies import following
+from policies.cache import policy_informer
 from webhook import app, catalogs, holders, metrics, targets, tracing
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def run(
     def build() -> WSGIApplication:
         if self_signed:
             keeping.Keeper(api, namespace, tls_dir).start()
-        follower = following.follow(api, namespace)
+        follower = policy_informer.follow(api, namespace)
 
         def not_ready() -> str | None:
             ready = follower.synced.is_set()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from cli.checkup import facts, nodes, pods
 from gpuslice.api import records
 from gpuslice.text import yaml_reader
-from policies import loader
+from policies.codec import loader
 
 OLDEST = (1, 33)
 _CLOCK_SKEW = datetime.timedelta(seconds=30)  # the lease has the leader's time, and this machine its own

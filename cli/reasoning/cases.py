@@ -11,7 +11,7 @@ import numpy as np
 from cli.reasoning import facts, stock
 from extender import claims, demands, diagnosis, explaining, planning
 from gpuslice.api import attachments, names, records
-from policies import policyset, schema
+from policies.api import policy_set, schema
 
 _Item = TypeVar("_Item", facts.Pod, facts.Node)
 
@@ -20,7 +20,7 @@ _Item = TypeVar("_Item", facts.Pod, facts.Node)
 class Case:
     pod: facts.Pod
     node: facts.Node
-    policies: policyset.PolicySet
+    policies: policy_set.PolicySet
     claims: Mapping[str, claims.Claim]  # those on the node, and one for all that the namespace has elsewhere
     tenants: Mapping[str, facts.Pod]  # the node's pods, by UID
     taken: stock.Amounts

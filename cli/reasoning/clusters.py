@@ -10,7 +10,7 @@ import numpy as np
 from cli.reasoning import cases, facts, stock
 from extender import claims, demands, diagnosis, explaining, scheduling
 from gpuslice.api import attachments, names, pod_allocations, reasons
-from policies import policyset
+from policies.api import policy_set
 
 _NAMED = 3
 _GPU_LABELS = (names.NODE, "nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
@@ -22,7 +22,7 @@ class Cluster:
         self,
         nodes: Sequence[facts.Node],
         pods: Sequence[facts.Pod],
-        policies: policyset.PolicySet,
+        policies: policy_set.PolicySet,
         pod: facts.Pod,
     ) -> None:
         self._nodes, self._policies, self._pod = nodes, policies, pod

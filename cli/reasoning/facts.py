@@ -11,7 +11,8 @@ import msgspec
 from cli.viewing import fields, wording
 from gpuslice.api import attachments, names, objects
 from gpuslice.k8s import informer, kube
-from policies import policyset, snapshot
+from policies.api import policy_set
+from policies.cache import snapshot
 
 T = TypeVar("T")
 
@@ -69,7 +70,7 @@ class Facts:
     status: dict[str, Any]
     nodes: Sequence[Node] | None = None
     pods: Sequence[Pod] | None = None
-    policies: policyset.PolicySet | None = None
+    policies: policy_set.PolicySet | None = None
     missing: list[str] = dataclasses.field(default_factory=list)
     holders: Sequence[Holder] | None = None  # the pod's own
 
@@ -88,7 +89,7 @@ def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str)
             found.missing.append(right)
             return None
 
-    def policies() -> policyset.PolicySet:
+    def policies() -> policy_set.PolicySet:
         current = snapshot.read(api, gpuslice_namespace)
         current.placement_for(namespace, attachments.policy_labels(pod))  # may need the namespace's labels
         return current

@@ -12,7 +12,7 @@ from cli.reasoning import asking_less, cases, changes, stock, stock_remedies
 from cli.viewing import wording
 from gpuslice.api import attachments, names, objects, records
 from gpuslice.text import spelling, units
-from policies import schema
+from policies.api import schema
 from webhook.dialects import tools
 
 Change = changes.Change

@@ -7,7 +7,7 @@ import numpy as np
 from cli.simulation import workloads
 from extender import demands, fleets, placing, planning
 from gpuslice.api import objects, records
-from policies import policyset, schema
+from policies.api import policy_set, schema
 
 
 class Cluster:
@@ -15,7 +15,7 @@ class Cluster:
 
     def __init__(self, machines: Iterable[workloads.Machine], strategy: records.Strategy) -> None:
         policy = schema.PlacementPolicy(name="simulation", strategy=strategy, cpu_only_pods=True)
-        policies = policyset.PolicySet([policy])
+        policies = policy_set.PolicySet([policy])
         self.planner = planning.Planner(lambda: policies)
         # Without a quota, a shape's demand never changes.
         self._demands: dict[workloads.Shape, demands.Demand] = {}

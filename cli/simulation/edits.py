@@ -7,7 +7,7 @@ import msgspec
 
 from cli.simulation import worlds
 from gpuslice.api import names, objects
-from policies import policyset, schema
+from policies.api import policy_set, schema
 
 Kind = Literal["policy", "refused", "waits", "moves", "runs", "scheduler"]
 
@@ -39,7 +39,7 @@ def effects(snapshot: Snapshot, edit: Sequence[schema.Policy]) -> list[Effect]:
     pods = [worlds.Pod(body, msgspec.convert(body, objects.Pod)) for body in snapshot.pods]
     live = [pod for pod in pods if not pod.typed.released]
     before, after = (
-        worlds.World(policyset.PolicySet(policies, snapshot.namespace_labels), snapshot.nodes, live)
+        worlds.World(policy_set.PolicySet(policies, snapshot.namespace_labels), snapshot.nodes, live)
         for policies in (snapshot.policies, merged(snapshot.policies, edit))
     )
     staying = [pod for pod in live if not (pod.typed.finished or pod.typed.metadata.deletion_timestamp)]

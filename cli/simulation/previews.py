@@ -11,7 +11,9 @@ from cli.simulation import edits
 from gpuslice.api import attachments, names, objects
 from gpuslice.k8s import informer, kube
 from gpuslice.text import yaml_reader
-from policies import lastgood, loader, schema, store
+from policies.api import schema
+from policies.cache import last_good, store
+from policies.codec import loader
 
 _WORDING: dict[edits.Kind, str] = {
     "policy": "Would change policy",
@@ -73,7 +75,7 @@ def read(api: kube.Client, namespace: str) -> edits.Snapshot:
 def _in_force(api: kube.Client, namespace: str) -> tuple[schema.Policy, ...]:
     """As the servers have them: a bad ConfigMap counts with its last good policies."""
     stored = store.Store(lambda _, problem: click.echo(f"Warning: {problem}", err=True))
-    stored.restore(lastgood.Archive(api, namespace).load())
+    stored.restore(last_good.Archive(api, namespace).load())
     path = f"/api/v1/namespaces/{namespace}/configmaps"
     for config_map in informer.list_all(api, path, store.ConfigMap, {"labelSelector": names.POLICY}):
         stored.put(config_map)

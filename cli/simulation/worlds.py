@@ -11,7 +11,7 @@ import numpy as np
 from cli.simulation import clusters
 from extender import claims, demands, diagnosis, fleets, planning
 from gpuslice.api import attachments, names, objects, records
-from policies import policyset, schema
+from policies.api import policy_set, schema
 from webhook import admission, pods, refusals
 
 
@@ -32,7 +32,7 @@ class World:
     """Where a method answers with text, that is the reason why not."""
 
     def __init__(
-        self, policies: policyset.PolicySet, nodes: Iterable[objects.Node], live: Sequence[Pod]
+        self, policies: policy_set.PolicySet, nodes: Iterable[objects.Node], live: Sequence[Pod]
     ) -> None:
         self._policies = policies
         self._planner = planning.Planner(lambda: policies)

@@ -6,19 +6,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from cli.viewing import crediting, fields, model, wording
 from extender import claims, counting, fleets
 from gpuslice.api import attachments, names, pod_allocations, reasons, records, usage_reports
-from policies import describing, policyset, schema
+from policies.api import policy_set, schema
+from policies.codec import printer
 
 
 def overview(
     nodes: Iterable[fields.Node],
     pods: Iterable[fields.Pod],
     reports: Mapping[str, usage_reports.Usage],
-    policies: policyset.PolicySet | None,
+    policies: policy_set.PolicySet | None,
     *,
     all_pods: bool,
 ) -> model.Overview:
     """`reports` are by node. `policies` is None where they could not be read."""
-    in_force = policies or policyset.PolicySet()
+    in_force = policies or policy_set.PolicySet()
     by_name = {each.name: each for each in in_force.placements}
     uses = {
         (each.uid, each.container, each.uuid): each for usage in reports.values() for each in usage.containers
@@ -44,7 +45,7 @@ def overview(
         tenants[one.node] += one.shares
         for tenant in one.shares:
             if use := uses.get((one.uid, tenant.container, tenant.uuid)):
-                _measure(tenant, use, by_name.get(one.policy, policyset.NO_POLICY))
+                _measure(tenant, use, by_name.get(one.policy, policy_set.NO_POLICY))
     return model.Overview(
         nodes=[
             _node(
@@ -60,7 +61,7 @@ def overview(
         ],
         pods=shown,
         policies=[
-            model.Policy(kind=type(each).__name__, name=each.name, fields=list(describing.fields(each)))
+            model.Policy(kind=type(each).__name__, name=each.name, fields=list(printer.fields(each)))
             for each in in_force.all
         ],
     )
@@ -123,14 +124,14 @@ def _node(
     claimed: Sequence[claims.Claim],
     tenants: Sequence[model.Tenant],
     usage: usage_reports.Usage,
-    policies: policyset.PolicySet | None,
+    policies: policy_set.PolicySet | None,
     all_pods: bool,
 ) -> model.Node:
     name = node.metadata.name
     read = counting.read_node(node)
     if policies is None:
         read = read._replace(totals=None)  # whether they are behind depends on the policies
-    state = counting.count(read, claimed, policies or policyset.PolicySet())
+    state = counting.count(read, claimed, policies or policy_set.PolicySet())
     cards = {each.card.uuid: _card(index, each) for index, each in enumerate(state.cards)}
     granted_known = all_pods and all(each.cards is not None for each in claimed)
     for card in cards.values():

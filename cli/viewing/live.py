@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from cli.viewing import assembling, crediting, fields, model, sources, wording
 from gpuslice.api import attachments, names, objects, usage_reports
 from gpuslice.k8s import kube
-from policies import lastgood, policyset, snapshot, store
+from policies.api import policy_set
+from policies.cache import last_good, snapshot, store
 
 # As an informer lists: in one piece from the API server's cache, which may be a moment behind.
 _CACHED = {"resourceVersion": "0"}
@@ -87,7 +88,7 @@ class Live:
             sources.Source(api, "policies", store.ConfigMap, routes, query, self._changed)
             for query in (
                 {"labelSelector": names.POLICY},
-                {"fieldSelector": f"metadata.name={lastgood.NAME}"},
+                {"fieldSelector": f"metadata.name={last_good.NAME}"},
             )
         )
         self._sources: tuple[sources.Source[Any], ...] = (
@@ -156,8 +157,8 @@ class Live:
         overview.missing = list(dict.fromkeys([*missing, *problems]))
         return overview
 
-    def _policies_in_force(self) -> tuple[policyset.PolicySet, list[str]]:
-        archived = lastgood.decode(next(iter(self._archive.items), None))
+    def _policies_in_force(self) -> tuple[policy_set.PolicySet, list[str]]:
+        archived = last_good.decode(next(iter(self._archive.items), None))
         found = snapshot.in_force(archived, self._policies.items)
         return found.current, [
             f"An edit of a policy is not in force: {each}" for each in found.problems.values()

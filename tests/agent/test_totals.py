@@ -7,7 +7,7 @@ import pytest
 from agent import totals as agent_totals
 from gpuslice.api import names, reasons
 from gpuslice.text import units
-from policies import totals
+from policies.api import node_capacity
 from tests.builders import GI, ask, bound, card, node, pod
 from tests.extender import helpers
 
@@ -30,7 +30,7 @@ def asking(rng):
 def test_whatever_the_extender_grants_is_within_the_totals(policy):
     cards = [card("a", 199), card("b", 2 * GI)]
     for seed in range(10):
-        rng, granted = random.Random(seed), dict.fromkeys(totals.RESOURCES, 0)
+        rng, granted = random.Random(seed), dict.fromkeys(node_capacity.RESOURCES, 0)
         world = helpers.World(node("n", *cards), policy=f"kind: CardPolicy\n{policy}")
         kinds = [asking(rng) for _ in range(2)]
         while kinds:
@@ -39,7 +39,7 @@ def test_whatever_the_extender_grants_is_within_the_totals(policy):
                 kinds.remove(kind)
                 continue
             granted |= {name: granted[name] + amount for name, amount in written.items()}
-        advertised = totals.of_cards(cards, {}, world.policies)
+        advertised = node_capacity.of_cards(cards, {}, world.policies)
         assert all(granted[name] <= advertised[name] for name in granted), (granted, advertised)
 
 

@@ -5,7 +5,7 @@ import pytest
 from agent import events, watchdog
 from gpuslice.api import usage_reports
 from gpuslice.k8s import kube
-from policies import policyset
+from policies.api import policy_set
 from tests import fake_api
 from tests.agent import helpers
 from tests.extender.helpers import policies
@@ -103,7 +103,7 @@ def test_a_pod_whose_policy_cannot_be_told_is_not_evicted():
 
     node = Node()
     both = policies(EVICT, "priority: 1\nmatch: {namespaceLabels: {lenient: 'yes'}}")
-    node.policies = policyset.PolicySet(both.all, {}, away)
+    node.policies = policy_set.PolicySet(both.all, {}, away)
     assert (node.use(*[2048] * 20), node.evictions) == ([(2, "OverShare")], [])
 
 

@@ -9,7 +9,8 @@ from cli.checkup import control
 from deploy import manifests
 from deploy.local import charts, messages
 from gpuslice.api import names
-from policies import loader, schema
+from policies.api import schema
+from policies.codec import loader
 from webhook import guards
 
 MUTATING = ("MutatingWebhookConfiguration", "gpuslice")

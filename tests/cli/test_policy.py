@@ -4,7 +4,7 @@ import pytest
 from click import testing
 
 from cli import main
-from policies import editors
+from policies.codec import json_schema
 from tests.webhook import helpers
 
 POLICY = """apiVersion: gpuslice.io/v1
@@ -52,7 +52,7 @@ def test_a_fault_in_any_file_exits_1(file, text, problem):
 
 
 def test_schema():
-    assert json.loads(run("policy", "schema").stdout) == editors.json_schema()
+    assert json.loads(run("policy", "schema").stdout) == json_schema.json_schema()
 
 
 def test_explain_takes_namespace_labels_from_the_manifest_or_an_option(file):

@@ -6,7 +6,7 @@ import pytest
 
 from deploy.local import charts, control_plane
 from gpuslice.api import names
-from policies import lastgood
+from policies.cache import last_good
 from tests.cluster import workspace
 from tests.cluster.test_operator import LABEL, NODE
 from tests.cluster.workspace import container, pod
@@ -74,7 +74,7 @@ def exercise(space):
     space.run(pod("notebook", container(), annotations={names.ATTACHABLE: "true"}))
     space.cluster.kubectl("gpuslice", "attach", "notebook", "-n", space.name, "--memory=512Mi")
     space.cluster.kubectl("gpuslice", "detach", "notebook", "-n", space.name)
-    archive = f"{workspace.POLICIES}/{lastgood.NAME}"
+    archive = f"{workspace.POLICIES}/{last_good.NAME}"
     workspace.until(lambda: "test" in space.api.get(archive).get("data", {}), "the policy to be archived")
     space.use_cards(card | {"healthy": False})
     workspace.until(lambda: space.events(reason="CardUnhealthy"), "the Event")

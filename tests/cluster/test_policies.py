@@ -4,7 +4,7 @@ import pytest
 
 from gpuslice.api import names
 from gpuslice.k8s import kube
-from policies import lastgood
+from policies.cache import last_good
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
 
@@ -38,7 +38,7 @@ def test_limits_survive_a_bad_edit_and_a_restart(space):
     space.set_policy("require: {models: [A100]}\nlimits: {memory: 2Gi}")
     workspace.until(
         lambda: (
-            "2Gi" in space.api.get(f"{workspace.POLICIES}/{lastgood.NAME}").get("data", {}).get("test", "")
+            "2Gi" in space.api.get(f"{workspace.POLICIES}/{last_good.NAME}").get("data", {}).get("test", "")
         ),
         "the policy to be saved",
     )

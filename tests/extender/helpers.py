@@ -2,7 +2,8 @@ import textwrap
 
 from extender import scheduling
 from gpuslice.api import pod_allocations
-from policies import loader, policyset
+from policies.api import policy_set
+from policies.codec import loader
 from tests import builders
 
 
@@ -13,7 +14,7 @@ def policies(*documents):
         kind = "" if "kind:" in body else "kind: PlacementPolicy\n"
         name = "" if "name:" in body else f"name: policy-{number}\n"
         texts.append(f"apiVersion: gpuslice.io/v1\n{kind}{name}{body}\n")
-    return policyset.PolicySet(loader.load("---\n".join(texts), "test"))
+    return policy_set.PolicySet(loader.load("---\n".join(texts), "test"))
 
 
 class World:

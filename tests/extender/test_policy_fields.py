@@ -3,7 +3,7 @@
 import pytest
 
 from gpuslice.api import objects, reasons, records
-from policies import policyset
+from policies.api import policy_set
 from tests.builders import GI, ask, card, node, pod, whole
 from tests.extender import helpers
 from tests.extender.helpers import World
@@ -57,7 +57,7 @@ def test_which_cards_a_pod_can_reach(policy, cards):
 def test_namespace_labels_choose_the_policy():
     world = World(MIXED)
     written = helpers.policies("require: {models: [A100]}\nmatch: {namespaceLabels: {team: ml}}")
-    world.policies = policyset.PolicySet(written.all, {"default": {"team": "ml"}})
+    world.policies = policy_set.PolicySet(written.all, {"default": {"team": "ml"}})
     assert world.cards_for(pod(ask(GI))) == ["a100"]
 
 

@@ -9,7 +9,8 @@ from cli import main
 from cli.checkup import control, facts
 from gpuslice.api import names, objects
 from gpuslice.text import yaml_reader
-from policies import loader, store
+from policies.cache import store
+from policies.codec import loader
 
 HEAD = "apiVersion: gpuslice.io/v1\nname: p\n"
 LIMIT = "apiVersion: gpuslice.io/v1\nkind: PlacementPolicy\nname: limit\nlimits: {memory: 4Gi}\n---\n"

@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from gpuslice.text import yaml_reader
-from policies import describing, editors, loader, schema
+from policies.api import schema
+from policies.codec import json_schema, loader, printer
 
 ROOT = pathlib.Path(__file__).parents[2]
 EXAMPLES = sorted((ROOT / "policies" / "examples").glob("*.yaml"))
@@ -83,12 +84,12 @@ def paths(kind, prefix=""):
 @pytest.mark.parametrize("kind", schema.KINDS.values())
 def test_the_examples_use_every_field(kind):
     policies = [each for path in EXAMPLES for each in loader.load(path.read_bytes(), path.name)]
-    lines = [line for each in policies if isinstance(each, kind) for line in describing.fields(each)]
+    lines = [line for each in policies if isinstance(each, kind) for line in printer.fields(each)]
     assert {line.partition(":")[0] for line in lines} == set(paths(kind))
 
 
 def test_the_published_schema_is_current():
-    assert editors.json_schema() == PUBLISHED, "run: gpuslice policy schema > docs/policy.schema.json"
+    assert json_schema.json_schema() == PUBLISHED, "run: gpuslice policy schema > docs/policy.schema.json"
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)

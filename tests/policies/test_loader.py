@@ -4,7 +4,8 @@ import pathlib
 import pytest
 
 from gpuslice.text import yaml_reader
-from policies import loader, policyset, schema
+from policies.api import policy_set, schema
+from policies.codec import loader
 
 HEAD = "apiVersion: gpuslice.io/v1\nkind: PlacementPolicy\nname: p\n"
 EXAMPLES = sorted((pathlib.Path(loader.__file__).parent / "examples").glob("*.yaml"))
@@ -78,7 +79,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(save):
 )
 def test_the_highest_priority_that_matches_wins_and_then_the_name(namespace, labels, winner):
     serving = schema.PodMatch(namespaces=("serving",))
-    policies = policyset.PolicySet(
+    policies = policy_set.PolicySet(
         [
             schema.PlacementPolicy(name="all", priority=-1),
             schema.PlacementPolicy(name="b-serving", match=serving),

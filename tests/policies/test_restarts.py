@@ -3,7 +3,8 @@
 import pytest
 
 from gpuslice.api import objects
-from policies import lastgood, namespaces, policyset, schema, store
+from policies.api import policy_set, schema
+from policies.cache import last_good, namespaces, store
 from tests import fake_api
 from tests.policies.test_store import config_map, in_force
 
@@ -26,14 +27,14 @@ def test_a_restart_keeps_the_last_good_policies_and_the_owner_of_a_name():
 def test_the_archive_is_written_only_on_change():
     api = fake_api.Server()
     for good in ({"a": OLD, "b": OLD}, {"a": OLD, "b": OLD}, {"a": NEW}):
-        lastgood.Archive(api.client, "ns").save(good, ())
+        last_good.Archive(api.client, "ns").save(good, ())
     writes = api.sent("create") + api.sent("patch")
-    assert (len(writes), lastgood.Archive(api.client, "ns").load()) == (2, {"a": NEW})
+    assert (len(writes), last_good.Archive(api.client, "ns").load()) == (2, {"a": NEW})
 
 
 def test_a_replica_that_missed_a_good_version_does_not_undo_it():
     api = fake_api.Server()
-    behind, ahead = lastgood.Archive(api.client, "ns"), lastgood.Archive(api.client, "ns")
+    behind, ahead = last_good.Archive(api.client, "ns"), last_good.Archive(api.client, "ns")
     behind.save({"a": OLD}, ())
     ahead.save({"a": NEW}, {"a"})
     behind.save({"a": OLD}, {"a"})
@@ -42,7 +43,7 @@ def test_a_replica_that_missed_a_good_version_does_not_undo_it():
 
 @pytest.fixture
 def by_label():
-    return policyset.PolicySet(
+    return policy_set.PolicySet(
         [schema.PlacementPolicy(name="p", match=schema.PodMatch(namespace_labels={"x": "y"}))]
     )
 
@@ -51,7 +52,7 @@ def test_a_namespace_that_the_watch_has_not_seen_is_asked_for(by_label):
     api = fake_api.Server()
     api.put("/api/v1/namespaces", {"metadata": {"name": "new", "labels": {"x": "y"}}})
     labels = namespaces.Labels(api.client)
-    assert policyset.PolicySet(by_label.all, {}, labels.look_up).placement_for("new", {}).name == "p"
+    assert policy_set.PolicySet(by_label.all, {}, labels.look_up).placement_for("new", {}).name == "p"
 
 
 def test_only_labels_that_a_policy_asks_for_matter(by_label):

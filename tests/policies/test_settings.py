@@ -3,7 +3,8 @@
 import pytest
 
 from gpuslice.text import yaml_reader
-from policies import loader, schema
+from policies.api import schema
+from policies.codec import loader
 
 HEADER = "apiVersion: gpuslice.io/v1\nkind: Settings\n"
 

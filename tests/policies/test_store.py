@@ -1,7 +1,7 @@
 import pytest
 
 from gpuslice.api import objects
-from policies import store
+from policies.cache import store
 
 
 def config_map(uid, name, strategy="spread"):

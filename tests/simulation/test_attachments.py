@@ -4,7 +4,7 @@ import pytest
 
 from cli.simulation import edits, previews
 from gpuslice.api import names, records
-from policies import schema
+from policies.api import schema
 from tests import builders, fake_api
 
 NODES = [builders.node("a", 24576), builders.node("b", 24576)]

@@ -7,11 +7,11 @@ from typing import Any
 import jsonpatch
 
 from gpuslice.api import names, records
-from policies import policyset
+from policies.api import policy_set
 from webhook import reviews
 
 VOID = {"name": names.VISIBLE_DEVICES, "value": "void"}
-NO_POLICIES = policyset.PolicySet()
+NO_POLICIES = policy_set.PolicySet()
 
 
 def bound(container_name="app"):

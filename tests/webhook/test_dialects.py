@@ -5,7 +5,7 @@ import typing
 import pytest
 
 from gpuslice.api import names, records
-from policies import policyset, schema
+from policies.api import policy_set, schema
 from tests.webhook import helpers
 from webhook import native
 from webhook.dialects import tools
@@ -92,7 +92,7 @@ def pod(prefix, text, annotations=None, containers=("app",)):
 
 
 def settings(**values):
-    return policyset.PolicySet([schema.Settings(**values)])
+    return policy_set.PolicySet([schema.Settings(**values)])
 
 
 def intent(subject, policies=helpers.NO_POLICIES):

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuslice.k8s import kube
-from policies import policyset, schema
+from policies.api import policy_set, schema
 from tests.webhook import helpers
 
 ALIASES = schema.Settings(aliases=(schema.Alias(resource="example.com/a10"),))
@@ -15,7 +15,7 @@ def respond(pod, settings):
         raise kube.ApiError(503, "unavailable")
 
     by_label = schema.PlacementPolicy(name="p", match=schema.PodMatch(namespace_labels={"tier": "low"}))
-    return helpers.respond(pod, policyset.PolicySet([settings, by_label], look_up=look_up))
+    return helpers.respond(pod, policy_set.PolicySet([settings, by_label], look_up=look_up))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import jsonpatch
 import pytest
 
 from gpuslice.api import names
-from policies import policyset, schema
+from policies.api import policy_set, schema
 from tests import builders
 from tests.webhook import helpers
 from webhook import catalogs
@@ -58,7 +58,7 @@ def test_only_annotations_that_would_add_a_card_are_removed():
 
 def test_an_exempt_container_that_asks_reads_its_cards_from_the_binding_too():
     settings = schema.Settings(exempt=(schema.Exemption(namespaces=("team",)),))
-    admitted = helpers.admit(helpers.pod(helpers.container(core=5)), policyset.PolicySet([settings]))
+    admitted = helpers.admit(helpers.pod(helpers.container(core=5)), policy_set.PolicySet([settings]))
     assert admitted["spec"]["containers"][0]["env"] == [helpers.bound()]
 
 
@@ -85,7 +85,7 @@ def test_a_gpu_pod_tolerates_the_gpu_taint_once(own, added):
 
 @pytest.mark.parametrize("keys", [(), ("sku", "example.com/gpu")])
 def test_the_settings_choose_the_taints_and_a_plain_pod_tolerates_none(keys):
-    chosen = policyset.PolicySet([schema.Settings(tolerate_taints=keys)])
+    chosen = policy_set.PolicySet([schema.Settings(tolerate_taints=keys)])
     for pod in (helpers.pod(helpers.container(core=5)), helpers.pod(helpers.container(), attachable="true")):
         assert helpers.admit(pod, chosen)["spec"].get("tolerations", []) == [*map(tolerating, keys)]
     assert "tolerations" not in helpers.admit(helpers.pod(helpers.container()), chosen)["spec"]
@@ -132,7 +132,7 @@ def test_a_plain_pod_keeps_its_node_name():
 def test_an_exemption_needs_both_its_namespace_and_its_labels(namespaces, labels, value):
     settings = schema.Settings(exempt=(schema.Exemption(namespaces=namespaces, pod_labels={"app": "dcgm"}),))
     pod = helpers.pod(helpers.container(env=[ALL], other={names.SLOT: "1"}), labels=labels, placement="{}")
-    admitted = helpers.admit(pod, policyset.PolicySet([settings]))
+    admitted = helpers.admit(pod, policy_set.PolicySet([settings]))
     assert admitted["spec"]["containers"][0]["env"][0]["value"] == value
     assert names.PREFIX not in str(admitted)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuslice.api import names, records
-from policies import policyset, schema
+from policies.api import policy_set, schema
 from tests.webhook import helpers
 
 ALL_CARDS = {"name": names.VISIBLE_DEVICES, "value": "all"}
@@ -152,7 +152,7 @@ def test_a_bad_choice_refuses_only_a_gpu_pod(annotations, words):
 )
 def test_a_pod_may_not_contradict_its_policy(rule, choice, namespace, allowed):
     match = schema.PodMatch(namespaces=("team",), pod_labels={"tier": "online"})
-    policies = policyset.PolicySet([schema.PlacementPolicy(name="strict", match=match, containers=rule)])
+    policies = policy_set.PolicySet([schema.PlacementPolicy(name="strict", match=match, containers=rule)])
     pod = helpers.pod(helpers.container(core=5), labels={"tier": "online"}, containers=choice)
     response = helpers.respond(pod, policies, namespace=namespace)
     assert response["allowed"] == allowed

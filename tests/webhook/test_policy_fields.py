@@ -5,7 +5,9 @@ import json
 import pytest
 
 from gpuslice.api import names, objects, records
-from policies import loader, policyset, store
+from policies.api import policy_set
+from policies.cache import store
+from policies.codec import loader
 from tests.webhook import helpers
 from tests.webhook.helpers import container, pod
 from webhook import app, catalogs, reviews
@@ -15,7 +17,7 @@ HAMI = {"nvidia.com/gpu": "1", "nvidia.com/gpumem": "1024"}
 
 
 def policy(body, namespace_labels=None):
-    return policyset.PolicySet(loader.load(HEAD + body, "f"), namespace_labels)
+    return policy_set.PolicySet(loader.load(HEAD + body, "f"), namespace_labels)
 
 
 def workload(kind, subject, policies):

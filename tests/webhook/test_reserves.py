@@ -7,7 +7,7 @@ import pytest
 
 from extender import planning
 from gpuslice.api import objects
-from policies import policyset, schema
+from policies.api import policy_set, schema
 from tests import builders
 from tests.webhook import helpers
 from webhook import catalogs, reviews
@@ -26,12 +26,12 @@ def require(**bounds):
 
 def warnings(catalog, policies, memory="1Gi"):
     review = helpers.review(helpers.pod(helpers.container(memory=memory)))
-    answer = reviews.answer(review, policyset.PolicySet(policies), catalog)
+    answer = reviews.answer(review, policy_set.PolicySet(policies), catalog)
     return json.loads(answer)["response"].get("warnings", [])
 
 
 def is_placed(policies, memory):
-    in_force = policyset.PolicySet(policies)
+    in_force = policy_set.PolicySet(policies)
     pod = msgspec.convert(helpers.admit(helpers.pod(helpers.container(memory=memory)), in_force), objects.Pod)
     planner = planning.Planner(lambda: in_force)
     planner.ledger.put_node(NODE)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from policies import schema
+from policies.api import schema
 from webhook.dialects import declaring, tools
 
 # What by itself makes a pod ours under the default settings.

@@ -8,7 +8,8 @@ import yaml
 
 from gpuslice.api import names
 from gpuslice.text import spelling, yaml_reader
-from policies import reading, schema
+from policies.api import schema
+from policies.codec import decoder
 
 BINARY_DATA = "policies in binaryData are not read; save the file as UTF-8 and put it under data"
 _WRAPPERS = ("ConfigMap", "List", "ConfigMapList")
@@ -31,7 +32,7 @@ def load(content: bytes | str, source: str) -> list[schema.Policy]:
 
 def read(content: bytes | str, source: str) -> tuple[list[Located], list[str]]:
     """A file's policies, and warnings about those that a cluster would pass over."""
-    reader = reading.Reader(source)
+    reader = decoder.Reader(source)
     found: list[Located] = []
     warnings: list[str] = []
     for root, entries in _objects(yaml_reader.compose(content, source), reader):
@@ -98,7 +99,7 @@ def _indexes(policy: schema.Policy) -> list[tuple[str, str]]:
     return [(field, each) for field, values in lists.items() for each in values if _INDEX.fullmatch(each)]
 
 
-def _objects(roots: Iterable[yaml.Node], reader: reading.Reader) -> Iterator[tuple[yaml.Node, Entries]]:
+def _objects(roots: Iterable[yaml.Node], reader: decoder.Reader) -> Iterator[tuple[yaml.Node, Entries]]:
     for root in roots:
         entries = reader.entries(root, "")
         if _kind(entries, reader) not in ("List", "ConfigMapList"):
@@ -107,17 +108,17 @@ def _objects(roots: Iterable[yaml.Node], reader: reading.Reader) -> Iterator[tup
             yield from _objects(reader.items(entries["items"][1], "items"), reader)
 
 
-def _kind(entries: Entries, reader: reading.Reader) -> str:
+def _kind(entries: Entries, reader: decoder.Reader) -> str:
     return reader.word(entries["kind"][1], "kind", [*schema.KINDS, *_WRAPPERS]) if "kind" in entries else ""
 
 
-def _within(entries: Entries, name: str, reader: reading.Reader) -> Entries:
+def _within(entries: Entries, name: str, reader: decoder.Reader) -> Entries:
     if name not in entries or yaml_reader.is_null(entries[name][1]):
         return {}
     return reader.entries(entries[name][1], name)
 
 
-def _unseen(config_map: Entries, reader: reading.Reader) -> Iterator[str]:
+def _unseen(config_map: Entries, reader: decoder.Reader) -> Iterator[str]:
     metadata = _within(config_map, "metadata", reader)
     if names.POLICY not in _within(metadata, "labels", reader):
         yield f'gpuslice will not see this ConfigMap; add the label `{names.POLICY}: "true"`'
@@ -126,7 +127,7 @@ def _unseen(config_map: Entries, reader: reading.Reader) -> Iterator[str]:
         yield f"this ConfigMap is in {namespace!r}; it counts only in gpuslice's namespace, {names.NAMESPACE}"
 
 
-def _data(config_map: Entries, reader: reading.Reader) -> dict[str, str]:
+def _data(config_map: Entries, reader: decoder.Reader) -> dict[str, str]:
     for name, (node, _) in config_map.items():
         if name not in _CONFIG_MAP_FIELDS:
             advice = spelling.advice(name, _CONFIG_MAP_FIELDS)
@@ -143,7 +144,7 @@ def _data(config_map: Entries, reader: reading.Reader) -> dict[str, str]:
 
 
 def _policy(root: yaml.Node, source: str) -> Located:
-    reader = reading.Reader(source)
+    reader = decoder.Reader(source)
     entries = reader.entries(root, "")
     header = {}
     for name, valid in (("apiVersion", [schema.API_VERSION]), ("kind", list(schema.KINDS))):

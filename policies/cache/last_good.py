@@ -11,7 +11,7 @@ import msgspec
 
 from gpuslice.api import objects
 from gpuslice.k8s import kube
-from policies import store
+from policies.cache import store
 
 NAME = "gpuslice-last-good-policies"
 

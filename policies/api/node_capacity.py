@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 
 from gpuslice.api import names, pod_allocations, records
 from gpuslice.text import units
-from policies import policyset
+from policies.api import policy_set
 
 RESOURCES = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.PERCENT, names.CARDS)
 
 
 def of_cards(
-    cards: Iterable[records.Card], node_labels: Mapping[str, str], policies: policyset.PolicySet
+    cards: Iterable[records.Card], node_labels: Mapping[str, str], policies: policy_set.PolicySet
 ) -> dict[str, int]:
     """The most that pods on these cards, healthy or not, can ask for under each name."""
     totals = dict.fromkeys(RESOURCES, 0)

@@ -4,14 +4,15 @@ from collections.abc import Iterable, Mapping
 
 from gpuslice.api import names
 from gpuslice.k8s import informer, kube
-from policies import lastgood, namespaces, policyset, store
+from policies.api import policy_set
+from policies.cache import last_good, namespaces, store
 
 
-def read(api: kube.Client, namespace: str) -> policyset.PolicySet:
-    archived = lastgood.Archive(api, namespace).load()
+def read(api: kube.Client, namespace: str) -> policy_set.PolicySet:
+    archived = last_good.Archive(api, namespace).load()
     path = kube.namespaced(namespace, "configmaps")
     found = in_force(archived, informer.list_all(api, path, store.ConfigMap, {"labelSelector": names.POLICY}))
-    return policyset.PolicySet(found.current.all, {}, namespaces.Labels(api).look_up)
+    return policy_set.PolicySet(found.current.all, {}, namespaces.Labels(api).look_up)
 
 
 def in_force(archived: Mapping[str, store.Data], config_maps: Iterable[store.ConfigMap]) -> store.Store:

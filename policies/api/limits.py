@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpuslice.api import records
 from gpuslice.text import units
-from policies import schema
+from policies.api import schema
 
 
 def excess(asks: Sequence[records.Ask], policy: schema.PlacementPolicy) -> str | None:

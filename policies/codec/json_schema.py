@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import inspect
 
-from policies import schema
+from policies.api import schema
 
 Json = dict[str, Any]
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from gpuslice.api import objects
 from gpuslice.k8s import kube
-from policies import policyset
+from policies.api import policy_set
 
 PATH = "/api/v1/namespaces"
 _UNWATCHED_SECONDS = 2.0  # for which an answer stands when no watch would bring a change
@@ -36,7 +36,7 @@ class Labels:
     def cached(self, name: str) -> Mapping[str, str]:
         if known := self._known.get(name):
             return known.labels
-        raise policyset.UnknownNamespace(name)
+        raise policy_set.UnknownNamespace(name)
 
     def look_up(self, name: str) -> Mapping[str, str]:
         """Asks the API server if the watch is behind, or a new namespace's pods would dodge their policy."""
@@ -57,7 +57,7 @@ class Labels:
             return live.metadata.labels
         return self._known.setdefault(name, live.metadata).labels
 
-    def that_matter(self, policies: policyset.PolicySet) -> dict[str, dict[str, str]]:
+    def that_matter(self, policies: policy_set.PolicySet) -> dict[str, dict[str, str]]:
         """Only the labels that a policy asks for, and only the namespaces that have one."""
         wanted = {pair for each in policies.placements for pair in each.match.namespace_labels.items()}
         if wanted != self._wanted:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from gpuslice.api import objects
 from gpuslice.text import yaml_reader
-from policies import loader, policyset
+from policies.api import policy_set
+from policies.codec import loader
 
 Data = Mapping[str, str]
 Report = Callable[[objects.ConfigMap, str], None]
@@ -25,7 +26,7 @@ class Store:
     """`report` is told of each new fault, once. Not thread-safe."""
 
     def __init__(self, report: Report) -> None:
-        self.current = policyset.PolicySet()
+        self.current = policy_set.PolicySet()
         self.problems: dict[str, str] = {}  # this and the rest are by ConfigMap name
         self._report = report
         self._live: dict[str, ConfigMap] = {}
@@ -89,7 +90,7 @@ class Store:
                     self._note(name, error)
         policies = tuple(each.policy for name in sorted(self._good) for each in self._good[name].found)
         if policies != self.current.all:
-            self.current = policyset.PolicySet(policies)
+            self.current = policy_set.PolicySet(policies)
 
     def _with(self, edits: dict[str, _Version]) -> dict[str, _Version]:
         # The edits go last, so that a clash is blamed on them.

@@ -9,7 +9,8 @@ from typing import Generic, TypeVar
 
 from gpuslice.api import names, objects
 from gpuslice.k8s import informer, kube
-from policies import lastgood, namespaces, policyset, store
+from policies.api import policy_set
+from policies.cache import last_good, namespaces, store
 
 T = TypeVar("T", bound=objects.Object)
 
@@ -47,7 +48,7 @@ class Follower:
     def __init__(
         self, api: kube.Client, namespace: str, event_source: str | None, *, cards_only: bool = False
     ) -> None:
-        self.current = self.cached = policyset.PolicySet()
+        self.current = self.cached = policy_set.PolicySet()
         self.synced = threading.Event()
         self._api = api
         self._namespace = namespace
@@ -57,7 +58,7 @@ class Follower:
         self._faults: list[tuple[objects.ConfigMap, str]] = []
         self._store = store.Store(lambda config_map, problem: self._faults.append((config_map, problem)))
         self._labels = namespaces.Labels(api, watched=not cards_only)
-        self._archive = lastgood.Archive(api, namespace)
+        self._archive = last_good.Archive(api, namespace)
         self._unsaved = threading.Event()
         threading.Thread(target=self._run, name="policies", daemon=True).start()
 
@@ -105,7 +106,7 @@ class Follower:
                 return step()
             except kube.ApiError as error:
                 if error.status != 409:
-                    log.warning("cannot %s ConfigMap %s: %s", verb, lastgood.NAME, error)
+                    log.warning("cannot %s ConfigMap %s: %s", verb, last_good.NAME, error)
                 time.sleep(_RETRY_SECONDS)
 
     def _restore(self) -> None:
@@ -127,8 +128,8 @@ class Follower:
             policies = self._store.current
             labels = self._labels.that_matter(policies)
             if (policies.all, labels) != (self.current.all, self.current.namespace_labels):
-                self.current = policyset.PolicySet(policies.all, labels, self._labels.look_up)
-                self.cached = policyset.PolicySet(policies.all, labels, self._labels.cached)
+                self.current = policy_set.PolicySet(policies.all, labels, self._labels.look_up)
+                self.cached = policy_set.PolicySet(policies.all, labels, self._labels.cached)
             if self._store.good_data != before:
                 self._unsaved.set()
             faults = [(each, self._with_effect(each.metadata.name, text)) for each, text in self._faults]

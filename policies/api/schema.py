@@ -7,7 +7,7 @@ import msgspec
 
 from gpuslice.api import names, records, selection
 from gpuslice.text import spelling, units
-from policies import checks
+from policies.api import validation
 
 API_VERSION = "gpuslice.io/v1"
 
@@ -48,9 +48,9 @@ class PodMatch(Section, frozen=True):
     pod_labels: Labels = {}
 
     def __post_init__(self) -> None:
-        checks.namespaces(self.namespaces)
-        checks.labels(self.namespace_labels)
-        checks.labels(self.pod_labels)
+        validation.namespaces(self.namespaces)
+        validation.labels(self.namespace_labels)
+        validation.labels(self.pod_labels)
 
 
 class Require(Section, frozen=True):
@@ -65,8 +65,8 @@ class Require(Section, frozen=True):
     level: records.Level | None = None
 
     def __post_init__(self) -> None:
-        checks.models((*self.models, *self.exclude_models))
-        checks.uuids((*self.uuids, *self.exclude_uuids))
+        validation.models((*self.models, *self.exclude_models))
+        validation.uuids((*self.uuids, *self.exclude_uuids))
         if 0 < self.max_memory < self.min_memory:
             raise ValueError(
                 f"minMemory {units.format_mib(self.min_memory)} is above maxMemory "
@@ -151,9 +151,9 @@ class CardMatch(Section, frozen=True):
     uuids: tuple[Word, ...] = ()
 
     def __post_init__(self) -> None:
-        checks.labels(self.node_labels)
-        checks.models(self.models)
-        checks.uuids(self.uuids)
+        validation.labels(self.node_labels)
+        validation.models(self.models)
+        validation.uuids(self.uuids)
 
 
 class Overcommit(Section, frozen=True):
@@ -177,7 +177,7 @@ class CardPolicy(Section, frozen=True):
     mps: bool | None = None
 
     def __post_init__(self) -> None:
-        checks.uuids(self.withdraw)
+        validation.uuids(self.withdraw)
 
 
 class Exemption(Section, frozen=True):
@@ -187,8 +187,8 @@ class Exemption(Section, frozen=True):
     pod_labels: Labels = {}
 
     def __post_init__(self) -> None:
-        checks.namespaces(self.namespaces)
-        checks.labels(self.pod_labels)
+        validation.namespaces(self.namespaces)
+        validation.labels(self.pod_labels)
 
 
 class Alias(Section, frozen=True):
@@ -203,7 +203,7 @@ class Alias(Section, frozen=True):
                 f"{spelling.quote(self.resource)} cannot be an alias; "
                 f"write a resource name outside {names.PREFIX}, such as example.com/a10"
             )
-        checks.models(self.models)
+        validation.models(self.models)
 
 
 class Settings(Section, frozen=True):
@@ -218,7 +218,7 @@ class Settings(Section, frozen=True):
     tolerate_taints: tuple[Word, ...] = ("nvidia.com/gpu",)
 
     def __post_init__(self) -> None:
-        checks.taint_keys(self.tolerate_taints)
+        validation.taint_keys(self.tolerate_taints)
         for dialect, unit in self.units.items():
             if not unit_mib(unit):
                 raise ValueError(

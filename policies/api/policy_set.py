@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from gpuslice.api import records, selection
-from policies import schema
+from policies.api import schema
 
 T = TypeVar("T")
 Ranked = TypeVar("Ranked", schema.PlacementPolicy, schema.CardPolicy)

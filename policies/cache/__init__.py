@@ -1,0 +1,1 @@
+"""Keeps the policies of a running cluster in memory."""
