@@ -12,7 +12,8 @@ import msgspec
 from bench import scale
 from gpuslice.api import names, pod_allocations, records
 from policies.api import policy_set
-from webhook import admission, pods
+from webhook.model import pods
+from webhook.mutate import admission
 
 
 def admitted(rng: random.Random, name: str, *, shares_only: bool = False) -> scale.Manifest:

@@ -30,7 +30,8 @@ def command(file: str, policy_file: str | None, namespace_labels: tuple[str, ...
     """
     from policies.api import policy_set
     from policies.codec import loader
-    from webhook import accounts, manifests, refusals
+    from webhook.model import refusals
+    from webhook.offline import describe, manifests
 
     if file == policy_file == "-":
         raise click.UsageError("standard input can hold the manifest or the policies, not both")
@@ -51,7 +52,7 @@ def command(file: str, policy_file: str | None, namespace_labels: tuple[str, ...
             continue
         admitted.append(manifests.admitted(subject, decision))
         if output == "text":
-            lines = accounts.describe(decision, with_policy=policy_file is not None)
+            lines = describe.describe(decision, with_policy=policy_file is not None)
             click.echo("\n  ".join([str(subject), *lines]))
         for warning in decision.warnings:
             click.echo(f"Warning: {subject}: {warning}", err=True)

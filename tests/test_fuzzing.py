@@ -20,7 +20,9 @@ from policies.codec import loader
 from tests import builders, fake_api
 from tests.extender.helpers import World
 from tests.webhook import helpers
-from webhook import dialects, manifests, reviews
+from webhook import dialects
+from webhook.offline import manifests
+from webhook.serve import reviews
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
 ROOT = pathlib.Path(__file__).parents[1]

@@ -9,7 +9,8 @@ from cli.reasoning import asking_less, attached, cases, changes, clusters, facts
 from cli.viewing import wording as viewing
 from gpuslice.api import attachments, names, pod_allocations, reasons, records
 from gpuslice.text import spelling
-from webhook import accounts, sources
+from webhook.offline import describe
+from webhook.parse import container_request
 
 _NEAREST = 3
 _SEARCHED = 6  # nodes, of the nearest, on which changes are tried
@@ -62,9 +63,9 @@ def _as_any_pod(known: facts.Facts) -> Answer:
     policy = known.policies and known.policies.placement_for(
         pod.metadata.namespace, attachments.policy_labels(pod)
     )
-    described = accounts.describe_policy(policy) if policy else "unknown"
+    described = describe.describe_policy(policy) if policy else "unknown"
     intent = cases.intent_of(pod)
-    request = accounts.describe_intent(intent) if intent else _foreign_request(pod)
+    request = describe.describe_intent(intent) if intent else _foreign_request(pod)
     if pod.spec.node_name:
         state = "terminating" if pod.metadata.deletion_timestamp else pod.status.phase.lower()
         placed_under, granted = _placement(known)
@@ -114,7 +115,7 @@ def _foreign_request(pod: facts.Pod) -> list[tuple[str, str]]:
         (f"container {spelling.quote(each.name)}", f"{name}: {amount}, which is left to NVIDIA's plugin")
         for each in (*pod.spec.init_containers, *pod.spec.containers)
         for name, amount in each.resources.limits.items()
-        if sources.NVIDIA_PLUGIN.fullmatch(name)
+        if container_request.NVIDIA_PLUGIN.fullmatch(name)
     ] or (
         [("containers", f"unknown: {names.INTENT} is missing or unreadable")]
         if pod.gpu_containers

@@ -9,9 +9,10 @@ import msgspec
 from cli.reasoning import cases, changes, stock
 from gpuslice.api import names, objects, records
 from gpuslice.text import spelling, units
-from webhook import asked, native, pods, refusals, sources, totals
+from webhook.model import pods, refusals
+from webhook.parse import container_request, native_resources, original_request, requested_amounts
 
-Wanted = Mapping[str, totals.Totals]
+Wanted = Mapping[str, requested_amounts.Totals]
 
 _EITHER = {"over_quota", "unplaceable", "no_combination"}
 _CURED_BY_LESS = {"memory": {"too_large", "over_limit", "no_memory", *_EITHER}, "core": {"no_core", *_EITHER}}
@@ -90,7 +91,7 @@ def _other_count(case: cases.Case, wanted: Wanted) -> Iterator[changes.Remedy]:
         now = len(case.intent.containers[name])
         counts = range(1, len(inventory.cards) + 1) if inventory else range(0)
         for count in sorted(set(counts) - {now}, key=lambda count: abs(count - now)):
-            fewer = totals.Totals._make([*(amount * count // now for amount in each[:3]), count])
+            fewer = requested_amounts.Totals._make([*(amount * count // now for amount in each[:3]), count])
             edit = {name: fewer if count < now else each._replace(cards=count)}
             if (after := _asking(case, edit)) and after.obstacle is None:
                 yield _remedy("cards", 0.9, case, edit)
@@ -99,9 +100,13 @@ def _other_count(case: cases.Case, wanted: Wanted) -> Iterator[changes.Remedy]:
 
 def _through_gpuslice(case: cases.Case, resource: str) -> Iterator[changes.Remedy]:
     """The pod waits for NVIDIA's plugin, and this node's cards are ours."""
-    if sources.NVIDIA_PLUGIN.fullmatch(resource) and "mig-" not in resource and case.inventory:
+    if container_request.NVIDIA_PLUGIN.fullmatch(resource) and "mig-" not in resource and case.inventory:
         counts = {each.name: each.resources.limits.get(resource) for each in _containers(case)}
-        edit = {name: totals.Totals(cards=int(units.parse_quantity(n))) for name, n in counts.items() if n}
+        edit = {
+            name: requested_amounts.Totals(cards=int(units.parse_quantity(n)))
+            for name, n in counts.items()
+            if n
+        }
         if case.inventory.cards and _asking(case, edit):
             yield _remedy("gpuslice", 0.2, case, edit)
 
@@ -110,19 +115,19 @@ def _containers(case: cases.Case) -> list[objects.Container]:
     return [*case.pod.spec.init_containers, *case.pod.spec.containers]
 
 
-def _wanted(case: cases.Case) -> dict[str, totals.Totals]:
+def _wanted(case: cases.Case) -> dict[str, requested_amounts.Totals]:
     """Admission has left each container's request in gpuslice's own resources."""
     found = {}
     for each in _containers(case):
         if each.name in case.intent.containers:
             written = msgspec.convert(msgspec.to_builtins(each), pods.Container)
-            if reading := native.read(written):
-                found[each.name] = totals.with_implied_amounts(reading.totals)
+            if reading := native_resources.read(written):
+                found[each.name] = requested_amounts.with_implied_amounts(reading.totals)
     return found
 
 
 def _is_request(resource: str) -> bool:
-    return resource in native.RESOURCES or bool(sources.NVIDIA_PLUGIN.fullmatch(resource))
+    return resource in native_resources.RESOURCES or bool(container_request.NVIDIA_PLUGIN.fullmatch(resource))
 
 
 def _asking(case: cases.Case, edit: Wanted) -> cases.Case | None:
@@ -131,14 +136,16 @@ def _asking(case: cases.Case, edit: Wanted) -> cases.Case | None:
     try:
         for name, wanted in edit.items():
             select = asks[name][0].select if name in asks else records.Selector()
-            asks[name] = tuple(msgspec.structs.replace(ask, select=select) for ask in totals.to_asks(wanted))
+            asks[name] = tuple(
+                msgspec.structs.replace(ask, select=select) for ask in requested_amounts.to_asks(wanted)
+            )
     except (refusals.Refusal, ValueError):
         return None
 
     def edited(container: objects.Container) -> objects.Container:
         if container.name not in edit:
             return container
-        ours = native.resources(edit[container.name]) | {names.SLOT: "1"}
+        ours = native_resources.resources(edit[container.name]) | {names.SLOT: "1"}
         limits, requests = (
             {name: text for name, text in each.items() if not _is_request(name)} | ours
             for each in (container.resources.limits, container.resources.requests)
@@ -152,7 +159,7 @@ def _asking(case: cases.Case, edit: Wanted) -> cases.Case | None:
 
 
 def _remedy(kind: str, cost: float, case: cases.Case, edit: Wanted) -> changes.Remedy:
-    earlier = asked.decode(case.pod.metadata.annotations.get(names.ASKED))
+    earlier = original_request.decode(case.pod.metadata.annotations.get(names.ASKED))
     # A request for the pod as a whole gives way to one on each container.
     written = {**_wanted(case), **edit} if earlier.annotations else edit
     patch: dict[str, Any] = {"spec": {}}
@@ -167,19 +174,21 @@ def _remedy(kind: str, cost: float, case: cases.Case, edit: Wanted) -> changes.R
     for container in _containers(case):
         if container.name not in written:
             continue
-        new = native.resources(written[container.name])
+        new = native_resources.resources(written[container.name])
         if case.policy.defaults.core:
             new.setdefault(names.CORE, "0")  # which keeps the default away
         entry = earlier.containers.get(container.name)
         old = (entry and entry.resources) or {
             k: v for k, v in container.resources.limits.items() if _is_request(k)
         }
-        gone = dict.fromkeys((*native.RESOURCES, *old))
+        gone = dict.fromkeys((*native_resources.RESOURCES, *old))
         group = "containers" if container in case.pod.spec.containers else "initContainers"
         patch["spec"].setdefault(group, []).append(
             {"name": container.name, "resources": {"limits": gone | new, "requests": gone}}
         )
-        said = {name: text for name, text in new.items() if not native.same(text, old.get(name))} or new
+        said = {
+            name: text for name, text in new.items() if not native_resources.same(text, old.get(name))
+        } or new
         replaced = [] if earlier.annotations else sorted(old.keys() - new.keys())
         steps.append(
             f"give container {spelling.quote(container.name)} the limit{'s' * (len(said) > 1)} "

@@ -13,7 +13,7 @@ from cli.viewing import wording
 from gpuslice.api import attachments, names, objects, records
 from gpuslice.text import spelling, units
 from policies.api import schema
-from webhook.dialects import tools
+from webhook.dialects import builtin
 
 Change = changes.Change
 Remedy = changes.Remedy
@@ -105,7 +105,7 @@ def _of_the_choices(case: cases.Case, obstacle: stock.Obstacle) -> Iterator[Reme
         if getattr(intent.select, field):
             keys = {
                 key,
-                *(theirs for each in tools.ALL for theirs, ours in each.choices.items() if ours == key),
+                *(theirs for each in builtin.ALL for theirs, ours in each.choices.items() if ours == key),
             }
             written = sorted(keys & annotations.keys())
             text = "remove the annotation " + " and ".join(

@@ -12,7 +12,8 @@ from cli.simulation import clusters
 from extender import claims, demands, diagnosis, fleets, planning
 from gpuslice.api import attachments, names, objects, records
 from policies.api import policy_set, schema
-from webhook import admission, pods, refusals
+from webhook.model import pods, refusals
+from webhook.mutate import admission
 
 
 class Pod(NamedTuple):

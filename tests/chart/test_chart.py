@@ -11,7 +11,7 @@ from deploy.local import charts, messages
 from gpuslice.api import names
 from policies.api import schema
 from policies.codec import loader
-from webhook import guards
+from webhook.mutate import isolation
 
 MUTATING = ("MutatingWebhookConfiguration", "gpuslice")
 VALIDATING = ("ValidatingWebhookConfiguration", "gpuslice")
@@ -148,7 +148,7 @@ def test_the_agent_is_privileged_only_to_attach(render, option, on):
 
 def test_the_admission_policy_knows_the_same_annotations_as_the_webhook(render):
     rules = render()["ValidatingAdmissionPolicy", "gpuslice-records"]["spec"]["validations"]
-    for pattern in (guards.DEVICE_ANNOTATION, guards.NAMES_A_CARD):
+    for pattern in (isolation.DEVICE_ANNOTATION, isolation.NAMES_A_CARD):
         assert f".matches(r'{pattern.pattern}')" in rules[-1]["expression"]
 
 

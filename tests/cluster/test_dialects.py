@@ -5,7 +5,7 @@ import pathlib
 import yaml
 
 from tests.cluster import workspace
-from webhook.dialects import tools
+from webhook.dialects import builtin
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples" / "dialects"
 CARDS = [("NVIDIA A10", 24), ("NVIDIA A10", 24), ("Tesla T4", 16), ("NVIDIA A100", 80)]
@@ -46,7 +46,7 @@ def variables(name, index):
 
 def test_every_dialect_at_once(space):
     uuids = space.use_cards(*({"model": model, "memory": f"{gib}Gi"} for model, gib in CARDS))
-    pods = [yaml.safe_load((EXAMPLES / f"{each.name}.yaml").read_text()) for each in tools.ALL]
+    pods = [yaml.safe_load((EXAMPLES / f"{each.name}.yaml").read_text()) for each in builtin.ALL]
     for pod in pods:
         pod["spec"]["automountServiceAccountToken"] = False
         pod["spec"]["containers"][0]["command"] = ["sh", "-c", workspace.RUN]

@@ -8,7 +8,7 @@ import jsonpatch
 
 from gpuslice.api import names, records
 from policies.api import policy_set
-from webhook import reviews
+from webhook.serve import reviews
 
 VOID = {"name": names.VISIBLE_DEVICES, "value": "void"}
 NO_POLICIES = policy_set.PolicySet()

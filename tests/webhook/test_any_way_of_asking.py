@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from gpuslice.api import names
 from gpuslice.text import units
 from tests.webhook import helpers
-from webhook import dialects, native
+from webhook import dialects
+from webhook.parse import native_resources
 
-RESOURCES = sorted({*dialects.RESOURCES, *native.RESOURCES, "nvidia.com/gpu", names.SLOT})
+RESOURCES = sorted({*dialects.RESOURCES, *native_resources.RESOURCES, "nvidia.com/gpu", names.SLOT})
 FAMILIES = [[name for name in RESOURCES if name.startswith(each.partition("/")[0])] for each in RESOURCES]
 QUANTITIES = st.sampled_from(["0", "1", "2", "30", "50", "100", "150", "200", "3k", "4Gi", "4G", "500m"])
 LIMITS = st.sampled_from(FAMILIES).flatmap(

@@ -7,8 +7,8 @@ import pytest
 from gpuslice.api import names, records
 from policies.api import policy_set, schema
 from tests.webhook import helpers
-from webhook import native
-from webhook.dialects import tools
+from webhook.dialects import builtin
+from webhook.parse import native_resources
 
 mib, part = helpers.mib, helpers.part
 WHOLE = part(100, 100)
@@ -102,7 +102,7 @@ def intent(subject, policies=helpers.NO_POLICIES):
 
 
 def test_the_settings_know_every_dialect():
-    assert tuple(each.name for each in tools.ALL) == typing.get_args(schema.DialectName)
+    assert tuple(each.name for each in builtin.ALL) == typing.get_args(schema.DialectName)
 
 
 @pytest.mark.parametrize(("prefix", "text", "asks"), READINGS)
@@ -110,7 +110,7 @@ def test_a_reading_leaves_native_totals_that_mean_the_same(prefix, text, asks):
     assert intent(pod(prefix, text)).containers == {"app": tuple(asks)}
     (container,) = helpers.admit(pod(prefix, text))["spec"]["containers"]
     assert {*container["resources"]["limits"], *container["resources"]["requests"]} <= {
-        *native.RESOURCES,
+        *native_resources.RESOURCES,
         names.SLOT,
     }
     assert intent(helpers.pod(container)).containers == {"app": tuple(asks)}

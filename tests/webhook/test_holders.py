@@ -11,7 +11,10 @@ from tests.builders import card
 from tests.extender.helpers import policies
 from tests.webhook import helpers
 from tests.webhook.helpers import container, pod
-from webhook import accounts, admission, holders, pods, reviews
+from webhook.model import pods
+from webhook.mutate import admission, attach_pods
+from webhook.offline import describe
+from webhook.serve import reviews
 
 SERVING = records.Inventory((card("GPU-a"),), attaches=True)
 LEFT = records.LeftOut("GPU-a", "A10", "another device plugin serves it; to hand it over, remove that plugin")
@@ -26,8 +29,8 @@ def running(manifest=NOTEBOOK, *, admitted=True, phase="Running", **spec):
 
 
 def respond(subject=HOLDER, target=None, inventory=SERVING, policy=helpers.NO_POLICIES):
-    found = msgspec.convert(target or running(), holders.Target)
-    setup = holders.Setup(lambda *_: found, lambda _: inventory, "gpuslice:1", ("hold",))
+    found = msgspec.convert(target or running(), attach_pods.Target)
+    setup = attach_pods.Setup(lambda *_: found, lambda _: inventory, "gpuslice:1", ("hold",))
     return json.loads(reviews.answer(helpers.review(subject), policy, None, "nvidia", None, setup))[
         "response"
     ]
@@ -77,7 +80,7 @@ def test_an_attachable_pod_stays_with_the_scheduler_that_looks_for_the_driver():
 
 def test_explain_says_that_a_pod_is_attachable():
     decision = admission.decide(msgspec.convert(NOTEBOOK, pods.Pod), "team", helpers.NO_POLICIES)
-    assert accounts.describe(decision, with_policy=False)[0].endswith(
+    assert describe.describe(decision, with_policy=False)[0].endswith(
         "attached (NVIDIA_VISIBLE_DEVICES=none)"
     )
 

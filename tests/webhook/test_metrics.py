@@ -7,13 +7,14 @@ from certs import authority, rotation
 from tests.certs import mounts
 from tests.scraping import values
 from tests.webhook import helpers
-from webhook import admission, app, metrics
+from webhook.mutate import admission
+from webhook.serve import metrics, routes
 
 PAGE = metrics.page(lambda: {"team": "line 3: wrong"}, lambda: None)
 
 
 def post(pod):
-    app.create(lambda: helpers.NO_POLICIES).test_client().post(app.PATH, data=helpers.review(pod))
+    routes.create(lambda: helpers.NO_POLICIES).test_client().post(routes.PATH, data=helpers.review(pod))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from policies.cache import store
 from policies.codec import loader
 from tests.webhook import helpers
 from tests.webhook.helpers import container, pod
-from webhook import app, catalogs, reviews
+from webhook.serve import card_cache, reviews, routes
 
 HEAD = "apiVersion: gpuslice.io/v1\nkind: PlacementPolicy\nname: p\n"
 HAMI = {"nvidia.com/gpu": "1", "nvidia.com/gpumem": "1024"}
@@ -96,7 +96,7 @@ def test_a_policy_applies_only_to_the_pods_it_matches(match, applies):
 def test_warnings(body, choices, warning):
     card = {"uuid": "GPU-1", "model": "NVIDIA A10", "memoryMiB": 24576, "healthy": True}
     inventory = json.dumps({"v": records.VERSION, "cards": [card]})
-    catalog = catalogs.Catalog()
+    catalog = card_cache.Catalog()
     catalog.put(objects.Object(objects.Metadata(uid="n", annotations={names.INVENTORY: inventory})))
     review = helpers.review(pod(container(memory_percent=50), **choices))
     warnings = json.loads(reviews.answer(review, policy(body), catalog))["response"].get("warnings", [])
@@ -138,7 +138,7 @@ def config_map(name="new", text=HEAD + "oops: 1", *, labelled=True, **rest):
 def test_edits_of_policy_config_maps(new, old, problem):
     mirror = store.Store(lambda *_: None)
     mirror.put(store.ConfigMap(objects.Metadata(name="stored"), {"a.yaml": HEAD}))
-    client = app.create(lambda: mirror.current, check_policy=mirror.check).test_client()
-    response = client.post(app.POLICY_PATH, data=helpers.review(new, oldObject=old)).json["response"]
+    client = routes.create(lambda: mirror.current, check_policy=mirror.check).test_client()
+    response = client.post(routes.POLICY_PATH, data=helpers.review(new, oldObject=old)).json["response"]
     assert (response["allowed"], response.get("warnings")) == (problem is None, None)
     assert problem is None or problem in response["status"]["message"]

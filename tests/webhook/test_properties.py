@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from gpuslice.api import names
 from gpuslice.text import units
 from tests.webhook import helpers
-from webhook import native, refusals, totals
+from webhook.model import refusals
+from webhook.parse import native_resources, requested_amounts
 
 seeded = hypothesis.settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
@@ -61,7 +62,7 @@ def respelled(pod):
     pod = copy.deepcopy(pod)
     for container in containers_of(pod):
         for side in container["resources"].values():
-            for name in side.keys() & set(native.RESOURCES):
+            for name in side.keys() & set(native_resources.RESOURCES):
                 value = units.parse_quantity(side[name])
                 assert value.denominator == 1, "Kubernetes takes only whole extended resources"
                 side[name] = f"{value // 1000}k" if value and value % 1000 == 0 else str(value)
@@ -116,12 +117,12 @@ def test_nothing_else_is_touched(pod):
     cards=st.just(0) | st.integers(1, 64),
 )
 def test_the_parts_add_up_to_the_whole(memory, in_mib, core, cards):
-    whole = totals.Totals(memory * in_mib, memory * (not in_mib), core, cards)
+    whole = requested_amounts.Totals(memory * in_mib, memory * (not in_mib), core, cards)
     cards_needed = max(1, -(-max(core, whole.memory_percent) // 100))
     count = cards or cards_needed
     possible = cards_needed <= count <= memory
     try:
-        asks = totals.to_asks(whole)
+        asks = requested_amounts.to_asks(whole)
     except refusals.Refusal:
         assert not possible
         return

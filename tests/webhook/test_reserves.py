@@ -10,7 +10,7 @@ from gpuslice.api import objects
 from policies.api import policy_set, schema
 from tests import builders
 from tests.webhook import helpers
-from webhook import catalogs, reviews
+from webhook.serve import card_cache, reviews
 
 GI = builders.GI
 NODE = builders.node("n", 16 * GI, labels={"pool": "a"})
@@ -40,7 +40,7 @@ def is_placed(policies, memory):
 
 @pytest.fixture
 def catalog():
-    catalog = catalogs.Catalog()
+    catalog = card_cache.Catalog()
     catalog.put(NODE)
     return catalog
 

@@ -5,14 +5,15 @@ import json
 import pytest
 
 from tests.webhook import helpers
-from webhook import admission, app, reviews
+from webhook.mutate import admission
+from webhook.serve import reviews, routes
 
 GPU_POD = helpers.pod(helpers.container(core=5))
 PLAIN_POD = helpers.pod(helpers.container())
 
 
 def post(body: bytes):
-    reply = app.create(lambda: helpers.NO_POLICIES).test_client().post(app.PATH, data=body)
+    reply = routes.create(lambda: helpers.NO_POLICIES).test_client().post(routes.PATH, data=body)
     assert reply.status_code == 200
     assert (reply.json["apiVersion"], reply.json["kind"]) == ("admission.k8s.io/v1", "AdmissionReview")
     return reply.json["response"]

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from tests.webhook import helpers
-from webhook import reviews, tracing
+from webhook.serve import reviews, tracing
 
 
 class Webhook:

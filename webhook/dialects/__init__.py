@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from policies.api import schema
-from webhook.dialects import declaring, tools
+from webhook.dialects import builtin, declarations
 
 # What by itself makes a pod ours under the default settings.
 RESOURCES = tuple(
     name
-    for each in tools.ALL
+    for each in builtin.ALL
     if not each.container_annotation
     for name in each.fields
-    if name != tools.NVIDIA_GPU
+    if name != builtin.NVIDIA_GPU
 )
-ANNOTATIONS = tuple(name for each in tools.ALL if each.container_annotation for name in each.fields)
+ANNOTATIONS = tuple(name for each in builtin.ALL if each.container_annotation for name in each.fields)
 
-CHOICES = frozenset(key for each in tools.ALL for key in each.choices)
+CHOICES = frozenset(key for each in builtin.ALL for key in each.choices)
 
 # Schedulers that go when their tool goes. Volcano's, KAI's and Koordinator's have other work, and may stay.
 SCHEDULERS = {
@@ -31,9 +31,9 @@ SCHEDULERS = {
 class Spoken(NamedTuple):
     """The dialects as a cluster's settings have them."""
 
-    dialects: tuple[declaring.Dialect, ...]
-    by_resource: Mapping[str, declaring.Dialect]
-    by_annotation: Mapping[str, declaring.Dialect]
+    dialects: tuple[declarations.Dialect, ...]
+    by_resource: Mapping[str, declarations.Dialect]
+    by_annotation: Mapping[str, declarations.Dialect]
     switched_off: frozenset[str]  # resources
 
 
@@ -52,15 +52,15 @@ def _spoken(
     unit_mib = {name: schema.unit_mib(unit) for name, unit in units}
     dialects = tuple(
         each._replace(unit_mib=unit_mib.get(each.name, each.unit_mib))
-        for each in tools.ALL
+        for each in builtin.ALL
         if on is None or each.name in on
     )
     by_resource = {name: each for each in dialects for name in each.fields if name in RESOURCES}
     by_annotation = {name: each for each in dialects for name in each.fields if name in ANNOTATIONS}
-    taken_over = [schema.Alias(resource=tools.NVIDIA_GPU)] if take_over else []
+    taken_over = [schema.Alias(resource=builtin.NVIDIA_GPU)] if take_over else []
     for alias in (*taken_over, *aliases):
-        fields = {alias.resource: declaring.Role.CARDS}
-        by_resource[alias.resource] = declaring.Dialect(
+        fields = {alias.resource: declarations.Role.CARDS}
+        by_resource[alias.resource] = declarations.Dialect(
             alias.resource, fields, cards_stand_alone=True, models=alias.models
         )
     return Spoken(dialects, by_resource, by_annotation, frozenset(RESOURCES).difference(by_resource))

@@ -1,18 +1,18 @@
 """What each tool's names mean."""
 
 from gpuslice.api import names, records
-from webhook.dialects import declaring
+from webhook.dialects import declarations
 
 NVIDIA_GPU = "nvidia.com/gpu"
 
-_Role = declaring.Role
+_Role = declarations.Role
 _MODEL_CHOICES = {"nvidia.com/use-gputype": names.MODELS, "nvidia.com/nouse-gputype": names.EXCLUDE_MODELS}
 _CUDA_LIMITS = (
     records.Variable("CUDA_DEVICE_MEMORY_LIMIT", "memory", text="m", each_card=True),
     records.Variable("CUDA_DEVICE_SM_LIMIT", "core"),
 )
 
-GPUSHARE = declaring.Dialect(
+GPUSHARE = declarations.Dialect(
     "gpushare",
     {"aliyun.com/gpu-mem": _Role.MEMORY},
     unit_mib=1024,
@@ -27,7 +27,7 @@ GPUSHARE = declaring.Dialect(
     variables_in_unit=True,
 )
 
-ELASTIC_GPU = declaring.Dialect(
+ELASTIC_GPU = declarations.Dialect(
     "elastic-gpu",
     {
         "elasticgpu.io/gpu-core": _Role.CORE,
@@ -40,7 +40,7 @@ ELASTIC_GPU = declaring.Dialect(
     whole_cards_take_all_memory=True,
 )
 
-NANO_GPU = declaring.Dialect(
+NANO_GPU = declarations.Dialect(
     "nano-gpu",
     {
         "nano-gpu/gpu-percent": _Role.CORE,
@@ -50,7 +50,7 @@ NANO_GPU = declaring.Dialect(
     whole_cards_take_all_memory=True,
 )
 
-HAMI = declaring.Dialect(
+HAMI = declarations.Dialect(
     "hami",
     {
         NVIDIA_GPU: _Role.CARDS,
@@ -77,7 +77,7 @@ HAMI = declaring.Dialect(
     variables=(*_CUDA_LIMITS, records.Variable("CUDA_TASK_PRIORITY", "priority")),
 )
 
-VOLCANO_VGPU = declaring.Dialect(
+VOLCANO_VGPU = declarations.Dialect(
     "volcano-vgpu",
     {
         "volcano.sh/vgpu-number": _Role.CARDS,
@@ -100,7 +100,7 @@ VOLCANO_VGPU = declaring.Dialect(
     variables=_CUDA_LIMITS,
 )
 
-VOLCANO_GPU_SHARE = declaring.Dialect(
+VOLCANO_GPU_SHARE = declarations.Dialect(
     "volcano-gpu-share",
     {"volcano.sh/gpu-memory": _Role.MEMORY, "volcano.sh/gpu-number": _Role.CARDS},
     cards_stand_alone=True,
@@ -111,7 +111,7 @@ VOLCANO_GPU_SHARE = declaring.Dialect(
     ),
 )
 
-KAI = declaring.Dialect(
+KAI = declarations.Dialect(
     "kai",
     {
         "gpu-fraction": _Role.MEMORY_FRACTION,
@@ -124,7 +124,7 @@ KAI = declaring.Dialect(
     variables=(records.Variable("GPU_PORTION", "portion"), records.Variable("RUNAI_NUM_OF_GPUS", "portion")),
 )
 
-KOORDINATOR = declaring.Dialect(
+KOORDINATOR = declarations.Dialect(
     "koordinator",
     {
         "koordinator.sh/gpu.shared": _Role.CARDS,
@@ -139,7 +139,7 @@ KOORDINATOR = declaring.Dialect(
     strategy="spread",
 )
 
-GPU_MANAGER = declaring.Dialect(
+GPU_MANAGER = declarations.Dialect(
     "gpu-manager",
     {"tencent.com/vcuda-core": _Role.CORE, "tencent.com/vcuda-memory": _Role.MEMORY},
     unit_mib=256,

@@ -10,7 +10,8 @@ from gpuslice.api import objects
 from gpuslice.k8s import informer, kube
 from gpuslice.server import addresses, healthz, wsgi
 from policies.cache import policy_informer
-from webhook import app, catalogs, holders, metrics, targets, tracing
+from webhook.mutate import attach_pods
+from webhook.serve import attach_targets, card_cache, metrics, routes, tracing
 
 log = logging.getLogger(__name__)
 
@@ -40,20 +41,22 @@ def run(
             ready = follower.synced.is_set()
             return None if ready else f"the policies in namespace {namespace} are not read yet"
 
-        catalog = catalogs.Catalog()
+        catalog = card_cache.Catalog()
         informer.Watch(api, "/api/v1/nodes", objects.Object, catalog).start()
         trail = tracing.Trail()
         trail.follow(api)
-        target = functools.partial(targets.read, api)
+        target = functools.partial(attach_targets.read, api)
         attaching = (
-            holders.Setup(target, catalog.inventory, holder_image, holder_arguments) if holder_image else None
+            attach_pods.Setup(target, catalog.inventory, holder_image, holder_arguments)
+            if holder_image
+            else None
         )
-        application = app.create(
+        application = routes.create(
             lambda: follower.current, catalog, follower.check, runtime_class, trail.admitted, attaching
         )
         page = metrics.page(lambda: follower.problems, certificates.expiry)
         healthz.serve(health_listen, not_ready, metrics_page=page)
-        log.info("admitting pods at https://%s%s", listen, app.PATH)
+        log.info("admitting pods at https://%s%s", listen, routes.PATH)
         return application
 
     wsgi.serve(build, listen, **certificates.gunicorn_settings())

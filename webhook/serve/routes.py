@@ -8,7 +8,8 @@ import prometheus_client
 from werkzeug import exceptions
 
 from policies.api import policy_set
-from webhook import catalogs, holders, metrics, reviews
+from webhook.mutate import attach_pods
+from webhook.serve import card_cache, metrics, reviews
 
 PATH = "/mutate"
 POLICY_PATH = "/validate-policy"
@@ -16,11 +17,11 @@ POLICY_PATH = "/validate-policy"
 
 def create(
     current_policies: Callable[[], policy_set.PolicySet],
-    catalog: catalogs.Catalog | None = None,
+    catalog: card_cache.Catalog | None = None,
     check_policy: reviews.Check | None = None,
     runtime_class: str | None = None,
     note: reviews.Note | None = None,
-    attaching: holders.Setup | None = None,
+    attaching: attach_pods.Setup | None = None,
 ) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = reviews.MAX_BYTES

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from gpuslice.api import names
 from gpuslice.text import spelling
-from webhook import dialects, refusals
+from webhook import dialects
+from webhook.model import refusals
 
 _OUR_PREFIX = re.compile(r"gpu-?slices?(\.[a-z]+)?/", re.IGNORECASE)
 _AMOUNTS = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.PERCENT, names.CARDS)

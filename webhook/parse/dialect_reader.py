@@ -7,50 +7,55 @@ from typing import NamedTuple
 
 from gpuslice.api import records
 from gpuslice.text import units
-from webhook import native, refusals, totals
-from webhook.dialects import declaring
+from webhook.dialects import declarations
+from webhook.model import refusals
+from webhook.parse import native_resources, requested_amounts
 
-_Role = declaring.Role
-_WHOLE = totals.WHOLE_CARD
+_Role = declarations.Role
+_WHOLE = requested_amounts.WHOLE_CARD
 _SIZE_SUFFIX = re.compile(r"([KMGTPE]i|[MGTPE])$")  # not `k`: that is the API server's spelling of 1000
 _USUAL_MIB = range(64, 512 * 1024)  # outside it, the writer probably had another unit in mind
 
 
 class _Given(NamedTuple):
     amount: int  # in MiB, percent or cards
-    field: native.Field
+    field: native_resources.Field
 
 
-def read(dialect: declaring.Dialect, written: Mapping[str, str]) -> native.Reading:
+def read(dialect: declarations.Dialect, written: Mapping[str, str]) -> native_resources.Reading:
     """The totals are all zero if the fields ask for no GPU."""
     warnings: list[str] = []
-    fields = [native.parse(name, text, dialect.fields[name].value) for name, text in written.items()]
+    fields = [
+        native_resources.parse(name, text, dialect.fields[name].value) for name, text in written.items()
+    ]
     wanted = _totals(dialect, fields, warnings)
-    return native.Reading(wanted, written, {}, tuple(warnings))
+    return native_resources.Reading(wanted, written, {}, tuple(warnings))
 
 
-def _totals(dialect: declaring.Dialect, fields: list[native.Field], warnings: list[str]) -> totals.Totals:
+def _totals(
+    dialect: declarations.Dialect, fields: list[native_resources.Field], warnings: list[str]
+) -> requested_amounts.Totals:
     zeros = {dialect.fields[field.name]: field for field in fields if not field.value}
     asked = [field for field in fields if field.value and dialect.fields[field.name] is not _Role.PRIORITY]
     if not asked:
-        return totals.Totals()
+        return requested_amounts.Totals()
     if _Role.CARDS in zeros and not dialect.cards_stand_alone:
         warnings.append(f"{zeros[_Role.CARDS]} means no GPU, so {asked[0]} is dropped")
-        return totals.Totals()
+        return requested_amounts.Totals()
     count = dialect.field_for(_Role.CARDS)
     if dialect.cards_stand_alone and any(field.name == count for field in asked):
         if len(asked) > 1:
             raise refusals.Refusal(f"{count} asks for whole cards, which takes no other amount; keep one")
         if asked[0].value.denominator > 1:
             percent = _percent(asked[0], _WHOLE, warnings)
-            return totals.Totals(memory_percent=percent, core=percent)
+            return requested_amounts.Totals(memory_percent=percent, core=percent)
     given = _given(dialect, asked, warnings)
     if not given:
-        return totals.Totals()
+        return requested_amounts.Totals()
     all_memory = _Role.MEMORY_PERCENT in given and given[_Role.MEMORY_PERCENT].amount == _WHOLE
     _keep_one_memory(dialect, given, warnings)
     order = (_Role.MEMORY, _Role.MEMORY_PERCENT, _Role.CORE, _Role.CARDS)
-    wanted = totals.Totals(*(given[role].amount if role in given else 0 for role in order))
+    wanted = requested_amounts.Totals(*(given[role].amount if role in given else 0 for role in order))
     _check_complete(dialect, wanted)
     no_memory = not (wanted.memory_mib or wanted.memory_percent)
     if (
@@ -63,7 +68,7 @@ def _totals(dialect: declaring.Dialect, fields: list[native.Field], warnings: li
 
 
 def _given(
-    dialect: declaring.Dialect, fields: list[native.Field], warnings: list[str]
+    dialect: declarations.Dialect, fields: list[native_resources.Field], warnings: list[str]
 ) -> dict[_Role, _Given]:
     given: dict[_Role, _Given] = {}
     for field in fields:
@@ -74,7 +79,9 @@ def _given(
     return given
 
 
-def _amounts(dialect: declaring.Dialect, field: native.Field, warnings: list[str]) -> dict[_Role, int]:
+def _amounts(
+    dialect: declarations.Dialect, field: native_resources.Field, warnings: list[str]
+) -> dict[_Role, int]:
     match role := dialect.fields[field.name]:
         case _Role.MEMORY:
             return {role: _mib(dialect, field, warnings)}
@@ -97,22 +104,22 @@ def _amounts(dialect: declaring.Dialect, field: native.Field, warnings: list[str
     return {role: _percent(field, 1, warnings)}
 
 
-def _percent(field: native.Field, scale: int, warnings: list[str]) -> int:
-    percent = native.to_percent(field, field.value * scale)
+def _percent(field: native_resources.Field, scale: int, warnings: list[str]) -> int:
+    percent = native_resources.to_percent(field, field.value * scale)
     if percent != field.value * scale:
         warnings.append(f"{field} is rounded down to {percent}%")
     return percent
 
 
-def _mib(dialect: declaring.Dialect, field: native.Field, warnings: list[str]) -> int:
+def _mib(dialect: declarations.Dialect, field: native_resources.Field, warnings: list[str]) -> int:
     if dialect.unit_mib is None:
-        return native.to_mib(field)
+        return native_resources.to_mib(field)
     unit = units.format_mib(dialect.unit_mib)
     # The API server spells a size that is not whole bytes, such as 1.1Gi, in thousandths of a byte.
     if _SIZE_SUFFIX.search(field.text) or (field.text.endswith("m") and field.value >= units.MIB):
         if field.value < units.MIB:
             raise refusals.Refusal(f"{field} is a size below 1Mi; write one like 4Gi, or a count of {unit}")
-        mib = native.to_mib(field)
+        mib = native_resources.to_mib(field)
         warnings.append(f"{field} is read as a size, {units.format_mib(mib)}, not as a count of {unit}")
         return mib
     exact = field.value * dialect.unit_mib
@@ -133,7 +140,7 @@ def _mib(dialect: declaring.Dialect, field: native.Field, warnings: list[str]) -
     return mib
 
 
-def _keep_one_memory(dialect: declaring.Dialect, given: dict[_Role, _Given], warnings: list[str]) -> None:
+def _keep_one_memory(dialect: declarations.Dialect, given: dict[_Role, _Given], warnings: list[str]) -> None:
     if _Role.MEMORY not in given or _Role.MEMORY_PERCENT not in given:
         return
     both = f"{given[_Role.MEMORY].field} and {given[_Role.MEMORY_PERCENT].field} both set the memory"
@@ -143,7 +150,7 @@ def _keep_one_memory(dialect: declaring.Dialect, given: dict[_Role, _Given], war
     del given[_Role.MEMORY_PERCENT if dialect.winner is _Role.MEMORY else _Role.MEMORY]
 
 
-def _check_complete(dialect: declaring.Dialect, wanted: totals.Totals) -> None:
+def _check_complete(dialect: declarations.Dialect, wanted: requested_amounts.Totals) -> None:
     needs_both = dialect.part_needs_both and wanted.core < _WHOLE
     if (dialect.needs_memory or needs_both) and not (wanted.memory_mib or wanted.memory_percent):
         roles = (_Role.MEMORY, _Role.MEMORY_PERCENT, _Role.MEMORY_FRACTION)
@@ -154,8 +161,11 @@ def _check_complete(dialect: declaring.Dialect, wanted: totals.Totals) -> None:
 
 
 def _from_per_card(
-    dialect: declaring.Dialect, wanted: totals.Totals, given: Mapping[_Role, _Given], warnings: list[str]
-) -> totals.Totals:
+    dialect: declarations.Dialect,
+    wanted: requested_amounts.Totals,
+    given: Mapping[_Role, _Given],
+    warnings: list[str],
+) -> requested_amounts.Totals:
     for role in (_Role.MEMORY_PERCENT, _Role.CORE) if wanted.cards > 1 else (_Role.MEMORY_PERCENT,):
         if role in given and given[role].amount > _WHOLE:
             raise refusals.Refusal(
@@ -176,14 +186,17 @@ def _from_per_card(
         raise refusals.Refusal(
             f"{given[_Role.MEMORY].field} on {count} cards is more than any node has; ask for less"
         )
-    return totals.Totals(
+    return requested_amounts.Totals(
         wanted.memory_mib * count, wanted.memory_percent * count, wanted.core * count, wanted.cards
     )
 
 
 def _from_total(
-    dialect: declaring.Dialect, wanted: totals.Totals, given: Mapping[_Role, _Given], warnings: list[str]
-) -> totals.Totals:
+    dialect: declarations.Dialect,
+    wanted: requested_amounts.Totals,
+    given: Mapping[_Role, _Given],
+    warnings: list[str],
+) -> requested_amounts.Totals:
     if wanted.cards:
         return wanted
     percent = max(wanted.core, wanted.memory_percent)
@@ -195,7 +208,7 @@ def _from_total(
             warnings.append(
                 f"{given[_Role.MEMORY].field} sets no limit: whole cards come with all their memory"
             )
-        return totals.Totals(cards=cards)
+        return requested_amounts.Totals(cards=cards)
     elif cards > 1:
         return wanted._replace(cards=cards)
     return wanted

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gpuslice.api import frameworks, names, records, selection
 from gpuslice.text import spelling
-from webhook import dialects, refusals
-from webhook.dialects import declaring
+from webhook import dialects
+from webhook.dialects import declarations
+from webhook.model import refusals
 
 Word = typing.TypeVar("Word", bound=str)
 T = typing.TypeVar("T")
@@ -25,7 +26,7 @@ _UUID = re.compile(r"[\w-]+", re.ASCII)
 def to_intent(
     asks: dict[str, tuple[records.Ask, ...]],
     annotations: Mapping[str, str],
-    spoken: Sequence[declaring.Dialect],
+    spoken: Sequence[declarations.Dialect],
     warnings: list[str],
 ) -> records.Intent:
     """Where two of the `spoken` dialects know one annotation, the earlier says what it means."""
@@ -47,7 +48,9 @@ def to_intent(
     )
 
 
-def _keys(annotations: Mapping[str, str], spoken: Sequence[declaring.Dialect], warnings: list[str]) -> Keys:
+def _keys(
+    annotations: Mapping[str, str], spoken: Sequence[declarations.Dialect], warnings: list[str]
+) -> Keys:
     """For each of our choices, the annotations of this pod that make it."""
     keys = {name: [name] if name in annotations else [] for name in _CHOICES}
     unread = {key for key in annotations.keys() & dialects.CHOICES if annotations[key].strip()}

@@ -8,7 +8,8 @@ import msgspec
 
 from gpuslice.api import attachments, names, objects, records
 from gpuslice.text import spelling
-from webhook import patches, refusals, sources
+from webhook.model import patches, refusals
+from webhook.parse import container_request
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _HAND_OVER = (
@@ -112,7 +113,7 @@ def _container(target: Target, wanted: str) -> _Container:
 
 def _check_target(target: Target, container: _Container) -> None:
     metadata, pod = target.metadata, f"pod {target.metadata.name}"
-    theirs = next(filter(sources.NVIDIA_PLUGIN.fullmatch, container.resources.limits), "")
+    theirs = next(filter(container_request.NVIDIA_PLUGIN.fullmatch, container.resources.limits), "")
     prepared = container.has_slot or _Variable(names.VISIBLE_DEVICES, names.DRIVER_ONLY) in container.env
     state = "being deleted" if metadata.deletion_timestamp else target.status.phase
     for fault, problem in (

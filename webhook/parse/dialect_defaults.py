@@ -7,15 +7,16 @@ import msgspec
 
 from gpuslice.api import records
 from gpuslice.text import units
-from webhook import pods, totals
-from webhook.dialects import declaring
+from webhook.dialects import declarations
+from webhook.model import pods
+from webhook.parse import requested_amounts
 
 
 class Speaker(NamedTuple):
     """A container that asks in a dialect."""
 
     member: pods.Member
-    dialect: declaring.Dialect
+    dialect: declarations.Dialect
     written: Mapping[str, str]
     asks: tuple[records.Ask, ...]
 
@@ -52,7 +53,7 @@ def _share_cards(intent: records.Intent, speakers: Sequence[Speaker]) -> bool:
         return False
     done_early = {each.member.container.name for each in speakers if each.member.role == "init container"}
     asks = [ask for name, its_asks in intent.containers.items() if name not in done_early for ask in its_asks]
-    room = max(map(len, intent.containers.values())) * totals.WHOLE_CARD
+    room = max(map(len, intent.containers.values())) * requested_amounts.WHOLE_CARD
     # Memory in MiB takes at least some percent of a card.
     return (
         sum(ask.core for ask in asks) <= room
@@ -70,11 +71,11 @@ def _variables(speaker: Speaker, speakers: Sequence[Speaker]) -> Iterator[record
             )
         elif variable.fact != "priority":
             yield msgspec.structs.replace(variable, unit_mib=unit_mib)
-        elif priority := speaker.written.get(dialect.field_for(declaring.Role.PRIORITY) or ""):
+        elif priority := speaker.written.get(dialect.field_for(declarations.Role.PRIORITY) or ""):
             yield records.Variable(variable.name, text=priority)
 
 
-def _pod_mib(dialect: declaring.Dialect, speakers: Sequence[Speaker]) -> int:
+def _pod_mib(dialect: declarations.Dialect, speakers: Sequence[Speaker]) -> int:
     """Containers that run at once add up, and an init container counts only if it needs more."""
     running, largest = 0, 0
     for each in speakers:

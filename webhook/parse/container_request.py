@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from gpuslice.api import names
 from gpuslice.text import spelling
-from webhook import asked, dialects, native, pods, refusals, slips
-from webhook.dialects import declaring, engine, tools
+from webhook import dialects
+from webhook.dialects import builtin, declarations
+from webhook.model import pods, refusals
+from webhook.parse import dialect_reader, native_resources, original_request, typos
 
 NVIDIA_PLUGIN = re.compile(r"nvidia\.com/(gpu|gpu[.-].*|mig-.*)")
 
@@ -15,9 +17,9 @@ NVIDIA_PLUGIN = re.compile(r"nvidia\.com/(gpu|gpu[.-].*|mig-.*)")
 class Source(NamedTuple):
     """What a container asks for, and how."""
 
-    reading: native.Reading | None = None  # None if it asks for no GPU
-    dialect: declaring.Dialect | None = None
-    entry: asked.Entry | None = None  # what to remember of it
+    reading: native_resources.Reading | None = None  # None if it asks for no GPU
+    dialect: declarations.Dialect | None = None
+    entry: original_request.Entry | None = None  # what to remember of it
     translated: bool = False  # the reading has to be written as native resources
     foreign: tuple[str, ...] = ()  # the resources that must leave the container
     served_elsewhere: str | None = None
@@ -27,7 +29,9 @@ class Source(NamedTuple):
 NOTHING = Source()
 
 
-def read(container: pods.Container, spoken: dialects.Spoken, earlier: asked.Entry | None) -> Source:
+def read(
+    container: pods.Container, spoken: dialects.Spoken, earlier: original_request.Entry | None
+) -> Source:
     present = [
         name
         for name in container.limits | container.requests
@@ -35,14 +39,14 @@ def read(container: pods.Container, spoken: dialects.Spoken, earlier: asked.Entr
     ]
     if not present:
         return NOTHING
-    others = [name for name in present if not slips.meant_for_us(name)]
+    others = [name for name in present if not typos.meant_for_us(name)]
     source = _foreign(container, others, spoken) if others else NOTHING
-    if earlier and earlier.resources and asked.holds(container, earlier.wrote):
-        native.read(container)  # for its refusal of misspelt names
+    if earlier and earlier.resources and original_request.holds(container, earlier.wrote):
+        native_resources.read(container)  # for its refusal of misspelt names
         restored = source if source.reading else _restored(earlier.resources, spoken)
         if restored.reading and not source.served_elsewhere:
             return restored._replace(foreign=source.foreign)
-    own = native.read(container)
+    own = native_resources.read(container)
     if not own:
         return source
     if source.reading:
@@ -87,18 +91,18 @@ def _foreign(container: pods.Container, present: list[str], spoken: dialects.Spo
     # A tool that is spoken here claims all its fields, also the count that it shares with NVIDIA's plugin.
     used = [spoken.by_resource[name] for name in present if name in spoken.by_resource]
     used.sort(key=lambda dialect: -len(dialect.fields))
-    groups: dict[str, tuple[declaring.Dialect, dict[str, str]]] = {}
+    groups: dict[str, tuple[declarations.Dialect, dict[str, str]]] = {}
     elsewhere = []
     for name in present:
         if dialect := next((each for each in used if name in each.fields), None):
-            groups.setdefault(dialect.name, (dialect, {}))[1][name] = native.stated(container, name)
-        elif not native.is_zero(container.limits.get(name, container.requests.get(name))):
+            groups.setdefault(dialect.name, (dialect, {}))[1][name] = native_resources.stated(container, name)
+        elif not native_resources.is_zero(container.limits.get(name, container.requests.get(name))):
             if name not in spoken.switched_off:
-                slips.check_resource(name, spoken)
+                typos.check_resource(name, spoken)
             if name in container.limits and (name in spoken.switched_off or NVIDIA_PLUGIN.fullmatch(name)):
                 elsewhere.append(name)
     if switched_off := spoken.switched_off.intersection(elsewhere):
-        groups.pop(tools.NVIDIA_GPU, None)  # it is that tool's count, and not for taking over
+        groups.pop(builtin.NVIDIA_GPU, None)  # it is that tool's count, and not for taking over
         elsewhere = sorted(switched_off)
     source = Source(
         foreign=tuple(name for _, written in groups.values() for name in written),
@@ -121,16 +125,16 @@ def _check_leftovers(container: pods.Container, present: list[str], source: Sour
             prefix in prefixes
             and "gpu" in word
             and name not in source.foreign
-            and not native.is_zero(quantity)
+            and not native_resources.is_zero(quantity)
         ):
             raise refusals.Refusal(
                 f"{spelling.quote(name)}: {quantity} has no meaning in gpuslice; remove it"
             )
 
 
-def _with_reading(source: Source, dialect: declaring.Dialect, written: dict[str, str]) -> Source:
+def _with_reading(source: Source, dialect: declarations.Dialect, written: dict[str, str]) -> Source:
     try:
-        reading = engine.read(dialect, written)
+        reading = dialect_reader.read(dialect, written)
     except refusals.Refusal as refusal:
         raise explained(refusal, written) from None
     if not any(reading.totals):
@@ -139,7 +143,7 @@ def _with_reading(source: Source, dialect: declaring.Dialect, written: dict[str,
         raise two_ways(source.reading.written, written)
     if source.served_elsewhere:
         raise other_plugin(written, source.served_elsewhere)
-    entry = asked.Entry(native.resources(reading.totals), written)
+    entry = original_request.Entry(native_resources.resources(reading.totals), written)
     return source._replace(reading=reading, dialect=dialect, entry=entry, translated=True)
 
 

@@ -7,18 +7,19 @@ from typing import NamedTuple
 
 from gpuslice.api import names, records
 from gpuslice.text import spelling, units
-from webhook import pods, refusals, slips, totals
+from webhook.model import pods, refusals
+from webhook.parse import requested_amounts, typos
 
 RESOURCES = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.PERCENT, names.CARDS)
 
 _TOTALS = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.CARDS)  # in the order of `Totals`
-_MAX_PERCENT = records.MAX_CARDS * totals.WHOLE_CARD
+_MAX_PERCENT = records.MAX_CARDS * requested_amounts.WHOLE_CARD
 
 
 class Reading(NamedTuple):
     """What a container asks for, however it asked."""
 
-    totals: totals.Totals
+    totals: requested_amounts.Totals
     written: Mapping[str, str]  # the fields as they stand, for messages
     rewrites: Mapping[str, str | None]  # what makes them valid extended resources; None removes one
     warnings: tuple[str, ...]
@@ -66,7 +67,7 @@ def same(one: object, other: object) -> bool:
         return False
 
 
-def resources(wanted: totals.Totals) -> dict[str, str]:
+def resources(wanted: requested_amounts.Totals) -> dict[str, str]:
     """The native way to ask for these totals."""
     return {
         name: units.format_mib(amount) if name == names.MEMORY else str(amount)
@@ -92,7 +93,7 @@ def _fields(container: pods.Container) -> list[Field]:
     limits, requests = container.limits, container.requests
     fields = []
     for name in limits | requests:
-        if name in names.NODE_RESOURCES or not (name in RESOURCES or slips.meant_for_us(name)):
+        if name in names.NODE_RESOURCES or not (name in RESOURCES or typos.meant_for_us(name)):
             continue
         if is_zero(limits.get(name, 0)) and is_zero(requests.get(name, 0)):
             continue
@@ -138,7 +139,7 @@ def _amount(field: Field) -> tuple[str, int]:
         raise refusals.Refusal(f"{field} is too many; a container can have at most {records.MAX_CARDS} cards")
     if field.value.denominator == 1:
         return field.name, int(field.value)
-    return names.PERCENT, to_percent(field, field.value * totals.WHOLE_CARD)
+    return names.PERCENT, to_percent(field, field.value * requested_amounts.WHOLE_CARD)
 
 
 def to_mib(field: Field) -> int:
@@ -169,7 +170,7 @@ def to_percent(field: Field, percent: Fraction) -> int:
         return int(percent)
     if percent != field.value:  # the field counts cards
         raise refusals.Refusal(f"{field} is less than 1% of a card; write at least 0.01")
-    meant = max(1, int(percent * totals.WHOLE_CARD))
+    meant = max(1, int(percent * requested_amounts.WHOLE_CARD))
     raise refusals.Refusal(
         f"{field} is less than 1% of a card, as 100 is a whole card; did you mean {meant}?"
     )
@@ -185,11 +186,11 @@ def _set(amounts: dict[str, tuple[int, Field]], name: str, amount: int, field: F
             )
 
 
-def _totals(amounts: Mapping[str, tuple[int, Field]]) -> totals.Totals:
+def _totals(amounts: Mapping[str, tuple[int, Field]]) -> requested_amounts.Totals:
     if names.MEMORY in amounts and names.MEMORY_PERCENT in amounts:
         percent, field = amounts[names.MEMORY_PERCENT]
         fix = (
             "keep one" if field.name == names.MEMORY_PERCENT else f"for compute, use {names.CORE}: {percent}"
         )
         raise refusals.Refusal(f"{amounts[names.MEMORY][1]} and {field} both set the memory; {fix}")
-    return totals.Totals(*(amounts[name][0] if name in amounts else 0 for name in _TOTALS))
+    return requested_amounts.Totals(*(amounts[name][0] if name in amounts else 0 for name in _TOTALS))

@@ -7,7 +7,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from webhook import pods
+from webhook.model import pods
 
 Operation = dict[str, Any]
 Changes = Mapping[str, str | None]  # None removes the key

@@ -10,7 +10,8 @@ from typing import Literal
 import msgspec
 
 from gpuslice.api import records
-from webhook import native, pods
+from webhook.model import pods
+from webhook.parse import native_resources
 
 _LONGEST_RECORD = 256 * 1024  # what Kubernetes allows for all annotations together
 
@@ -47,8 +48,9 @@ def encode(containers: dict[str, Entry], annotations: Mapping[str, str]) -> str 
 def holds(container: pods.Container, wrote: Mapping[str, str]) -> bool:
     """Whether the container's native resources are these, and no others."""
     limits, requests = container.limits, container.requests
-    return any(name in limits for name in native.RESOURCES if name in wrote) and all(
-        native.same(limits.get(name, 0), wanted) and native.same(requests.get(name, wanted), wanted)
-        for name in native.RESOURCES
+    return any(name in limits for name in native_resources.RESOURCES if name in wrote) and all(
+        native_resources.same(limits.get(name, 0), wanted)
+        and native_resources.same(requests.get(name, wanted), wanted)
+        for name in native_resources.RESOURCES
         for wanted in [wrote.get(name, "0")]
     )

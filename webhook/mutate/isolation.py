@@ -13,7 +13,8 @@ import msgspec
 
 from gpuslice.api import attachments, names
 from gpuslice.text import spelling
-from webhook import asking, patches, pods, refusals
+from webhook.model import patches, pods, refusals
+from webhook.parse import pod_request
 
 _DRIVER_ONLY = {"name": names.VISIBLE_DEVICES, "value": names.DRIVER_ONLY}
 _VOID = {"name": names.VISIBLE_DEVICES, "value": names.NO_DEVICES}
@@ -37,7 +38,7 @@ class Guarded(NamedTuple):
 
 def guard(
     pod: pods.Pod,
-    request: asking.Request,
+    request: pod_request.Request,
     *,
     exempt: bool,
     taints: Sequence[str] = (),
@@ -65,7 +66,7 @@ def guard(
     result.patch.extend(patches.tolerations(pod, tolerated))
     for demand in request.demands:
         if holds:  # its share is its target's to use
-            _guard_container(asking.Demand(demand.member), result)
+            _guard_container(pod_request.Demand(demand.member), result)
         elif attachable and (not attaching or gets_driver(demand)):
             _guard_container(demand, result, _DRIVER_ONLY)
         elif attachable or not exempt:
@@ -79,7 +80,7 @@ def guard(
     return result
 
 
-def gets_driver(demand: asking.Demand) -> bool:
+def gets_driver(demand: pod_request.Demand) -> bool:
     """Of an attachable pod's containers. A plain init container has ended before a card can be attached."""
     return not (demand.asks or demand.served_elsewhere or demand.member.role == "init container")
 
@@ -91,7 +92,7 @@ def guard_debuggers(pod: pods.Pod, before: pods.Pod) -> Guarded:
     for index, container in enumerate(pod.spec.ephemeral_containers or ()):
         if container.name not in earlier:
             member = pods.Member(container, "ephemeral container", f"/spec/ephemeralContainers/{index}")
-            _guard_container(asking.Demand(member), result)
+            _guard_container(pod_request.Demand(member), result)
     return result
 
 
@@ -112,7 +113,7 @@ def _is_attachable(pod: pods.Pod, result: Guarded) -> bool:
     return attachments.is_attachable(pod.annotations, pod.labels)
 
 
-def _guard_container(demand: asking.Demand, result: Guarded, no_card: dict[str, Any] = _VOID) -> None:
+def _guard_container(demand: pod_request.Demand, result: Guarded, no_card: dict[str, Any] = _VOID) -> None:
     member = demand.member
     if demand.asks:
         # Only `env` wins over envFrom, and over the image's `all` if the kubelet loses the agent's answer.

@@ -5,19 +5,20 @@ import re
 from gpuslice.api import names, objects
 from gpuslice.k8s import kube
 from gpuslice.text import spelling
-from webhook import holders, refusals
+from webhook.model import refusals
+from webhook.mutate import attach_pods
 
 _POD_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 
-def read(api: kube.Client, namespace: str, name: str) -> holders.Target:
+def read(api: kube.Client, namespace: str, name: str) -> attach_pods.Target:
     if not _POD_NAME.fullmatch(name):
         raise refusals.Refusal(
             f"annotation {names.ATTACH_TO}: {spelling.quote(name)} is not a pod's name; name one in the "
             f"same namespace, and its container in {names.ATTACH_CONTAINER}"
         )
     try:
-        return api.read(kube.pod_path(objects.Metadata(name, namespace)), holders.Target)
+        return api.read(kube.pod_path(objects.Metadata(name, namespace)), attach_pods.Target)
     except kube.ApiError as error:
         if error.status == 404:
             raise refusals.Refusal(f"there is no pod {name} in namespace {namespace} to attach to") from error

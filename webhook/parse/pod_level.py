@@ -9,21 +9,30 @@ from typing import NamedTuple
 
 from gpuslice.api import names
 from gpuslice.text import spelling, units
-from webhook import asked, dialects, native, pods, refusals, sources, totals, typed
-from webhook.dialects import declaring, engine
+from webhook import dialects
+from webhook.dialects import declarations
+from webhook.model import pods, refusals
+from webhook.parse import (
+    annotation_values,
+    container_request,
+    dialect_reader,
+    native_resources,
+    original_request,
+    requested_amounts,
+)
 
 _WEIGHT = re.compile(r"(\d{1,9}(?:\.\d{1,6})?|\.\d{1,6}) *%?", re.ASCII)
 
 
 class Whole(NamedTuple):
     annotations: Mapping[str, str]  # all that make up the request
-    reading: native.Reading
-    parts: Mapping[str, totals.Totals]  # by container
-    dialect: declaring.Dialect | None = None
+    reading: native_resources.Reading
+    parts: Mapping[str, requested_amounts.Totals]  # by container
+    dialect: declarations.Dialect | None = None
     together: bool = False
 
 
-def read(pod: pods.Pod, spoken: dialects.Spoken, earlier: asked.Record) -> Whole | None:
+def read(pod: pods.Pod, spoken: dialects.Spoken, earlier: original_request.Record) -> Whole | None:
     """None if the annotations ask for no GPU."""
     annotations = pod.annotations
     whole = _native(pod, earlier) if names.REQUEST in annotations else None
@@ -32,17 +41,17 @@ def read(pod: pods.Pod, spoken: dialects.Spoken, earlier: asked.Record) -> Whole
         other = _foreign(pod, dialect, earlier)
         if whole and other:
             raise refusals.Refusal(
-                f"annotations {sources.two_ways(whole.reading.written, other.reading.written)}"
+                f"annotations {container_request.two_ways(whole.reading.written, other.reading.written)}"
             )
         whole = whole or other
     return whole
 
 
-def withdrawn(pod: pods.Pod, earlier: asked.Record) -> Whole | None:
+def withdrawn(pod: pods.Pod, earlier: original_request.Record) -> Whole | None:
     """A request for nothing, on a copy whose request was edited to zero: its old parts must go."""
     if all(pod.annotations.get(key, text).strip() == text for key, text in earlier.annotations.items()):
         return None
-    return Whole({}, native.Reading(totals.Totals(), {}, {}, ()), {})
+    return Whole({}, native_resources.Reading(requested_amounts.Totals(), {}, {}, ()), {})
 
 
 @contextlib.contextmanager
@@ -53,15 +62,15 @@ def _about(name: str, value: str) -> Iterator[None]:
         raise refusals.Refusal(f"annotation {name}: {spelling.quote(value)}: {refusal}") from None
 
 
-def _native(pod: pods.Pod, earlier: asked.Record) -> Whole | None:
-    request = typed.text(pod.annotations, names.REQUEST)
+def _native(pod: pods.Pod, earlier: original_request.Record) -> Whole | None:
+    request = annotation_values.text(pod.annotations, names.REQUEST)
     with _about(names.REQUEST, request):
-        reading = typed.request(request)
+        reading = annotation_values.request(request)
         if not reading:
             return None
-        totals.to_asks(reading.totals)  # a fault of the whole is not the split's
+        requested_amounts.to_asks(reading.totals)  # a fault of the whole is not the split's
     reading = reading._replace(written={names.REQUEST: request})
-    split = typed.text(pod.annotations, names.SPLIT)
+    split = annotation_values.text(pod.annotations, names.SPLIT)
     if not split:
         name = _earlier_holder(pod, reading.totals, earlier) or _only_container(pod, request)
         return Whole(reading.written, reading, {name: reading.totals})
@@ -70,26 +79,28 @@ def _native(pod: pods.Pod, earlier: asked.Record) -> Whole | None:
     return Whole({**reading.written, names.SPLIT: split}, reading, parts, together=together)
 
 
-def _foreign(pod: pods.Pod, dialect: declaring.Dialect, earlier: asked.Record) -> Whole | None:
-    written = {name: text for name in dialect.fields if (text := typed.text(pod.annotations, name))}
+def _foreign(pod: pods.Pod, dialect: declarations.Dialect, earlier: original_request.Record) -> Whole | None:
+    written = {
+        name: text for name in dialect.fields if (text := annotation_values.text(pod.annotations, name))
+    }
     for name, text in written.items():
-        if dialect.fields[name] is not declaring.Role.MEMORY_FRACTION:
+        if dialect.fields[name] is not declarations.Role.MEMORY_FRACTION:
             with _about(name, text):
-                typed.check_not_milli(text)
+                annotation_values.check_not_milli(text)
     quantities = {
-        name: typed.as_fraction(text)
-        if dialect.fields[name] is declaring.Role.MEMORY_FRACTION
+        name: annotation_values.as_fraction(text)
+        if dialect.fields[name] is declarations.Role.MEMORY_FRACTION
         else units.size_as_quantity(text)
         for name, text in written.items()
     }
     try:
-        reading = engine.read(dialect, quantities)._replace(written=written)
+        reading = dialect_reader.read(dialect, quantities)._replace(written=written)
     except refusals.Refusal as refusal:
-        raise refusals.Refusal(f"annotation {sources.explained(refusal, written)}") from None
+        raise refusals.Refusal(f"annotation {container_request.explained(refusal, written)}") from None
     if not any(reading.totals) or not pod.spec.containers:
         return None
     key = dialect.container_annotation or ""
-    if name := typed.text(pod.annotations, key):
+    if name := annotation_values.text(pod.annotations, key):
         with _about(key, name):
             _check_exists(pod, name)
         return Whole({**written, key: name}, reading, {name: reading.totals}, dialect)
@@ -97,14 +108,18 @@ def _foreign(pod: pods.Pod, dialect: declaring.Dialect, earlier: asked.Record) -
     return Whole(written, reading, {holder or pod.spec.containers[0].name: reading.totals}, dialect)
 
 
-def _earlier_holder(pod: pods.Pod, wanted: totals.Totals, earlier: asked.Record) -> str | None:
+def _earlier_holder(
+    pod: pods.Pod, wanted: requested_amounts.Totals, earlier: original_request.Record
+) -> str | None:
     """The container that got the request before, as another webhook may since have added more."""
     containers = [member.container for member in pod.members()]
     holders = [
         each.name
         for each in containers
         if (entry := earlier.containers.get(each.name)) and not entry.resources
-    ] or [each.name for each in containers if asked.holds(each, native.resources(wanted))]
+    ] or [
+        each.name for each in containers if original_request.holds(each, native_resources.resources(wanted))
+    ]
     return holders[0] if len(holders) == 1 else None
 
 
@@ -129,7 +144,7 @@ def _check_exists(pod: pods.Pod, name: str) -> None:
 
 def _weights(pod: pods.Pod, split: str) -> dict[str, int]:
     weights = {}
-    for name, text in typed.pairs(split, "model=3,embed=1"):
+    for name, text in annotation_values.pairs(split, "model=3,embed=1"):
         _check_exists(pod, name)
         if not (match := _WEIGHT.fullmatch(text)):
             raise refusals.Refusal(
@@ -143,26 +158,30 @@ def _weights(pod: pods.Pod, split: str) -> dict[str, int]:
     return {name: int(weight * scale) for name, weight in weights.items() if weight}
 
 
-def _split(whole: totals.Totals, by_name: Mapping[str, int]) -> tuple[dict[str, totals.Totals], bool]:
+def _split(
+    whole: requested_amounts.Totals, by_name: Mapping[str, int]
+) -> tuple[dict[str, requested_amounts.Totals], bool]:
     """The parts, and whether they must be kept together to stay on the cards that the pod asked for."""
     if len(by_name) == 1:
         return dict.fromkeys(by_name, whole), False
     weights = list(by_name.values())
-    amounts = totals.with_implied_amounts(whole)
+    amounts = requested_amounts.with_implied_amounts(whole)
     cards, together = _split_cards(whole, weights)
-    columns = [totals.apportion(amount, weights) for amount in amounts[:3]]
-    parts = {name: totals.Totals(*row) for name, *row in zip(by_name, *columns, cards, strict=True)}
+    columns = [requested_amounts.apportion(amount, weights) for amount in amounts[:3]]
+    parts = {
+        name: requested_amounts.Totals(*row) for name, *row in zip(by_name, *columns, cards, strict=True)
+    }
     for name, part in parts.items():
         if not (part.memory_mib or part.memory_percent):
             raise refusals.Refusal(f"container {name!r} would get no memory; raise its weight or the request")
     return parts, together
 
 
-def _split_cards(whole: totals.Totals, weights: Sequence[int]) -> tuple[list[int], bool]:
+def _split_cards(whole: requested_amounts.Totals, weights: Sequence[int]) -> tuple[list[int], bool]:
     """Cards are dealt out if the weights divide them. Otherwise the containers share them."""
     if all(whole.cards * weight % sum(weights) == 0 for weight in weights):
-        return totals.apportion(whole.cards, weights), False
+        return requested_amounts.apportion(whole.cards, weights), False
     # The remainders of two containers make up one card. Those of three, such as 67 each, may need more.
-    if whole.cards == 1 or (whole == totals.Totals(cards=whole.cards) and len(weights) == 2):
+    if whole.cards == 1 or (whole == requested_amounts.Totals(cards=whole.cards) and len(weights) == 2):
         return [0] * len(weights), whole.cards == 1
     return [whole.cards] * len(weights), True

@@ -15,27 +15,24 @@ from gpuslice.api import names, objects, records
 from gpuslice.text import yaml_reader
 from policies.api import policy_set
 from policies.cache import store
-from webhook import (
-    admission,
-    asking,
-    catalogs,
-    dialects,
-    guards,
-    holders,
-    metrics,
-    native,
-    patches,
-    pods,
-    refusals,
-    workloads,
-)
+from webhook import dialects
+from webhook.model import patches, pod_templates, pods, refusals
+from webhook.mutate import admission, attach_pods, isolation
+from webhook.parse import native_resources, pod_request
+from webhook.serve import card_cache, metrics
 
 MAX_BYTES = 8 * 2**20  # the API server itself takes no request over 3 MiB
 
 log = logging.getLogger(__name__)
 
 _UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
-_GPU_NAMES = (*native.RESOURCES, names.SLOT, names.REQUEST, *dialects.RESOURCES, *dialects.ANNOTATIONS)
+_GPU_NAMES = (
+    *native_resources.RESOURCES,
+    names.SLOT,
+    names.REQUEST,
+    *dialects.RESOURCES,
+    *dialects.ANNOTATIONS,
+)
 
 Verdict = dict[str, Any]
 Note = Callable[[str, str, str, str], None]  # takes an admitted pod's namespace, name, intent and policy
@@ -68,10 +65,10 @@ _pod_decoder = msgspec.json.Decoder(pods.Pod)
 def answer(
     body: bytes,
     policies: policy_set.PolicySet,
-    catalog: catalogs.Catalog | None = None,
+    catalog: card_cache.Catalog | None = None,
     runtime_class: str | None = None,
     note: Note | None = None,
-    attaching: holders.Setup | None = None,
+    attaching: attach_pods.Setup | None = None,
 ) -> bytes:
     try:
         request = _review_decoder.decode(body).request
@@ -79,7 +76,7 @@ def answer(
         return reject(f"the body is not an AdmissionReview: {error}")
     return _encode(
         request.uid,
-        _verdict(request, policies, catalog or catalogs.Catalog(), runtime_class, note, attaching),
+        _verdict(request, policies, catalog or card_cache.Catalog(), runtime_class, note, attaching),
     )
 
 
@@ -126,10 +123,10 @@ def outcome(encoded: bytes) -> str:
 def _verdict(
     request: _Request,
     policies: policy_set.PolicySet,
-    catalog: catalogs.Catalog,
+    catalog: card_cache.Catalog,
     runtime_class: str | None,
     note: Note | None,
-    attaching: holders.Setup | None,
+    attaching: attach_pods.Setup | None,
 ) -> Verdict:
     try:
         match request.kind.kind, request.sub_resource, request.operation:
@@ -137,7 +134,7 @@ def _verdict(
                 return _new_pod(request, policies, catalog, runtime_class, note, attaching)
             case "Pod", "ephemeralcontainers", "UPDATE":
                 return _debugged_pod(request, policies)
-            case kind, "", "CREATE" | "UPDATE" if kind in workloads.PATH_TO_TEMPLATE:
+            case kind, "", "CREATE" | "UPDATE" if kind in pod_templates.PATH_TO_TEMPLATE:
                 return _workload(request, policies, catalog)
         return _allowed()
     except refusals.Refusal as refusal:
@@ -154,13 +151,13 @@ def _verdict(
 def _new_pod(
     request: _Request,
     policies: policy_set.PolicySet,
-    catalog: catalogs.Catalog,
+    catalog: card_cache.Catalog,
     runtime_class: str | None,
     note: Note | None,
-    attaching: holders.Setup | None,
+    attaching: attach_pods.Setup | None,
 ) -> Verdict:
     pod = _pod_decoder.decode(request.object)
-    if names.ATTACH_TO in pod.annotations and asking.read(pod, policies.settings).intent:
+    if names.ATTACH_TO in pod.annotations and pod_request.read(pod, policies.settings).intent:
         decision = _holder(request, policies, attaching)
     else:
         decision = admission.decide(pod, request.namespace, policies, attaching=attaching is not None)
@@ -174,10 +171,10 @@ def _new_pod(
 
 
 def _holder(
-    request: _Request, policies: policy_set.PolicySet, attaching: holders.Setup | None
+    request: _Request, policies: policy_set.PolicySet, attaching: attach_pods.Setup | None
 ) -> admission.Decision:
     raw = msgspec.json.decode(request.object)
-    attach, patch = holders.prepare(raw, request.namespace, attaching)
+    attach, patch = attach_pods.prepare(raw, request.namespace, attaching)
     pinned = msgspec.convert(jsonpatch.apply_patch(raw, copy.deepcopy(patch)), pods.Pod)
     decision = admission.decide(pinned, request.namespace, policies, attach=attach)
     return decision._replace(patch=[*patch, *decision.patch])
@@ -187,15 +184,15 @@ def _debugged_pod(request: _Request, policies: policy_set.PolicySet) -> Verdict:
     pod = _pod_decoder.decode(request.object)
     if policies.exempts(request.namespace, pod.labels):
         return _allowed()
-    guarded = guards.guard_debuggers(pod, _pod_decoder.decode(request.old_object))
+    guarded = isolation.guard_debuggers(pod, _pod_decoder.decode(request.old_object))
     return _allowed(guarded.patch, guarded.warnings)
 
 
-def _workload(request: _Request, policies: policy_set.PolicySet, catalog: catalogs.Catalog) -> Verdict:
+def _workload(request: _Request, policies: policy_set.PolicySet, catalog: card_cache.Catalog) -> Verdict:
     """Only checks: a changed template would start a rollout, and differ from the one in git."""
     kind = request.kind.kind
     new, old = (
-        workloads.template(kind, msgspec.json.decode(raw, type=dict[str, Any] | None) or {})
+        pod_templates.template(kind, msgspec.json.decode(raw, type=dict[str, Any] | None) or {})
         for raw in (request.object, request.old_object)
     )
     if new == old:  # scaling or deleting a workload must work, even if its template is now refused
@@ -205,7 +202,7 @@ def _workload(request: _Request, policies: policy_set.PolicySet, catalog: catalo
 
 
 def _warnings(
-    decision: admission.Decision, policies: policy_set.PolicySet, catalog: catalogs.Catalog
+    decision: admission.Decision, policies: policy_set.PolicySet, catalog: card_cache.Catalog
 ) -> list[str]:
     if not decision.intent:
         return decision.warnings

@@ -11,14 +11,17 @@ import msgspec
 from gpuslice.api import attachments, names, records
 from gpuslice.text import spelling, units
 from policies.api import limits, policy_set, schema
-from webhook import asking, dialects, guards, patches, pods, refusals
+from webhook import dialects
+from webhook.model import patches, pods, refusals
+from webhook.mutate import isolation
+from webhook.parse import pod_request
 
 _DEFAULT_SCHEDULER = "default-scheduler"
 _UNCHOSEN = (None, "", _DEFAULT_SCHEDULER)
 
 
 class Decision(NamedTuple):
-    demands: Sequence[asking.Demand]
+    demands: Sequence[pod_request.Demand]
     intent: records.Intent | None  # None for a pod that asks for no GPU
     policy: schema.PlacementPolicy
     patch: list[patches.Operation]
@@ -38,13 +41,13 @@ def decide(
 ) -> Decision:
     """Raises `Refusal` for a bad request, and never for a pod that asks for no GPU."""
     policy = policies.placement_for(namespace, attach.labels if attach else pod.labels)
-    request = asking.read(pod, policies.settings, policy.defaults.core)
+    request = pod_request.read(pod, policies.settings, policy.defaults.core)
     if names.ATTACH_TO in pod.annotations:
         request = _as_holder(request, kind, attach)
     if request.intent and policy.name:
         _check_arrangement(request.intent, policy)
         _check_limits(request.demands, policy)
-    guarded = guards.guard(
+    guarded = isolation.guard(
         pod,
         request,
         exempt=policies.exempts(namespace, pod.labels),
@@ -93,7 +96,9 @@ def decide_template(kind: str, pod: pods.Pod, namespace: str, policies: policy_s
     return decision
 
 
-def _as_holder(request: asking.Request, kind: str, attach: records.Attachment | None) -> asking.Request:
+def _as_holder(
+    request: pod_request.Request, kind: str, attach: records.Attachment | None
+) -> pod_request.Request:
     """Without `attach`, the target was not looked up, as in `gpuslice explain`."""
     if request.intent is None:
         ignored = f"annotation {names.ATTACH_TO} has no effect, as the pod asks gpuslice for no share"
@@ -120,13 +125,13 @@ def _is_fraction(quantity: object) -> bool:
         return False
 
 
-def _check_limits(demands: Sequence[asking.Demand], policy: schema.PlacementPolicy) -> None:
+def _check_limits(demands: Sequence[pod_request.Demand], policy: schema.PlacementPolicy) -> None:
     for demand in demands:
         if demand.asks and (problem := limits.excess(demand.asks, policy)):
             raise refusals.Refusal(f"{demand.member.label} {problem}")
 
 
-def _may_move(pod: pods.Pod, kind: str, namespace: str, request: asking.Request) -> bool:
+def _may_move(pod: pods.Pod, kind: str, namespace: str, request: pod_request.Request) -> bool:
     """Whether a pod without shares has a node to choose, and can wait for our scheduler."""
     return not (
         pod.spec.node_name
@@ -144,7 +149,7 @@ def _check_arrangement(intent: records.Intent, policy: schema.PlacementPolicy) -
         )
 
 
-def _scheduler(pod: pods.Pod, request: asking.Request, settings: schema.Settings) -> str | None:
+def _scheduler(pod: pods.Pod, request: pod_request.Request, settings: schema.Settings) -> str | None:
     named = pod.spec.scheduler_name
     if request.intent:
         return names.SCHEDULER
@@ -155,11 +160,11 @@ def _scheduler(pod: pods.Pod, request: asking.Request, settings: schema.Settings
     return _DEFAULT_SCHEDULER if was_ours or replaced else named
 
 
-def _set_resources(demand: asking.Demand, with_driver: bool) -> Iterator[patches.Operation]:
+def _set_resources(demand: pod_request.Demand, with_driver: bool) -> Iterator[patches.Operation]:
     rewrites = demand.reading.rewrites if demand.reading else {}
     served = {
         names.SLOT: "1" if demand.asks else None,
-        names.DRIVER: "1" if with_driver and guards.gets_driver(demand) else None,
+        names.DRIVER: "1" if with_driver and isolation.gets_driver(demand) else None,
     }
     return patches.resources(demand.member, {**rewrites, **served})
 

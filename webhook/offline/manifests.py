@@ -9,10 +9,11 @@ import msgspec
 
 from gpuslice.text import spelling, yaml_reader
 from policies.api import policy_set
-from webhook import admission, pods, workloads
+from webhook.model import pod_templates, pods
+from webhook.mutate import admission
 
 _RESOURCE_FIELDS = {"limits", "requests", "claims"}
-_PATH_TO_POD = {"Pod": (), **workloads.PATH_TO_TEMPLATE}
+_PATH_TO_POD = {"Pod": (), **pod_templates.PATH_TO_TEMPLATE}
 
 
 class Subject(NamedTuple):
@@ -118,7 +119,7 @@ def _subject(item: dict[str, Any], source: str) -> Subject:
 
 
 def _from_template(workload: dict[str, Any], name: str, namespace: str) -> dict[str, Any]:
-    template = workloads.template(workload["kind"], workload)
+    template = pod_templates.template(workload["kind"], workload)
     metadata = msgspec.convert(template.get("metadata", {}), dict[str, Any])
     inherited = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
     return {

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from gpuslice.api import names
 from gpuslice.text import spelling, units
-from webhook import native, pods, refusals
+from webhook.model import pods, refusals
+from webhook.parse import native_resources
 
 LONGEST_ANNOTATION = 4096
 
-_KEYS = tuple(name.removeprefix(names.PREFIX) for name in native.RESOURCES)
+_KEYS = tuple(name.removeprefix(names.PREFIX) for name in native_resources.RESOURCES)
 _DECIMAL_SIZE = re.compile(r"[\d.]+[MGT]")
 
 
@@ -40,7 +41,7 @@ def as_fraction(amount: str) -> str:
     return amount.removesuffix("%").rstrip() + "e-2" if amount.endswith("%") else amount
 
 
-def request(value: str) -> native.Reading | None:
+def request(value: str) -> native_resources.Reading | None:
     """Reads `memory=12Gi,core=60` by the rules of the native resources."""
     limits: pods.Quantities = {}
     warnings = []
@@ -54,7 +55,7 @@ def request(value: str) -> native.Reading | None:
         limits[name] = quantity
         if name == names.MEMORY and quantity != amount and _DECIMAL_SIZE.fullmatch(quantity):
             warnings.append(f"{amount} is read as the decimal {quantity}, a little less than {quantity}i")
-    reading = native.read(pods.Container(resources=pods.Resources(limits=limits)))
+    reading = native_resources.read(pods.Container(resources=pods.Resources(limits=limits)))
     return reading and reading._replace(warnings=(*warnings, *reading.warnings))
 
 

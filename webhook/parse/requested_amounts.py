@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpuslice.api import records
 from gpuslice.text import units
-from webhook import refusals
+from webhook.model import refusals
 
 WHOLE_CARD = 100
 

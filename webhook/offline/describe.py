@@ -7,7 +7,8 @@ from gpuslice.api import names, records
 from gpuslice.text import spelling, units
 from policies.api import schema
 from policies.codec import printer
-from webhook import admission, asking, sources, totals
+from webhook.mutate import admission
+from webhook.parse import container_request, pod_request, requested_amounts
 
 _ARRANGEMENTS = {
     "together": "together, on as few cards as the widest needs",
@@ -37,11 +38,11 @@ def describe_intent(intent: records.Intent) -> list[tuple[str, str]]:
     return [*rows, *_choices(intent)]
 
 
-def _demand(demand: asking.Demand, *, attachable: bool) -> str:
+def _demand(demand: pod_request.Demand, *, attachable: bool) -> str:
     if demand.served_elsewhere:
         plugin = (
             "NVIDIA's plugin"
-            if sources.NVIDIA_PLUGIN.fullmatch(demand.served_elsewhere)
+            if container_request.NVIDIA_PLUGIN.fullmatch(demand.served_elsewhere)
             else "its own plugin"
         )
         return f"{demand.served_elsewhere} is left to {plugin}"
@@ -59,7 +60,7 @@ def _asks(asks: Sequence[records.Ask]) -> str:
 
 def _cards(ask: records.Ask, count: int) -> str:
     plural = count > 1
-    if ask.memory_percent == ask.core == totals.WHOLE_CARD:
+    if ask.memory_percent == ask.core == requested_amounts.WHOLE_CARD:
         return f"{count} whole card{'s' * plural}"
     memory = units.format_mib(ask.memory_mib) if ask.memory_mib else f"{ask.memory_percent}%"
     compute = f"{ask.core}% of compute" if ask.core else "no compute reserved"

@@ -1,0 +1,1 @@
+"""The pods that admission reads, and the patches and refusals with which it answers."""

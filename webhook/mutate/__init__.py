@@ -1,0 +1,1 @@
+"""Decides how a new pod is changed. Start at `admission`."""

@@ -1,0 +1,1 @@
+"""Admission without a cluster, for `gpuslice explain` and the policy preview."""

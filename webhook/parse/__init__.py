@@ -1,0 +1,1 @@
+"""Reads what a pod asks for, however it is written. Start at `pod_request`."""

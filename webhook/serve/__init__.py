@@ -1,0 +1,1 @@
+"""The running webhook: its routes, its caches and its metrics. Start at `main`."""
