@@ -16,7 +16,8 @@ import msgspec
 
 from bench import idle, scale, tenants
 from deploy.local import ports
-from extender import claims, scheduling
+from extender.framework import pod_info
+from extender.scheduler import cycle
 from gpuslice.api import names, objects, pod_allocations, reasons, records
 from policies.api import policy_set
 
@@ -89,13 +90,13 @@ def _sixteen_containers(rng: random.Random) -> tuple[float, bool]:
     node = scale.node(0)
     node["metadata"]["annotations"][names.INVENTORY] = records.encode(records.Inventory(cards))
     policies = policy_set.PolicySet()
-    scheduler = scheduling.Scheduler(lambda: policies)
+    scheduler = cycle.Scheduler(lambda: policies)
     scheduler.put_node(msgspec.convert(node, objects.Node))
     taken = {
         card.uuid: pod_allocations.Load(max(card.memory_mib - room, 0), 0, 1)
         for card, room in zip(cards, rng.sample(rooms, 16), strict=True)
     }
-    scheduler.ledger.book("tenant", claims.Claim(scale.node_name(0), "default", "tenant", taken))
+    scheduler.ledger.book("tenant", pod_info.Claim(scale.node_name(0), "default", "tenant", taken))
     intent = records.Intent({f"c{n}": (records.Ask(size),) for n, size in enumerate(sizes)})
     slot = objects.Resources(limits={names.SLOT: "1"})
     pod = objects.Pod(

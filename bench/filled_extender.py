@@ -11,7 +11,8 @@ import flask
 import msgspec
 
 from bench import scale, tenants
-from extender import preempting, routes, scheduling, service
+from extender.scheduler import cycle
+from extender.serve import evictor, main, routes
 from gpuslice.api import names, objects, records
 from gpuslice.k8s import kube
 from gpuslice.server import addresses, wsgi
@@ -23,8 +24,8 @@ class _Filled:
 
     def __init__(self, nodes: int, pods: int) -> None:
         policies = policy_set.PolicySet()
-        self.scheduler = scheduling.Scheduler(lambda: policies)
-        self.preemptor = preempting.Preemptor(cast(kube.Client, None), self.scheduler, "bench")
+        self.scheduler = cycle.Scheduler(lambda: policies)
+        self.preemptor = evictor.Preemptor(cast(kube.Client, None), self.scheduler, "bench")
         self._rng = random.Random(2)
         for number in range(nodes):
             node = scale.node(number)
@@ -53,7 +54,7 @@ class _Filled:
 
 def _build(nodes: int, pods: int) -> WSGIApplication:
     filled = _Filled(nodes, pods)
-    app = routes.create_app(cast(service.Service, filled))
+    app = routes.create_app(cast(main.Service, filled))
     app.add_url_rule("/change", "change", lambda: flask.jsonify(filled.change()), methods=["POST"])
     return app
 

@@ -28,7 +28,7 @@ def command(
     """Choose nodes and cards for kube-scheduler."""
     # Its arrays are too small to gain from threads, which would spin against the container's CPU limit.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from extender import routes, service
+    from extender.serve import main, routes
     from gpuslice.k8s import kube
     from gpuslice.server import healthz, logs, wsgi
 
@@ -37,7 +37,7 @@ def command(
     api = kube.connect(kubeconfig)
 
     def build() -> WSGIApplication:
-        extender = service.Service(api, namespace, pod)
+        extender = main.Service(api, namespace, pod)
         healthz.serve(
             health_listen, extender.not_ready, {"/ledger": extender.ledger_page}, extender.metrics_page
         )

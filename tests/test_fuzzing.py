@@ -13,7 +13,7 @@ import types
 import msgspec
 import pytest
 
-from extender import preempting, routes
+from extender.serve import evictor, routes
 from gpuslice.api import names, records
 from gpuslice.text import units, yaml_reader
 from policies.codec import loader
@@ -172,7 +172,7 @@ def test_the_webhooks_routes(rng, caplog):
 def test_the_extenders_routes(rng):
     world = World(builders.node("n", 4096, 4096))
     service = types.SimpleNamespace(scheduler=world.scheduler, behind=lambda: None)
-    service.preemptor = preempting.Preemptor(fake_api.Server().client, world.scheduler, "test")
+    service.preemptor = evictor.Preemptor(fake_api.Server().client, world.scheduler, "test")
     client = routes.create_app(service).test_client()
     asked = builders.pod(builders.ask(5), builders.ask(percent=5), priority=1)
     asked.spec.containers[0].resources.requests = {"cpu": "1", "memory": "1Gi"}

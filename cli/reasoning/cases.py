@@ -9,7 +9,8 @@ import msgspec
 import numpy as np
 
 from cli.reasoning import facts, stock
-from extender import claims, demands, diagnosis, explaining, planning
+from extender.allocator import diagnosis, messages, snapshots
+from extender.framework import pod_info, pod_requests
 from gpuslice.api import attachments, names, records
 from policies.api import policy_set, schema
 
@@ -21,7 +22,9 @@ class Case:
     pod: facts.Pod
     node: facts.Node
     policies: policy_set.PolicySet
-    claims: Mapping[str, claims.Claim]  # those on the node, and one for all that the namespace has elsewhere
+    claims: Mapping[
+        str, pod_info.Claim
+    ]  # those on the node, and one for all that the namespace has elsewhere
     tenants: Mapping[str, facts.Pod]  # the node's pods, by UID
     taken: stock.Amounts
 
@@ -45,7 +48,7 @@ class Case:
     def card_obstacle(self) -> stock.Obstacle | None:
         if not self.pod.gpu_containers:
             return None
-        name, planner = self.node.metadata.name, planning.Planner(lambda: self.policies)
+        name, planner = self.node.metadata.name, snapshots.Planner(lambda: self.policies)
         planner.ledger.put_node(self.node)
         for uid, claim in self.claims.items():
             planner.ledger.book(uid, claim)
@@ -56,10 +59,10 @@ class Case:
             cost = planner.costs(demand, rows := fleet.rows([name]))
             if np.isfinite(cost[0]) and planner.hold(self.pod, demand, name):
                 return None
-        except demands.Unplaceable as error:
+        except pod_requests.Unplaceable as error:
             return stock.Obstacle(error.code, str(error), getattr(error, "what", ""))
         (reason,) = diagnosis.explain(fleet, demand, rows, cost)
-        detail = explaining.describe(planner.ledger, demand, name, reason, self.pod.metadata.namespace)
+        detail = messages.describe(planner.ledger, demand, name, reason, self.pod.metadata.namespace)
         return stock.Obstacle(reason.code, f"{reason.value} ({detail})" if detail else reason.value)
 
     def with_intent(self, intent: records.Intent) -> "Case":

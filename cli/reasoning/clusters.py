@@ -8,7 +8,9 @@ from fractions import Fraction
 import numpy as np
 
 from cli.reasoning import cases, facts, stock
-from extender import claims, demands, diagnosis, explaining, scheduling
+from extender.allocator import diagnosis, messages
+from extender.framework import pod_info, pod_requests
+from extender.scheduler import cycle
 from gpuslice.api import attachments, names, pod_allocations, reasons
 from policies.api import policy_set
 
@@ -26,7 +28,7 @@ class Cluster:
         pod: facts.Pod,
     ) -> None:
         self._nodes, self._policies, self._pod = nodes, policies, pod
-        self._scheduler = scheduling.Scheduler(lambda: policies)
+        self._scheduler = cycle.Scheduler(lambda: policies)
         self._tenants: dict[str, dict[str, facts.Pod]] = collections.defaultdict(dict)
         for node in nodes:
             self._scheduler.put_node(node)
@@ -70,7 +72,7 @@ class Cluster:
             *map(int.__sub__, ledger.granted(namespace), pod_allocations.total(own))
         )
         if elsewhere.containers:
-            here[""] = claims.Claim("", namespace, "", {"": elsewhere})
+            here[""] = pod_info.Claim("", namespace, "", {"": elsewhere})
         return cases.Case(
             self._pod, node, self._policies, here, self._tenants[name], self._taken.get(name, {})
         )
@@ -101,14 +103,14 @@ class Cluster:
         """Empty where the cards are no obstacle. A quota is the same on every node, so it is left aside."""
         planner, fleet = self._scheduler.planner, self._scheduler.ledger.fleet()
         try:
-            demand = demands.of(self._pod, self._policies)
+            demand = pod_requests.of(self._pod, self._policies)
             cost = planner.costs(demand, rows := fleet.rows(nodes)) if demand.parts and nodes else None
-        except demands.Unplaceable:
+        except pod_requests.Unplaceable:
             cost = None
         if cost is None:
             return [()] * len(nodes)
         why = diagnosis.explain(fleet, demand, rows, cost)
-        room = {reason: explaining.roominess(fleet, demand, nodes, reason) for reason in set(why)}
+        room = {reason: messages.roominess(fleet, demand, nodes, reason) for reason in set(why)}
         return [
             () if np.isfinite(cost[index]) else (-_ORDER.index(reason), -room[reason][index])
             for index, reason in enumerate(why)

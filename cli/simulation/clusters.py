@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from cli.simulation import workloads
-from extender import demands, fleets, placing, planning
+from extender.allocator import allocate, snapshots
+from extender.framework import node_arrays, pod_requests
 from gpuslice.api import objects, records
 from policies.api import policy_set, schema
 
@@ -16,13 +17,13 @@ class Cluster:
     def __init__(self, machines: Iterable[workloads.Machine], strategy: records.Strategy) -> None:
         policy = schema.PlacementPolicy(name="simulation", strategy=strategy, cpu_only_pods=True)
         policies = policy_set.PolicySet([policy])
-        self.planner = planning.Planner(lambda: policies)
+        self.planner = snapshots.Planner(lambda: policies)
         # Without a quota, a shape's demand never changes.
-        self._demands: dict[workloads.Shape, demands.Demand] = {}
+        self._demands: dict[workloads.Shape, pod_requests.Demand] = {}
         for machine in machines:
             self.planner.ledger.put_node(workloads.node(machine))
 
-    def arrive(self, name: str, shape: workloads.Shape) -> placing.Choice | None:
+    def arrive(self, name: str, shape: workloads.Shape) -> allocate.Choice | None:
         pod = workloads.pod(name, shape)
         if (demand := self._demands.get(shape)) is None:
             demand = self._demands[shape] = self.planner.demand(pod)
@@ -33,16 +34,16 @@ class Cluster:
         self.planner.ledger.release(name)
 
 
-def roomy_rows(fleet: fleets.Fleet, demand: demands.Demand) -> fleets.Indexes:
+def roomy_rows(fleet: node_arrays.Fleet, demand: pod_requests.Demand) -> node_arrays.Indexes:
     """The nodes with enough CPU and memory, which are those that kube-scheduler would offer."""
     cpu, memory = fleet.free_host()
     roomy = (cpu >= demand.host.cpu_milli) & (memory >= demand.host.memory_mib)
-    roomy[fleets.UNKNOWN_NODE] = False
+    roomy[node_arrays.UNKNOWN_NODE] = False
     return np.flatnonzero(roomy)
 
 
 def place(
-    planner: planning.Planner, pod: objects.Pod, demand: demands.Demand, rows: fleets.Indexes
-) -> placing.Choice | None:
-    best = placing.cheapest(planner.costs(demand, rows))
+    planner: snapshots.Planner, pod: objects.Pod, demand: pod_requests.Demand, rows: node_arrays.Indexes
+) -> allocate.Choice | None:
+    best = allocate.cheapest(planner.costs(demand, rows))
     return None if best is None else planner.hold(pod, demand, planner.ledger.fleet().names[rows[best]])

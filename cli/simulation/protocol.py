@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from cli.simulation import clusters, workloads
-from extender import fleets
+from extender.framework import node_arrays
 from gpuslice.api import records
 
 FULL_LOAD = 100.5  # the last load that rounds to 100%, and so the last that the figures depend on
@@ -32,8 +32,8 @@ class Outcome(NamedTuple):
     """`load` and `allocated` are in percent of all GPU, from the empty cluster on, after each arrival."""
 
     figures: Figures
-    load: fleets.Floats
-    allocated: fleets.Floats
+    load: node_arrays.Floats
+    allocated: node_arrays.Floats
 
 
 def draw(workload: workloads.Workload, seed: int, load: float = FULL_LOAD) -> workloads.Workload:
@@ -71,7 +71,7 @@ def measure(drawn: workloads.Workload, placed: Sequence[bool]) -> Outcome:
     got = np.array(placed, dtype=bool)
     load, allocated = (100 * np.append(0, each.cumsum()) / drawn.capacity for each in (gpu, gpu * got))
 
-    def refused(weight: fleets.Floats) -> float:
+    def refused(weight: node_arrays.Floats) -> float:
         weight = weight * (load[1:] <= 100)
         return float(100 * weight[~got].sum() / weight.sum()) if weight.any() else 0.0
 

@@ -9,7 +9,8 @@ import msgspec
 import numpy as np
 
 from cli.simulation import clusters
-from extender import claims, demands, diagnosis, fleets, planning
+from extender.allocator import diagnosis, snapshots
+from extender.framework import node_arrays, pod_info, pod_requests
 from gpuslice.api import attachments, names, objects, records
 from policies.api import policy_set, schema
 from webhook.model import pods, refusals
@@ -36,13 +37,13 @@ class World:
         self, policies: policy_set.PolicySet, nodes: Iterable[objects.Node], live: Sequence[Pod]
     ) -> None:
         self._policies = policies
-        self._planner = planning.Planner(lambda: policies)
+        self._planner = snapshots.Planner(lambda: policies)
         self._ledger = self._planner.ledger
         self._node_of = {pod.metadata.uid: pod.spec.node_name for _, pod in live}
         for node in nodes:
             self._ledger.put_node(node)
         for _, pod in live:
-            if claim := claims.of_bound(pod):
+            if claim := pod_info.of_bound(pod):
                 self._ledger.book(pod.metadata.uid, claim)
             if pod.gpu_containers:
                 self._planner.learn(pod)
@@ -85,7 +86,7 @@ class World:
                 narrowed = msgspec.structs.replace(demand, selectors=selectors)
                 rows = self._ledger.fleet().rows([running.typed.spec.node_name])
                 return bool(np.isfinite(self._planner.costs(narrowed, rows)[0]))
-            except demands.Unplaceable:
+            except pod_requests.Unplaceable:
                 return False
 
     def try_again(self, pod: Pod) -> Spot | str:
@@ -103,14 +104,14 @@ class World:
             if choice := clusters.place(self._planner, pod.typed, demand, rows):
                 return Spot(choice.node, self.uuids_of(pod))
             why = diagnosis.explain(self._ledger.fleet(), demand, rows, self._planner.costs(demand, rows))
-        except demands.Unplaceable as error:
+        except pod_requests.Unplaceable as error:
             return str(error)
         counts = collections.Counter(reason.value for reason in why).most_common()
         return "; ".join(f"{count} node(s): {reason}" for reason, count in counts) or (
             "no node has the CPU, memory and labels that the pod needs"
         )
 
-    def _candidates(self, pod: Pod, demand: demands.Demand) -> fleets.Indexes:
+    def _candidates(self, pod: Pod, demand: pod_requests.Demand) -> node_arrays.Indexes:
         fleet = self._ledger.fleet()
         rows = clusters.roomy_rows(fleet, demand)
         if attachment := attachments.of(pod.typed):  # a holder is pinned to its target's node

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import strategies
 
 from cli.reasoning import answers, facts, wording
-from extender import explaining
+from extender.allocator import messages
 from gpuslice.api import names, records
 from tests import builders
 from tests.builders import GI, card
@@ -100,7 +100,7 @@ def test_the_event_names_no_pod_of_another_namespace():
     for name, namespace in (("mine", "team"), ("secret", "other"), ("hidden", "other")):
         cluster.run(name, namespace, memory="4Gi")
     pod = cluster.admit(webhook.pod(container(memory="20Gi")))
-    (told,) = explaining.short_form(
+    (told,) = messages.short_form(
         cluster.world.scheduler.planner, pod, cluster.world.filter(pod).refused
     ).values()
     assert told.endswith("has 12Gi free, held by mine and 2 pods of other namespaces)")

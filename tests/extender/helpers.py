@@ -1,6 +1,6 @@
 import textwrap
 
-from extender import scheduling
+from extender.scheduler import cycle
 from gpuslice.api import pod_allocations
 from policies.api import policy_set
 from policies.codec import loader
@@ -22,7 +22,7 @@ class World:
 
     def __init__(self, *nodes, policy=()):
         self.policies = policies(*([policy] if isinstance(policy, str) else policy))
-        self.scheduler = scheduling.Scheduler(lambda: self.policies)
+        self.scheduler = cycle.Scheduler(lambda: self.policies)
         self.names = [node.metadata.name for node in nodes]
         self.now = 0.0
         for node in nodes:

@@ -6,7 +6,7 @@ import time
 
 import msgspec
 
-from extender import routes, service
+from extender.serve import main, routes
 from gpuslice.api import names
 from gpuslice.k8s import kube
 
@@ -64,7 +64,7 @@ class Api(kube.Client):
 class Served:
     def __init__(self, api, *, wait=True):
         self.api = api
-        self.service = service.Service(api, "system")
+        self.service = main.Service(api, "system")
         self.app = routes.create_app(self.service)
         if wait:
             until(lambda: not self.service.not_ready())

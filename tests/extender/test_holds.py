@@ -1,6 +1,6 @@
 import pytest
 
-from extender import scheduling, waiting
+from extender.scheduler import cycle, unschedulable
 from gpuslice.api import names, objects
 from tests.builders import GI, ask, bound, card, node, pod
 from tests.extender import helpers
@@ -22,10 +22,10 @@ def test_a_hold_keeps_the_next_pod_out_until_it_expires(world):
     assert world.filter(first).nodes == ["n"]
     assert world.filter(second).nodes == []
     assert world.woken() == []
-    world.scheduler.expire(scheduling.HOLD_SECONDS)
+    world.scheduler.expire(cycle.HOLD_SECONDS)
     assert world.woken() == ["second"]
     world.place(second)
-    with pytest.raises(scheduling.Refusal, match="expired"):
+    with pytest.raises(cycle.Refusal, match="expired"):
         world.bind(first, "n")
 
 
@@ -57,7 +57,7 @@ def test_an_unanswered_binding_keeps_its_hold_though_a_retry_is_rejected(world):
 def test_only_the_api_server_ends_the_doubt_about_a_binding(world, live, kept):
     asked = pod(ask(4 * GI), name="same")
     choice = send_binding(world, asked)
-    later = scheduling.DOUBT_SECONDS
+    later = cycle.DOUBT_SECONDS
     assert world.scheduler.expire(later) == [asked]
     assert world.used()
     answer = {
@@ -74,7 +74,7 @@ def test_bind_notices_a_card_that_failed_since_filter(world):
     asked = pod(ask(GI))
     world.filter(asked)
     world.scheduler.put_node(node("n", card("n-0", 4 * GI, healthy=False)))
-    with pytest.raises(scheduling.Refusal, match="no longer has room"):
+    with pytest.raises(cycle.Refusal, match="no longer has room"):
         world.bind(asked, "n")
     assert world.used() == {}
 
@@ -83,7 +83,7 @@ def test_bind_notices_a_pod_that_another_scheduler_bound_since_filter(world):
     asked, rival = pod(ask(3 * GI)), pod(ask(3 * GI))
     world.filter(asked)
     world.scheduler.put_pod(bound(rival, "n", World(node("n", 4 * GI)).place(rival).placement))
-    with pytest.raises(scheduling.Refusal, match="no longer has room"):
+    with pytest.raises(cycle.Refusal, match="no longer has room"):
         world.bind(asked, "n")
 
 
@@ -121,7 +121,7 @@ def test_a_pod_with_preferences_keeps_its_say_and_is_checked_at_bind(preference)
         assert world.filter(each).nodes == ["a", "b"]
     assert world.scheduler.prioritize(first, ["a", "b"]) == [0, 10]
     world.bind(first, "b")
-    with pytest.raises(scheduling.Refusal):
+    with pytest.raises(cycle.Refusal):
         world.bind(second, "b")
 
 
@@ -132,7 +132,7 @@ def test_a_policy_edit_wakes_only_the_pods_that_it_helps():
     world.policies = helpers.policies()
     assert world.woken() == ["helped"]
     assert world.woken() == []
-    world.now += waiting.FORGET_SECONDS + 1
+    world.now += unschedulable.FORGET_SECONDS + 1
     world.woken()
     assert len(world.scheduler.waiting) == 0
 
@@ -156,15 +156,15 @@ def test_a_pod_whose_binding_was_lost_is_woken_for_another_node():
     asked = pod(ask(4 * GI), name="unlucky")
     send_binding(world, asked)
     assert world.filter(asked, ["other"]).refused == {"other": "the pod is being bound to n"}
-    world.scheduler.settle(asked.metadata.uid, asked, scheduling.DOUBT_SECONDS)
+    world.scheduler.settle(asked.metadata.uid, asked, cycle.DOUBT_SECONDS)
     assert world.woken() == ["unlucky"]
 
 
 def test_pods_that_were_gone_before_their_filter_leave_no_growing_trace(world, monkeypatch):
-    monkeypatch.setattr(scheduling, "MOST_LEARNED", 3)
+    monkeypatch.setattr(cycle, "MOST_LEARNED", 3)
     for _ in range(10):
         world.filter(pod(ask(GI)))
-    world.now = waiting.FORGET_SECONDS + 1
+    world.now = unschedulable.FORGET_SECONDS + 1
     world.scheduler.expire(world.now)
     world.woken()
     assert (len(world.scheduler._learned), len(world.scheduler.waiting), world.used()) == (3, 0, {})

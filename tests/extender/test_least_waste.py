@@ -3,7 +3,9 @@
 import pytest
 
 from cli.simulation import clusters, workloads
-from extender import demands, forecasts, least_waste, scheduling
+from extender.framework import pod_requests
+from extender.scheduler import cycle
+from extender.score import forecasts, least_waste
 from tests import builders
 from tests.extender import helpers
 
@@ -78,7 +80,7 @@ def test_a_small_cluster_keeps_whole_nodes_free(monkeypatch):
 
 
 def test_old_demand_fades():
-    old, new = (demands.of(builders.pod(builders.ask(mib)), helpers.policies()) for mib in (1024, 2048))
+    old, new = (pod_requests.of(builders.pod(builders.ask(mib)), helpers.policies()) for mib in (1024, 2048))
     forecast = forecasts.Forecast()
     for demand in [old] * 3000 + [new] * 3000:
         forecast.observe(demand)
@@ -94,7 +96,7 @@ def test_a_restart_learns_the_demand_from_running_pods():
     running = builders.bound(picky, *world.place(picky))
 
     def after_restart(*pods):
-        scheduler = scheduling.Scheduler(lambda: world.policies)
+        scheduler = cycle.Scheduler(lambda: world.policies)
         for node in nodes:
             scheduler.put_node(node)
         for pod in pods:

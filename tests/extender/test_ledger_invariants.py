@@ -7,7 +7,7 @@ import hypothesis
 from hypothesis import stateful
 from hypothesis import strategies as st
 
-from extender import scheduling
+from extender.scheduler import cycle
 from gpuslice.api import names, objects, records
 from tests import builders
 from tests.extender.helpers import World
@@ -71,7 +71,7 @@ class Books(stateful.RuleBasedStateMachine):
         uid = pod.metadata.uid
         try:
             _, choice = self.world.scheduler.begin_bind(uid, node, self.world.now)
-        except scheduling.Refusal:
+        except cycle.Refusal:
             return
         possible = uid in self.live and not self.live[uid].spec.node_name
         if possible and outcome != "request lost":

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from extender import lingering, preemption_steps
+from extender.scheduler import attach_pods, post_filter
 from gpuslice.api import names, objects, records
 from tests import builders
 from tests.builders import GI, ask, node, pod
@@ -26,7 +26,7 @@ def ended(world):
 def test_a_finished_holder_counts_until_its_finalizer_goes_also_after_a_restart():
     finished = ended(World(node("n", 4 * GI)))
     world = World(node("n", 4 * GI))
-    holders = lingering.Holders(world.scheduler)
+    holders = attach_pods.Holders(world.scheduler)
     holders.put(finished)
     assert world.refusal(pod(ask(GI))) == "not enough free memory on any one card"
     holders.put(replace(finished, metadata=replace(finished.metadata, finalizers=())))
@@ -35,7 +35,7 @@ def test_a_finished_holder_counts_until_its_finalizer_goes_also_after_a_restart(
 
 def test_a_deleted_holder_is_an_orphan_once_its_node_is_gone():
     world = World(gone := node("n", 4 * GI))
-    holders = lingering.Holders(world.scheduler)
+    holders = attach_pods.Holders(world.scheduler)
     holders.put(finished := ended(world))
     assert holders.orphans() == []
     world.scheduler.remove_node(gone)
@@ -60,5 +60,5 @@ def test_a_limit_bounds_all_that_the_container_has():
 def test_preemption_does_not_count_on_a_holder_that_lingers():
     world = World(node("n", 4 * GI))
     world.scheduler.put_pod(ended(world))
-    _, (scene,) = preemption_steps.scenes(world.scheduler, pod(ask(GI), priority=10), {"n": ()})
+    _, (scene,) = post_filter.scenes(world.scheduler, pod(ask(GI), priority=10), {"n": ()})
     assert (list(scene.candidates), list(scene.leaving)) == ([], [])

@@ -3,7 +3,7 @@ import logging
 import msgspec
 import pytest
 
-from extender import leading, metrics, pending
+from extender.serve import leader, metrics, pending_metrics
 from gpuslice.api import names
 from tests import fake_api
 from tests.builders import GI, ask, card, node, pod
@@ -16,7 +16,7 @@ CREATED = 1000  # in seconds since 1970
 
 
 def page(world, unbound=None, leads=True):
-    return metrics.page(world.scheduler, unbound or pending.Pods(), dict, lambda: leads)
+    return metrics.page(world.scheduler, unbound or pending_metrics.Pods(), dict, lambda: leads)
 
 
 def nonzero(*arguments):
@@ -29,7 +29,7 @@ def watched(built, reason=None, message="", **spec):
     live["spec"] |= {"schedulerName": names.SCHEDULER, **spec}
     if reason:
         live["status"]["conditions"] = [{"type": "PodScheduled", "reason": reason, "message": message}]
-    return msgspec.json.decode(msgspec.json.encode(live), type=pending.Pod)
+    return msgspec.json.decode(msgspec.json.encode(live), type=pending_metrics.Pod)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_standby_says_nothing_of_the_cluster():
     ],
 )
 def test_a_waiting_pod_has_one_reason_until_it_goes(offered, condition, reason):
-    world, unbound, large = World(node("n", GI)), pending.Pods(), pod(ask(2 * GI))
+    world, unbound, large = World(node("n", GI)), pending_metrics.Pods(), pod(ask(2 * GI))
     if offered:
         world.filter(large, [offered])
     unbound.put(watched(large, *condition), CREATED)
@@ -95,7 +95,7 @@ def test_a_waiting_pod_has_one_reason_until_it_goes(offered, condition, reason):
 
 
 def test_without_any_cards_the_reason_is_the_missing_agent():
-    world, unbound, small = World(), pending.Pods(), pod(ask(GI))
+    world, unbound, small = World(), pending_metrics.Pods(), pod(ask(GI))
     world.filter(small, ["cardless"])
     unbound.put(watched(small), CREATED)
     unbound.put(watched(pod(ask(GI)), schedulerName="default-scheduler"), CREATED)
@@ -106,7 +106,7 @@ def test_without_any_cards_the_reason_is_the_missing_agent():
     ("seen", "bound", "ours", "waited"), [(0.5, 0.75, True, 0.25), (60, 61, True, 60), (0, 1, False, None)]
 )
 def test_creation_to_bind_is_finer_than_the_timestamp_and_counted_once(seen, bound, ours, waited):
-    unbound, small = pending.Pods(), pod(ask(GI))
+    unbound, small = pending_metrics.Pods(), pod(ask(GI))
     unbound.put(watched(small), CREATED + seen)
     if ours:
         unbound.begin_bind(small.metadata.uid)
@@ -114,11 +114,11 @@ def test_creation_to_bind_is_finer_than_the_timestamp_and_counted_once(seen, bou
 
 
 def test_the_lease_says_who_leads_and_its_last_word_stands(monkeypatch):
-    monkeypatch.setattr(leading, "_PATIENCE_SECONDS", 300)
+    monkeypatch.setattr(leader, "_PATIENCE_SECONDS", 300)
     api, answers = fake_api.Server(), []
-    leadership = leading.Leadership(api.client, "ns", "a")
+    leadership = leader.Leadership(api.client, "ns", "a")
     for holder in ("a_1", "ab_1"):
-        lease = {"metadata": {"name": leading.LEASE}, "spec": {"holderIdentity": holder}}
+        lease = {"metadata": {"name": leader.LEASE}, "spec": {"holderIdentity": holder}}
         api.put("/apis/coordination.k8s.io/v1/namespaces/ns/leases", lease)
         answers.append(leadership.leads())
         api.fail(fake_api.CUT, times=1)

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from extender import preempting
+from extender.serve import evictor
 from gpuslice.api import names
 from gpuslice.k8s import kube
 from tests import fake_api
@@ -18,7 +18,7 @@ class Stage(World):
         super().__init__(*nodes, policy=policy)
         self.api, self.annotations = fake_api.Server(), {}
         self.api.after = self._check
-        self.preemptor = preempting.Preemptor(self.api.client, self.scheduler, "test")
+        self.preemptor = evictor.Preemptor(self.api.client, self.scheduler, "test")
         self.live = {}
         for name, (uuid, size, priority) in tenants.items():
             tenant = pod(
@@ -137,7 +137,7 @@ def test_a_nomination_expires_and_does_not_come_back_with_the_watch():
     asked = pod(whole(), priority=1)
     stage.preempt(asked)
     stage.scheduler.remove_pod(stage.live["a"])
-    stage.scheduler.nominations.expire(time.time() + 30 + preempting.SPARE_SECONDS + 1)
+    stage.scheduler.nominations.expire(time.time() + 30 + evictor.SPARE_SECONDS + 1)
     asked.metadata.annotations |= stage.annotations
     stage.scheduler.put_pod(asked)
     assert stage.used() == {}

@@ -3,7 +3,7 @@ import types
 import msgspec
 import pytest
 
-from extender import preempting, routes
+from extender.serve import evictor, routes
 from tests.builders import GI, ask, node, pod
 from tests.extender.helpers import World
 
@@ -11,7 +11,7 @@ from tests.extender.helpers import World
 def client(not_ready=None):
     world = World(node("n", 4 * GI))
     service = types.SimpleNamespace(scheduler=world.scheduler, behind=lambda: not_ready)
-    service.preemptor = preempting.Preemptor(None, world.scheduler, "test")
+    service.preemptor = evictor.Preemptor(None, world.scheduler, "test")
     return routes.create_app(service).test_client(), world
 
 

@@ -1,0 +1,68 @@
+"""Says why nodes cannot take a demand."""
+
+import collections
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from extender.allocator import greedy
+from extender.framework import node_arrays, pod_requests
+from gpuslice.api import reasons
+
+Reason = reasons.Reason
+_ORDER = list(Reason)
+
+
+def explain(
+    fleet: node_arrays.Fleet, demand: pod_requests.Demand, rows: node_arrays.Indexes, cost: node_arrays.Floats
+) -> list[Reason]:
+    """By row, the first thing in the way. It means nothing for rows whose `cost` is finite."""
+    view = fleet.view(rows)
+    first = np.where(np.isnan(cost), _ORDER.index(Reason.TOO_COMPLEX), _ORDER.index(Reason.NO_COMBINATION))
+    counts = collections.Counter((part.container, part.ask) for part in demand.parts)
+    distinct = {
+        (part.ask, part.largest_card_mib, counts[part.container, part.ask]): part for part in demand.parts
+    }
+    for (_, _, count), part in distinct.items():
+        for reason, blocked in _obstacles(view, demand, part, count):
+            first[blocked] = np.minimum(first[blocked], _ORDER.index(reason))
+    return [
+        fleet.nodes[row].fault or _ORDER[index]
+        for row, index in zip(rows.tolist(), first.tolist(), strict=True)
+    ]
+
+
+def _obstacles(
+    view: node_arrays.View, demand: pod_requests.Demand, part: pod_requests.Part, count: int
+) -> Iterator[tuple[Reason, node_arrays.Flags]]:
+    """Narrows the cards test by test, and yields the nodes that are left with fewer than `count`."""
+    ask = part.ask
+    amount = greedy.amount_of(view, ask)
+    accepted = view.accepted_by(demand.selectors)
+    cards = accepted & view.accepted_by([ask.select])
+    at_any_level = [msgspec.structs.replace(each, level="") for each in (*demand.selectors, ask.select)]
+    yield Reason.NO_MATCH, view.accepted_by(at_any_level).sum(axis=0) == 0
+    yield Reason.NO_LEVEL, cards.sum(axis=0) == 0
+    cards &= ask.memory_mib <= view.size_mib
+    yield Reason.TOO_LARGE, cards.sum(axis=0) == 0
+    enough = cards.sum(axis=0) >= count
+    cards &= view.size_mib <= part.largest_card_mib
+    yield Reason.OVER_LIMIT, enough & (cards.sum(axis=0) < count)
+    yield Reason.TOO_FEW_CARDS, (cards.sum(axis=0) < count) | (accepted.sum(axis=0) < _fewest_cards(demand))
+    for reason, passes in (
+        (Reason.WITHDRAWN, ~view.withdrawn),
+        (Reason.UNHEALTHY, view.open),
+        (Reason.OTHER_NAMESPACE, view.admits(demand.namespace)),
+        (Reason.NO_MEMORY, view.free[0] >= amount[0]),
+        (Reason.NO_CORE, view.free[1] >= amount[1]),
+        (Reason.CROWDED, view.free[2] >= 1),
+    ):
+        cards &= passes
+        yield reason, cards.sum(axis=0) < count
+
+
+def _fewest_cards(demand: pod_requests.Demand) -> int:
+    if demand.arrangement != "apart":
+        return demand.width
+    return max(sum(stage in part.stages for part in demand.parts) for stage in range(len(demand.stages)))

@@ -1,0 +1,76 @@
+"""A policy's quota: the most that a namespace may be granted at one time."""
+
+import msgspec
+
+from extender.cache import ledgers
+from extender.framework import pod_info, pod_requests
+from gpuslice.api import attachments, pod_allocations, records
+from gpuslice.text import units
+from policies.api import limits, schema
+
+
+def within(
+    demand: pod_requests.Demand, namespace: str, policy: schema.PlacementPolicy, ledger: ledgers.Ledger
+) -> pod_requests.Demand:
+    """Keeps a percent of memory off the cards on which it would come to more than is left."""
+    if not demand.parts or (policy.quota.memory is None and policy.quota.core is None):
+        return demand
+    sizes = sorted(filter(None, ledger.fleet().sizes)) or [0]
+    stages = [[part.ask for part in demand.parts if n in part.stages] for n in range(len(demand.stages))]
+
+    def need(card_mib: int) -> pod_allocations.Load:
+        memory = max(pod_requests.memory_on(asks, card_mib) for asks in stages)
+        return pod_allocations.Load(memory, max(sum(ask.core for ask in asks) for asks in stages))
+
+    _check(need(sizes[0]), namespace, policy, ledger)
+    if policy.quota.memory is None:
+        return demand
+    left = policy.quota.memory - ledger.granted(namespace).memory_mib
+    largest = max(size for size in sizes if need(size).memory_mib <= left)
+    if largest == sizes[-1]:
+        return demand
+    return msgspec.structs.replace(demand, parts=tuple(part.capped(largest) for part in demand.parts))
+
+
+def check(claim: pod_info.Claim, policy: schema.PlacementPolicy, ledger: ledgers.Ledger) -> None:
+    """The last word, on the cards that were chosen."""
+    if claim.cards:
+        _check(pod_allocations.total(claim.cards.values()), claim.namespace, policy, ledger)
+    if claim.attachment:
+        _check_attached(claim, claim.attachment, policy, ledger)
+
+
+def _check_attached(
+    claim: pod_info.Claim, target: records.Attachment, policy: schema.PlacementPolicy, ledger: ledgers.Ledger
+) -> None:
+    """A limit is for one container, however many holders it has."""
+    others = [
+        each
+        for each in ledger.by_node.get(claim.node, {}).values()
+        if each.attachment
+        and (each.attachment.uid, each.attachment.container) == (target.uid, target.container)
+    ]
+    held = (
+        records.Share(uuid, load.memory_mib, load.core)
+        for each in (claim, *others)
+        for uuid, load in (each.cards or {}).items()
+    )
+    asks = [records.Ask(each.memory_mib, core=each.core) for each in attachments.summed([*target.own, *held])]
+    if problem := limits.excess(asks, policy):
+        raise pod_requests.Unplaceable(f"with what it has already, container {target.container!r} {problem}")
+
+
+def _check(
+    need: pod_allocations.Load, namespace: str, policy: schema.PlacementPolicy, ledger: ledgers.Ledger
+) -> None:
+    used = ledger.granted(namespace)
+    for what, wanted, taken, quota, show in (
+        ("memory", need.memory_mib, used.memory_mib, policy.quota.memory, units.format_mib),
+        ("core", need.core, used.core, policy.quota.core, str),
+    ):
+        if quota is not None and wanted and taken + wanted > quota:
+            raise pod_requests.OverQuota(
+                f"over the quota of policy {policy.name!r}: the pod needs {show(wanted)} of {what}, and "
+                f"namespace {namespace} holds {show(taken)} of its {show(quota)}",
+                what,
+            )

@@ -1,0 +1,1 @@
+"""What is allocated and reserved on each node."""

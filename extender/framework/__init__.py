@@ -1,0 +1,1 @@
+"""Pods and nodes in the form that scheduling works on."""

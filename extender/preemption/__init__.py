@@ -1,0 +1,1 @@
+"""Chooses the pods to evict so that a pod of higher priority fits."""

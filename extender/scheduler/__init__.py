@@ -1,0 +1,1 @@
+"""The scheduling cycle, which owns the extender's state. Start at `cycle`."""

@@ -1,0 +1,1 @@
+"""The strategies, which rank the cards and nodes that fit."""

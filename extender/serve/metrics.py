@@ -1,0 +1,92 @@
+"""The extender's metrics. Only the leader's describe the cluster, so a standby doubles no sum."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+import numpy as np
+
+from extender.scheduler import cycle
+from extender.serve import fragmentation_metrics, pending_metrics
+from gpuslice.api import pod_allocations, reasons
+from gpuslice.server import metrics
+from gpuslice.text import units
+
+_WAIT_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 14400)
+_ALWAYS_SHOWN = (
+    *(each.code for each in reasons.Reason),
+    *(pending_metrics.QUEUED, pending_metrics.GATED, pending_metrics.KUBE_SCHEDULER),
+)
+
+FILTER = metrics.histogram("filter", "Time to answer the scheduler's filter.")
+PRIORITIZE = metrics.histogram("prioritize", "Time to answer the scheduler's prioritize.")
+_BIND = metrics.histogram("bind", "Time to answer the scheduler's bind, with the API's write.", ["outcome"])
+BOUND, NOT_BOUND = _BIND.labels("bound"), _BIND.labels("failed")
+CREATION_TO_BIND = metrics.histogram(
+    "creation_to_bind", "Time from a pod's creation until it is bound.", buckets=_WAIT_SECONDS
+)
+
+
+def page(
+    scheduler: cycle.Scheduler,
+    unbound: pending_metrics.Pods,
+    problems: Callable[[], Mapping[str, str]],
+    leads: Callable[[], bool],
+) -> metrics.Page:
+    def state() -> Iterator[metrics.Family]:
+        leading = leads()
+        meaning = "1 if this replica's scheduler leads and its ledger is complete, else 0."
+        yield metrics.gauge("extender_leader", meaning, (), {(): leading})
+        yield from metrics.of_policies(problems())
+        if leading:
+            with scheduler.lock:  # only to copy
+                fleet = scheduler.ledger.fleet()
+                view, kinds = fleet.view(np.arange(len(fleet.nodes))), list(fleet.kinds)
+            yield from _of_fleet(fragmentation_metrics.by_model(view, kinds))
+            yield from _of_waiting(
+                unbound.waiting(scheduler.waiting.reasons(), any_cards=fleet.card_count > 0)
+            )
+
+    return metrics.page([FILTER, PRIORITIZE, _BIND, CREATION_TO_BIND], state)
+
+
+def _of_fleet(models: Mapping[str, fragmentation_metrics.Totals]) -> Iterator[metrics.Family]:
+    grantable = {(model,): each.grantable for model, each in models.items()}
+    yield from _pair("grantable", "that policies allow to be granted", ("model",), grantable.items())
+    free = {(model,): each.free for model, each in models.items()}
+    yield from _pair("free", "that is not granted", ("model",), free.items())
+    stranded = {
+        (model, cause): amount for model, each in models.items() for cause, amount in each.stranded.items()
+    }
+    meaning = "that is free where something else has run out"
+    yield from _pair("stranded", meaning, ("model", "cause"), stranded.items())
+    yield metrics.gauge(
+        "fleet_memory_largest_free_bytes",
+        "The most free memory on any one usable card.",
+        ("model",),
+        {(model,): each.largest_free_mib * units.MIB for model, each in models.items()},
+    )
+
+
+def _pair(
+    state: str,
+    meaning: str,
+    labels: metrics.Labels,
+    amounts: Collection[tuple[metrics.Labels, fragmentation_metrics.Amount]],
+) -> Iterator[metrics.Family]:
+    memory = {key: each.memory_mib * units.MIB for key, each in amounts}
+    yield metrics.gauge(f"fleet_memory_{state}_bytes", f"Memory of usable cards {meaning}.", labels, memory)
+    compute = {key: each.core / pod_allocations.WHOLE_CORE for key, each in amounts}
+    meaning = f"Compute of usable cards {meaning}, in whole cards."
+    yield metrics.gauge(f"fleet_compute_{state}_cards", meaning, labels, compute)
+
+
+def _of_waiting(pods: Iterator[tuple[str, float]]) -> Iterator[metrics.Family]:
+    now = time.time()
+    counts: dict[metrics.Labels, float] = {(reason,): 0 for reason in _ALWAYS_SHOWN}
+    longest = counts.copy()
+    for reason, created in pods:
+        key = (reason,)
+        counts[key] = counts.get(key, 0) + 1
+        longest[key] = max(longest.get(key, 0), now - created)
+    yield metrics.gauge("waiting_pods", "Pods of the gpuslice scheduler without a node.", ["reason"], counts)
+    yield metrics.gauge("waiting_longest_seconds", "Age of the oldest waiting pod.", ["reason"], longest)
