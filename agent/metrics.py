@@ -3,7 +3,8 @@
 import collections
 from collections.abc import Callable, Iterator, Sequence
 
-from agent import cards, pods
+from agent.model import cards
+from agent.node import pod_cache
 from gpuslice.api import attachments, pod_allocations, records, usage_reports
 from gpuslice.server import metrics
 from gpuslice.text import units
@@ -18,13 +19,13 @@ _CARD = ("node", "uuid")
 _CONTAINER = (*_CARD, "namespace", "pod", "container")
 
 _Amounts = dict[metrics.Labels, tuple[int, int]]  # MiB, and percent of compute
-_Placed = Sequence[tuple[pods.Pod, records.Placement]]
+_Placed = Sequence[tuple[pod_cache.Pod, records.Placement]]
 
 
 def page(
     node: str,
     reading: Callable[[], cards.Reading],
-    node_pods: pods.NodePods,
+    node_pods: pod_cache.NodePods,
     usage: Callable[[], usage_reports.Usage],
 ) -> metrics.Page:
     def state() -> Iterator[metrics.Family]:
@@ -58,7 +59,7 @@ def _of_cards(node: str, reading: cards.Reading) -> Iterator[metrics.Family]:
     )
 
 
-def _placed(live: Sequence[pods.Pod]) -> Iterator[tuple[pods.Pod, records.Placement]]:
+def _placed(live: Sequence[pod_cache.Pod]) -> Iterator[tuple[pod_cache.Pod, records.Placement]]:
     for pod in live:
         if pod.gpu_containers and not pod.released:
             try:
@@ -103,13 +104,13 @@ def _of_use(
     yield from _pair("container", "used", "that the container uses", _CONTAINER, of_containers)
 
 
-def _done(pod: pods.Pod) -> set[str]:
+def _done(pod: pod_cache.Pod) -> set[str]:
     """The plain init containers that have ended."""
     plain = (each.name for each in pod.spec.init_containers if each.restart_policy != "Always")
     return {name for name in plain if "terminated" in pod.status_of(name).state}
 
 
-def _tenant(pod: pods.Pod) -> str:
+def _tenant(pod: pod_cache.Pod) -> str:
     attachment = attachments.of(pod)
     return attachment.pod if attachment else pod.metadata.name
 

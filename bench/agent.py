@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import click
 
-from agent import cgroups, watchdog
+from agent.cgroup import cgroup_paths
+from agent.controllers import watchdog
 from bench import scale, standin_agent
 from deploy.local import cluster, image, messages
 from gpuslice.api import names, records
@@ -77,7 +78,7 @@ def _metered(local: cluster.Cluster) -> set[_User]:
 
 def _cpu_seconds(container: dict[str, Any]) -> float:
     """Of every process in the container, and of their children that have ended."""
-    stats = [(cgroups.PROC / str(pid) / "stat").read_text() for pid in _pids(container)]
+    stats = [(cgroup_paths.PROC / str(pid) / "stat").read_text() for pid in _pids(container)]
     ticks = sum(int(each) for stat in stats for each in stat.rpartition(")")[2].split()[11:15])
     return ticks / os.sysconf("SC_CLK_TCK")
 

@@ -7,7 +7,7 @@ import runpy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from agent import cgroups
+from agent.cgroup import cgroup_paths
 from deploy.local import charts, cluster, layout, release
 from gpuslice.api import names
 from gpuslice.text import units
@@ -102,10 +102,10 @@ def report(listing: pathlib.Path, uses: Iterable[tuple[str, int, int]]) -> None:
 def pids(container_status: dict[str, Any]) -> list[int]:
     """Of a container's processes, oldest first."""
     wanted = container_status["containerID"].rpartition("/")[2]
-    every = sorted(int(path.name) for path in cgroups.PROC.glob("[0-9]*"))
-    return [pid for pid in every if (place := cgroups.of_process(pid)) and wanted in place.container_ids]
+    every = sorted(int(path.name) for path in cgroup_paths.PROC.glob("[0-9]*"))
+    return [pid for pid in every if (place := cgroup_paths.of_process(pid)) and wanted in place.container_ids]
 
 
 def status(pid: int, field: str) -> list[str]:
-    lines = (cgroups.PROC / str(pid) / "status").read_text().splitlines()
+    lines = (cgroup_paths.PROC / str(pid) / "status").read_text().splitlines()
     return next(line.split()[1:] for line in lines if line.startswith(f"{field}:"))

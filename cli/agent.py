@@ -92,8 +92,10 @@ def command(
     driver_dir: str = "",
 ) -> None:
     """Publish a node's cards, hand each container its share, and hold it to that."""
-    from agent import cards, hardware, kubelet, service
-    from agent.handover import granting, nodes
+    from agent import detect, main
+    from agent.handover import injector, node_facts
+    from agent.model import cards
+    from agent.node import kubelet
     from gpuslice.k8s import kube
     from gpuslice.server import logs
     from policies.cache import policy_informer
@@ -107,12 +109,12 @@ def command(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopped.set())
     try:
-        machine = hardware.Hardware(cards_file, node, cgroup_root, mps_dir.absolute())
+        machine = detect.Hardware(cards_file, node, cgroup_root, mps_dir.absolute())
         machine.source.read()  # a fault in the cards is named before any in the cluster
         api = kube.connect(kubeconfig)
         policies = policy_informer.follow(api, namespace, cards_only=True)
-        seen = nodes.Node(cdi_dirs, driver_dir, machine.driver_version)
-        service.run(
+        seen = node_facts.Node(cdi_dirs, driver_dir, machine.driver_version)
+        main.run(
             api=api,
             node=node,
             source=machine.source,
@@ -127,7 +129,7 @@ def command(
             namespace=namespace,
             own_pod=pod,
             attaching=machine.for_attaching() if attach else None,
-            handover=granting.Handover(seen, "" if handover == "auto" else handover, stopped.set),
+            handover=injector.Handover(seen, "" if handover == "auto" else handover, stopped.set),
         )
-    except (cards.CardsError, kube.ApiError, service.StartError) as error:
+    except (cards.CardsError, kube.ApiError, main.StartError) as error:
         raise click.ClickException(str(error)) from error

@@ -28,7 +28,7 @@ def command(mps_dir: pathlib.Path, mount_shm: str | None) -> None:
     if mount_shm is not None:
         _mount(mps_dir.absolute(), mount_shm)
         return
-    from agent import mps_service
+    from agent.vendors.nvidia import mps_service
 
     stopped = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -37,7 +37,7 @@ def command(mps_dir: pathlib.Path, mount_shm: str | None) -> None:
 
 
 def _mount(directory: pathlib.Path, size: str) -> None:
-    from agent import mps_shm
+    from agent.vendors.nvidia import mps_shm
     from gpuslice.text import units
 
     try:

@@ -7,7 +7,7 @@ FROM ${BASE} AS build
 COPY . /source
 RUN python3 -m venv /opt/gpuslice && /opt/gpuslice/bin/pip install --no-cache-dir /source
 # A base that lacks a library fails here, and not later in the cluster.
-RUN /opt/gpuslice/bin/python -c 'import agent.rpc, extender.serve.routes, webhook.serve.routes'
+RUN /opt/gpuslice/bin/python -c 'import agent.node.rpc, extender.serve.routes, webhook.serve.routes'
 
 FROM ${BASE}
 COPY --from=build /opt/gpuslice /opt/gpuslice

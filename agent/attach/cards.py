@@ -5,8 +5,8 @@ import pathlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from agent import cards
 from agent.attach import devices
+from agent.model import cards
 
 NVIDIA_MAJOR = 195
 _CONTROL = devices.Device("nvidiactl", NVIDIA_MAJOR, 255)

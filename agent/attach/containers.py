@@ -6,7 +6,7 @@ import signal
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from agent.attach import groups, nodes, processes, rules_v1, rules_v2
+from agent.attach import cgroup_v1, cgroup_v2, device_nodes, groups, processes
 from agent.attach.devices import Device, DeviceError
 from gpuslice.api import records
 
@@ -14,7 +14,7 @@ from gpuslice.api import records
 class Container:
     def __init__(self, group: Path, unified: bool) -> None:
         self.group = group
-        self._rules = rules_v2 if unified else rules_v1
+        self._rules = cgroup_v2 if unified else cgroup_v1
 
     def match(self, wanted: Collection[Device], unwanted: Collection[Device]) -> None:
         """Give it the nodes and rules of `wanted`, and take those of `unwanted`. A number in both stays.
@@ -31,9 +31,9 @@ class Container:
                     if wanted:
                         raise DeviceError("the container has ended")
                     return
-                nodes.remove(process, [device for device in unwanted if device not in wanted])
+                device_nodes.remove(process, [device for device in unwanted if device not in wanted])
                 if wanted:
-                    nodes.make(process, wanted, undo)
+                    device_nodes.make(process, wanted, undo)
                     self._rules.grant(self.group, _numbers(wanted))
                 undo.pop_all()
 

@@ -7,7 +7,7 @@ import errno
 import os
 from pathlib import Path
 
-from agent import cgroups
+from agent.cgroup import cgroup_paths
 
 _DEPTH = 8
 # Removed meanwhile, or threaded, in which case a group above lists its processes.
@@ -22,7 +22,7 @@ def locate(top: Path, container_id: str, pod_uid: str) -> Path | None:
         children = [child for group in level for child in _children(group)]
         level = []
         for group in children:
-            place = cgroups.of_path(str(group.relative_to(top)))
+            place = cgroup_paths.of_path(str(group.relative_to(top)))
             # Containers and the node's users can name the groups below their own as they like.
             if place.pod_uid not in ("", pod_uid) or group.name == "user.slice":
                 continue

@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Iterator, Set
 
-from agent import cgroups
 from agent.attach import syscalls
+from agent.cgroup import cgroup_paths
 from gpuslice.api import records
 
 _ENDED = (FileNotFoundError, ProcessLookupError)
@@ -17,7 +17,7 @@ def oldest_first(pids: Set[int]) -> list[int]:
     started = [
         (int(text.rpartition(b")")[2].split()[_START_TIME]), pid)
         for pid in pids
-        if (text := cgroups.read(pid, "stat"))
+        if (text := cgroup_paths.read(pid, "stat"))
     ]
     return [pid for _, pid in sorted(started)]
 
@@ -29,13 +29,13 @@ def threads(pid: int) -> list[int]:
 
 def numbering(pid: int) -> list[int]:
     """Its PID in each of its namespaces, outermost first."""
-    found = re.search(rb"^NSpid:(.*)$", cgroups.read(pid, "status") or b"", re.MULTILINE)
+    found = re.search(rb"^NSpid:(.*)$", cgroup_paths.read(pid, "status") or b"", re.MULTILINE)
     return [int(each) for each in found[1].split()] if found else []
 
 
 def describe(pid: int, depth: int) -> records.User | None:
     """`depth` is that of the container's PID namespace: the process may be in one further down."""
-    numbers, name = numbering(pid)[: depth or None], cgroups.read(pid, "comm")
+    numbers, name = numbering(pid)[: depth or None], cgroup_paths.read(pid, "comm")
     if not numbers or name is None:
         return None
     printable = re.sub(rb"[^ -~]", b"?", name.removesuffix(b"\n")).decode()
@@ -56,7 +56,7 @@ def holds(pid: int, numbers: Set[tuple[int, int]]) -> bool:
 def _has_open(thread: int, numbers: Set[tuple[int, int]]) -> bool:
     for name in _names(f"/proc/{thread}/fd"):
         if _device(f"/proc/{thread}/fd/{name}") in numbers:
-            flags = re.search(rb"flags:\s*(\d+)", cgroups.read(thread, f"fdinfo/{name}") or b"")
+            flags = re.search(rb"flags:\s*(\d+)", cgroup_paths.read(thread, f"fdinfo/{name}") or b"")
             if flags and not int(flags[1], 8) & os.O_PATH:  # that only names the node
                 return True
     return False
@@ -69,7 +69,7 @@ def _has_mapped(thread: int, numbers: Set[tuple[int, int]]) -> bool:
 def _mapped_files(thread: int) -> Iterator[str]:
     """One range of addresses for each file."""
     seen = {(b"00:00", b"0")}
-    for line in (cgroups.read(thread, "maps") or b"").split(b"\n")[:-1]:
+    for line in (cgroup_paths.read(thread, "maps") or b"").split(b"\n")[:-1]:
         span, _, _, filesystem, inode = line.split(maxsplit=5)[:5]
         if (filesystem, inode) not in seen:
             seen.add((filesystem, inode))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agent.handover import edits
+from agent.model import container_edits
 from gpuslice.api import names, records
 from gpuslice.text import yaml_reader
 
@@ -32,7 +32,9 @@ class Edits(records.Value, frozen=True):
 
     @property
     def card_nodes(self) -> set[str]:
-        return {path for each in self.device_nodes if edits.CARD_NODE.fullmatch(path := _path(each))}
+        return {
+            path for each in self.device_nodes if container_edits.CARD_NODE.fullmatch(path := _path(each))
+        }
 
 
 class Device(records.Value, frozen=True):
@@ -106,11 +108,11 @@ def derive(source: Spec, cards: Sequence[records.Card]) -> bytes:
     devices = [{"name": names.DRIVER_ONLY, "containerEdits": void}] + [
         {"name": card.uuid, "containerEdits": {**void, "deviceNodes": [nodes[path]]}}
         for card in cards
-        if (path := edits.node_of(card) or "") in nodes
+        if (path := container_edits.node_of(card) or "") in nodes
     ]
     common = {
         **source.raw_edits,
-        "deviceNodes": [nodes[path] for path in edits.SHARED_NODES if path in nodes],
+        "deviceNodes": [nodes[path] for path in container_edits.SHARED_NODES if path in nodes],
     }
     if groups := {gid for each in every for gid in each.additional_gids}:  # of nodes that not all may open
         common["additionalGids"] = sorted(groups)

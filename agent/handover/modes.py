@@ -6,7 +6,8 @@ The edits for no cards give the driver's libraries alone, which is what an attac
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
 
-from agent.handover import cdi, edits, nodes
+from agent.handover import cdi, node_facts
+from agent.model import container_edits
 from gpuslice.api import names, records
 
 _REQUEST_MOUNTS = "/var/run/nvidia-container-devices"
@@ -17,19 +18,21 @@ class Unfit(Exception):
     """The node cannot hand over these cards in this mode. The text says what it lacks."""
 
 
-def own_spec(node: nodes.Node, cards: Sequence[records.Card]) -> edits.ContainerEdits:
+def own_spec(node: node_facts.Node, cards: Sequence[records.Card]) -> container_edits.ContainerEdits:
     for card in cards:
         _check_device(node, card)
         _current(node, cdi.NVIDIA_KIND, card.uuid)
     if not cards:
         return _from_our_spec(node, [names.DRIVER_ONLY])
-    return edits.ContainerEdits(cdi_devices=tuple(f"{cdi.NVIDIA_KIND}={card.uuid}" for card in cards))
+    return container_edits.ContainerEdits(
+        cdi_devices=tuple(f"{cdi.NVIDIA_KIND}={card.uuid}" for card in cards)
+    )
 
 
-def derived_spec(node: nodes.Node, cards: Sequence[records.Card]) -> edits.ContainerEdits:
+def derived_spec(node: node_facts.Node, cards: Sequence[records.Card]) -> container_edits.ContainerEdits:
     found = _current(node, cdi.MANAGEMENT_KIND, "all")
     for card in cards:
-        if edits.node_of(card) not in found.device.container_edits.card_nodes:
+        if container_edits.node_of(card) not in found.device.container_edits.card_nodes:
             raise Unfit(
                 f"{found.spec.path} has no device node for card {card.uuid}, so the GPU Operator's "
                 "toolkit pod must be restarted"
@@ -37,21 +40,21 @@ def derived_spec(node: nodes.Node, cards: Sequence[records.Card]) -> edits.Conta
     return _from_our_spec(node, [card.uuid for card in cards] or [names.DRIVER_ONLY])
 
 
-def driver_mount(node: nodes.Node, cards: Sequence[records.Card]) -> edits.ContainerEdits:
+def driver_mount(node: node_facts.Node, cards: Sequence[records.Card]) -> container_edits.ContainerEdits:
     if not node.driver_dir:
         raise Unfit("the agent is not given the driver's directory, which is the value agent.driverDir")
     if not node.facts.has_driver:
         raise Unfit(f"the driver's directory {node.driver_dir} has no lib64/libcuda.so")
-    if edits.UNIFIED_MEMORY not in node.facts.shared_nodes:
-        raise Unfit(f"the node has no {edits.UNIFIED_MEMORY} yet, which CUDA needs")
-    mounts = [edits.Mount(nodes.DRIVER_MOUNT, node.driver_dir, read_only=True)]
+    if container_edits.UNIFIED_MEMORY not in node.facts.shared_nodes:
+        raise Unfit(f"the node has no {container_edits.UNIFIED_MEMORY} yet, which CUDA needs")
+    mounts = [container_edits.Mount(node_facts.DRIVER_MOUNT, node.driver_dir, read_only=True)]
     if node.facts.has_vulkan:
-        source = posixpath.join(node.driver_dir, nodes.VULKAN)
-        mounts.append(edits.Mount(f"/etc/{nodes.VULKAN}", source, read_only=True))
-    return edits.ContainerEdits(mounts=tuple(mounts), devices=_device_specs(node, cards))
+        source = posixpath.join(node.driver_dir, node_facts.VULKAN)
+        mounts.append(container_edits.Mount(f"/etc/{node_facts.VULKAN}", source, read_only=True))
+    return container_edits.ContainerEdits(mounts=tuple(mounts), devices=_device_specs(node, cards))
 
 
-def variable(node: nodes.Node, cards: Sequence[records.Card]) -> edits.ContainerEdits:
+def variable(node: node_facts.Node, cards: Sequence[records.Card]) -> container_edits.ContainerEdits:
     """NVIDIA's runtime reads the variable, which every grant sets, or on a hardened node these mounts.
 
     Devices that its hook alone adds are lost when systemd reloads, so they are named to the runtime too.
@@ -59,11 +62,13 @@ def variable(node: nodes.Node, cards: Sequence[records.Card]) -> edits.Container
     for card in cards:
         _check_device(node, card)  # the runtime may look the UUID up in the node's spec
     requests = [card.uuid for card in cards] or [names.DRIVER_ONLY]
-    mounts = tuple(edits.Mount(f"{_REQUEST_MOUNTS}/{name}", "/dev/null", read_only=True) for name in requests)
-    return edits.ContainerEdits(mounts=mounts, devices=_device_specs(node, cards))
+    mounts = tuple(
+        container_edits.Mount(f"{_REQUEST_MOUNTS}/{name}", "/dev/null", read_only=True) for name in requests
+    )
+    return container_edits.ContainerEdits(mounts=mounts, devices=_device_specs(node, cards))
 
 
-MODES: Mapping[str, Callable[[nodes.Node, Sequence[records.Card]], edits.ContainerEdits]] = {
+MODES: Mapping[str, Callable[[node_facts.Node, Sequence[records.Card]], container_edits.ContainerEdits]] = {
     records.CDI: own_spec,
     records.OPERATOR: derived_spec,
     records.GKE: driver_mount,
@@ -71,7 +76,7 @@ MODES: Mapping[str, Callable[[nodes.Node, Sequence[records.Card]], edits.Contain
 }
 
 
-def detect(node: nodes.Node, cards: Sequence[records.Card]) -> str:
+def detect(node: node_facts.Node, cards: Sequence[records.Card]) -> str:
     """A node with a spec is not tried with the variable, which may start a container without the driver."""
     asked = [card for card in cards if card.healthy] or cards  # a new spec may lack a failed card
     if node.has_own_spec and not (node.has_operator and problem(records.CDI, node, asked)):
@@ -81,7 +86,7 @@ def detect(node: nodes.Node, cards: Sequence[records.Card]) -> str:
     return records.GKE if node.driver_dir else records.ENVVAR
 
 
-def problem(mode: str, node: nodes.Node, cards: Sequence[records.Card]) -> str:
+def problem(mode: str, node: node_facts.Node, cards: Sequence[records.Card]) -> str:
     try:
         MODES[mode](node, cards)
     except Unfit as unfit:
@@ -89,9 +94,9 @@ def problem(mode: str, node: nodes.Node, cards: Sequence[records.Card]) -> str:
     return ""
 
 
-def _check_device(node: nodes.Node, card: records.Card) -> None:
+def _check_device(node: node_facts.Node, card: records.Card) -> None:
     """The numbers of device nodes can change at a reboot."""
-    found, wanted = node.specs.resolve(cdi.NVIDIA_KIND, card.uuid), edits.node_of(card)
+    found, wanted = node.specs.resolve(cdi.NVIDIA_KIND, card.uuid), container_edits.node_of(card)
     if found and wanted and found.card_nodes != {wanted}:
         given = ", ".join(sorted(found.card_nodes)) or "no device"
         raise Unfit(
@@ -100,7 +105,7 @@ def _check_device(node: nodes.Node, card: records.Card) -> None:
         )
 
 
-def _current(node: nodes.Node, kind: str, name: str) -> cdi.Resolved:
+def _current(node: node_facts.Node, kind: str, name: str) -> cdi.Resolved:
     found = node.specs.resolve(kind, name)
     if not found:
         places = " or ".join(map(str, node.specs.directories))
@@ -114,13 +119,15 @@ def _current(node: nodes.Node, kind: str, name: str) -> cdi.Resolved:
     return found
 
 
-def _from_our_spec(node: nodes.Node, devices: Sequence[str]) -> edits.ContainerEdits:
+def _from_our_spec(node: node_facts.Node, devices: Sequence[str]) -> container_edits.ContainerEdits:
     if node.facts.spec_problem:
         raise Unfit(node.facts.spec_problem)
-    return edits.ContainerEdits(cdi_devices=tuple(f"{names.CDI_KIND}={name}" for name in devices))
+    return container_edits.ContainerEdits(cdi_devices=tuple(f"{names.CDI_KIND}={name}" for name in devices))
 
 
-def _device_specs(node: nodes.Node, cards: Sequence[records.Card]) -> tuple[edits.Device, ...]:
-    own = [path for card in cards if (path := edits.node_of(card))]
+def _device_specs(node: node_facts.Node, cards: Sequence[records.Card]) -> tuple[container_edits.Device, ...]:
+    own = [path for card in cards if (path := container_edits.node_of(card))]
     paths = [*own, *node.facts.shared_nodes] if own or not cards else []
-    return tuple(edits.Device(path, posixpath.join(node.facts.dev_root, path[1:])) for path in paths)
+    return tuple(
+        container_edits.Device(path, posixpath.join(node.facts.dev_root, path[1:])) for path in paths
+    )

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from agent import watchdog
+from agent.controllers import watchdog
 from deploy.local import cluster, layout, messages, runner
 from gpuslice.api import names, records
 from gpuslice.text import units

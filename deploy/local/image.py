@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from agent import simulated_use
+from agent.vendors.simulated import simulated_usage
 
 NAME = "local/box:1"
 FULL_NAME = f"docker.io/{NAME}"  # How the kubelet spells a name that has no registry.
@@ -23,7 +23,7 @@ USE_GPU = f"""#!/bin/sh
 # use-gpu MIB [SECONDS [CORE [UUID]]]: uses a simulated card, by default the container's first, for ever.
 cards=${{GPUSLICE_CARDS:-$NVIDIA_VISIBLE_DEVICES}}
 exec sh -c "trap 'exit 0' TERM; sleep ${{2:-999999}} & wait" \\
-    {simulated_use.MARK} "${{4:-${{cards%%,*}}}}" "${{1:?give the MiB to use}}" "${{3:-0}}"
+    {simulated_usage.MARK} "${{4:-${{cards%%,*}}}}" "${{1:?give the MiB to use}}" "${{3:-0}}"
 """
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 

@@ -5,7 +5,9 @@ import time
 
 import msgspec
 
-from agent import grants, identity, pods
+from agent.deviceplugin import identity
+from agent.model import allocations
+from agent.node import pod_cache
 from gpuslice.api import names, objects, records
 from gpuslice.k8s import kube
 from tests import fake_api
@@ -45,8 +47,8 @@ def served(placed, *containers):
     """The kubelet's entries for these containers, or for all."""
     uid = placed.metadata.uid
     return [
-        grants.Entry(
-            uid, name, frozenset({f"{uid}/{name}"}), grants.Grant(1, uid, name, shares_of(placed, name))
+        allocations.Entry(
+            uid, name, frozenset({f"{uid}/{name}"}), allocations.Grant(1, uid, name, shares_of(placed, name))
         )
         for name in containers or placed.gpu_containers
     ]
@@ -78,7 +80,7 @@ class Watched:
 
     def restart(self):
         """A new mirror, which stays empty until the next change."""
-        self.mirror, self._following = pods.NodePods(self.api.client, "node"), False
+        self.mirror, self._following = pod_cache.NodePods(self.api.client, "node"), False
 
     def follow(self):
         """The watch's first requests are left out of the record."""

@@ -5,13 +5,14 @@ import threading
 
 import msgspec
 
-from agent import cards, monitor, nvml
+from agent.model import cards
+from agent.vendors.nvidia import card_health, nvml
 
 
 def main():
     now = 0.0
     try:
-        driver = nvml.Driver(monitor.Timing(answer=float(sys.argv[1])), lambda: now)
+        driver = nvml.Driver(card_health.Timing(answer=float(sys.argv[1])), lambda: now)
     except cards.CardsError as error:
         sys.exit(str(error))
     for line in sys.stdin:

@@ -6,7 +6,7 @@ import threading
 import msgspec
 import pynvml
 
-from agent import nvml_usage
+from agent.vendors.nvidia import nvml_usage
 
 
 def main():

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from agent import alerts
+from agent.controllers import health_events
 from tests import fake_api
 from tests.agent import helpers
 
@@ -19,7 +19,7 @@ class Node:
             helpers.pod("done", "Succeeded"),
             helpers.pod("plain", main=None),
         ]
-        self._alerts = alerts.Alerts(self.api.client, lambda: self._cards, lambda: pods)
+        self._alerts = health_events.Alerts(self.api.client, lambda: self._cards, lambda: pods)
 
     @property
     def events(self):

@@ -16,7 +16,7 @@ from typing import NoReturn
 
 import pytest
 
-from agent.attach import bpf, groups, nodes, prefix
+from agent.attach import bpf, bpf_allow, device_nodes, groups
 from agent.attach.containers import Container, Containers
 from agent.attach.devices import Device, DeviceError
 from deploy.local import linux
@@ -296,8 +296,8 @@ def test_a_swap_that_fails_undoes_the_others(node: Node, monkeypatch: pytest.Mon
 
 def test_a_prefix_is_told_from_the_program() -> None:
     for numbers in (frozenset[tuple[int, int]](), frozenset({(195, 0), (195, 255)})):
-        assert prefix.split(prefix.join(numbers, policy(3))) == (numbers, policy(3))
-    assert prefix.split(policy(3)) == (frozenset(), policy(3))
+        assert bpf_allow.split(bpf_allow.join(numbers, policy(3))) == (numbers, policy(3))
+    assert bpf_allow.split(policy(3)) == (frozenset(), policy(3))
 
 
 @only_v2
@@ -327,7 +327,8 @@ def test_a_link_swapped_in_midway_is_not_followed(node: Node, monkeypatch: pytes
     process = node.start(node.group())
     process.do("node('/dev/target', 10, 229)")
     monkeypatch.setattr(
-        f"{nodes.__name__}.os.mknod", lambda *_, **__: process.do("os.symlink('target', '/dev/nvidia0')")
+        f"{device_nodes.__name__}.os.mknod",
+        lambda *_, **__: process.do("os.symlink('target', '/dev/nvidia0')"),
     )
     with pytest.raises(DeviceError, match="something else"):
         node.container().match([CARD], [])

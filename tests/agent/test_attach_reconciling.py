@@ -6,9 +6,12 @@ import types
 import msgspec
 import pytest
 
-from agent import capacity, cards, grants, pods, usage
 from agent.attach import cards as card_devices
-from agent.attach import devices, reconciling
+from agent.attach import controller, devices
+from agent.controllers import container_usage
+from agent.model import allocations, cards
+from agent.node import pod_cache
+from agent.prepare import capacity_check
 from gpuslice.api import attachments, names, records, usage_reports
 from gpuslice.k8s import kube
 from tests import fake_api
@@ -34,7 +37,7 @@ class Node:
         target["spec"]["containers"][0]["env"] = [{"name": names.VISIBLE_DEVICES, "value": "none"}]
         status = {"name": "main", "containerID": "containerd://one", "state": {"running": {}}}
         target["status"]["containerStatuses"] = [status]
-        self.target = msgspec.convert(target, pods.Pod)
+        self.target = msgspec.convert(target, pod_cache.Pod)
         self.api, self.entries, self.events = fake_api.Server(), [], []
         self.granted, self.open, self.fault, self.writes_left = False, False, None, None
         self.client, request = self.api.client, self.api.client.request
@@ -51,7 +54,7 @@ class Node:
     def restart(self):
         reading = cards.Reading((helpers.CARD,))
         machine = (self, card_devices.Simulated(types.SimpleNamespace(read=lambda: reading)))
-        self.agent = reconciling.Reconciler(
+        self.agent = controller.Reconciler(
             self.client, self, lambda: self.entries, lambda: reading, usage_reports.Usage, self, machine
         )
 
@@ -61,13 +64,15 @@ class Node:
         plain["metadata"]["annotations"][names.INTENT] = records.encode(intent)
         plain["metadata"]["labels"] = {names.HOLDER: self.target.metadata.uid}
         self.api.put(PODS, plain)
-        holder = msgspec.convert(plain, pods.Pod)
+        holder = msgspec.convert(plain, pod_cache.Pod)
         self.entries += helpers.served(holder) if admitted else []
         return holder
 
     @property
     def holders(self):
-        return {each["metadata"]["uid"]: msgspec.convert(each, pods.Pod) for each in self.api.items(PODS)}
+        return {
+            each["metadata"]["uid"]: msgspec.convert(each, pod_cache.Pod) for each in self.api.items(PODS)
+        }
 
     def state_of(self, holder):
         return attachments.state_of(self.holders[holder.metadata.uid])
@@ -87,7 +92,7 @@ class Node:
                 raise Killed
 
     def live(self):
-        return [msgspec.convert(msgspec.to_builtins(self.target), pods.Pod), *self.holders.values()]
+        return [msgspec.convert(msgspec.to_builtins(self.target), pod_cache.Pod), *self.holders.values()]
 
     def warn(self, pod, reason, message):
         self.events.append((pod.metadata.name, reason))
@@ -148,8 +153,8 @@ def test_an_expired_holder_keeps_its_share_until_the_card_is_closed():
     node.settle()
     assert (node.granted, node.state_of(holder).users) == (False, (USER,))
     assert node.events == [("notebook", "CardStillOpen")]
-    with pytest.raises(grants.Refusal, match="held by other pods"):
-        capacity.grant(
+    with pytest.raises(allocations.Refusal, match="held by other pods"):
+        capacity_check.grant(
             helpers.pod("next", main=100), "main", cards=[helpers.CARD], pods=node.live(), entries=[]
         )
     node.open = False
@@ -161,7 +166,7 @@ def test_the_card_stays_while_another_holder_has_it_and_both_count_under_the_tar
     node = Node()
     first, _ = node.attach(1000), node.attach(500)
     node.settle()
-    (tenant,) = usage.tenants(node.live(), node.entries)
+    (tenant,) = container_usage.tenants(node.live(), node.entries)
     assert (tenant.pod.key, tenant.container_id, tenant.grant.shares) == (
         "default/notebook",
         "one",

@@ -2,7 +2,8 @@ import hypothesis
 import pytest
 from hypothesis import strategies as st
 
-from agent import capacity, grants
+from agent.model import allocations
+from agent.prepare import capacity_check
 from gpuslice.api import names
 from tests.agent import helpers
 
@@ -23,7 +24,7 @@ shapes = st.fixed_dictionaries({"a": shares}, optional={"init": shares, "side": 
 
 def grant(pod, container="main", others=(), entries=None):
     entries = [entry for other in others for entry in helpers.served(other)] if entries is None else entries
-    return capacity.grant(pod, container, cards=CARDS, pods=[pod, *others], entries=entries)
+    return capacity_check.grant(pod, container, cards=CARDS, pods=[pod, *others], entries=entries)
 
 
 def peak(shape, uuid, field):
@@ -48,7 +49,7 @@ def test_a_pod_is_served_exactly_when_every_card_has_room(arrivals):
             running.append(pod)
             booked.append(shape)
         else:
-            with pytest.raises(grants.Refusal, match="the pod needs"):
+            with pytest.raises(allocations.Refusal, match="the pod needs"):
                 grant(pod, pod.gpu_containers[0], running)
 
 
@@ -64,7 +65,9 @@ def test_a_terminating_holder_counts_whatever_its_annotation_now_says():
     entries = helpers.served(holder)
     holder.metadata.annotations.clear()
     holder.metadata.deletion_timestamp = "2030-01-01T00:00:00Z"
-    with pytest.raises(grants.Refusal, match=r"4096 MiB and 0 core held by other pods \(default/holder\)"):
+    with pytest.raises(
+        allocations.Refusal, match=r"4096 MiB and 0 core held by other pods \(default/holder\)"
+    ):
         grant(helpers.pod("new"), others=[holder], entries=entries)
 
 
@@ -85,5 +88,5 @@ def test_a_terminating_holder_counts_whatever_its_annotation_now_says():
 def test_a_bad_placement_is_refused_with_the_fix(text, reason):
     pod = helpers.pod("p")
     pod.metadata.annotations = {names.PLACEMENT: text} if text else {}
-    with pytest.raises(grants.Refusal, match=f"{reason}.*create the pod again"):
+    with pytest.raises(allocations.Refusal, match=f"{reason}.*create the pod again"):
         grant(pod)

@@ -2,7 +2,9 @@
 
 import pytest
 
-from agent import cards, inventory, simulated
+from agent.controllers import inventory
+from agent.model import cards
+from agent.vendors.simulated import simulated_cards
 from gpuslice.api import names, objects, records
 from gpuslice.text import yaml_reader
 from tests import fake_api
@@ -12,7 +14,7 @@ ONE = "cards: [{model: NVIDIA A10, memory: 24Gi}]"
 
 def test_cards_are_read_with_their_defaults():
     text = "cards:\n- &a {model: NVIDIA A10, memory: 24Gi}\n- {<<: *a, uuid: GPU-x, healthy: false}"
-    first, second = simulated.parse(text, "f", "node")
+    first, second = simulated_cards.parse(text, "f", "node")
     assert (first.model, first.memory_mib, first.healthy) == ("NVIDIA A10", 24576, True)
     assert second == records.Card(
         "GPU-x", "NVIDIA A10", 24576, False, problem="the cards file says healthy: false"
@@ -22,7 +24,7 @@ def test_cards_are_read_with_their_defaults():
 def test_uuids_are_stable_and_differ_by_node_and_position():
     def uuids(node, memory):
         text = f"cards: [&a {{model: T4, memory: {memory}}}, *a]"
-        return [card.uuid for card in simulated.parse(text, "f", node)]
+        return [card.uuid for card in simulated_cards.parse(text, "f", node)]
 
     assert uuids("a", "1Gi") == uuids("a", "2Gi")
     assert len({*uuids("a", "1Gi"), *uuids("b", "1Gi")}) == 4
@@ -49,12 +51,12 @@ def test_uuids_are_stable_and_differ_by_node_and_position():
 )
 def test_a_fault_is_named(text, message):
     with pytest.raises(yaml_reader.DocumentError, match=f"^cards.yaml.*{message}"):
-        simulated.parse(text, "cards.yaml", "node")
+        simulated_cards.parse(text, "cards.yaml", "node")
 
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(cards.CardsError, match=r"none\.yaml: No such file.*--cards"):
-        simulated.File(tmp_path / "none.yaml", "node").read()
+        simulated_cards.File(tmp_path / "none.yaml", "node").read()
 
 
 def written(api):
@@ -70,7 +72,7 @@ def published(tmp_path):
     path, api = tmp_path / "cards.yaml", fake_api.Server()
     api.put("/api/v1/nodes", node())
     path.write_text(ONE)
-    publisher = inventory.Publisher(api.client, "node", simulated.File(path, "node"))
+    publisher = inventory.Publisher(api.client, "node", simulated_cards.File(path, "node"))
     assert "check --node" in publisher.not_ready()
     publisher.put(node())
     publisher.publish()
@@ -111,6 +113,6 @@ def test_a_failed_write_is_reported_and_tried_again(published):
 
 def test_a_simulated_card_may_name_its_device_but_not_another_cards():
     text = "cards:\n- {model: A, memory: 1Gi, minor: 4}\n- {model: A, memory: 1Gi%s}"
-    assert [card.minor for card in simulated.parse(text % "", "f", "n")] == [4, None]
+    assert [card.minor for card in simulated_cards.parse(text % "", "f", "n")] == [4, None]
     with pytest.raises(yaml_reader.DocumentError, match="line 3: two cards have the minor 4"):
-        simulated.parse(text % ", minor: 4", "f", "n")
+        simulated_cards.parse(text % ", minor: 4", "f", "n")

@@ -5,7 +5,10 @@ import tempfile
 import threading
 import time
 
-from agent import draining, kubelet, pods, service, simulated
+from agent import main
+from agent.deviceplugin import shutdown
+from agent.node import kubelet, pod_cache
+from agent.vendors.simulated import simulated_cards
 from deploy.local.standin import devices
 from gpuslice.api import names, records
 from gpuslice.server import addresses
@@ -38,22 +41,22 @@ class Clock:
 def test_it_marks_the_node_serves_a_bound_pod_and_then_ends(monkeypatch, caplog, watches):
     api, stopped, clock = fake_api.Server(), threading.Event(), Clock()
     api.put("/api/v1/nodes", {"metadata": {"name": "node"}})
-    mirror = pods.NodePods(api.client, "node")
-    monkeypatch.setattr(pods, "NodePods", lambda *_: mirror)  # to see when the agent knows of the pod
-    monkeypatch.setattr(draining, "time", clock)
+    mirror = pod_cache.NodePods(api.client, "node")
+    monkeypatch.setattr(pod_cache, "NodePods", lambda *_: mirror)  # to see when the agent knows of the pod
+    monkeypatch.setattr(shutdown, "time", clock)
     with tempfile.TemporaryDirectory() as directory:  # pytest's own directories are too long for a socket
         root = pathlib.Path(directory)
         (root / "cards.yaml").write_text("cards: [{model: A10, memory: 1Gi, uuid: GPU-a}]")
         options = {
             "api": api.client,
             "node": "node",
-            "source": simulated.File(root / "cards.yaml", "node"),
+            "source": simulated_cards.File(root / "cards.yaml", "node"),
             "paths": kubelet.Paths(root),
             "state_dir": root / "state",
             "health_address": addresses.Address("127.0.0.1", 0),
             "stopped": stopped,
         }
-        agent = threading.Thread(target=service.run, kwargs=options, daemon=True)
+        agent = threading.Thread(target=main.run, kwargs=options, daemon=True)
         with devices.Manager(options["paths"]).serving() as manager:
             agent.start()
             helpers.until(lambda: inventory(api) and not inventory(api).draining)
@@ -64,7 +67,7 @@ def test_it_marks_the_node_serves_a_bound_pod_and_then_ends(monkeypatch, caplog,
             stopped.set()
             helpers.until(lambda: inventory(api).draining)
             clock.wait_for_a_whole_round()
-            clock.now = draining._QUIET_SECONDS + 1  # so that only the pod keeps it
+            clock.now = shutdown._QUIET_SECONDS + 1  # so that only the pod keeps it
             clock.wait_for_a_whole_round()
             assert agent.is_alive()
 

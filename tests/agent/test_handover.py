@@ -10,8 +10,8 @@ import pytest
 import referencing
 import yaml
 
-from agent import cards, grants
-from agent.handover import cdi, edits, granting, nodes
+from agent.handover import cdi, injector, node_facts
+from agent.model import allocations, cards, container_edits
 from deploy.local import messages, tools
 from gpuslice.api import records
 
@@ -72,19 +72,21 @@ class Machine:
         def restart():
             self.restarts += 1
 
-        seen = nodes.Node([self.root / "etc/cdi", self.root / "run/cdi"], driver_dir, DRIVER, self.root)
-        self.handover = granting.Handover(seen, forced, restart)
+        seen = node_facts.Node([self.root / "etc/cdi", self.root / "run/cdi"], driver_dir, DRIVER, self.root)
+        self.handover = injector.Handover(seen, forced, restart)
         self.left_out()
         return self.handover
 
     def left_out(self):
-        self.handover.before_start(grants.NOTHING)  # looks at the node now, and not within a second
+        self.handover.before_start(allocations.NOTHING)  # looks at the node now, and not within a second
         reading = self.handover.withhold(cards.Reading(self.cards))
         return {each.uuid: each.reason for each in reading.left_out}
 
     def grant(self, *given):
         shares = tuple(records.Share(card.uuid, 100) for card in given)
-        return grants.decode(grants.encode(self.handover.equip(grants.Grant(container="c", shares=shares))))
+        return allocations.decode(
+            allocations.encode(self.handover.equip(allocations.Grant(container="c", shares=shares)))
+        )
 
     def answer(self, *given):
         return self.grant(*given).edits
@@ -104,10 +106,10 @@ def test_the_nodes_own_spec_comes_first(machine, file):
     machine.write(file, own_spec())
     machine.write("run/cdi/management.yaml", management_spec())
     assert machine.start().mode == "cdi"
-    assert machine.answer(B, A) == edits.ContainerEdits(
+    assert machine.answer(B, A) == container_edits.ContainerEdits(
         cdi_devices=("nvidia.com/gpu=GPU-b", "nvidia.com/gpu=GPU-a")
     )
-    assert machine.answer() == edits.ContainerEdits(cdi_devices=("gpuslice.io/gpu=none",))
+    assert machine.answer() == container_edits.ContainerEdits(cdi_devices=("gpuslice.io/gpu=none",))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +126,7 @@ def test_a_card_that_the_nodes_spec_cannot_give_is_left_out_unless_the_operators
         machine.write(path, content)
     assert machine.start().mode == "cdi"
     assert why in machine.left_out()["GPU-b"]
-    with pytest.raises(grants.Refusal, match=why):
+    with pytest.raises(allocations.Refusal, match=why):
         machine.grant(B)
     machine.write("run/cdi/management.yaml", management_spec())
     assert (machine.left_out(), machine.handover.mode) == ({}, "operator")
@@ -181,7 +183,7 @@ def test_a_failed_card_that_the_spec_lacks_does_not_change_the_mode(machine):
 def test_the_operators_spec_is_split_into_one_device_for_each_card(machine):
     machine.write("run/cdi/management.yaml", management_spec())
     assert machine.start().mode == "operator"
-    assert machine.answer(A) == edits.ContainerEdits(cdi_devices=("gpuslice.io/gpu=GPU-a",))
+    assert machine.answer(A) == container_edits.ContainerEdits(cdi_devices=("gpuslice.io/gpu=GPU-a",))
     assert json.loads(machine.ours.read_text()) == {
         "cdiVersion": "0.5.0",
         "kind": "gpuslice.io/gpu",
@@ -205,7 +207,7 @@ def test_our_spec_is_back_before_a_container_starts_and_none_starts_without_it(m
     machine.write("run/cdi/management.yaml", management_spec())
     handover, grant, before = machine.start(), machine.grant(A), machine.ours.read_text()
     shutil.rmtree(machine.root / "run")
-    with pytest.raises(grants.Refusal, match=r"defines management\.nvidia\.com/gpu=all"):
+    with pytest.raises(allocations.Refusal, match=r"defines management\.nvidia\.com/gpu=all"):
         handover.before_start(grant)
     assert (handover.mode, len(machine.left_out())) == ("operator", 2)
     machine.write("run/cdi/management.yaml", management_spec())
@@ -263,8 +265,8 @@ def test_gke_gets_device_nodes_and_the_drivers_directory(machine, vulkan):
     machine.write("usr/local/nvidia/lib64/libcuda.so.1", "")
     if vulkan:
         machine.write("usr/local/nvidia/vulkan/icd.d/nvidia_icd.json", "")
-    mounts = [edits.Mount("/usr/local/nvidia", GKE_DIR, True)]
-    mounts += [edits.Mount("/etc/vulkan/icd.d", f"{GKE_DIR}/vulkan/icd.d", True)] * vulkan
+    mounts = [container_edits.Mount("/usr/local/nvidia", GKE_DIR, True)]
+    mounts += [container_edits.Mount("/etc/vulkan/icd.d", f"{GKE_DIR}/vulkan/icd.d", True)] * vulkan
     shared = [(path, path) for path in ("/dev/nvidiactl", "/dev/nvidia-uvm")]
     assert list(machine.answer(A).mounts) == list(machine.answer().mounts) == mounts
     assert paths(machine.answer(A).devices) == [("/dev/nvidia3", "/dev/nvidia3"), *shared]
@@ -276,7 +278,7 @@ def test_the_variable_comes_with_mounts_and_with_devices_below_the_operators_roo
     machine.write(ready, "IS_HOST_DRIVER=false\nNVIDIA_DEV_ROOT=/run/nvidia/driver\nDEV_ROOT_CTR_PATH=/x\n")
     assert machine.start().mode == "envvar"
     (machine.root / ready).unlink()
-    found = grants.all_edits(machine.grant(B))
+    found = allocations.all_edits(machine.grant(B))
     assert paths(found.devices) == [
         (f"/dev/{name}", f"/run/nvidia/driver/dev/{name}") for name in ("nvidia0", "nvidiactl", "nvidia-uvm")
     ]
@@ -291,8 +293,10 @@ def test_a_card_without_a_device_node_gets_no_device_of_the_machine(machine):
 
 
 def test_a_holders_own_container_gets_nothing(machine):
-    holder = machine.start().equip(grants.Grant(shares=(records.Share(A.uuid, 1),), for_another=True))
-    assert grants.all_edits(holder) == edits.ContainerEdits(env=(("NVIDIA_VISIBLE_DEVICES", "void"),))
+    holder = machine.start().equip(allocations.Grant(shares=(records.Share(A.uuid, 1),), for_another=True))
+    assert allocations.all_edits(holder) == container_edits.ContainerEdits(
+        env=(("NVIDIA_VISIBLE_DEVICES", "void"),)
+    )
 
 
 def test_a_saved_answer_that_now_names_another_card_starts_no_container(machine):
@@ -301,7 +305,9 @@ def test_a_saved_answer_that_now_names_another_card_starts_no_container(machine)
     machine.cards = (msgspec.structs.replace(A, minor=0), msgspec.structs.replace(B, minor=3))
     after_reboot = machine.start()
     after_reboot.before_start(both)
-    with pytest.raises(grants.Refusal, match="was given /dev/nvidia3, and its cards are now /dev/nvidia0"):
+    with pytest.raises(
+        allocations.Refusal, match="was given /dev/nvidia3, and its cards are now /dev/nvidia0"
+    ):
         after_reboot.before_start(one)
 
 
@@ -309,9 +315,9 @@ def test_a_grant_of_the_first_release_still_starts(machine):
     stored = (
         '{"v":1,"uid":"u","container":"c","shares":[{"uuid":"GPU-a","memoryMiB":1,"core":0}],"mounts":[]}'
     )
-    grant = grants.decode(stored)
+    grant = allocations.decode(stored)
     machine.start("cdi").before_start(grant)
-    assert (grant.shares, grant.edits) == ((records.Share("GPU-a", 1),), edits.ContainerEdits())
+    assert (grant.shares, grant.edits) == ((records.Share("GPU-a", 1),), container_edits.ContainerEdits())
 
 
 def test_an_agent_that_loses_the_control_device_asks_to_be_started_again(machine):

@@ -2,7 +2,8 @@ import hypothesis
 import msgspec
 from hypothesis import strategies as st
 
-from agent import grants, identity
+from agent.deviceplugin import identity
+from agent.model import allocations
 from gpuslice.api import objects
 from tests.agent import helpers
 
@@ -102,4 +103,4 @@ def test_a_namesake_that_the_kubelet_cannot_have_reached_is_ruled_out():
 
 
 def test_a_grant_of_another_version_is_no_grant():
-    assert grants.decode('{"v":2,"uid":"u"}') == grants.decode("") == grants.NOTHING
+    assert allocations.decode('{"v":2,"uid":"u"}') == allocations.decode("") == allocations.NOTHING

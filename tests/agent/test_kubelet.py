@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from agent import kubelet
+from agent.node import kubelet
 from gpuslice.api import names
 
 

@@ -3,7 +3,11 @@
 import msgspec
 import pytest
 
-from agent import cards, enforcing, frameworks, grants, levels, means, monitor, pods
+from agent.controllers import usage_monitor
+from agent.model import allocations, cards, limiters
+from agent.node import pod_cache
+from agent.prepare import enforcement, framework_env
+from agent.vendors.nvidia import card_health
 from gpuslice.api import names, records
 from tests.agent import helpers
 from tests.agent.helpers import share
@@ -27,7 +31,9 @@ class Means:
 
     def equip(self, shares):
         return (
-            means.Equipment({self.level: "on"}, {"/pipe": "/node"}) if self.covers(shares[0].uuid) else None
+            limiters.Equipment({self.level: "on"}, {"/pipe": "/node"})
+            if self.covers(shares[0].uuid)
+            else None
         )
 
     def before_start(self, grant):
@@ -41,8 +47,10 @@ def equipped(*all_means, wanted=None, level="", **fields):
         names.INTENT: records.encode(records.Intent({}, frameworks=wanted)),
         names.PLACEMENT: records.encode(records.Placement({"main": (share(5000),)}, level=level)),
     }
-    grant = grants.Grant(uid="u", container="main", shares=(share(5000),))
-    return levels.Levels(all_means, lambda _: True, 0).equip(msgspec.convert(plain, pods.Pod), grant, CARDS)
+    grant = allocations.Grant(uid="u", container="main", shares=(share(5000),))
+    return enforcement.Levels(all_means, lambda _: True, 0).equip(
+        msgspec.convert(plain, pod_cache.Pod), grant, CARDS
+    )
 
 
 @pytest.mark.parametrize(
@@ -74,25 +82,25 @@ def test_frameworks_are_told_their_share_unless_the_user_has_a_say(pod, variable
 )
 def test_the_fraction_leaves_room_for_the_context_on_every_card(mibs, fraction):
     shares = [share(mib, uuid=card.uuid) for mib, card in zip(mibs, CARDS, strict=False)]
-    assert frameworks.variables(shares, CARDS).get("XLA_PYTHON_CLIENT_MEM_FRACTION") == fraction
+    assert framework_env.variables(shares, CARDS).get("XLA_PYTHON_CLIENT_MEM_FRACTION") == fraction
 
 
 def test_under_the_drivers_limit_no_fraction_is_set():
     grant = equipped(Means("driver", "GPU-a"), Means("mps"), wanted=("jax", "pytorch"))
     assert (dict(grant.variables), grant.means) == (NO_GRAB | {"driver": "on"}, ("driver",))
-    assert grants.decode(grants.encode(grant)) == grant
+    assert allocations.decode(allocations.encode(grant)) == grant
 
 
 def test_a_card_that_has_lost_the_required_level_is_refused():
     assert equipped(Means("mps", "GPU-a"), level="mps").mounts == (("/pipe", "/node"),)
-    with pytest.raises(grants.Refusal, match="requires level mps, which card GPU-a has lost"):
+    with pytest.raises(allocations.Refusal, match="requires level mps, which card GPU-a has lost"):
         equipped(Means("mps"), level="mps")
 
 
 def test_a_containers_own_mount_is_not_covered_over():
     own = {"volumeMounts": [{"mountPath": "/pipe/"}]}
     assert equipped(Means("mps", "GPU-a"), **own).means == ()
-    with pytest.raises(grants.Refusal, match="mounts its own /pipe"):
+    with pytest.raises(allocations.Refusal, match="mounts its own /pipe"):
         equipped(Means("mps", "GPU-a"), level="mps", **own)
 
 
@@ -103,10 +111,10 @@ def test_allocate_waits_for_a_means_that_is_starting():
             self.uuids = {uuid} if len(self.started) > 2 else set()
             return not self.uuids
 
-    grant = grants.Grant(container="main", shares=(share(5000),))
-    assert levels.Levels([Slow("mps")], patience_seconds=60).equip(helpers.pod("p"), grant, CARDS).means == (
-        "mps",
-    )
+    grant = allocations.Grant(container="main", shares=(share(5000),))
+    assert enforcement.Levels([Slow("mps")], patience_seconds=60).equip(
+        helpers.pod("p"), grant, CARDS
+    ).means == ("mps",)
 
 
 def test_a_card_with_processes_out_of_sight_is_not_watched(monkeypatch):
@@ -114,9 +122,9 @@ def test_a_card_with_processes_out_of_sight_is_not_watched(monkeypatch):
         def processes(self, uuids):
             return {"GPU-a": [cards.Process(2**30, 100)], "GPU-b": []}
 
-    monkeypatch.setattr(enforcing, "_LAPSE_SECONDS", 0)
-    enforcer = enforcing.Enforcer(
-        Meter(), lambda: cards.Reading(tuple(CARDS)), pods.NodePods(None, "n"), None, None
+    monkeypatch.setattr(usage_monitor, "_LAPSE_SECONDS", 0)
+    enforcer = usage_monitor.Enforcer(
+        Meter(), lambda: cards.Reading(tuple(CARDS)), pod_cache.NodePods(None, "n"), None, None
     )
     for watched in (True, False):
         enforcer.measure()
@@ -125,7 +133,7 @@ def test_a_card_with_processes_out_of_sight_is_not_watched(monkeypatch):
 
 def test_only_the_means_that_equipped_a_container_see_it_start():
     driver, mps = Means("driver"), Means("mps")
-    levels.Levels([driver, mps]).before_start(grants.Grant(means=("mps",)))
+    enforcement.Levels([driver, mps]).before_start(allocations.Grant(means=("mps",)))
     assert (len(driver.started), len(mps.started)) == (0, 1)
 
 
@@ -134,12 +142,14 @@ def test_containers_with_one_device_id_start_with_the_larger_share():
         each._replace(device_ids=frozenset("1"))
         for each in helpers.served(helpers.pod("p", init=900, main=100))
     ]
-    assert grants.widest(["1"], entries).shares == (share(900),)
+    assert allocations.widest(["1"], entries).shares == (share(900),)
 
 
 def test_an_exclusive_card_is_offered_only_while_mps_serves_it():
-    exclusive = tuple(records.LeftOut(each.uuid, each.model, monitor.exclusive(each.uuid)) for each in CARDS)
-    labeller = levels.Levels([Means("driver", "GPU-b"), Means("mps", "GPU-a")])
+    exclusive = tuple(
+        records.LeftOut(each.uuid, each.model, card_health.exclusive(each.uuid)) for each in CARDS
+    )
+    labeller = enforcement.Levels([Means("driver", "GPU-b"), Means("mps", "GPU-a")])
     assert [each.uuid for each in labeller.label(cards.Reading(tuple(CARDS), exclusive)).offered] == ["GPU-a"]
     taken = records.LeftOut("GPU-a", "", "another device plugin serves it")
     assert not labeller.label(cards.Reading(tuple(CARDS), (*exclusive, taken))).offered
@@ -147,7 +157,7 @@ def test_an_exclusive_card_is_offered_only_while_mps_serves_it():
 
 def test_a_card_is_labelled_with_the_strongest_means_and_the_others():
     driver = Means("driver", "GPU-a")
-    labeller = levels.Levels([driver, Means("mps", "GPU-a")], lambda uuid: uuid == "GPU-a")
+    labeller = enforcement.Levels([driver, Means("mps", "GPU-a")], lambda uuid: uuid == "GPU-a")
     reading = cards.Reading(tuple(CARDS))
     assert [(each.level, each.also) for each in labeller.label(reading).cards] == [
         ("driver", ("mps", "watched")),
@@ -162,8 +172,8 @@ def test_a_card_whose_processes_the_driver_never_lists_is_not_watched():
         def processes(self, uuids):
             return {"GPU-a": []}
 
-    enforcer = enforcing.Enforcer(
-        Meter(), lambda: cards.Reading(tuple(CARDS)), pods.NodePods(None, "n"), None, None
+    enforcer = usage_monitor.Enforcer(
+        Meter(), lambda: cards.Reading(tuple(CARDS)), pod_cache.NodePods(None, "n"), None, None
     )
     enforcer.measure()
     assert (enforcer.watches("GPU-a"), enforcer.watches("GPU-b")) == (True, False)
@@ -173,4 +183,4 @@ def test_a_grant_of_the_first_release_still_opens():
     text = (
         '{"v":1,"uid":"u","container":"c","shares":[{"uuid":"GPU-a","memoryMiB":5,"core":0}],"compatible":[]}'
     )
-    assert grants.decode(text) == grants.Grant(1, "u", "c", (share(5),))
+    assert allocations.decode(text) == allocations.Grant(1, "u", "c", (share(5),))

@@ -14,7 +14,9 @@ import msgspec
 import pynvml
 import pytest
 
-from agent import grants, limit_calls, limit_probe, limits, means, new_groups, nvml_limits
+from agent.cgroup import cgroup_watcher
+from agent.model import allocations, limiters
+from agent.vendors.nvidia import limit_calls, limit_probe, memory_limits, nvml_limits
 from gpuslice.api import records
 from gpuslice.text import units
 from tests.agent import helpers
@@ -66,7 +68,7 @@ class Node:
     def restart(self, patience=30):
         if self.limits:
             self.limits.stop()
-        self.limits = limits.DriverLimits(
+        self.limits = memory_limits.DriverLimits(
             nvml_limits.Library(),
             self.root,
             lambda *warning: self.warnings.append(warning),
@@ -86,7 +88,7 @@ class Node:
     def grant(self, *shares, uid=None, container="main", promised=True):
         """Makes the pod's group too, with a sandbox."""
         levels = (records.DRIVER,) if promised else ()
-        grant = grants.Grant(1, uid or str(uuid.uuid4()), container, shares, means=levels)
+        grant = allocations.Grant(1, uid or str(uuid.uuid4()), container, shares, means=levels)
         if not uid:
             self.start(grant)
         return grant
@@ -97,7 +99,7 @@ class Node:
         group = self.groups[key] = self.top / pod / self._container.format(id=key)
         group.mkdir(parents=True)
         (group / "cgroup.events").write_text("populated 1\nfrozen 0\n")
-        return means.Tenant(helpers.pod("train"), grant.container, key, True, grant)
+        return limiters.Tenant(helpers.pod("train"), grant.container, key, True, grant)
 
     def run(self, *shares, **options):
         return self.start(self.grant(*shares, **options))
@@ -164,14 +166,14 @@ def test_a_card_that_fails_the_probe_is_logged_once_and_covered_when_cured(node,
     node.traits(traits)
     tenant = node.run(helpers.share(100), promised=False)
     for _ in range(3):
-        node.step(tenant, after=limits.PROBE_SECONDS)
+        node.step(tenant, after=memory_limits.PROBE_SECONDS)
     assert (node.limits.covers(A), node.limits.covers(B)) == (False, True)
     assert node.limits.equip([helpers.share(100), helpers.share(100, uuid=B)]) is None
     (line,) = complaints(caplog)
     assert A in line
     assert fix in line
     node.traits()
-    node.step(tenant, after=limits.PROBE_SECONDS)
+    node.step(tenant, after=memory_limits.PROBE_SECONDS)
     assert node.limits.covers(A)
     assert (node.mib(tenant), node.warnings) == (100, [])
 
@@ -254,7 +256,7 @@ def test_the_limit_is_set_at_each_start_before_any_status_names_the_container(no
     second = node.start(grant)
     helpers.until(lambda: node.mib(second) == 100)
     for _ in range(3):  # the status still shows the first
-        node.step(first, after=limits.RECHECK_SECONDS)
+        node.step(first, after=memory_limits.RECHECK_SECONDS)
     assert (node.mib(second), node.warnings) == (100, [])
     assert nvml_limits.Library().read(A, sandbox) == limit_calls.NO_LIMIT
 
@@ -306,7 +308,7 @@ def test_a_changed_limit_is_put_back_and_the_driver_is_left_alone_between_checks
     calls = node.calls
     node.step(tenant)
     assert node.calls == calls
-    node.step(tenant, after=limits.RECHECK_SECONDS)
+    node.step(tenant, after=memory_limits.RECHECK_SECONDS)
     assert node.mib(tenant) == 100
 
 
@@ -316,12 +318,12 @@ def test_a_failure_warns_once_spares_the_other_card_and_is_retried(node, traits)
     node.traits(traits)
     tenant = node.run(helpers.share(100), helpers.share(200, uuid=B))
     for _ in range(3):
-        node.step(tenant, after=limits.PROBE_SECONDS)
+        node.step(tenant, after=memory_limits.PROBE_SECONDS)
     ((pod, reason, message),) = node.warnings
     assert (pod, reason, node.mib(tenant, B)) == (tenant.pod, "LimitNotSet", 200)
     assert A in message
     node.traits()
-    node.step(tenant, after=limits.RETRY_SECONDS)
+    node.step(tenant, after=memory_limits.RETRY_SECONDS)
     assert node.mib(tenant) == 100
 
 
@@ -338,14 +340,14 @@ def test_a_missing_cgroup_is_reported_only_once_the_status_had_time_to_catch_up(
     node.step(tenant)
     assert not node.warnings
     for _ in range(2):
-        node.step(tenant, after=limits.GRACE_SECONDS)
+        node.step(tenant, after=memory_limits.GRACE_SECONDS)
     assert ["its cgroup is not under" in each[2] for each in node.warnings] == [True]
 
 
 def test_the_limit_is_cleared_once_the_tenant_and_its_processes_are_known_to_be_gone(node):
     tenant = node.run(helpers.share(100))
     node.step(tenant)
-    node.step(after=limits.RECHECK_SECONDS)
+    node.step(after=memory_limits.RECHECK_SECONDS)
     assert node.mib(tenant) == 100
     node.end(tenant)
     node.step(known=False)
@@ -385,14 +387,14 @@ def test_a_card_that_hangs_costs_one_thread_and_no_other_card(node, monkeypatch)
     stuck, other = node.run(helpers.share(100)), node.run(helpers.share(200, uuid=B))
     try:
         for _ in range(4):
-            node.step(stuck, other, after=limits.RETRY_SECONDS)
+            node.step(stuck, other, after=memory_limits.RETRY_SECONDS)
         assert (node.limits.covers(A), node.mib(other, B), threads("nvml-limit")) == (False, 200, 1)
         assert ["hangs" in each[2] for each in node.warnings] == [True]
     finally:
         node.traits()
     helpers.until(lambda: not threads("nvml-limit"))
     monkeypatch.setattr(limit_calls.Calls, "_run", lambda calls, card, work: work())
-    node.step(stuck, other, after=limits.PROBE_SECONDS)
+    node.step(stuck, other, after=memory_limits.PROBE_SECONDS)
     assert (node.limits.covers(A), node.mib(stuck)) == (True, 100)
 
 
@@ -417,9 +419,9 @@ def test_a_guess_never_raises_the_limit_that_the_toolkit_has_set(node):
     node.step()
     tenant = node.run(helpers.share(100))
     node.meddle(tenant, 100)
-    wider = grants.Grant(uid=tenant.grant.uid, shares=(helpers.share(900),))
+    wider = allocations.Grant(uid=tenant.grant.uid, shares=(helpers.share(900),))
     node.limits._guess(
-        new_groups.Found(grant=wider, container_id=tenant.container_id, group=node.group(tenant))
+        cgroup_watcher.Found(grant=wider, container_id=tenant.container_id, group=node.group(tenant))
     )
     assert node.mib(tenant) == 100
 

@@ -1,7 +1,8 @@
 import msgspec
 import pytest
 
-from agent import cards, metrics
+from agent import metrics
+from agent.model import cards
 from gpuslice.api import names, records, usage_reports
 from tests.agent import helpers, test_watchdog
 from tests.scraping import values

@@ -12,7 +12,10 @@ import tempfile
 
 import pytest
 
-from agent import cgroups, grants, levels, means, mps, mps_daemon, mps_files, mps_service
+from agent.cgroup import cgroup_paths
+from agent.model import allocations, limiters
+from agent.prepare import enforcement
+from agent.vendors.nvidia import mps, mps_daemon, mps_files, mps_service
 from gpuslice.api import records
 from tests.agent import helpers
 
@@ -23,8 +26,8 @@ SHARE = helpers.share(2048, core=30)
 def tenant(name, running=True, held=(records.MPS,), uuid=CARD):
     pod = helpers.pod(name)
     shares = (helpers.share(2048, uuid=uuid),)
-    grant = grants.Grant(uid=pod.metadata.uid, container="main", shares=shares, means=held)
-    return means.Tenant(pod, "main", "id", running, grant)
+    grant = allocations.Grant(uid=pod.metadata.uid, container="main", shares=shares, means=held)
+    return limiters.Tenant(pod, "main", "id", running, grant)
 
 
 def alive(pid):
@@ -127,7 +130,7 @@ def test_a_container_gets_its_limits_and_only_its_own_cards_pipe(node):
     node.cover()
     node.cover(OTHER)
     pipe = str(node.pipe)
-    assert node.mps.equip([SHARE]) == means.Equipment(
+    assert node.mps.equip([SHARE]) == limiters.Equipment(
         {
             "CUDA_MPS_PIPE_DIRECTORY": pipe,
             "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "30",
@@ -165,7 +168,7 @@ def test_a_daemon_that_cannot_start_is_reported_once_and_tried_again(node, caplo
     for part in (mps_service, mps):
         assert [text in line for line in problems(caplog, part)] == [True]
     assert node.mps.equip([SHARE]) is None
-    with pytest.raises(grants.Refusal, match=f"would run uncapped.*{text}"):
+    with pytest.raises(allocations.Refusal, match=f"would run uncapped.*{text}"):
         node.mps.before_start(tenant("a").grant)
     node.install()
     if node.pipe.is_file():
@@ -202,7 +205,7 @@ def test_a_crashed_daemon_is_restarted_in_place_and_its_running_tenants_are_told
     node.tenants = [tenant("a"), tenant("waiting", running=False), tenant("plain", held=())]
     mounted = os.open(node.pipe, os.O_RDONLY)
     node.crash()
-    with pytest.raises(grants.Refusal):
+    with pytest.raises(allocations.Refusal):
         node.mps.before_start(tenant("waiting").grant)
     node.step()
     assert not node.mps.covers(CARD)
@@ -283,12 +286,12 @@ def test_without_the_mps_pod_no_level_is_claimed_and_everyone_is_told_why(node, 
     node.step(after=mps.POD_SECONDS)
     assert (node.mps.starting(CARD), node.mps.covers(CARD), node.starts()) == (False, False, [])
     told, waiting = [], tenant("a")
-    card_levels = levels.Levels([node.mps], warn=lambda *event: told.append(event[1:]))
+    card_levels = enforcement.Levels([node.mps], warn=lambda *event: told.append(event[1:]))
     assert card_levels.equip(waiting.pod, waiting.grant, [helpers.CARD]).means == ()
-    with pytest.raises(grants.Refusal) as refusal:
+    with pytest.raises(allocations.Refusal) as refusal:
         card_levels.before_start(waiting.grant)
     ((reason, event),), (line,) = told, problems(caplog, mps)
-    assert reason == levels.NOT_HELD
+    assert reason == enforcement.NOT_HELD
     for text in (event, line, str(refusal.value)):
         assert "no gpuslice-mps pod runs on this node; install the chart with mps.enabled=true" in text
     assert not node.mps.obstacle([helpers.share(1, uuid=OTHER)])
@@ -341,7 +344,7 @@ def test_only_a_server_in_the_daemons_container_is_taken_for_one(node, monkeypat
     with subprocess.Popen([server], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         assert (node.mps.owns(process.pid), node.mps.owns(os.getpid())) == (True, False)
-        monkeypatch.setattr(cgroups, "of_process", lambda pid: cgroups.Place("", (str(pid),)))
+        monkeypatch.setattr(cgroup_paths, "of_process", lambda pid: cgroup_paths.Place("", (str(pid),)))
         assert not node.mps.owns(process.pid)
 
 
@@ -414,7 +417,7 @@ def test_a_daemon_that_misses_the_agents_question_is_not_claimed_until_it_answer
     os.kill(node.pid(), signal.SIGSTOP)
     with monkeypatch.context() as patch:
         patch.setattr(mps_daemon, "ANSWER_SECONDS", 0.05)
-        with pytest.raises(grants.Refusal, match="does not answer"):
+        with pytest.raises(allocations.Refusal, match="does not answer"):
             node.mps.before_start(tenant("a").grant)
         node.step()
         assert not node.mps.covers(CARD)

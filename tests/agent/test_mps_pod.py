@@ -12,7 +12,8 @@ import tempfile
 
 import pytest
 
-from agent import cgroups, mps, mps_daemon, mps_files
+from agent.cgroup import cgroup_paths
+from agent.vendors.nvidia import mps, mps_daemon, mps_files
 from deploy import manifests
 from deploy.local import charts
 from tests.agent import helpers, real_mps
@@ -89,7 +90,7 @@ def test_with_the_charts_capabilities_the_real_daemon_runs_a_server_for_another_
         server = pathlib.Path("/proc", daemon.ask("get_server_list"))
         helpers.until(lambda: (server / "comm").read_text() == "sleep\n")
         assert server.stat().st_uid == 1000
-    helpers.until(lambda: not cgroups.read(int(server.name), "cmdline"))
+    helpers.until(lambda: not cgroup_paths.read(int(server.name), "cmdline"))
 
 
 def test_an_idle_pod_loads_no_heavy_library_and_a_second_one_waits(directory, capfd):
@@ -103,7 +104,7 @@ def test_an_idle_pod_loads_no_heavy_library_and_a_second_one_waits(directory, ca
         finally:
             first.terminate()
         loaded = set(first.stdout.read().split())
-    assert "agent.mps_service" in loaded
+    assert "agent.vendors.nvidia.mps_service" in loaded
     assert not {"cryptography", "flask", "grpc", "kubernetes", "numpy", "pynvml", "yaml"} & loaded
     assert (first.returncode, mps_files.pod_runs(directory)) == (0, False)
 

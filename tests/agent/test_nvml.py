@@ -11,7 +11,8 @@ import sys
 import msgspec
 import pytest
 
-from agent import cards, monitor
+from agent.model import cards
+from agent.vendors.nvidia import card_health
 from gpuslice.api import records
 from gpuslice.text import units
 from tests.agent import helpers, standin_nvml
@@ -152,7 +153,7 @@ def test_a_card_whose_compute_mode_forbids_sharing_is_not_offered_until_that_is_
     assert (len(reading.cards), [each.uuid for each in reading.offered]) == (3, ["a"])
     for each in reading.left_out:
         assert f"nvidia-smi -i {each.uuid} -c 0" in each.reason
-    assert [each.reason == monitor.exclusive(each.uuid) for each in reading.left_out] == [False, True]
+    assert [each.reason == card_health.exclusive(each.uuid) for each in reading.left_out] == [False, True]
     assert len(machine.read(card("prohibited"), card("exclusive"), A).offered) == 3
 
 

@@ -10,7 +10,7 @@ import sys
 import msgspec
 import pytest
 
-from agent.cards import Process
+from agent.model.cards import Process
 from tests.agent import helpers, standin_nvml
 
 REPLY = tuple[dict[str, list[Process]], int]

@@ -7,7 +7,9 @@ import tempfile
 
 import pytest
 
-from agent import admission, cards, kubelet, plugin, wire
+from agent.deviceplugin import allocate, plugin
+from agent.model import cards
+from agent.node import kubelet, proto
 from deploy.local.standin import devices
 from gpuslice.api import names
 from tests import fake_api
@@ -21,7 +23,7 @@ class Node:
         self.paths = kubelet.Paths(root)
         self.pods = helpers.Watched()
         self.api = self.pods.api
-        self.patience = admission.Patience(for_watch=0, in_all=PATIENCE_SECONDS)
+        self.patience = allocate.Patience(for_watch=0, in_all=PATIENCE_SECONDS)
         self.running = contextlib.ExitStack()
         self.plugin = None
         self.restart_kubelet()
@@ -40,7 +42,7 @@ class Node:
         mirror = self.pods.mirror
         self.plugin = plugin.Plugin(
             self.paths,
-            lambda: admission.Admission(
+            lambda: allocate.Admission(
                 kubelet.Kubelet(self.paths), mirror, lambda: cards.Reading((helpers.CARD,)), self.patience
             ),
         )
@@ -142,7 +144,7 @@ def test_an_answer_that_the_kubelet_did_not_save_is_given_again(node):
 
 
 def test_a_rejection_is_awaited_and_not_guessed_at(node):
-    node.patience = admission.Patience(0, PATIENCE_SECONDS, PATIENCE_SECONDS)
+    node.patience = allocate.Patience(0, PATIENCE_SECONDS, PATIENCE_SECONDS)
     node.restart_agent()
     rejected = node.pods.put(helpers.pod("rejected", main=1))
     node.reject(rejected)
@@ -154,7 +156,7 @@ def test_a_rejection_is_awaited_and_not_guessed_at(node):
 
 
 def test_lasting_ambiguity_fails_with_both_names(node):
-    node.patience = admission.Patience(0, 0, 0)
+    node.patience = allocate.Patience(0, 0, 0)
     node.restart_agent()
     node.reject(node.pods.put(helpers.pod("a")))
     with pytest.raises(devices.DeviceError, match="default/a and default/b all wait for a card"):
@@ -201,7 +203,7 @@ def test_a_departed_pod_is_admitted_without_a_card_and_cannot_start(node, fate):
     if fate == "deleted":
         node.pods.remove(pod)
     node.kubelet.admit(pod)
-    answers = [wire.Answer.FromString(each.answer) for each in kubelet.saved_entries(node.paths)[1:]]
+    answers = [proto.Answer.FromString(each.answer) for each in kubelet.saved_entries(node.paths)[1:]]
     assert [dict(each.variables) for each in answers] == [{names.VISIBLE_DEVICES: "void"}] * 2
     with pytest.raises(devices.DeviceError, match="got no card"):
         node.kubelet.start(pod.metadata.uid, "a")
@@ -241,9 +243,9 @@ def test_an_unreadable_checkpoint_stops_a_start(node):
 
 def test_field_numbers_are_the_kubelets():
     """Both sides here share `wire`, so only bytes can show a wrong number."""
-    answer = wire.Answer(variables={"k": "v"}, annotations={"a": "b"})
+    answer = proto.Answer(variables={"k": "v"}, annotations={"a": "b"})
     assert answer.SerializeToString() == b"\n\x06\n\x01k\x12\x01v\x22\x06\n\x01a\x12\x01b"
-    pod = wire.PodList.FromString(b"\n\x13\n\x01p\x12\x01n\x1a\x0b\n\x01c\x12\x06\n\x01r\x12\x01d").pods[0]
+    pod = proto.PodList.FromString(b"\n\x13\n\x01p\x12\x01n\x1a\x0b\n\x01c\x12\x06\n\x01r\x12\x01d").pods[0]
     held = pod.containers[0].devices[0]
     assert (pod.name, pod.namespace, pod.containers[0].name, held.resource, held.ids) == (
         "p",

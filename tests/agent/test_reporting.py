@@ -4,7 +4,7 @@ import datetime
 
 import msgspec
 
-from agent import reporting
+from agent.controllers import usage_lease
 from gpuslice.api import usage_reports
 from tests import fake_api
 from tests.agent import helpers
@@ -22,7 +22,7 @@ class Node:
     def __init__(self):
         self.now, self.calls, self.api = 0, [], fake_api.Server()
         self.api.before = lambda request: request.verb == "patch" and self.calls.append(self.now)
-        self._reporter = reporting.Reporter(self.api.client, "ns", "n", lambda: self.usage, lambda: OWNER)
+        self._reporter = usage_lease.Reporter(self.api.client, "ns", "n", lambda: self.usage, lambda: OWNER)
 
     @property
     def lease(self):

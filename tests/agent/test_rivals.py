@@ -4,7 +4,10 @@ import json
 
 import pytest
 
-from agent import capacity, cards, grants, kubelet, rivals
+from agent.controllers import other_plugins
+from agent.model import allocations, cards
+from agent.node import kubelet
+from agent.prepare import capacity_check
 from gpuslice.api import names, objects
 from tests import fake_api
 from tests.agent import helpers
@@ -23,7 +26,7 @@ class Node:
 
     def restart_agent(self):
         memory = self.paths.root / "rivals.json"
-        self.rivals = rivals.Rivals(
+        self.rivals = other_plugins.Rivals(
             self.paths, memory, lambda: self.node, lambda: self.unfinished, lambda: self.now
         )
 
@@ -63,7 +66,7 @@ def test_a_restart_of_the_kubelet_and_the_agent_does_not_free_the_card(node, emp
     node.save(emptied)
     assert node.offered(later=10) == ["GPU-b"]
     node.restart_agent()
-    assert node.offered(later=rivals.GRACE_SECONDS - 1) == ["GPU-b"]
+    assert node.offered(later=other_plugins.GRACE_SECONDS - 1) == ["GPU-b"]
     assert node.offered(later=1) == ["GPU-a", "GPU-b"]
     node.restart_agent()
     assert node.offered() == ["GPU-a", "GPU-b"]
@@ -74,7 +77,7 @@ def test_a_stale_checkpoint_keeps_a_card_only_while_its_pod_lives(node):
     node.node.status.allocatable[GPU] = "0"
     node.unfinished = {"theirs"}
     assert node.offered() == []
-    assert node.offered(later=rivals.GRACE_SECONDS) == ["GPU-b"]
+    assert node.offered(later=other_plugins.GRACE_SECONDS) == ["GPU-b"]
     node.unfinished = None
     assert node.offered() == ["GPU-b"]
     node.unfinished = set()
@@ -93,9 +96,11 @@ def test_a_pod_bound_just_before_is_refused_unless_it_holds_the_card_already(nod
     now, pod = node.rivals.withhold(READING), helpers.pod("p", one=1, two=2)
 
     def grant(entries):
-        return capacity.grant(pod, "two", cards=now.cards, pods=[pod], entries=entries, left_out=now.left_out)
+        return capacity_check.grant(
+            pod, "two", cards=now.cards, pods=[pod], entries=entries, left_out=now.left_out
+        )
 
-    with pytest.raises(grants.Refusal, match=f"GPU-a is not offered.*{GPU}"):
+    with pytest.raises(allocations.Refusal, match=f"GPU-a is not offered.*{GPU}"):
         grant([])
     assert grant(helpers.served(pod, "one")).shares == (helpers.share(2),)
 
@@ -116,7 +121,7 @@ def test_a_node_takes_no_pod_and_loses_no_card_until_the_api_says_if_the_operato
     api = fake_api.Server()
     api.put("/apis/apps/v1/daemonsets", {"metadata": {"name": "nvidia-device-plugin-daemonset"}})
     api.fail(fake_api.HANG, "list")
-    plugin = rivals.OperatorPlugin(api.client)
+    plugin = other_plugins.OperatorPlugin(api.client)
     assert not plugin.not_ready()
     assert (plugin.is_enabled(), bool(plugin.not_ready())) == (False, True)
     api.recover()

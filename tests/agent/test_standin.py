@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from agent import kubelet
+from agent.node import kubelet
 from deploy.local.standin import devices, workloads
 from gpuslice.api import names
 from tests.agent import helpers

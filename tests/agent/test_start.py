@@ -5,16 +5,15 @@ import threading
 
 import pytest
 
-from agent import kubelet, rpc, service
+from agent import main
+from agent.node import kubelet, rpc
 from tests.agent import helpers
 
 
 def test_a_missing_pod_resources_socket_is_named_with_the_fix(tmp_path, monkeypatch):
-    monkeypatch.setattr(service, "_SOCKET_SECONDS", 0)
-    with pytest.raises(
-        service.StartError, match=r"pod-resources/kubelet\.sock is missing; set --kubelet-dir"
-    ):
-        service._require_sockets(kubelet.Paths(tmp_path), threading.Event())
+    monkeypatch.setattr(main, "_SOCKET_SECONDS", 0)
+    with pytest.raises(main.StartError, match=r"pod-resources/kubelet\.sock is missing; set --kubelet-dir"):
+        main._require_sockets(kubelet.Paths(tmp_path), threading.Event())
 
 
 def test_a_socket_path_that_is_too_long_is_named(tmp_path):
@@ -26,7 +25,7 @@ def test_a_second_agent_waits_for_the_first(tmp_path, caplog):
     serving = threading.Event()
 
     def second():
-        with service._sole_agent(tmp_path, threading.Event()):
+        with main._sole_agent(tmp_path, threading.Event()):
             serving.set()
 
     with (tmp_path / "agent.lock").open("w") as first:

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from agent import totals as agent_totals
+from agent.controllers import capacity_publisher
 from gpuslice.api import names, reasons
 from gpuslice.text import units
 from policies.api import node_capacity
@@ -51,13 +51,14 @@ def test_a_total_makes_room_for_the_tenants_of_a_vanished_card_and_falls_only_on
 
     def memory(pods):
         return (
-            agent_totals.wanted(both, [card("n-0", 4 * GI)], pods, helpers.policies())[names.MEMORY] // 2**30
+            capacity_publisher.wanted(both, [card("n-0", 4 * GI)], pods, helpers.policies())[names.MEMORY]
+            // 2**30
         )
 
     assert memory(live) == 7
     both.status.capacity = {names.MEMORY: "8Gi"}
     assert (memory(live), memory([])) == (8, 4)
-    assert agent_totals.changes(both, {}) == {names.MEMORY: None}
+    assert capacity_publisher.changes(both, {}) == {names.MEMORY: None}
 
 
 def test_the_extender_waits_for_the_totals_to_follow_an_overcommit():

@@ -5,7 +5,11 @@ import subprocess
 import msgspec
 import pytest
 
-from agent import cards, cgroups, pods, simulated_use, usage
+from agent.cgroup import cgroup_paths
+from agent.controllers import container_usage
+from agent.model import cards
+from agent.node import pod_cache
+from agent.vendors.simulated import simulated_usage
 from tests.agent import helpers
 
 UID = "0a1b2c3d-1111-2222-3333-444455556666"
@@ -30,12 +34,12 @@ PATHS = {
 @pytest.mark.parametrize("layout", ["0::{}\n", "12:rdma:/\n4:memory:{0}\n1:name=systemd:{0}\n0::/\n"])
 @pytest.mark.parametrize("path", PATHS.values(), ids=PATHS)
 def test_each_runtime_and_driver_names_the_container(layout, path):
-    assert cgroups.parse(layout.format(path)) == (UID, (ID,))
+    assert cgroup_paths.parse(layout.format(path)) == (UID, (ID,))
 
 
 @pytest.mark.parametrize("path", ["/", "/user.slice/session-3.scope", f"{UNDER}/crio-conmon-{ID}.scope"])
 def test_other_processes_are_of_no_container(path):
-    assert cgroups.parse(f"0::{path}\n").container_ids == ()
+    assert cgroup_paths.parse(f"0::{path}\n").container_ids == ()
 
 
 def started(name, **containers):
@@ -45,13 +49,13 @@ def started(name, **containers):
         {"name": each, "containerID": f"containerd://{name}-{each}", "state": {"running": {}}}
         for each in containers
     ]
-    return msgspec.convert(plain, pods.Pod)
+    return msgspec.convert(plain, pod_cache.Pod)
 
 
 def measure(live, places, **on_cards):
-    holders = usage.tenants(live, [entry for each in live for entry in helpers.served(each)])
+    holders = container_usage.tenants(live, [entry for each in live for entry in helpers.served(each)])
     processes = {f"GPU-{key}": [cards.Process(*each) for each in its] for key, its in on_cards.items()}
-    found = usage.measure(processes, places.get, live, holders)
+    found = container_usage.measure(processes, places.get, live, holders)
     return tuple(
         [
             (each.pod, each.container, each.uuid, each.granted_mib, each.used_mib, each.used_core)
@@ -62,7 +66,7 @@ def measure(live, places, **on_cards):
 
 
 def inside(container_id, uid=""):
-    return cgroups.Place(uid, (container_id,))
+    return cgroup_paths.Place(uid, (container_id,))
 
 
 def test_processes_are_summed_by_container():
@@ -80,7 +84,7 @@ def test_processes_are_summed_by_container():
 
 def test_a_process_on_a_card_that_it_was_not_given_is_a_stray():
     live = [started("one", main=1000, web=None)]
-    places = {1: inside("one-main"), 2: inside("one-web"), 3: cgroups.Place()}
+    places = {1: inside("one-main"), 2: inside("one-web"), 3: cgroup_paths.Place()}
     assert measure(live, places, b=[(1, 10), (2, 20), (3, 30), (4, 40)]) == (
         [],  # its own card did not answer, which is not the same as no use
         [
@@ -101,16 +105,19 @@ def test_a_container_that_the_kubelet_has_forgotten_is_no_stray(readable, grante
     live = [started("one", main=1000)]
     if not readable:
         live[0].metadata.annotations.clear()
-    found = usage.measure(
-        {"GPU-a": [cards.Process(1, 100)]}, lambda _: inside("one-main"), live, usage.tenants(live, [])
+    found = container_usage.measure(
+        {"GPU-a": [cards.Process(1, 100)]},
+        lambda _: inside("one-main"),
+        live,
+        container_usage.tenants(live, []),
     )
     assert ([each.granted_mib for each in found.containers], found.strays) == (granted, ())
 
 
 def test_a_process_uses_a_simulated_card_while_its_command_line_says_so():
-    command = ["sh", "-c", "echo; read _", simulated_use.MARK, "GPU-mine", "300", "25"]
+    command = ["sh", "-c", "echo; read _", simulated_usage.MARK, "GPU-mine", "300", "25"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
-        found = simulated_use.Meter().processes(["GPU-mine", "GPU-idle"])
+        found = simulated_usage.Meter().processes(["GPU-mine", "GPU-idle"])
     assert found == {"GPU-mine": [(process.pid, 300, 25)], "GPU-idle": []}
-    assert simulated_use.Meter().processes(["GPU-mine"]) == {"GPU-mine": []}
+    assert simulated_usage.Meter().processes(["GPU-mine"]) == {"GPU-mine": []}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent import compatibility
+from agent.prepare import dialect_env
 from gpuslice.api import records
 
 CARDS = [records.Card("GPU-a", "T4", 15360, True), records.Card("GPU-b", "A10", 23028, True)]
@@ -11,7 +11,7 @@ SHARES = [records.Share("GPU-b", 11514, 30), records.Share("GPU-a", 512, 0)]
 
 def worked_out(*variables):
     intent = records.Intent({"app": (records.Ask(memory_mib=1),)}, variables={"app": variables})
-    return compatibility.variables(records.encode(intent), "app", SHARES, CARDS)
+    return dialect_env.variables(records.encode(intent), "app", SHARES, CARDS)
 
 
 def test_each_fact():
@@ -37,7 +37,7 @@ def test_each_fact():
 def test_the_index_is_the_drivers_even_with_cards_left_out_before_it():
     wanted = {"app": (records.Variable("INDEX", "cardIndex"),)}
     intent = records.encode(records.Intent({"app": (records.Ask(memory_mib=1),)}, variables=wanted))
-    assert compatibility.variables(intent, "app", SHARES, CARDS, {"GPU-b": 3}) == {"INDEX": "3"}
+    assert dialect_env.variables(intent, "app", SHARES, CARDS, {"GPU-b": 3}) == {"INDEX": "3"}
 
 
 @pytest.mark.parametrize("name", ["NVIDIA_VISIBLE_DEVICES", "GPUSLICE_CORE", "LD_PRELOAD", "A=B", ""])
@@ -47,4 +47,4 @@ def test_names_that_are_never_set(name):
 
 @pytest.mark.parametrize("intent", ["", "{", '{"v":9}'])
 def test_an_unreadable_intent_gives_none(intent):
-    assert compatibility.variables(intent, "app", SHARES, CARDS) == {}
+    assert dialect_env.variables(intent, "app", SHARES, CARDS) == {}

@@ -2,7 +2,8 @@
 
 import pytest
 
-from agent import events, watchdog
+from agent.controllers import watchdog
+from agent.node import events
 from gpuslice.api import usage_reports
 from gpuslice.k8s import kube
 from policies.api import policy_set

@@ -46,5 +46,5 @@ def test_an_empty_or_missing_file_is_left_to_the_official_client(mount, name):
 
 
 def test_the_agent_does_not_import_the_official_client_by_itself():
-    script = "import sys, agent.service; print('kubernetes' in sys.modules)"
+    script = "import sys, agent.main; print('kubernetes' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

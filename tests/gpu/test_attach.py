@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from agent import nvml
 from agent.attach import cards, devices
+from agent.vendors.nvidia import nvml
 
 pytestmark = pytest.mark.gpu
 

@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from agent import cards, limit_calls, nvml, nvml_limits
+from agent.model import cards
+from agent.vendors.nvidia import limit_calls, nvml, nvml_limits
 from gpuslice.text import units
 
 pytestmark = pytest.mark.gpu

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from agent import frameworks, nvml, nvml_usage
+from agent.prepare import framework_env
+from agent.vendors.nvidia import nvml, nvml_usage
 from gpuslice.api import records
 
 pytestmark = pytest.mark.gpu
@@ -62,7 +63,7 @@ def test_a_greedy_program_gets_most_of_its_share_and_no_more(card, package, tmp_
         """Of the whole card, since in a container the driver's PIDs may not be ours."""
         return sum(each.memory_mib for each in meter.processes([card.uuid])[card.uuid])
 
-    given = frameworks.variables([records.Share(card.uuid, SHARE_MIB)], [card], wanted=("jax", "pytorch"))
+    given = framework_env.variables([records.Share(card.uuid, SHARE_MIB)], [card], wanted=("jax", "pytorch"))
     plain = {name: value for name, value in os.environ.items() if not name.startswith(("XLA_", "PYTORCH_"))}
     before, log = used_mib(), tmp_path / "log"
     with (

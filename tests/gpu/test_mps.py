@@ -12,7 +12,7 @@ import time
 
 import pytest
 
-from agent import mps, mps_daemon, mps_service, nvml, nvml_usage
+from agent.vendors.nvidia import mps, mps_daemon, mps_service, nvml, nvml_usage
 from gpuslice.api import records
 from tests.agent import helpers
 

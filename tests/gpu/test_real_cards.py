@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from agent import nvml
+from agent.vendors.nvidia import nvml
 from gpuslice.api import records
 
 pytestmark = pytest.mark.gpu

@@ -12,7 +12,8 @@ import uuid as uuids
 import pynvml
 import pytest
 
-from agent import cgroups, nvml_usage
+from agent.cgroup import cgroup_paths
+from agent.vendors.nvidia import nvml_usage
 from tests.agent import helpers
 
 pytestmark = pytest.mark.gpu
@@ -44,7 +45,7 @@ def metered(card):
 @pytest.fixture
 def container():
     """A cgroup with a container's name, and the place that the name means."""
-    place = cgroups.Place(str(uuids.uuid4()), (secrets.token_hex(32),))
+    place = cgroup_paths.Place(str(uuids.uuid4()), (secrets.token_hex(32),))
     root = pathlib.Path("/sys/fs/cgroup")
     pod = (root if (root / "cgroup.controllers").exists() else root / "pids") / f"pod{place.pod_uid}"
     with contextlib.ExitStack() as stack:
@@ -96,4 +97,4 @@ def test_the_drivers_pid_leads_to_the_container(card, metered, container):
     group, place = container
     with tenant(card) as pid:
         (group / "cgroup.procs").write_text(str(pid))
-        assert [each for each in metered() if cgroups.of_process(each) == place] == [pid]
+        assert [each for each in metered() if cgroup_paths.of_process(each) == place] == [pid]

@@ -1,6 +1,6 @@
 """Chooses each card's minor, the N of its /dev/nvidiaN."""
 
-from agent import simulated
+from agent.vendors.simulated import simulated_cards
 from deploy.local import cardfiles, layout, messages
 from deploy.local.gpu_node import devices
 from gpuslice.api import records
@@ -10,7 +10,7 @@ from gpuslice.text import yaml_reader
 def parse(cards: cardfiles.Cards) -> tuple[records.Card, ...]:
     """As the agent will read them, which gives a card without a `uuid` its own."""
     try:
-        return simulated.parse(cardfiles.dump(cards), f"the cards of {layout.NODE}", layout.NODE)
+        return simulated_cards.parse(cardfiles.dump(cards), f"the cards of {layout.NODE}", layout.NODE)
     except yaml_reader.DocumentError as error:
         raise messages.ClusterError(str(error)) from error
 

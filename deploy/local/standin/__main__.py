@@ -6,7 +6,7 @@ import threading
 
 import click
 
-from agent import kubelet, rpc
+from agent.node import kubelet, rpc
 from deploy.local.standin import lifecycle
 from gpuslice.k8s import kube
 from gpuslice.server import logs

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agent import kubelet, rpc, wire
+from agent.node import kubelet, proto, rpc
 from gpuslice.api import objects
 from gpuslice.text import units
 
@@ -27,7 +27,7 @@ class _Plugin(NamedTuple):
 
     def call(self, method: str, request: Any, reply: Any) -> Any:
         try:
-            return rpc.call(self.socket, wire.DEVICE_PLUGIN, method, request, reply, seconds=_CALL_SECONDS)
+            return rpc.call(self.socket, proto.DEVICE_PLUGIN, method, request, reply, seconds=_CALL_SECONDS)
         except rpc.RpcError as error:
             raise DeviceError(f"{method} failed: {error}") from error
 
@@ -54,10 +54,10 @@ class Manager:
             if path.is_socket():
                 path.unlink(missing_ok=True)
         with contextlib.ExitStack() as stack:
-            listing = {"List": rpc.Unary(wire.Empty, self._list)}
-            stack.callback(rpc.Server(self._paths.pod_resources, wire.POD_RESOURCES, listing).stop)
-            registering = {"Register": rpc.Unary(wire.Registration, self._register)}
-            stack.callback(rpc.Server(self._paths.registration, wire.REGISTRATION, registering).stop)
+            listing = {"List": rpc.Unary(proto.Empty, self._list)}
+            stack.callback(rpc.Server(self._paths.pod_resources, proto.POD_RESOURCES, listing).stop)
+            registering = {"Register": rpc.Unary(proto.Registration, self._register)}
+            stack.callback(rpc.Server(self._paths.registration, proto.REGISTRATION, registering).stop)
             yield self
 
     def counts(self) -> dict[str, tuple[int, int]]:
@@ -87,8 +87,8 @@ class Manager:
         for entry in self._held(uid, container):
             plugin = self._plugins.get(entry.resource)
             if plugin and plugin.pre_start:
-                plugin.call("PreStartContainer", wire.DeviceIds(ids=entry.device_ids), wire.Empty)
-            variables |= wire.Answer.FromString(entry.answer).variables
+                plugin.call("PreStartContainer", proto.DeviceIds(ids=entry.device_ids), proto.Empty)
+            variables |= proto.Answer.FromString(entry.answer).variables
         return variables
 
     def release(self, uid: str, *, deleted: bool) -> None:
@@ -119,8 +119,8 @@ class Manager:
         ids = [*sorted(spare), *free][:count]
         if len(ids) < count:
             raise DeviceError(f"{count} of {resource} are wanted, and {len(ids)} are free and healthy")
-        request = wire.AllocateRequest(containers=[wire.DeviceIds(ids=ids)])
-        answer = self._plugins[resource].call("Allocate", request, wire.AllocateResponse).containers[0]
+        request = proto.AllocateRequest(containers=[proto.DeviceIds(ids=ids)])
+        answer = self._plugins[resource].call("Allocate", request, proto.AllocateResponse).containers[0]
         with self._lock:
             self._entries.append(
                 kubelet.SavedEntry(
@@ -141,28 +141,30 @@ class Manager:
         draft.replace(self._paths.checkpoint)
 
     def _register(self, request: Any) -> Any:
-        if request.version != wire.API_VERSION:
-            raise rpc.RpcError(f"version {request.version!r} is not served; use {wire.API_VERSION}")
+        if request.version != proto.API_VERSION:
+            raise rpc.RpcError(f"version {request.version!r} is not served; use {proto.API_VERSION}")
         socket = self._paths.plugins / request.endpoint
         options = rpc.call(
             socket,
-            wire.DEVICE_PLUGIN,
+            proto.DEVICE_PLUGIN,
             "GetDevicePluginOptions",
-            wire.Empty(),
-            wire.Options,
+            proto.Empty(),
+            proto.Options,
             seconds=_CALL_SECONDS,
         )
         plugin = self._plugins[request.resource] = _Plugin(socket, options.pre_start_required)
         threading.Thread(target=self._follow, args=(request.resource, plugin), daemon=True).start()
-        return wire.Empty()
+        return proto.Empty()
 
     def _follow(self, resource: str, plugin: _Plugin) -> None:
-        updates = rpc.follow(plugin.socket, wire.DEVICE_PLUGIN, "ListAndWatch", wire.Empty(), wire.DeviceList)
+        updates = rpc.follow(
+            plugin.socket, proto.DEVICE_PLUGIN, "ListAndWatch", proto.Empty(), proto.DeviceList
+        )
         with contextlib.suppress(rpc.RpcError):
             for update in updates:
                 with self._lock:
                     self._devices[resource] = {
-                        each.id: each.health == wire.HEALTHY for each in update.devices
+                        each.id: each.health == proto.HEALTHY for each in update.devices
                     }
                     self._save()
         with self._lock:
@@ -170,7 +172,7 @@ class Manager:
                 self._devices[resource] = dict.fromkeys(self._devices.get(resource, ()), False)
 
     def _list(self, _: Any) -> Any:
-        reply = wire.PodList()
+        reply = proto.PodList()
         with self._lock:
             for uid, pod in self._listed.items():
                 listed = reply.pods.add(name=pod.metadata.name, namespace=pod.metadata.namespace)

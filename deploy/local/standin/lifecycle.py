@@ -7,7 +7,7 @@ import threading
 import time
 from typing import Any
 
-from agent import kubelet
+from agent.node import kubelet
 from deploy.local.standin import devices, node, workloads
 from gpuslice.api import objects
 from gpuslice.k8s import informer, kube

@@ -1,0 +1,1 @@
+"""Finds the cgroups of containers, and the processes in them."""

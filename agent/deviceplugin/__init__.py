@@ -1,0 +1,1 @@
+"""Answers the kubelet's device plugin calls. Start at `allocate`."""

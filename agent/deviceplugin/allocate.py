@@ -1,0 +1,161 @@
+"""Answers Allocate and PreStartContainer: gathers the facts, and asks again until they are enough."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from agent.deviceplugin import identity
+from agent.handover import injector
+from agent.model import allocations, cards
+from agent.node import kubelet, pod_cache
+from agent.prepare import capacity_check, enforcement
+from gpuslice.api import names
+from gpuslice.k8s import kube
+from gpuslice.server import logs
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE_SECONDS = 0.01  # what the pod-resources socket needs to allow one more call
+_LONGEST_PAUSE_SECONDS = 0.25
+
+
+class Patience(NamedTuple):
+    """In seconds from the start of a call. The kubelet admits nothing else meanwhile."""
+
+    for_watch: float = 0.05
+    for_rejections: float = 2.0
+    in_all: float = 10.0
+
+
+class _Undecided(Exception):
+    """The facts may be clear in a moment."""
+
+
+class Admission:
+    """Serves one run of the kubelet, since the next may admit the same pods again."""
+
+    def __init__(
+        self,
+        node: kubelet.Kubelet,
+        node_pods: pod_cache.NodePods,
+        reading: Callable[[], cards.Reading],
+        patience: Patience,
+        card_levels: enforcement.Levels | None = None,
+        handover: injector.Handover | None = None,
+    ) -> None:
+        self._handover = handover
+        self._levels = card_levels or enforcement.Levels()
+        self._kubelet = node
+        self._pods = node_pods
+        self._reading = reading
+        self._patience = patience
+        self._lock = threading.Lock()
+        # These two only save waiting for a pod's last status to reach the API server.
+        self._recorded: set[str] = set()
+        self._refused: set[str] = set()
+
+    def allocate(self, device_ids: Sequence[str]) -> allocations.Grant:
+        if len(device_ids) != 1:
+            raise allocations.Refusal(
+                f"a container asks for {len(device_ids)} of {names.SLOT}, which must be 1; "
+                f"remove it and ask with {names.MEMORY}, {names.PERCENT} or {names.CARDS}"
+            )
+        with self._lock:
+            start, pause = time.monotonic(), _FIRST_PAUSE_SECONDS
+            while True:
+                waited = time.monotonic() - start
+                try:
+                    return self._attempt(settled=waited >= self._patience.for_rejections)
+                except (_Undecided, kubelet.KubeletError, kube.ApiError) as error:
+                    if time.monotonic() - start >= self._patience.in_all:
+                        raise allocations.Refusal(
+                            f"cannot tell which container is being admitted: {error}; create the pod again, "
+                            "and if this repeats, read the log of the gpuslice agent on this node"
+                        ) from error
+                time.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def pre_start(self, device_ids: Sequence[str]) -> None:
+        try:
+            entries = self._kubelet.entries()
+        except kubelet.KubeletError as error:
+            raise allocations.Refusal(f"{error}; check the agent's --kubelet-dir and its mounts") from error
+        allocations.verify(device_ids, entries)
+        for entry in (each for each in entries if each.device_ids.intersection(device_ids)):
+            # The kubelet may have dropped its answer by now, and would start it without its limits.
+            if self._pods.is_deleted(entry.uid):
+                raise allocations.Refusal(f"the pod of container {entry.container!r} has been deleted")
+            if self._handover:
+                self._handover.before_start(entry.grant)
+        self._levels.before_start(allocations.widest(device_ids, entries))
+
+    def _attempt(self, *, settled: bool) -> allocations.Grant:
+        listed = self._kubelet.listed()
+        entries = self._kubelet.entries()
+        return self._from_watch(listed, entries) or self._from_api(listed, entries, settled=settled)
+
+    def _from_watch(
+        self, listed: list[identity.Listed], entries: list[allocations.Entry]
+    ) -> allocations.Grant | None:
+        """The usual path. It can only grant: any other outcome may come from a watch that is behind."""
+        view = self._pods.watched({each.key for each in listed}, self._patience.for_watch)
+        found = identity.identify(listed, entries, self._with_memory(view, entries))
+        if not isinstance(found, identity.Admitted) or found.doubt or not self._pods.confirms(found.pod):
+            return None
+        try:
+            return self._grant(found, view, entries)
+        except allocations.Refusal:
+            return None
+
+    def _from_api(
+        self, listed: list[identity.Listed], entries: list[allocations.Entry], *, settled: bool
+    ) -> allocations.Grant:
+        view = self._pods.current()
+        found = identity.identify(listed, entries, self._with_memory(view, entries), settled=settled)
+        if isinstance(found, identity.Departed):
+            log.info("gave no card to a pod that is deleted or finished: %s", " or ".join(found.keys))
+            return allocations.NOTHING
+        if isinstance(found, identity.Unsure):
+            raise _Undecided(
+                f"{' and '.join(found.keys)} all wait for a card"
+                if found.keys
+                else "the kubelet lists no pod that waits for a card"
+            )
+        try:
+            return self._grant(found, view, entries)
+        except allocations.Refusal as refusal:
+            self._refused.add(found.pod.metadata.uid)
+            log.warning("refused container %s: %s", found.container, refusal, extra=logs.about(found.pod))
+            raise allocations.Refusal(f"container {found.container!r} gets no card: {refusal}") from refusal
+
+    def _grant(
+        self, found: identity.Admitted, view: identity.View, entries: list[allocations.Entry]
+    ) -> allocations.Grant:
+        now = self._reading()
+        grant = capacity_check.grant(
+            found.pod,
+            found.container,
+            cards=now.cards,
+            pods=view.pods,
+            entries=entries,
+            left_out=now.left_out,
+            positions=now.positions,
+        )
+        grant = self._levels.equip(found.pod, grant, now.cards)
+        if self._handover:
+            grant = self._handover.equip(grant)
+        shares = ", ".join(
+            f"{each.memory_mib} MiB and {each.core} core of {each.uuid}" for each in grant.shares
+        )
+        log.info("container %s gets %s", found.container, shares, extra=logs.about(found.pod))
+        return grant
+
+    def _with_memory(self, view: identity.View, entries: list[allocations.Entry]) -> identity.View:
+        """Adds the pods that were refused here, and those whose devices the kubelet has taken back."""
+        live = {pod.metadata.uid for pod in view.pods}
+        holding = {entry.uid for entry in entries}
+        self._recorded = (self._recorded & live) | holding
+        self._refused &= live
+        return view._replace(past_admission=view.past_admission | self._refused | (self._recorded - holding))

@@ -1,0 +1,60 @@
+"""What the driver's limit and MPS have in common: each holds containers to their shares where it can."""
+
+import types
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from agent.model import allocations
+from gpuslice.api import objects, records
+
+
+class Tenant(NamedTuple):
+    """A container of a live pod that the kubelet has on record with a share."""
+
+    pod: objects.Pod
+    container: str
+    container_id: str  # the runtime's bare ID; empty until the pod's status shows one
+    running: bool
+    grant: allocations.Grant
+
+
+class Equipment(NamedTuple):
+    """What a container must be started with."""
+
+    variables: Mapping[str, str] = types.MappingProxyType({})
+    mounts: Mapping[str, str] = types.MappingProxyType({})  # the node's path, by the path in the container
+
+
+class Means(Protocol):
+    """`step` has a thread of its own. The other methods are called from others, and must not wait for it."""
+
+    level: str
+
+    def covers(self, uuid: str) -> bool:
+        """Whether it is known to work on this card now."""
+
+    def starting(self, uuid: str) -> bool:
+        """Whether it may cover this card in a moment, so that a new container had better wait."""
+
+    def equip(self, shares: Sequence[records.Share]) -> Equipment | None:
+        """At Allocate. None if it will not hold a container with these shares."""
+
+    def before_start(self, grant: allocations.Grant) -> None:
+        """Before each start of a container that it equipped. A `Refusal` makes the kubelet try later."""
+
+    def step(self, cards: Sequence[records.Card], tenants: Sequence[Tenant] | None) -> None:
+        """About once a second. `tenants` is None while they are not known, and then nothing is let go."""
+
+    def stop(self) -> None:
+        """The agent is ending. Its containers are not."""
+
+
+@runtime_checkable
+class InAnotherPod(Protocol):
+    """What a means adds if a pod of its own does the work."""
+
+    def obstacle(self, shares: Sequence[records.Share]) -> str:
+        """Why it will not hold these shares though a policy wants that, with the fix. Else empty."""
+
+    def owns(self, pid: int) -> bool:
+        """Whether this process is that pod's, and holds memory on a card on behalf of containers."""

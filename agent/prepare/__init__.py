@@ -1,0 +1,1 @@
+"""Works out the limits and variables with which a container starts."""

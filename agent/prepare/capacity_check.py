@@ -1,0 +1,112 @@
+"""The last check that a card is not handed out twice, made on the node and apart from the extender."""
+
+import collections
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+
+from agent.model import allocations
+from agent.prepare import dialect_env
+from gpuslice.api import names, objects, pod_allocations, records
+from gpuslice.text import spelling
+
+_NAMED_HOLDERS = 5
+_RECREATE = (
+    f"create the pod again without spec.nodeName, so that the {names.SCHEDULER} scheduler places it, "
+    f"and leave its {names.PLACEMENT} annotation alone"
+)
+
+Holding = Mapping[str, pod_allocations.Load]
+
+
+def grant(
+    pod: objects.Pod,
+    container: str,
+    *,
+    cards: Sequence[records.Card],
+    pods: Iterable[objects.Pod],
+    entries: Iterable[allocations.Entry],
+    left_out: Iterable[records.LeftOut] = (),
+    positions: Mapping[str, int] | None = None,
+) -> allocations.Grant:
+    """The container's shares, if its whole pod fits beside those of `pods` that have been served.
+
+    What was served counts as the kubelet recorded it, so editing an annotation frees nothing.
+    """
+    try:
+        placement = pod_allocations.placement_of(pod)
+    except records.RecordError as error:
+        raise allocations.Refusal(f"{error}; {_RECREATE}") from error
+    for name, shares in placement.containers.items():
+        if len({share.uuid for share in shares}) < len(shares):
+            raise allocations.Refusal(
+                f"the placement gives {spelling.quote(name)} one card twice; {_RECREATE}"
+            )
+
+    given: dict[str, dict[str, tuple[records.Share, ...]]] = collections.defaultdict(dict)
+    for entry in entries:
+        if entry.rightful:
+            given[entry.uid][entry.container] = entry.grant.shares
+    pods = list(pods)
+    given |= _of_holders(pods)
+    uid = pod.metadata.uid
+    wanted = _holding(pod, {**placement.containers, **given[uid]})
+    held = {share.uuid for shares in given[uid].values() for share in shares}
+    for card in left_out:
+        if card.uuid in wanted and card.uuid not in held and pod.status.phase != "Running":
+            raise allocations.Refusal(
+                f"card {card.uuid} is not offered, so create the pod again: {card.reason}"
+            )
+    others = {
+        other.key: _holding(other, given[other.metadata.uid])
+        for other in pods
+        if other.metadata.uid in given and other.metadata.uid != uid and not other.released
+    }
+    check(wanted, others, cards, placement.overcommit)
+    shares = placement.containers[container]
+    compatible = dialect_env.variables(
+        pod.metadata.annotations.get(names.INTENT, ""), container, shares, cards, positions
+    )
+    return allocations.Grant(
+        uid=uid, container=container, shares=shares, compatible=tuple(compatible.items())
+    )
+
+
+def check(
+    wanted: Holding,
+    others: Mapping[str, Holding],
+    cards: Sequence[records.Card],
+    overcommit: Mapping[str, records.Limit] | None = None,
+) -> None:
+    """Refuses unless each wanted card is here and has room beside `others`, which are by pod name."""
+    memory_mib = {card.uuid: card.memory_mib for card in cards}
+    for uuid, load in wanted.items():
+        if uuid not in memory_mib:
+            raise allocations.Refusal(
+                f"card {spelling.quote(uuid)} is not on this node, which has "
+                f"{', '.join(memory_mib) or 'none'}; {_RECREATE}"
+            )
+        holders = {key: holding[uuid] for key, holding in others.items() if uuid in holding}
+        used = pod_allocations.total(holders.values())
+        limit = (overcommit or {}).get(uuid) or records.Limit(memory_mib[uuid], pod_allocations.WHOLE_CORE)
+        if used.memory_mib + load.memory_mib > limit.memory_mib or used.core + load.core > limit.core:
+            named = f" ({', '.join(sorted(holders)[:_NAMED_HOLDERS])})" if holders else ""
+            raise allocations.Refusal(
+                f"the pod needs {load.memory_mib} MiB and {load.core} core of card {uuid}, which has "
+                f"{limit.memory_mib} MiB and {limit.core} core, with {used.memory_mib} MiB and "
+                f"{used.core} core held by other pods{named}; {_RECREATE}"
+            )
+
+
+def _of_holders(pods: Iterable[objects.Pod]) -> dict[str, dict[str, tuple[records.Share, ...]]]:
+    """The kubelet forgets a holder when it ends, and its card may still be open."""
+    found = {}
+    for pod in pods:
+        if pod.in_use:
+            with contextlib.suppress(records.RecordError):
+                found[pod.metadata.uid] = pod_allocations.placement_of(pod).containers
+    return found
+
+
+def _holding(pod: objects.Pod, shares: Mapping[str, tuple[records.Share, ...]]) -> Holding:
+    placement = records.Placement({name: shares.get(name, ()) for name in pod.gpu_containers})
+    return pod_allocations.held(placement, pod_allocations.stages(pod.spec))

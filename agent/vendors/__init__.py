@@ -1,0 +1,1 @@
+"""One package for each maker of cards, and one for simulated cards."""

@@ -1,0 +1,1 @@
+"""NVIDIA's cards, through NVML, the driver's memory limits and MPS."""

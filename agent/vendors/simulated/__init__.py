@@ -1,0 +1,1 @@
+"""Cards that exist only in a file, for machines without a GPU."""
