@@ -8,15 +8,15 @@ import statistics
 import click
 
 from bench import cores, openb
-from cli import simulate
-from cli.simulation import protocol, workloads
+from cli.commands import simulate
+from cli.simulation import experiment, workloads
 from gpuslice.api import records
 
 TRACES = ("default", "gpushare100", "multigpu50", "gpuspec33", "cpu250")
 
 
-def _run(workload: workloads.Workload, strategy: records.Strategy, seed: int) -> protocol.Figures:
-    return protocol.run(protocol.draw(workload, seed), strategy).figures
+def _run(workload: workloads.Workload, strategy: records.Strategy, seed: int) -> experiment.Figures:
+    return experiment.run(experiment.draw(workload, seed), strategy).figures
 
 
 @click.command(help=__doc__)
@@ -31,7 +31,7 @@ def command(traces: pathlib.Path, strategy: records.Strategy, seeds: list[int]) 
         for name, pending in started.items():
             runs = list(pending)
             deviation = statistics.stdev(each.allocated_at_100 for each in runs) if len(runs) > 1 else 0
-            results[name] = {**protocol.as_json(protocol.mean(runs)), "deviation": round(deviation, 3)}
+            results[name] = {**experiment.as_json(experiment.mean(runs)), "deviation": round(deviation, 3)}
             click.echo(
                 f"{name:12} " + "  ".join(f"{key} {value:.2f}" for key, value in results[name].items())
             )

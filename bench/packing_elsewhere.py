@@ -9,7 +9,7 @@ import click
 import numpy as np
 
 from bench import cores, synthetic
-from cli.simulation import clusters, protocol, workloads
+from cli.simulation import clusters, experiment, workloads
 from gpuslice.api import records
 
 _LIFETIMES = 5  # the length of a run with pods that leave, in mean lifetimes
@@ -62,8 +62,8 @@ def allocated_by_both(case: Case, seed: int) -> list[float]:
     both: tuple[records.Strategy, ...] = ("least-waste", "binpack")
     if case.leaving:
         return [with_departures(workload, strategy, seed) for strategy in both]
-    drawn = protocol.draw(workload, seed)
-    return [protocol.run(drawn, strategy).figures.allocated_at_100 for strategy in both]
+    drawn = experiment.draw(workload, seed)
+    return [experiment.run(drawn, strategy).figures.allocated_at_100 for strategy in both]
 
 
 @click.command(help=__doc__)

@@ -9,7 +9,7 @@ import click
 import numpy as np
 
 from bench import openb, synthetic
-from cli.simulation import protocol, workloads
+from cli.simulation import experiment, workloads
 from deploy.local import cluster, image
 from gpuslice.api import names
 from gpuslice.k8s import kube
@@ -67,13 +67,13 @@ def _is_placed(api: kube.Client, name: str, shape: workloads.Shape) -> bool:
     raise click.ClickException(f"{name} was neither bound nor refused in {_PATIENCE_SECONDS} s")
 
 
-def through_kubernetes(drawn: workloads.Workload) -> protocol.Figures:
+def through_kubernetes(drawn: workloads.Workload) -> experiment.Figures:
     with cluster.running(cluster.Options(node=False)) as local:
         for machine in drawn.machines:
             local.api.create("/api/v1/nodes", _node(machine))
         time.sleep(_SETTLE_SECONDS)
         placed = [_is_placed(local.api, f"pod-{number}", shape) for number, shape in enumerate(drawn.pods)]
-    return protocol.measure(drawn, placed).figures
+    return experiment.measure(drawn, placed).figures
 
 
 @click.command(help=__doc__)
@@ -84,16 +84,16 @@ def command(traces: pathlib.Path | None, nodes: int, seed: int) -> None:
     workload = (
         sample(openb.load(traces, "default"), nodes, seed) if traces else synthetic.workload(nodes, seed)
     )
-    drawn = protocol.draw(workload, seed)
-    simulated, replayed = protocol.run(drawn, "least-waste").figures, through_kubernetes(drawn)
+    drawn = experiment.draw(workload, seed)
+    simulated, replayed = experiment.run(drawn, "least-waste").figures, through_kubernetes(drawn)
     apart = abs(replayed.allocated_at_100 - simulated.allocated_at_100)
     result = {
         "benchmark": "replay",
         "workload": "default" if traces else "synthetic",
         "nodes": len(drawn.machines),
         "pods": len(drawn.pods),
-        "simulated": protocol.as_json(simulated),
-        "replayed": protocol.as_json(replayed),
+        "simulated": experiment.as_json(simulated),
+        "replayed": experiment.as_json(replayed),
         "pointsApart": round(apart, 3),
     }
     click.echo(json.dumps(result))

@@ -1,42 +1,39 @@
-"""The `gpuslice` command. Each subcommand is the `command` of a module here, loaded when it is named."""
+"""The `gpuslice` command. Each subcommand is the `command` of a module, loaded when it is named."""
 
 import importlib
-import importlib.util
 import re
 
 import click
 
 from gpuslice import errors
 
-_COMMANDS = (
-    "agent",
+_FOR_PEOPLE = (
     "attach",
     "detach",
     "doctor",
     "explain",
-    "extender",
-    "hold",
-    "mps",
     "nodes",
     "pods",
     "policy",
     "simulate",
     "top",
     "ui",
-    "webhook",
     "why",
 )
+_FOR_PODS = ("agent", "extender", "hold", "mps", "webhook")
+_MODULES = {name: f"cli.commands.{name}" for name in _FOR_PEOPLE}
+_MODULES |= {name: f"cli.components.{name}" for name in _FOR_PODS}
 _SHORT_WITH_EQUALS = re.compile(r"^(-[nolc])=(?=.)")
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in _COMMANDS if importlib.util.find_spec(f"cli.{name}")]
+        return sorted(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _MODULES:
             return None
-        command: click.Command = importlib.import_module(f"cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(_MODULES[cmd_name]).command
         command.name = cmd_name
         return command
 

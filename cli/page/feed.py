@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
-from cli.viewing import model
+from cli.cluster import model
 
 _QUIET_SECONDS = 5.0
 _REST_PER_WORK = 4  # so that following a large, busy cluster takes at most a fifth of a core

@@ -9,7 +9,7 @@ import click
 import msgspec
 from rich import console, progress
 
-from cli.simulation import plots, protocol, traces, workloads
+from cli.simulation import experiment, plots, traces, workloads
 from gpuslice.api import records, selection
 from gpuslice.text import spelling
 
@@ -31,14 +31,15 @@ def show(
     _warn_of_absent_models(workload, pods)
     try:
         draws = [
-            protocol.draw(workload, seed, protocol.OVERLOAD if plot else protocol.FULL_LOAD) for seed in seeds
+            experiment.draw(workload, seed, experiment.OVERLOAD if plot else experiment.FULL_LOAD)
+            for seed in seeds
         ]
-    except protocol.TooManyArrivals as error:
+    except experiment.TooManyArrivals as error:
         raise click.ClickException(f"{pods}: {error}") from error
     outcomes = _run(draws, strategies)
-    means = {name: protocol.mean([each.figures for each in runs]) for name, runs in outcomes.items()}
+    means = {name: experiment.mean([each.figures for each in runs]) for name, runs in outcomes.items()}
     if as_json:
-        results = [{"strategy": name, "seeds": seeds, **protocol.as_json(means[name])} for name in means]
+        results = [{"strategy": name, "seeds": seeds, **experiment.as_json(means[name])} for name in means]
         click.echo(json.dumps(results[0] if len(results) == 1 else results, indent=2))
     else:
         click.echo("  ".join([f"{'strategy':11}", *_HEADINGS]))
@@ -53,14 +54,14 @@ def show(
 
 def _run(
     draws: Sequence[workloads.Workload], strategies: Sequence[records.Strategy]
-) -> dict[str, list[protocol.Outcome]]:
-    outcomes: dict[str, list[protocol.Outcome]] = {}
+) -> dict[str, list[experiment.Outcome]]:
+    outcomes: dict[str, list[experiment.Outcome]] = {}
     terminal = console.Console(stderr=True, quiet=not sys.stderr.isatty())
     with progress.Progress(console=terminal, transient=True, disable=terminal.quiet) as bar:
         task = bar.add_task("", total=len(strategies) * sum(len(drawn.pods) for drawn in draws))
         for strategy in strategies:
             bar.update(task, description=strategy)
-            outcomes[strategy] = [protocol.run(each, strategy, lambda: bar.advance(task)) for each in draws]
+            outcomes[strategy] = [experiment.run(each, strategy, lambda: bar.advance(task)) for each in draws]
     return outcomes
 
 

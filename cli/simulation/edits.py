@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from cli.simulation import worlds
+from cli.simulation import cluster_copy
 from gpuslice.api import names, objects
 from policies.api import policy_set, schema
 
@@ -36,10 +36,10 @@ def merged(stored: Sequence[schema.Policy], edit: Sequence[schema.Policy]) -> li
 
 def effects(snapshot: Snapshot, edit: Sequence[schema.Policy]) -> list[Effect]:
     """Each pod is tried with and without the edit, so that only what the edit causes is reported."""
-    pods = [worlds.Pod(body, msgspec.convert(body, objects.Pod)) for body in snapshot.pods]
+    pods = [cluster_copy.Pod(body, msgspec.convert(body, objects.Pod)) for body in snapshot.pods]
     live = [pod for pod in pods if not pod.typed.released]
     before, after = (
-        worlds.World(policy_set.PolicySet(policies, snapshot.namespace_labels), snapshot.nodes, live)
+        cluster_copy.World(policy_set.PolicySet(policies, snapshot.namespace_labels), snapshot.nodes, live)
         for policies in (snapshot.policies, merged(snapshot.policies, edit))
     )
     staying = [pod for pod in live if not (pod.typed.finished or pod.typed.metadata.deletion_timestamp)]
@@ -53,7 +53,9 @@ def effects(snapshot: Snapshot, edit: Sequence[schema.Policy]) -> list[Effect]:
     return sorted(found, key=lambda effect: effect.pod)
 
 
-def _if_created_again(pod: worlds.Pod, before: worlds.World, after: worlds.World) -> Iterator[Effect]:
+def _if_created_again(
+    pod: cluster_copy.Pod, before: cluster_copy.World, after: cluster_copy.World
+) -> Iterator[Effect]:
     key = pod.typed.key
     was, now = before.admit(pod), after.admit(pod)
     old, new = before.policy_of(pod), after.policy_of(pod)
@@ -72,9 +74,9 @@ def _if_created_again(pod: worlds.Pod, before: worlds.World, after: worlds.World
 
 
 def _if_placed_again(
-    pod: worlds.Pod,
-    before: tuple[worlds.World, worlds.Pod],
-    after: tuple[worlds.World, worlds.Pod],
+    pod: cluster_copy.Pod,
+    before: tuple[cluster_copy.World, cluster_copy.Pod],
+    after: tuple[cluster_copy.World, cluster_copy.Pod],
     *,
     anew: bool,
 ) -> Iterator[Effect]:
@@ -90,7 +92,9 @@ def _if_placed_again(
         yield Effect(pod.typed.key, "moves", str(now))
 
 
-def _while_waiting(pod: worlds.Pod, before: worlds.World, after: worlds.World) -> Iterator[Effect]:
+def _while_waiting(
+    pod: cluster_copy.Pod, before: cluster_copy.World, after: cluster_copy.World
+) -> Iterator[Effect]:
     was, now = before.place(pod), after.place(pod)
     if isinstance(was, str) and not isinstance(now, str):
         yield Effect(pod.typed.key, "runs", str(now))

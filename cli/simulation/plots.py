@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import click
 import numpy as np
 
-from cli.simulation import protocol
+from cli.simulation import experiment
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _CLOSE_UP_FROM = 80
@@ -23,7 +23,7 @@ def check(path: pathlib.Path) -> None:
         raise click.ClickException(f"cannot write {path}; create the directory {path.parent} first")
 
 
-def save(outcomes: Mapping[str, Sequence[protocol.Outcome]], path: pathlib.Path) -> None:
+def save(outcomes: Mapping[str, Sequence[experiment.Outcome]], path: pathlib.Path) -> None:
     from matplotlib import figure
 
     picture = figure.Figure(figsize=(10, 4.2), layout="constrained")
@@ -31,7 +31,7 @@ def save(outcomes: Mapping[str, Sequence[protocol.Outcome]], path: pathlib.Path)
         ((0, "From an empty cluster"), (_CLOSE_UP_FROM, "Near full")), 1
     ):
         axes = picture.add_subplot(1, 2, position)
-        load = np.linspace(start, protocol.OVERLOAD, 521)
+        load = np.linspace(start, experiment.OVERLOAD, 521)
         axes.plot(load, np.minimum(load, 100), ":", color="grey", label="no waste")
         for strategy, runs in outcomes.items():
             curves = [run.allocated[run.load.searchsorted(load, "right") - 1] for run in runs]

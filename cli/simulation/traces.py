@@ -2,7 +2,7 @@
 
 import pathlib
 
-from cli.simulation import tables, workloads
+from cli.simulation import csv_reader, workloads
 from gpuslice.api import records, selection
 from gpuslice.text import yaml_reader
 
@@ -16,7 +16,7 @@ def load(nodes: pathlib.Path, pods: pathlib.Path) -> workloads.Workload:
 def _machines(path: pathlib.Path) -> list[workloads.Machine]:
     machines = []
     lines: dict[str, int] = {}
-    for row in tables.read(path, ("cpu_milli", "memory_mib", "gpu", "sn", "model")):
+    for row in csv_reader.read(path, ("cpu_milli", "memory_mib", "gpu", "sn", "model")):
         name = row.cells["sn"]
         if not name:
             raise row.error("sn", "give the node a name")
@@ -32,7 +32,7 @@ def _machines(path: pathlib.Path) -> list[workloads.Machine]:
 
 
 def _shapes(path: pathlib.Path) -> list[workloads.Shape]:
-    rows = tables.read(path, ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli"), ("gpu_spec",))
+    rows = csv_reader.read(path, ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli"), ("gpu_spec",))
     shapes = [_shape(row) for row in rows]
     if not any(shape.cards for shape in shapes):
         raise yaml_reader.DocumentError(
@@ -41,7 +41,7 @@ def _shapes(path: pathlib.Path) -> list[workloads.Shape]:
     return shapes
 
 
-def _shape(row: tables.Row) -> workloads.Shape:
+def _shape(row: csv_reader.Row) -> workloads.Shape:
     cards = row.number("num_gpu", records.MAX_CARDS)
     share = row.number("gpu_milli", workloads.CARD, empty=None if cards else 0)
     if cards and not share:
@@ -54,5 +54,5 @@ def _shape(row: tables.Row) -> workloads.Shape:
     return workloads.Shape(*_host(row), cards, share, share, tuple(sorted(models)) if cards else ())
 
 
-def _host(row: tables.Row) -> tuple[int, int]:
+def _host(row: csv_reader.Row) -> tuple[int, int]:
     return row.number("cpu_milli", _MOST_HOST), row.number("memory_mib", _MOST_HOST)

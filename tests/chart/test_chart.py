@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from cli.checkup import control
+from cli.checks import control_plane
 from deploy import manifests
 from deploy.local import charts, messages
 from gpuslice.api import names
@@ -33,7 +33,7 @@ def test_a_typo_in_the_values_is_refused(render, option, named):
 
 
 def test_the_chart_and_doctor_have_one_floor_and_the_chart_says_why(render):
-    major, minor = control.OLDEST
+    major, minor = control_plane.OLDEST
     assert render(version=f"{major}.{minor}.0")
     with pytest.raises(messages.ClusterError, match=f"needs Kubernetes {major}.{minor} .* matchConditions"):
         render(version=f"{major}.{minor - 1}.9")

@@ -5,7 +5,7 @@ import pytest
 from click import testing
 
 from cli import main
-from cli.attaching import giving, holders
+from cli.hotplug import attach, attach_pods
 
 
 @pytest.mark.parametrize(
@@ -39,4 +39,7 @@ def test_a_bad_option_is_refused_before_the_cluster_is_asked(options, message):
 )
 def test_only_the_reason_of_the_targets_node_is_passed_on(said, reason):
     condition = {"reason": "Unschedulable", "message": f"0/10 nodes are available: {said}"}
-    assert giving._refusal(msgspec.convert({"status": {"conditions": [condition]}}, holders.Holder)) == reason
+    assert (
+        attach._refusal(msgspec.convert({"status": {"conditions": [condition]}}, attach_pods.Holder))
+        == reason
+    )

@@ -92,7 +92,7 @@ def test_a_target_is_found_by_name_and_labels_with_its_waiting_holder(api):
 def test_why_tells_a_target_of_each_holder(api, monkeypatch):
     now = datetime.datetime.now(datetime.UTC)
     stopped_clock = mock.Mock(**{"datetime.now.return_value": now})
-    monkeypatch.setattr("cli.reasoning.attached.datetime", stopped_clock)
+    monkeypatch.setattr("cli.diagnose.attached.datetime", stopped_clock)
     assert "Attached shares:\n  none;" in run("why", "book").stdout
     timed = holder("a", 2048)
     timed["spec"]["activeDeadlineSeconds"] = 7230

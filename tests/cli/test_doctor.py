@@ -8,7 +8,7 @@ from click import testing
 
 from certs import authority
 from cli import main
-from cli.checkup import facts, report
+from cli.checks import facts, report
 from gpuslice.api import names, records
 
 NOW = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)

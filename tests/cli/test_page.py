@@ -13,8 +13,8 @@ import pytest
 from click import testing
 
 from cli import main
+from cli.cluster import model
 from cli.page import feed, server
-from cli.viewing import model
 from tests.webhook import servers
 
 

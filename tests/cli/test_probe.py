@@ -11,8 +11,8 @@ import pytest
 from click import testing
 
 from cli import main
-from cli.attaching import holders
-from cli.checkup import facts, inside, kinds, probing
+from cli.checks import facts, node_groups, probe_container, probe_runner
+from cli.hotplug import attach_pods
 from gpuslice.api import names, records
 from tests import fake_api
 from tests.agent import standin_nvml
@@ -54,7 +54,7 @@ def state(**fields):
 
 
 def saw(**changes):
-    report = msgspec.json.encode(inside.Seen(**SOUND | changes)).decode()
+    report = msgspec.json.encode(probe_container.Seen(**SOUND | changes)).decode()
     return state(terminated={"exitCode": 0, "message": report})
 
 
@@ -100,11 +100,11 @@ def pinned(pod):
 
 @pytest.fixture(autouse=True)
 def _seconds_without_waiting(monkeypatch):
-    monkeypatch.setattr(holders, "ticks", lambda seconds: iter(range(int(seconds))))
+    monkeypatch.setattr(attach_pods, "ticks", lambda seconds: iter(range(int(seconds))))
 
 
 def verdict(api, known=None):
-    (found,) = probing.probe(api.client, known or install(node()), 60)
+    (found,) = probe_runner.probe(api.client, known or install(node()), 60)
     assert not api.items(PODS)
     return found
 
@@ -135,7 +135,7 @@ def test_it_says_what_it_proved(mode):
 )
 def test_where_attaching_is_on_a_second_pod_must_get_the_driver_and_no_card(seen, level, words):
     api = cluster(saw(), seen)
-    first, second = probing.probe(api.client, install(node(attaches=True)), 60)
+    first, second = probe_runner.probe(api.client, install(node(attaches=True)), 60)
     check(first, "ok")
     check(second, level, *words)
     assert created(api)[1]["metadata"]["labels"][names.ATTACHABLE] == "true"
@@ -281,7 +281,7 @@ def test_each_kind_gets_one_pod_that_any_of_its_nodes_may_take():
     t4 = (records.Card("GPU-a", "T4", 1024, True, minor=3),)
     others = (node("c", "gke"), node("d", runtime="cri-o://1.33"), node("e", cards=t4))
     api = cluster(saw())
-    found = list(probing.probe(api.client, install(node("a"), node("b", taints=taints), *others), 60))
+    found = list(probe_runner.probe(api.client, install(node("a"), node("b", taints=taints), *others), 60))
     assert [each.level for each in found] == ["ok"] * 4
     assert found[0].text.startswith("a and 1 like it")
     assert sorted(map(pinned, created(api))) == [["a", "b"], ["c"], ["d"], ["e"]]
@@ -294,7 +294,7 @@ def test_a_pod_that_cannot_be_deleted_is_named():
         request.verb == "create"
         and api.patch(f"{PODS}/{request.body['metadata']['name']}", {"metadata": {"finalizers": ["stuck"]}})
     )
-    proved, left = probing.probe(api.client, install(node()), 60)
+    proved, left = probe_runner.probe(api.client, install(node()), 60)
     check(proved, "ok")
     check(left, "warning", f"kubectl -n team delete pod {created(api)[0]['metadata']['name']}")
 
@@ -305,7 +305,7 @@ def test_ctrl_c_deletes_the_pod(monkeypatch):
         raise KeyboardInterrupt
 
     api = cluster({})
-    monkeypatch.setattr(holders, "ticks", interrupted)
+    monkeypatch.setattr(attach_pods, "ticks", interrupted)
     with pytest.raises(KeyboardInterrupt):
         verdict(api)
     assert (len(created(api)), api.items(PODS)) == (1, [])
@@ -314,10 +314,10 @@ def test_ctrl_c_deletes_the_pod(monkeypatch):
 def test_the_pod_of_a_killed_run_is_deleted_and_that_of_a_living_one_is_not():
     api, known = cluster(saw()), install(node())
     for name, age in (("killed", 61), ("living", 59)):
-        pod = kinds.manifest(kinds.groups(known)[0], name, 60)
+        pod = node_groups.manifest(node_groups.groups(known)[0], name, 60)
         pod["metadata"]["creationTimestamp"] = (NOW - datetime.timedelta(seconds=age)).isoformat()
         api.put(PODS, pod)
-    list(probing.probe(api.client, known, 60))
+    list(probe_runner.probe(api.client, known, 60))
     assert [each["metadata"]["name"] for each in api.items(PODS)] == ["living"]
 
 
@@ -331,13 +331,13 @@ def test_the_namespace_must_be_a_users(namespace, tmp_path):
 
 def test_the_pod_opens_each_device_and_finds_a_library_that_the_loader_does_not(tmp_path, monkeypatch):
     monkeypatch.setenv(names.CARDS_VARIABLE, "GPU-a")
-    if inside.look(tmp_path).library:
+    if probe_container.look(tmp_path).library:
         pytest.skip("this machine's loader finds a real driver")
     for name in ("dev/nvidiactl", "dev/nvidia12", "dev/nvidia-uvm", "usr/local/nvidia/lib64/libcuda.so.1"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "dev/nvidia0").mkdir()
-    seen = inside.look(tmp_path)
+    seen = probe_container.look(tmp_path)
     assert (seen.opened, list(seen.refused), seen.cards) == (("nvidia12", "nvidiactl"), ["nvidia0"], "GPU-a")
     assert seen.library == str(tmp_path / "usr/local/nvidia/lib64/libcuda.so.1")
     assert seen.library in seen.library_problem
@@ -357,7 +357,7 @@ def test_the_pods_command_asks_nvml(tmp_path, driver, listed):
     standin_nvml.build(tmp_path)
     (tmp_path / "driver").write_text(driver)
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "STANDIN_NVML": str(tmp_path / "driver")}
-    command = [*servers.GPUSLICE, "doctor", f"{kinds.INSIDE_OPTION}={tmp_path / 'report'}"]
+    command = [*servers.GPUSLICE, "doctor", f"{node_groups.INSIDE_OPTION}={tmp_path / 'report'}"]
     subprocess.run(command, env=environment, check=True)
     report = json.loads((tmp_path / "report").read_text())
     assert (report.get("nvml"), "nvmlProblem" in report) == (listed, listed is None)

@@ -8,7 +8,10 @@ import yaml
 from click import testing
 
 from cli import main
-from cli.viewing import cells, choosing, kubectl_completion, live, printing, text
+from cli.cluster import live
+from cli.commands import kubectl_completion
+from cli.get import filters, writer
+from cli.printers import cells, text
 from gpuslice.api import names, records, usage_reports
 from gpuslice.k8s import kube
 from tests import fake_api
@@ -213,10 +216,10 @@ def test_only_nothing_looks_empty_and_only_everything_full():
 
 
 def test_a_watch_in_a_pipe_appends_only_what_changed(api, capsys):
-    printer = printing.Printer(None, headers=True, namespaces=True, watch=True, empty="")
+    printer = writer.Printer(None, headers=True, namespaces=True, watch=True, empty="")
 
     def appended():
-        printer.show(choosing.pods(live.read(api.client, names.NAMESPACE, "team"), choosing.Wanted()), [])
+        printer.show(filters.pods(live.read(api.client, names.NAMESPACE, "team"), filters.Wanted()), [])
         return [(line.split()[1], line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
 
     assert len(appended()) == 4

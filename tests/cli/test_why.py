@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from hypothesis import strategies
 
-from cli.reasoning import answers, facts, wording
+from cli.diagnose import answers, facts, printer
 from extender.allocator import messages
 from gpuslice.api import names, records
 from tests import builders
@@ -217,7 +217,7 @@ def test_a_running_pod_is_told_where_it_is_and_under_which_policy():
     pod.status.phase = "Running"
     status = {"conditions": [{"type": "Ready", "status": "True"}]}
     printed = "\n".join(
-        wording.lines(answers.answer(facts.Facts(pod, status, cluster.nodes, [], policies("name: new"))))
+        printer.lines(answers.answer(facts.Facts(pod, status, cluster.nodes, [], policies("name: new"))))
     )
     assert "Pod team/web is running on node-1\n" in printed
     assert "container 'app' has 4Gi and 30% of compute of GPU-t4 (Tesla T4)" in printed
@@ -226,6 +226,6 @@ def test_a_running_pod_is_told_where_it_is_and_under_which_policy():
 
 def test_with_few_rights_it_gives_the_request_the_schedulers_words_and_what_is_missing():
     pod = Cluster().admit(webhook.pod(container(memory="4Gi"), models="A10\x1b[2J"))
-    printed = "\n".join(wording.lines(answers.answer(facts.Facts(pod, REFUSED, missing=["list nodes"]))))
+    printed = "\n".join(printer.lines(answers.answer(facts.Facts(pod, REFUSED, missing=["list nodes"]))))
     for wanted in ("1 card with 4Gi", "A10\\x1b[2J", "says:\n  0/1 nodes.\n", "right to:\n  list nodes"):
         assert wanted in printed

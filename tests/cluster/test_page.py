@@ -11,8 +11,8 @@ import yaml
 from playwright.sync_api import expect
 
 from bench import page as browsing
+from cli.cluster import model
 from cli.page import feed, server
-from cli.viewing import model
 from gpuslice.api import names, records
 from tests.cluster.workspace import PATIENCE_SECONDS, container, pod
 

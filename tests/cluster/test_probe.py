@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from cli.checkup import kinds
+from cli.checks import node_groups
 from gpuslice.api import names
 from tests.cluster import workspace
 from tests.webhook import servers
@@ -83,7 +83,7 @@ def test_it_cleans_up_however_it_ends(space):
         assert not space.pods()
         for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
             with start(space, "--timeout=5m") as process:
-                workspace.until(lambda: space.pods(labelSelector=kinds.LABEL), "the probe's pod")
+                workspace.until(lambda: space.pods(labelSelector=node_groups.LABEL), "the probe's pod")
                 process.send_signal(stop)
             assert len(space.pods()) == (stop == signal.SIGKILL)
     finally:

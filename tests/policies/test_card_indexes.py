@@ -6,7 +6,7 @@ import pytest
 from click import testing
 
 from cli import main
-from cli.checkup import control, facts
+from cli.checks import control_plane, facts
 from gpuslice.api import names, objects
 from gpuslice.text import yaml_reader
 from policies.cache import store
@@ -88,7 +88,9 @@ def test_a_preview_warns_of_it(tmp_path):
 
 def test_doctor_calls_it_a_fault():
     answers = {"policies": {"items": [{"metadata": {"name": "team"}, "data": {"p.yaml": STORED}}]}}
-    (finding,) = control.policies(facts.Facts(names.NAMESPACE, datetime.datetime.now(datetime.UTC), answers))
+    (finding,) = control_plane.policies(
+        facts.Facts(names.NAMESPACE, datetime.datetime.now(datetime.UTC), answers)
+    )
     assert finding.level == "FAULT"
     assert FAULT in finding.text
     assert "edit configmap team" in finding.fix

@@ -1,0 +1,1 @@
+"""Connects to a cluster, and reads who has which card."""

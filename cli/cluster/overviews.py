@@ -1,0 +1,201 @@
+"""Makes the overview from nodes, pods, usage reports and policies. Grants are the extender's count."""
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+
+from cli.cluster import attached_shares, fields, model, status_text
+from extender.framework import node_arrays, node_info, pod_info
+from gpuslice.api import attachments, names, pod_allocations, reasons, records, usage_reports
+from policies.api import policy_set, schema
+from policies.codec import printer
+
+
+def overview(
+    nodes: Iterable[fields.Node],
+    pods: Iterable[fields.Pod],
+    reports: Mapping[str, usage_reports.Usage],
+    policies: policy_set.PolicySet | None,
+    *,
+    all_pods: bool,
+) -> model.Overview:
+    """`reports` are by node. `policies` is None where they could not be read."""
+    in_force = policies or policy_set.PolicySet()
+    by_name = {each.name: each for each in in_force.placements}
+    uses = {
+        (each.uid, each.container, each.uuid): each for usage in reports.values() for each in usage.containers
+    }
+    shown, held, cardless = [], [], {}
+    claimed = collections.defaultdict[str, list[pod_info.Claim]](list)
+    tenants = collections.defaultdict[str, list[model.Tenant]](list)
+    for pod in sorted(pods, key=lambda each: (each.metadata.namespace, each.metadata.name)):
+        one, claim = _pod(pod)
+        if claim:
+            claimed[one.node].append(claim)
+        if attachment := attachments.of(pod):
+            one.target = attachment.pod
+        if attachment and one.shares:
+            held.append(attached_shares.Held(pod, one, attachment))
+        elif one.shares or pod.gpu_containers:
+            shown.append(one)
+        else:
+            cardless[one.uid] = one
+    if held:
+        attached_shares.credit(shown, held, cardless)
+    for one in shown:
+        tenants[one.node] += one.shares
+        for tenant in one.shares:
+            if use := uses.get((one.uid, tenant.container, tenant.uuid)):
+                _measure(tenant, use, by_name.get(one.policy, policy_set.NO_POLICY))
+    return model.Overview(
+        nodes=[
+            _node(
+                node,
+                claimed[name],
+                tenants[name],
+                reports.get(name, usage_reports.Usage()),
+                policies,
+                all_pods,
+            )
+            for name, node in sorted({each.metadata.name: each for each in nodes}.items())
+            if name in claimed or _is_ours(node)
+        ],
+        pods=shown,
+        policies=[
+            model.Policy(kind=type(each).__name__, name=each.name, fields=list(printer.fields(each)))
+            for each in in_force.all
+        ],
+    )
+
+
+def _is_ours(node: fields.Node) -> bool:
+    return names.INVENTORY in node.metadata.annotations or node.status.capacity.get(names.SLOT, "0") != "0"
+
+
+def _pod(pod: fields.Pod) -> tuple[model.Pod, pod_info.Claim | None]:
+    metadata, node = pod.metadata, pod.spec.node_name
+    phase = pod.status.phase if node else "Waiting"
+    containers = pod.gpu_containers
+    shown = model.Pod(
+        namespace=metadata.namespace,
+        name=metadata.name,
+        uid=metadata.uid,
+        phase="Terminating" if metadata.deletion_timestamp else phase,
+        created=metadata.creation_timestamp,
+        node=node,
+    )
+    if not containers:
+        return shown, None
+    shown.asks = status_text.asks(metadata.annotations.get(names.INTENT, ""))
+    if not node:
+        shown.reason = status_text.reason(pod.status)
+        return shown, None
+    try:
+        placement = pod_allocations.placement_of(pod)
+    except records.RecordError as error:
+        shown.fault = str(error)
+        return shown, pod_info.of_held(pod, node, None)
+    shown.policy = placement.policy
+    inits = {each.name for each in pod.spec.init_containers if each.restart_policy != "Always"}
+    shown.shares = [
+        model.Tenant(
+            namespace=metadata.namespace,
+            pod=metadata.name,
+            container=container,
+            node=node,
+            uuid=share.uuid,
+            init=container in inits,
+            granted_mib=share.memory_mib,
+            granted_core=share.core,
+        )
+        for container in containers
+        for share in placement.containers[container]
+    ]
+    return shown, pod_info.of_placed(pod, node, placement)
+
+
+def _measure(tenant: model.Tenant, use: usage_reports.Use, policy: schema.PlacementPolicy) -> None:
+    tenant.used_mib, tenant.used_core = use.used_mib, use.used_core
+    excess = use.used_mib - tenant.granted_mib
+    tenant.over = excess > 0 and excess > policy.tolerance_mib(tenant.granted_mib)
+
+
+def _node(
+    node: fields.Node,
+    claimed: Sequence[pod_info.Claim],
+    tenants: Sequence[model.Tenant],
+    usage: usage_reports.Usage,
+    policies: policy_set.PolicySet | None,
+    all_pods: bool,
+) -> model.Node:
+    name = node.metadata.name
+    read = node_info.read_node(node)
+    if policies is None:
+        read = read._replace(totals=None)  # whether they are behind depends on the policies
+    state = node_info.count(read, claimed, policies or policy_set.PolicySet())
+    cards = {each.card.uuid: _card(index, each) for index, each in enumerate(state.cards)}
+    granted_known = all_pods and all(each.cards is not None for each in claimed)
+    for card in cards.values():
+        card.granted_known, card.limit_known = granted_known, policies is not None
+    for tenant in tenants:
+        if held := cards.get(tenant.uuid):
+            tenant.model, tenant.index = held.model, held.index
+            held.tenants.append(tenant)
+    _add_usage(name, cards, usage)
+    addresses = sorted(node.status.addresses, key=lambda each: each.type != "InternalIP")
+    inventory = _inventory(node, read.fault)
+    return model.Node(
+        name=name,
+        address=addresses[0].address if addresses else "",
+        fault=state.fault.value if state.fault else "",
+        cards=list(cards.values()),
+        left_out=inventory.left_out,
+        handover=inventory.handover,
+    )
+
+
+def _inventory(node: fields.Node, fault: reasons.Reason | None) -> records.Inventory:
+    if fault in (reasons.Reason.NO_AGENT, reasons.Reason.BAD_INVENTORY):
+        return records.Inventory(())
+    return records.decode(records.Inventory, node.metadata.annotations[names.INVENTORY])
+
+
+def _card(index: int, state: node_arrays.CardState) -> model.Card:
+    card = state.card
+    return model.Card(
+        index=index,
+        uuid=card.uuid,
+        model=card.model,
+        memory_mib=card.memory_mib,
+        limit_mib=state.limit.memory_mib,
+        limit_core=state.limit.core,
+        granted_mib=state.used.memory_mib,
+        granted_core=state.used.core,
+        healthy=card.healthy,
+        problem=card.problem,
+        withdrawn=state.withdrawn,
+        level=card.level,
+    )
+
+
+def _add_usage(node: str, cards: Mapping[str, model.Card], usage: usage_reports.Usage) -> None:
+    for uuid in cards.keys() & usage.cards:
+        cards[uuid].used_mib = cards[uuid].used_core = 0
+    for use in (*usage.containers, *usage.strays):
+        if card := cards.get(use.uuid):
+            card.used_mib = (card.used_mib or 0) + use.used_mib
+            card.used_core = min((card.used_core or 0) + use.used_core, pod_allocations.WHOLE_CORE)
+    for use in usage.strays:
+        if card := cards.get(use.uuid):
+            namespace, _, pod = use.pod.rpartition("/")
+            stray = model.Tenant(
+                namespace=namespace,
+                pod=pod,
+                container=use.container,
+                node=node,
+                uuid=use.uuid,
+                model=card.model,
+                index=card.index,
+                used_mib=use.used_mib,
+                used_core=use.used_core,
+            )
+            card.strays.append(stray)

@@ -1,0 +1,1 @@
+"""What `gpuslice why` does: it finds why a pod waits, and what would let it run."""

@@ -1,0 +1,111 @@
+"""One pod on one node, as they are or as they might be, and the first thing in the way."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from cli.diagnose import facts, node_filters
+from extender.allocator import diagnosis, messages, snapshots
+from extender.framework import pod_info, pod_requests
+from gpuslice.api import attachments, names, records
+from policies.api import policy_set, schema
+
+_Item = TypeVar("_Item", facts.Pod, facts.Node)
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    pod: facts.Pod
+    node: facts.Node
+    policies: policy_set.PolicySet
+    claims: Mapping[
+        str, pod_info.Claim
+    ]  # those on the node, and one for all that the namespace has elsewhere
+    tenants: Mapping[str, facts.Pod]  # the node's pods, by UID
+    taken: node_filters.Amounts
+
+    @property
+    def policy(self) -> schema.PlacementPolicy:
+        return self.policies.placement_for(self.pod.metadata.namespace, attachments.policy_labels(self.pod))
+
+    @property
+    def intent(self) -> records.Intent:
+        return intent_of(self.pod) or records.Intent({})
+
+    @property
+    def inventory(self) -> records.Inventory | None:
+        return inventory_of(self.node)
+
+    @functools.cached_property
+    def obstacle(self) -> node_filters.Obstacle | None:
+        return next(node_filters.obstacles(self.pod, self.node, self.taken), None) or self.card_obstacle
+
+    @functools.cached_property
+    def card_obstacle(self) -> node_filters.Obstacle | None:
+        if not self.pod.gpu_containers:
+            return None
+        name, planner = self.node.metadata.name, snapshots.Planner(lambda: self.policies)
+        planner.ledger.put_node(self.node)
+        for uid, claim in self.claims.items():
+            planner.ledger.book(uid, claim)
+        try:
+            # The strategy chooses among fits and makes none, so the quickest will do.
+            demand = msgspec.structs.replace(planner.demand(self.pod), strategy="binpack")
+            fleet = planner.ledger.fleet()
+            cost = planner.costs(demand, rows := fleet.rows([name]))
+            if np.isfinite(cost[0]) and planner.hold(self.pod, demand, name):
+                return None
+        except pod_requests.Unplaceable as error:
+            return node_filters.Obstacle(error.code, str(error), getattr(error, "what", ""))
+        (reason,) = diagnosis.explain(fleet, demand, rows, cost)
+        detail = messages.describe(planner.ledger, demand, name, reason, self.pod.metadata.namespace)
+        return node_filters.Obstacle(reason.code, f"{reason.value} ({detail})" if detail else reason.value)
+
+    def with_intent(self, intent: records.Intent) -> "Case":
+        return dataclasses.replace(self, pod=_annotated(self.pod, names.INTENT, records.encode(intent)))
+
+    def with_inventory(self, inventory: records.Inventory) -> "Case":
+        return dataclasses.replace(
+            self, node=_annotated(self.node, names.INVENTORY, records.encode(inventory))
+        )
+
+    def with_spec(self, **fields: object) -> "Case":
+        spec = msgspec.structs.replace(self.pod.spec, **fields)
+        return dataclasses.replace(self, pod=msgspec.structs.replace(self.pod, spec=spec))
+
+    def with_policy(self, policy: schema.PlacementPolicy | schema.CardPolicy) -> "Case":
+        """In the place of the one of that kind and name."""
+        others = [
+            each for each in self.policies.all if (type(each), each.name) != (type(policy), policy.name)
+        ]
+        return dataclasses.replace(self, policies=self.policies.with_policies([*others, policy]))
+
+    def without(self, *uids: str) -> "Case":
+        tenants = {uid: each for uid, each in self.tenants.items() if uid not in uids}
+        kept = {uid: each for uid, each in self.claims.items() if uid not in uids}
+        return dataclasses.replace(
+            self, claims=kept, tenants=tenants, taken=node_filters.total(tenants.values())
+        )
+
+
+def intent_of(pod: facts.Pod) -> records.Intent | None:
+    try:
+        return records.decode(records.Intent, pod.metadata.annotations.get(names.INTENT, ""))
+    except records.RecordError:
+        return None
+
+
+def inventory_of(node: facts.Node) -> records.Inventory | None:
+    try:
+        return records.decode(records.Inventory, node.metadata.annotations.get(names.INVENTORY, ""))
+    except records.RecordError:
+        return None
+
+
+def _annotated(item: _Item, key: str, value: str) -> _Item:
+    metadata = msgspec.structs.replace(item.metadata, annotations=item.metadata.annotations | {key: value})
+    return msgspec.structs.replace(item, metadata=metadata)

@@ -1,0 +1,126 @@
+"""What `why` reads of the cluster."""
+
+import dataclasses
+import datetime
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from typing import Any, TypeVar
+
+import msgspec
+
+from cli.cluster import fields, status_text
+from gpuslice.api import attachments, names, objects
+from gpuslice.k8s import informer, kube
+from policies.api import policy_set
+from policies.cache import snapshot
+
+T = TypeVar("T")
+
+
+class Toleration(objects.Fields):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class Spec(objects.PodSpec):
+    node_selector: dict[str, str] = msgspec.field(default_factory=dict)
+    tolerations: tuple[Toleration, ...] = ()
+    scheduling_gates: tuple[dict[str, str], ...] = ()
+    resources: objects.Resources = msgspec.field(default_factory=objects.Resources)
+
+
+class Pod(objects.Pod):
+    spec: Spec = msgspec.field(default_factory=Spec)
+
+
+class HolderSpec(objects.PodSpec):
+    active_deadline_seconds: int | None = None
+
+
+class HolderStatus(fields.PodStatus):
+    start_time: datetime.datetime | None = None
+    message: str = ""
+
+
+class Holder(objects.Pod):
+    spec: HolderSpec = msgspec.field(default_factory=HolderSpec)
+    status: HolderStatus = msgspec.field(default_factory=HolderStatus)
+
+
+class Taint(objects.Taint):
+    value: str = ""
+
+
+class NodeSpec(objects.NodeSpec):
+    taints: list[Taint] = msgspec.field(default_factory=list)  # type: ignore[assignment]
+    unschedulable: bool = False
+
+
+class Node(objects.Node):
+    spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
+
+
+@dataclasses.dataclass
+class Facts:
+    """What could not be read is None, and `missing` says why."""
+
+    pod: Pod
+    status: dict[str, Any]
+    nodes: Sequence[Node] | None = None
+    pods: Sequence[Pod] | None = None
+    policies: policy_set.PolicySet | None = None
+    missing: list[str] = dataclasses.field(default_factory=list)
+    holders: Sequence[Holder] | None = None  # the pod's own
+
+
+def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str) -> Facts:
+    raw = api.get(kube.pod_path(objects.Metadata(name, namespace)))
+    found = Facts(msgspec.convert(raw, Pod), raw.get("status", {}))
+    pod = found.pod
+
+    def allowed(right: str, read: Callable[[], T]) -> T | None:
+        try:
+            return read()
+        except kube.ApiError as error:
+            if error.status != 403:
+                raise
+            found.missing.append(right)
+            return None
+
+    def policies() -> policy_set.PolicySet:
+        current = snapshot.read(api, gpuslice_namespace)
+        current.placement_for(namespace, attachments.policy_labels(pod))  # may need the namespace's labels
+        return current
+
+    def nodes() -> list[Node]:
+        query = {"fieldSelector": f"metadata.name={pod.spec.node_name}"} if pod.spec.node_name else {}
+        return list(informer.list_all(api, "/api/v1/nodes", Node, query))
+
+    def pods() -> list[Pod]:
+        if pod.spec.node_name:
+            return []
+        listed = {
+            each.metadata.uid: each
+            for each in informer.list_all(api, "/api/v1/pods", Pod, objects.UNFINISHED)
+        }
+        # A holder that has ended keeps its share while the card is open.
+        every = informer.list_all(api, "/api/v1/pods", Pod, attachments.HOLDERS)
+        return list((listed | {each.metadata.uid: each for each in every if each.in_use}).values())
+
+    def holders() -> list[Holder]:
+        if not status_text.attachable(pod):
+            return []
+        query = {"labelSelector": f"{names.HOLDER}={pod.metadata.uid}"}
+        return list(informer.list_all(api, kube.namespaced(namespace, "pods"), Holder, query))
+
+    with futures.ThreadPoolExecutor() as pool:
+        coming_nodes = pool.submit(allowed, "list nodes", nodes)
+        coming_pods = pool.submit(allowed, "list pods in all namespaces", pods)
+        coming_holders = pool.submit(allowed, f"list pods in {namespace}", holders)
+        found.policies = allowed(f"read the ConfigMaps of {gpuslice_namespace} and get namespaces", policies)
+        found.nodes, found.pods = coming_nodes.result(), coming_pods.result()
+        found.holders = coming_holders.result()
+    found.missing.sort()
+    return found

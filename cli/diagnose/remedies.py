@@ -1,0 +1,209 @@
+"""For each obstacle, the changes that could remove it, and the cheapest ways to combine them."""
+
+import dataclasses
+import itertools
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from cli.cluster import status_text
+from cli.diagnose import cases, changes, node_filters, node_remedies, request_remedies
+from gpuslice.api import attachments, names, objects, records
+from gpuslice.text import spelling, units
+from policies.api import schema
+from webhook.dialects import builtin
+
+Change = changes.Change
+Remedy = changes.Remedy
+replace = msgspec.structs.replace
+
+_MOST_CHANGES = 3
+_MOST_ENDED = 8
+_AGENT_FAULTS = ("agent_away", "draining", "totals_behind", "bad_inventory")
+_SHORTAGES = ("no_memory", "no_core", "crowded", "no_combination", "other_namespace", "bad_placement")
+_CHOICES = {
+    "models": names.MODELS,
+    "exclude_models": names.EXCLUDE_MODELS,
+    "uuids": names.UUIDS,
+    "exclude_uuids": names.EXCLUDE_UUIDS,
+}
+
+
+def plans(case: cases.Case, so_far: tuple[Remedy, ...] = ()) -> Iterator[tuple[Remedy, ...]]:
+    """Each ends with the pod fitting, or with a change whose effect cannot be worked out."""
+    obstacle = case.obstacle
+    if obstacle is None:
+        yield so_far
+        return
+    if len(so_far) == _MOST_CHANGES:
+        return
+    for source in (
+        request_remedies.remedies,
+        node_remedies.remedies,
+        _of_the_cards,
+        _of_the_choices,
+        _of_the_policy,
+        _ending,
+    ):
+        for remedy in source(case, obstacle):
+            if any(each.kind == remedy.kind for each in so_far):
+                continue
+            if remedy.after is None:
+                yield (*so_far, remedy)
+            elif remedy.after.obstacle != obstacle:
+                yield from plans(remedy.after, (*so_far, remedy))
+
+
+def _of_the_cards(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remedy]:
+    name, inventory = case.node.metadata.name, case.inventory
+    command = f"kubectl label node {name} {names.NODE}=true --overwrite"
+    if obstacle.code == "no_agent":
+        text = f"run the agent on {name}, if it has cards; `gpuslice doctor` says why one does not start"
+        yield Remedy("agent", 1.0, Change(text, command=command, checked=False), None)
+    elif obstacle.code in _AGENT_FAULTS:
+        change = Change(
+            f"get the agent of {name} running again",
+            command=command if case.node.metadata.labels.get(names.NODE) == "false" else "gpuslice doctor",
+            checked=bool(inventory),
+        )
+        status = objects.NodeStatus(
+            {k: v for k, v in case.node.status.allocatable.items() if not k.startswith(names.PREFIX)}
+            | {names.SLOT: "1"}
+        )
+        back = dataclasses.replace(case, node=replace(case.node, status=status))
+        yield Remedy(
+            "agent",
+            0.3,
+            change,
+            back.with_inventory(replace(inventory, draining=False)) if inventory else None,
+        )
+    elif inventory and obstacle is case.card_obstacle:
+        failed = [each for each in inventory.cards if not each.healthy]
+        for some in [[each] for each in failed] + [failed[:count] for count in range(2, len(failed) + 1)]:
+            mended = tuple(replace(each, healthy=True) if each in some else each for each in inventory.cards)
+            text = "; ".join(
+                f"repair card {each.uuid} of {name}: {each.problem or 'it is unhealthy'}" for each in some
+            )
+            yield Remedy(
+                "repair",
+                0.2 + 0.1 * len(some),
+                Change(text),
+                case.with_inventory(replace(inventory, cards=mended)),
+            )
+        for left in inventory.left_out[:1] if obstacle.code != "over_quota" else ():
+            change = Change(f"offer card {left.uuid} ({left.model}) of {name}: {left.reason}", checked=False)
+            yield Remedy("offer", 1.0, change, None)
+
+
+def _of_the_choices(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remedy]:
+    if obstacle is not case.card_obstacle:
+        return
+    intent, annotations = case.intent, case.pod.metadata.annotations
+    for field, key in _CHOICES.items():
+        if getattr(intent.select, field):
+            keys = {
+                key,
+                *(theirs for each in builtin.ALL for theirs, ours in each.choices.items() if ours == key),
+            }
+            written = sorted(keys & annotations.keys())
+            text = "remove the annotation " + " and ".join(
+                f"{each}: {spelling.quote(annotations[each])}" for each in written
+            )
+            change = Change(text, {"metadata": {"annotations": dict.fromkeys(written)}})
+            if written:
+                yield Remedy(
+                    field,
+                    0.5,
+                    change,
+                    case.with_intent(replace(intent, select=replace(intent.select, **{field: ()}))),
+                )
+    if intent.arrangement in ("together", "apart"):
+        change = Change(
+            f"set the annotation {names.CONTAINERS}: any",
+            {"metadata": {"annotations": {names.CONTAINERS: "any"}}},
+        )
+        yield Remedy("arrangement", 0.4, change, case.with_intent(replace(intent, arrangement="any")))
+
+
+def _of_the_policy(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remedy]:
+    policy = case.policy
+
+    def edit(
+        which: schema.PlacementPolicy | schema.CardPolicy, cost: float, text: str, fields: dict[str, Any]
+    ) -> Remedy:
+        kind = type(which).__name__
+        change = Change(
+            f"in {kind} {which.name!r}, {text}", policy={"kind": kind, "name": which.name, "set": fields}
+        )
+        return Remedy(
+            f"{which.name} {next(iter(fields))} {obstacle.subject}", cost, change, case.with_policy(which)
+        )
+
+    if obstacle.code == "over_quota":
+        what = obstacle.subject
+
+        def raised(amount: int) -> schema.PlacementPolicy:
+            return replace(policy, quota=replace(policy.quota, **{what: amount}))
+
+        def at(amount: int) -> cases.Case:
+            # Without the other quota, so that this one alone is in the way.
+            return case.with_policy(replace(policy, quota=schema.Quota(**{what: amount})))
+
+        if least := changes.nearest(getattr(policy.quota, what), records.MAX_MIB, at, ["over_quota"]):
+            shown = units.format_mib(least) if what == "memory" else least
+            yield edit(raised(least), 0.7, f"raise quota.{what} to {shown}", {"quota": {what: shown}})
+    elif obstacle is case.card_obstacle:
+        if policy.require != schema.Require():
+            yield edit(replace(policy, require=schema.Require()), 0.85, "loosen `require`", {"require": None})
+        if policy.containers != "any":
+            yield edit(
+                replace(policy, containers="any"), 0.85, "set `containers: any`", {"containers": "any"}
+            )
+        for each in case.policies.cards:
+            if each.withdraw:
+                yield edit(replace(each, withdraw=()), 0.85, "empty `withdraw`", {"withdraw": None})
+
+
+def _ending(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remedy]:
+    """Pods whose end would make room: one if any will do, and else a set with none to spare."""
+    if obstacle.code not in (*_SHORTAGES, "over_quota", node_filters.RESOURCE):
+        return
+
+    def helps(uids: Sequence[str]) -> bool:
+        return case.without(*uids).obstacle is None
+
+    def size(uid: str) -> tuple[bool, int]:
+        mib = sum(load.memory_mib for load in (case.claims[uid].cards or {}).values())
+        return case.claims[uid].namespace != case.pod.metadata.namespace, mib
+
+    # Only GPU pods: the others are mostly the node's own daemons.
+    uids = sorted(
+        (uid for uid in case.tenants if uid in case.claims and case.claims[uid].cards != {}), key=size
+    )
+    if attachment := attachments.of(case.pod):
+        uids = [uid for uid in uids if uid != attachment.uid]  # it would end with its target
+    if not helps(uids):
+        return
+    ended = next(([uid] for uid in uids if helps([uid])), uids)
+    for uid in reversed(uids) if len(ended) > 1 else ():
+        if helps(fewer := [each for each in ended if each != uid]):
+            ended = fewer
+    if len(ended) <= _MOST_ENDED:
+        pods = sorted(
+            (case.tenants[uid].metadata.namespace, case.tenants[uid].metadata.name) for uid in ended
+        )
+        # Deleting a holder that is being released frees nothing: the card has to be closed.
+        going = {
+            (each.metadata.namespace, each.metadata.name)
+            for each in map(case.tenants.__getitem__, ended)
+            if each.in_use and status_text.attachment(each) == status_text.RELEASING
+        }
+        deleted = [each for each in pods if each not in going]
+        command = " && ".join(
+            shlex.join(["kubectl", "delete", "pod", "-n", namespace, *(name for _, name in its)])
+            for namespace, its in itertools.groupby(deleted, key=lambda each: each[0])
+        )
+        text = f"wait for {spelling.listing(['/'.join(each) for each in pods], _MOST_ENDED)} to end"
+        yield Remedy("end", 0.7 + 0.1 * len(ended), Change(text, command=command), case.without(*ended))

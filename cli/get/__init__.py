@@ -1,0 +1,1 @@
+"""What `nodes`, `pods` and `top` do. Start at `run`."""

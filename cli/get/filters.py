@@ -1,0 +1,87 @@
+"""What each command takes from an overview."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from cli.cluster import model
+from cli.get import node_table, pod_table, top_table
+from cli.printers import cells, table
+
+
+class Wanted(NamedTuple):
+    names: Sequence[str] = ()
+    namespace: str = ""  # empty for all
+    labelled: bool = False  # a label selector has narrowed the overview
+
+
+class Choice(NamedTuple):
+    items: Sequence[model.Shown]  # for JSON and YAML
+    table: Callable[[cells.Look], table.Table]
+    absent: Sequence[str]  # of the names asked for
+    known: bool  # if not, a name is absent only for a lack of rights
+
+
+def nodes(overview: model.Overview, wanted: Wanted) -> Choice:
+    chosen = [each for each in overview.nodes if not wanted.names or each.name in wanted.names]
+    pods = [each for each in overview.pods if not wanted.names or each.node in wanted.names]
+    if wanted.labelled and not overview.nodes_known:
+        pods = []  # which nodes have the labels is unknown
+    seen = [each.name for each in chosen] if overview.nodes_known else [each.node for each in pods]
+    narrowed = msgspec.structs.replace(overview, nodes=chosen, pods=pods)
+    return Choice(
+        chosen, functools.partial(node_table.make, narrowed), _absent(wanted, seen), overview.nodes_known
+    )
+
+
+def pods(overview: model.Overview, wanted: Wanted) -> Choice:
+    chosen = _pods(overview, wanted)
+    make = functools.partial(pod_table.make, msgspec.structs.replace(overview, pods=chosen))
+    return Choice(chosen, make, _absent(wanted, _all_names(chosen)), overview.pods_known)
+
+
+def top_nodes(overview: model.Overview, wanted: Wanted) -> Choice:
+    chosen = [each for each in overview.nodes if not wanted.names or each.name in wanted.names]
+    chosen = top_table.heaviest_nodes_first(chosen)
+    absent = _absent(wanted, (each.name for each in chosen))
+    return Choice(chosen, functools.partial(top_table.of_nodes, chosen), absent, overview.nodes_known)
+
+
+def top_pods(overview: model.Overview, wanted: Wanted) -> Choice:
+    chosen = _pods(overview, wanted)
+    shares = [share for pod in chosen for share in pod.shares]
+    keys, held = {(each.namespace, each.name) for each in chosen}, {each.uuid for each in shares}
+
+    def belongs(stray: model.Tenant) -> bool:
+        if wanted.labelled:
+            return (stray.namespace, stray.pod) in keys
+        if wanted.names:
+            return stray.pod in wanted.names and wanted.namespace in ("", stray.namespace)
+        # Processes of no pod matter to those who share their card.
+        return wanted.namespace in ("", stray.namespace) or (not stray.pod and stray.uuid in held)
+
+    strays = [each for node in overview.nodes for card in node.cards for each in card.strays if belongs(each)]
+    tenants = top_table.heaviest_first([*shares, *strays])
+    absent = _absent(wanted, [*_all_names(chosen), *(each.pod for each in strays)])
+    return Choice(tenants, functools.partial(top_table.of_tenants, tenants), absent, overview.pods_known)
+
+
+def _pods(overview: model.Overview, wanted: Wanted) -> list[model.Pod]:
+    names = set(wanted.names)
+    return [each for each in overview.pods if not names or not names.isdisjoint(_all_names([each]))]
+
+
+def _all_names(pods: Iterable[model.Pod]) -> Iterator[str]:
+    """A target and its holders are found by one another's names."""
+    for pod in pods:
+        yield pod.name
+        if pod.target:
+            yield pod.target
+        for share in pod.shares:
+            yield from share.holders
+
+
+def _absent(wanted: Wanted, seen: Iterable[str]) -> list[str]:
+    return sorted(set(wanted.names).difference(seen))

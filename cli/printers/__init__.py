@@ -1,0 +1,1 @@
+"""Formats tables, amounts and text for a terminal."""

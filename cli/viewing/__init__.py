@@ -1,1 +1,0 @@
-"""Who has which card: what `nodes`, `pods`, `top` and the page show."""
