@@ -17,7 +17,8 @@ import click
 from agent.cgroup import cgroup_paths
 from agent.controllers import watchdog
 from bench import scale, standin_agent
-from deploy.local import cluster, image, messages
+from deploy.local import cluster, messages
+from deploy.local.artifacts import images
 from gpuslice.api import names, records
 
 _CONTAINERS_PER_POD = 4
@@ -37,7 +38,7 @@ def _run_pods(local: cluster.Cluster, count: int) -> list[dict[str, Any]]:
     resources = {"limits": {names.MEMORY: f"{_SHARE_MIB}Mi"}}
     for first in range(0, count, _CONTAINERS_PER_POD):
         numbers = range(first, min(first + _CONTAINERS_PER_POD, count))
-        containers = [{"name": f"c{n}", "image": image.NAME, "resources": resources} for n in numbers]
+        containers = [{"name": f"c{n}", "image": images.NAME, "resources": resources} for n in numbers]
         local.api.create(scale.PODS, {"metadata": {"name": f"p{first}"}, "spec": {"containers": containers}})
     deadline = time.monotonic() + 300
     while time.monotonic() < deadline:

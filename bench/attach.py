@@ -7,12 +7,13 @@ import time
 import click
 
 from bench import scale
-from deploy.local import cluster, image
+from deploy.local import cluster
+from deploy.local.artifacts import images
 from gpuslice.api import names
 
 _POD = {
     "metadata": {"name": "notebook", "annotations": {names.ATTACHABLE: "true"}},
-    "spec": {"containers": [{"name": "main", "image": image.NAME}]},
+    "spec": {"containers": [{"name": "main", "image": images.NAME}]},
 }
 
 

@@ -15,7 +15,7 @@ import click
 import msgspec
 
 from bench import idle, scale, tenants
-from deploy.local import ports
+from deploy.local.sandbox import ports
 from extender.framework import pod_info
 from extender.scheduler import cycle
 from gpuslice.api import names, objects, pod_allocations, reasons, records

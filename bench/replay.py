@@ -10,7 +10,8 @@ import numpy as np
 
 from bench import openb, synthetic
 from cli.simulation import experiment, workloads
-from deploy.local import cluster, image
+from deploy.local import cluster
+from deploy.local.artifacts import images
 from gpuslice.api import names
 from gpuslice.k8s import kube
 
@@ -46,7 +47,7 @@ def _pod(name: str, shape: workloads.Shape) -> dict[str, Any]:
         }
     resources = {"requests": shape.requests, "limits": limits}
     annotations = {names.MODELS: ",".join(shape.models)} if shape.models else {}
-    containers = [{"name": "main", "image": image.NAME, "resources": resources}]
+    containers = [{"name": "main", "image": images.NAME, "resources": resources}]
     return {
         "metadata": {"name": name, "annotations": annotations},
         "spec": {"schedulerName": names.SCHEDULER, "containers": containers},

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from typing import Any, TypeVar
 
-from deploy.local import image
+from deploy.local.artifacts import images
 from gpuslice.api import names, records
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ def mixed_pod(rng: random.Random, name: str, *, shares_only: bool = False) -> Ma
     large = rng.random() < 0.5
     host = {"cpu": "2" if large else "500m", "memory": "8Gi" if large else "2Gi"}
     containers = [
-        {"name": f"c{n}", "image": image.NAME, "resources": {"limits": ask, "requests": ask | host}}
+        {"name": f"c{n}", "image": images.NAME, "resources": {"limits": ask, "requests": ask | host}}
         for n, ask in enumerate(asks)
     ]
     annotations = {names.MODELS: "A10,L4"} if 0.5 <= kind < 0.56 else {}

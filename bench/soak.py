@@ -16,7 +16,8 @@ import yaml
 
 from bench import memory, scale
 from bench.soaking import checker, faults, load
-from deploy.local import cardfiles, cluster, layout
+from deploy.local import cluster, layout
+from deploy.local.components import card_files
 from gpuslice.k8s import kube
 
 _CARD_MIB = 16 * 1024
@@ -28,7 +29,7 @@ _MOST_GROWTH = 1.1
 _FORCE = {"gracePeriodSeconds": "0"}
 
 
-def _cards(node: str) -> cardfiles.Cards:
+def _cards(node: str) -> card_files.Cards:
     return [
         {"model": "Tesla T4", "memory": f"{_CARD_MIB}Mi", "uuid": f"GPU-{node}-{n}"}
         for n in range(_NODES[node])

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from agent.cgroup import cgroup_paths
-from deploy.local import charts, cluster, layout, release
+from deploy.local import cluster, layout
+from deploy.local.components import charts, helm_release
 from gpuslice.api import names
 from gpuslice.text import units
 
@@ -75,7 +76,7 @@ def _with_standins(usual: dict[str, Any], state: pathlib.Path) -> dict[str, Any]
 
 def mps_pod(local: cluster.Cluster) -> dict[str, Any] | None:
     """The node's, if it runs and is not ending."""
-    pods = local.api.get(release.PODS, {**_MPS_PODS, "fieldSelector": "status.phase=Running"})["items"]
+    pods = local.api.get(helm_release.PODS, {**_MPS_PODS, "fieldSelector": "status.phase=Running"})["items"]
     return next((each for each in pods if "deletionTimestamp" not in each["metadata"]), None)
 
 
@@ -87,7 +88,7 @@ def replace_mps_pod(local: cluster.Cluster) -> None:
         return bool(found["status"].get("observedGeneration") == found["metadata"]["generation"])
 
     local.processes.wait("the MPS pod's controller", seen)
-    local.api.delete(release.PODS, _MPS_PODS)
+    local.api.delete(helm_release.PODS, _MPS_PODS)
     local.processes.wait("a new MPS pod", lambda: mps_pod(local), "kubelet")
 
 

@@ -7,14 +7,15 @@ import time
 import click
 
 from bench import scale
-from deploy.local import cluster, image
+from deploy.local import cluster
+from deploy.local.artifacts import images
 from gpuslice.api import names
 
 _CALM_SECONDS = 3  # for the kubelet to clear up after the last round
 
 
 def _seconds(local: cluster.Cluster, count: int, limits: dict[str, str]) -> float:
-    spec = {"containers": [{"name": "main", "image": image.NAME, "resources": {"limits": limits}}]}
+    spec = {"containers": [{"name": "main", "image": images.NAME, "resources": {"limits": limits}}]}
     began = time.monotonic()
     scale.for_each(
         lambda n: local.api.create(scale.PODS, {"metadata": {"name": f"p{n}"}, "spec": spec}), range(count)

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from deploy.local import cluster as local_cluster
-from deploy.local import messages, runner
+from deploy.local import messages
+from deploy.local.sandbox import runner
 
 CLUSTER_TESTS = Path(__file__).parent / "cluster"
 # The cluster tests of these modules are left to `make test-long`, as is each test with the marker.

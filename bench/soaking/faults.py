@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 from bench import scale
 from bench.soaking import checker, load
-from deploy.local import cardfiles, cluster, layout, messages
+from deploy.local import cluster, layout, messages
+from deploy.local.components import card_files
 from gpuslice.api import names, records
 from gpuslice.k8s import kube
 
@@ -38,7 +39,7 @@ class Faults:
         self,
         local: cluster.Cluster,
         pods: load.Load,
-        cards: Mapping[str, cardfiles.Cards],
+        cards: Mapping[str, card_files.Cards],
         proxy_port: int,
         seed: int,
     ) -> None:

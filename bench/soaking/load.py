@@ -12,7 +12,8 @@ from typing import Any
 
 from bench import scale
 from bench.soaking import checker
-from deploy.local import image, messages
+from deploy.local import messages
+from deploy.local.artifacts import images
 from gpuslice.api import names
 from gpuslice.k8s import kube
 
@@ -115,7 +116,7 @@ class Load:
         containers = [
             {
                 "name": container,
-                "image": image.NAME,
+                "image": images.NAME,
                 "command": ["sh", "-c", f"{_REPORT}; {ending}"],
                 "resources": {"limits": {names.MEMORY: f"{mib}Mi", names.CORE: core}},
             }

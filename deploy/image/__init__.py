@@ -8,7 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from deploy.local import cache, image, layout, messages
+from deploy.local import layout, messages
+from deploy.local.artifacts import cache, images
 
 REPOSITORY = "local/gpuslice"
 TAG = "dockerfile"
@@ -31,8 +32,8 @@ def debian_base() -> str:
             *(_SUITE, files),
         )
         with files.open("rb") as file:
-            layer = image.Layer(files, hashlib.file_digest(file, "sha256").hexdigest())
-        image.write(directory / "base.tar", "local/base:1", [layer], {"Env": ["PATH=/usr/sbin:/usr/bin"]})
+            layer = images.Layer(files, hashlib.file_digest(file, "sha256").hexdigest())
+        images.write(directory / "base.tar", "local/base:1", [layer], {"Env": ["PATH=/usr/sbin:/usr/bin"]})
         files.unlink()
 
     key = hashlib.sha256(f"{_SUITE} {_PACKAGES}".encode()).hexdigest()[:12]
@@ -45,7 +46,7 @@ def write(target: Path, base: str) -> None:
         trusted = ssl.create_default_context().get_ca_certs(binary_form=True)
         Path(work, "pip.pem").write_text("".join(map(ssl.DER_cert_to_PEM_cert, trusted)))
         Path(work, "pip.conf").write_text("[global]\ncert = /etc/pip.pem\n" if trusted else "")
-        name = f"{image.FULL_NAME.removesuffix(image.NAME)}{REPOSITORY}:{TAG}"
+        name = f"{images.FULL_NAME.removesuffix(images.NAME)}{REPOSITORY}:{TAG}"
         _run(
             *("buildah", f"--root={work}/root", f"--runroot={work}/run", "--storage-driver=vfs"),
             *("build", "--isolation=chroot", f"--file={_DOCKERFILE}", f"--build-arg=BASE={base}"),

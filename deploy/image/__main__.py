@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 
 from deploy import image
-from deploy.local import cluster, demo, kubelets, messages, shell
+from deploy.local import cluster, demo, messages, shell
+from deploy.local.components import kubelets
 from gpuslice.api import names
 from gpuslice.k8s import kube
 from gpuslice.text import units

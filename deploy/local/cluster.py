@@ -9,21 +9,11 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from deploy.local import (
-    cardfiles,
-    control_plane,
-    image,
-    kubelets,
-    layout,
-    messages,
-    nodes,
-    parts,
-    preflight,
-    release,
-    runner,
-    tools,
-)
-from deploy.local.gpu_node import equipping, kinds
+from deploy.local import layout, messages, preflight
+from deploy.local.artifacts import images, tools
+from deploy.local.components import as_processes, card_files, control_plane, helm_release, kubelets, nodes
+from deploy.local.gpu_node import kinds, provision
+from deploy.local.sandbox import runner
 from gpuslice.api import names, records
 from gpuslice.k8s import kube
 
@@ -31,8 +21,8 @@ DEFAULT_VERSION = "1.34"
 STANDIN_ENVIRONMENT = "standin.gpuslice.io/env"
 
 
-def _cards_from_environment() -> cardfiles.Cards:
-    return cardfiles.load(Path(path)) if (path := os.environ.get("CARDS")) else cardfiles.DEFAULT
+def _cards_from_environment() -> card_files.Cards:
+    return card_files.load(Path(path)) if (path := os.environ.get("CARDS")) else card_files.DEFAULT
 
 
 def _kept_logs_from_environment() -> Path | None:
@@ -46,7 +36,7 @@ class Options:
     version: str = dataclasses.field(
         default_factory=lambda: os.environ.get("KUBERNETES_VERSION") or DEFAULT_VERSION
     )
-    cards: cardfiles.Cards = dataclasses.field(default_factory=_cards_from_environment)
+    cards: card_files.Cards = dataclasses.field(default_factory=_cards_from_environment)
     kubelet: str = dataclasses.field(default_factory=lambda: os.environ.get("KUBELET") or "auto")
     node_kind: str = dataclasses.field(default_factory=lambda: os.environ.get("NODE", ""))
     keep_logs: Path | None = dataclasses.field(default_factory=_kept_logs_from_environment)
@@ -65,7 +55,7 @@ class Cluster:
         self.real_kubelet = runtime is not None
         self.kubeconfig = processes.state.kubeconfig
         self._programs = prefix / "bin"
-        self.equipment = equipping.Equipment(processes, options.node_kind) if runtime else None
+        self.equipment = provision.Equipment(processes, options.node_kind) if runtime else None
         kind = self.equipment.kind if self.equipment else None
         if runtime:
             kubelets.start_containerd(processes, prefix, kind)
@@ -73,9 +63,9 @@ class Cluster:
         if kind and kind.has_operator:
             runtime_class = {"metadata": {"name": kinds.HANDLER}, "handler": kinds.HANDLER}
             self.api.create("/apis/node.k8s.io/v1/runtimeclasses", runtime_class)
-        self._parts = None if options.bare else parts.Parts(processes, self.api)
+        self._parts = None if options.bare else as_processes.Parts(processes, self.api)
         self._nodes = nodes.Nodes(processes, self.api, self._parts)
-        self.release: release.Release | None = None  # set where gpuslice runs as the chart's pods
+        self.release: helm_release.Release | None = None  # set where gpuslice runs as the chart's pods
         as_pods = options.chart and runtime is not None
         if self._parts and not as_pods:
             self._parts.install(self.shell_environment())
@@ -87,7 +77,7 @@ class Cluster:
             else None
         )
         if self._parts and as_pods and node:
-            self.release = release.Release(processes, self.api, self.shell_environment(), self._programs)
+            self.release = helm_release.Release(processes, self.api, self.shell_environment(), self._programs)
             self.release.install(node, kind)
 
     def wait_ready(self) -> None:
@@ -176,7 +166,9 @@ class Cluster:
         """The body of a GET on the part's health port. Any answer but 200 is a ClusterError."""
         if not self._parts:
             raise messages.ClusterError(f"a bare cluster has no {part}: start it without bare=True")
-        return (self.release if self.release and part in release.COMPONENTS else self._parts).get(part, path)
+        return (self.release if self.release and part in helm_release.COMPONENTS else self._parts).get(
+            part, path
+        )
 
     def is_ready(self, part: str) -> bool:
         try:
@@ -189,11 +181,11 @@ class Cluster:
             raise messages.ClusterError(f"node {node} has no inventory: is its agent running?")
         return inventory
 
-    def set_cards(self, cards: cardfiles.Cards, node: str = layout.NODE) -> None:
+    def set_cards(self, cards: card_files.Cards, node: str = layout.NODE) -> None:
         """Give a node other cards, as [{"model": ..., "memory": ...}], and wait for its inventory."""
         self._nodes.set_cards(node, cards)
 
-    def add_node(self, name: str, cards: cardfiles.Cards) -> None:
+    def add_node(self, name: str, cards: card_files.Cards) -> None:
         """Add a stand-in node and wait until it is ready. Its parts are agent-NAME and kubelet-NAME."""
         self._nodes.add(name, cards)
         self._nodes.wait_ready(name)
@@ -204,11 +196,11 @@ class Cluster:
             raise messages.ClusterError(f"{name} stays: only a node from add_node can be removed")
         self._nodes.remove(name)
 
-    def _keeper_of(self, part: str) -> release.Release | runner.Runner:
-        return self.release if self.release and part in release.COMPONENTS else self.processes
+    def _keeper_of(self, part: str) -> helm_release.Release | runner.Runner:
+        return self.release if self.release and part in helm_release.COMPONENTS else self.processes
 
     def _admits_gpu_pods(self) -> bool:
-        asking = {"name": "main", "image": image.NAME, "resources": {"limits": {names.PERCENT: 1}}}
+        asking = {"name": "main", "image": images.NAME, "resources": {"limits": {names.PERCENT: 1}}}
         body = {"metadata": {"generateName": "ready-"}, "spec": {"containers": [asking]}}
         try:
             pod = self.api.create("/api/v1/namespaces/default/pods", body, {"dryRun": "All"})

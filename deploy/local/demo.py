@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from agent.controllers import watchdog
-from deploy.local import cluster, layout, messages, runner
+from deploy.local import cluster, layout, messages
+from deploy.local.sandbox import runner
 from gpuslice.api import names, records
 from gpuslice.text import units
 

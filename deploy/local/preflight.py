@@ -5,7 +5,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from deploy.local import cache, cgroups, layout, messages, namespaces
+from deploy.local import layout, messages
+from deploy.local.artifacts import cache
+from deploy.local.sandbox import cgroups, namespaces
 
 KUBELETS = ("auto", "real", "standin")
 CAPABILITIES = {"CAP_NET_ADMIN": 12, "CAP_SYS_ADMIN": 21, "CAP_MKNOD": 27}

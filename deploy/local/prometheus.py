@@ -10,7 +10,10 @@ from typing import Any
 
 import yaml
 
-from deploy.local import charts, cluster, loopback, messages, tools
+from deploy.local import cluster, messages
+from deploy.local.artifacts import tools
+from deploy.local.components import charts
+from deploy.local.sandbox import loopback
 
 NAME = "prometheus"
 _HTTP_SECONDS = 30

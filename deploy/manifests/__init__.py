@@ -3,7 +3,9 @@
 import os
 from pathlib import Path
 
-from deploy.local import charts, cluster, layout, tools
+from deploy.local import cluster, layout
+from deploy.local.artifacts import tools
+from deploy.local.components import charts
 from gpuslice.api import names
 
 DIRECTORY = Path(__file__).parent

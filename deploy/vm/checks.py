@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from deploy.local import cluster, control_plane, demo, image, messages
+from deploy.local import cluster, demo, messages
+from deploy.local.artifacts import images
+from deploy.local.components import control_plane
 from deploy.local.gpu_node import devices
 from deploy.vm import guest, node
 from gpuslice.api import names
@@ -60,10 +62,10 @@ class Checks:
         """Returns what `owner` can open."""
         limits = {"cpu": "1", "memory": "64Mi", names.MEMORY: "1Gi"}
         containers = [
-            {"name": "borrower", "image": image.NAME},
+            {"name": "borrower", "image": images.NAME},
             {
                 "name": "owner",
-                "image": image.NAME,
+                "image": images.NAME,
                 "resources": {"limits": limits, "requests": {"cpu": "10m"}},
             },
         ]

@@ -5,7 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from deploy.local import cache, layout, messages
+from deploy.local import layout, messages
+from deploy.local.artifacts import cache
 
 # A reload of its systemd, 252, rewrites containers' device rules. Trixie's 257 leaves them, which tests less.
 SUITE = "bookworm"

@@ -5,7 +5,8 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from deploy.local import layout, messages, runner
+from deploy.local import layout, messages
+from deploy.local.sandbox import runner
 
 PROCESS = "guest"
 MEMORY = "4G"

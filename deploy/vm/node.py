@@ -14,27 +14,17 @@ from typing import Any
 
 import yaml
 
-from deploy.local import (
-    cardfiles,
-    charts,
-    cluster,
-    control_plane,
-    image,
-    kubelets,
-    layout,
-    messages,
-    part_images,
-    preflight,
-    runner,
-    tools,
-)
+from deploy.local import cluster, layout, messages, preflight
+from deploy.local.artifacts import component_images, images, tools
+from deploy.local.components import card_files, charts, control_plane, kubelets
 from deploy.local.gpu_node import devices, minors
+from deploy.local.sandbox import runner
 from deploy.vm import disk, guest
 from gpuslice.api import names
 
 ADDRESS = "192.0.2.11"
 SLOWDOWN = 10  # of an emulated processor: every wait may take this much longer
-CARDS = minors.Minors().give(cardfiles.DEFAULT)
+CARDS = minors.Minors().give(card_files.DEFAULT)
 _PACKAGES = {"qemu-system-x86_64": "qemu-system-x86", "mmdebstrap": "mmdebstrap", "mke2fs": "e2fsprogs"}
 _TAG = "local"
 _CONTAINERD_STATE = "/var/lib/containerd"
@@ -42,7 +32,7 @@ _CONTAINERD = f"""
 version = 2
 
 [plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{image.FULL_NAME}"
+sandbox_image = "{images.FULL_NAME}"
 cni = {{ bin_dir = "/usr/local/bin" }}
 enable_cdi = true
 stats_collect_period = 600
@@ -77,7 +67,7 @@ class _Runner(runner.Runner):
     def launch(
         self, name: str, command: runner.Command, environment: Mapping[str, str] | None = None
     ) -> None:
-        attaching = [f"--holder-image={image.NAME}"] if name == "webhook" else []
+        attaching = [f"--holder-image={images.NAME}"] if name == "webhook" else []
         super().launch(name, [*command, *attaching], environment)
 
     def wait(
@@ -136,8 +126,8 @@ def _check_host() -> None:
 def _write_images(processes: runner.Runner, prefix: Path, runtime: tools.Runtime) -> Path:
     """A disk with containerd's state. An emulated processor would take minutes to unpack the images."""
     kubelets.start_containerd(processes, prefix)
-    kubelets.load_image(processes, lambda file: image.write_box(file, runtime.busybox, image.NAME))
-    kubelets.load_image(processes, lambda file: part_images.write_gpuslice(file, _TAG))
+    kubelets.load_image(processes, lambda file: images.write_box(file, runtime.busybox, images.NAME))
+    kubelets.load_image(processes, lambda file: component_images.write_gpuslice(file, _TAG))
     processes.stop("containerd")
     target = processes.state.directory / "images.ext4"
     if not processes.succeeds("mke2fs", ["mke2fs", "-t", "ext4", "-d", _CONTAINERD_STATE, target, "8G"]):
@@ -155,7 +145,7 @@ def _write_files(state: layout.State, prefix: Path, runtime: tools.Runtime) -> P
         "etc/cni/net.d/local.conflist": json.dumps(_NETWORK),
         "etc/kubernetes/kubelet.yaml": yaml.safe_dump(_KUBELET),
         "etc/kubernetes/kubeconfig": yaml.safe_dump(kubeconfig),
-        "etc/gpuslice/cards.yaml": cardfiles.dump(CARDS),
+        "etc/gpuslice/cards.yaml": card_files.dump(CARDS),
     }
     archive = state.directory / "files.tar"
     with tarfile.open(archive, "w", dereference=True) as tar:
@@ -197,7 +187,7 @@ def _start_kubelet(processes: runner.Runner, shell: guest.Shell) -> None:
 def _start_agent(local: cluster.Cluster) -> None:
     """With the chart's own DaemonSet and account."""
     values = (
-        f"image.repository={part_images.GPUSLICE},image.tag={_TAG},attach.enabled=true,"
+        f"image.repository={component_images.GPUSLICE},image.tag={_TAG},attach.enabled=true,"
         f"agent.simulatedCardsDir=/etc/gpuslice,agent.nodeSelector.kubernetes\\.io/hostname={layout.NODE}"
     )
     rendered = charts.render(

@@ -2,7 +2,8 @@
 
 import pytest
 
-from deploy.local import messages, tools
+from deploy.local import messages
+from deploy.local.artifacts import tools
 
 
 def control():

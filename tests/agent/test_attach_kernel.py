@@ -19,7 +19,7 @@ import pytest
 from agent.attach import bpf, bpf_allow, device_nodes, groups
 from agent.attach.containers import Container, Containers
 from agent.attach.devices import Device, DeviceError
-from deploy.local import linux
+from deploy.local.sandbox import linux
 from gpuslice.api import records
 
 CARD = Device("nvidia0", 10, 229)  # FUSE: harmless, and denied to containers

@@ -8,7 +8,7 @@ import stat
 import sys
 from pathlib import Path
 
-from deploy.local import linux
+from deploy.local.sandbox import linux
 
 libc = ctypes.CDLL(None, use_errno=True)
 

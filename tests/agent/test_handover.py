@@ -12,7 +12,8 @@ import yaml
 
 from agent.handover import cdi, injector, node_facts
 from agent.model import allocations, cards, container_edits
-from deploy.local import messages, tools
+from deploy.local import messages
+from deploy.local.artifacts import tools
 from gpuslice.api import records
 
 DRIVER = "580.95.05"

@@ -15,7 +15,7 @@ import pytest
 from agent.cgroup import cgroup_paths
 from agent.vendors.nvidia import mps, mps_daemon, mps_files
 from deploy import manifests
-from deploy.local import charts
+from deploy.local.components import charts
 from tests.agent import helpers, real_mps
 from tests.webhook import servers
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from deploy import manifests
-from deploy.local import charts
+from deploy.local.components import charts
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import yaml
 
 from cli.checks import control_plane
 from deploy import manifests
-from deploy.local import charts, messages
+from deploy.local import messages
+from deploy.local.components import charts
 from gpuslice.api import names
 from policies.api import schema
 from policies.codec import loader

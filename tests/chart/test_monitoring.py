@@ -7,7 +7,8 @@ import subprocess
 import yaml
 
 from deploy import manifests
-from deploy.local import charts, tools
+from deploy.local.artifacts import tools
+from deploy.local.components import charts
 
 ON = {name: {"enabled": True} for name in ("podMonitor", "alerts", "dashboard")}
 OPTIONAL = {("PodMonitor", "gpuslice"), ("PrometheusRule", "gpuslice"), ("ConfigMap", "gpuslice-dashboard")}

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from certs import authority
-from deploy.local import release
+from deploy.local.components import helm_release
 from gpuslice.api import names
 from tests.cluster import test_release, workspace
 from tests.cluster.workspace import container, pod
@@ -110,17 +110,17 @@ def test_the_webhook_serves_the_issued_secret_and_a_renewal_keeps_the_ca(space, 
 
     def has_renewed(name):
         # A change of the pod makes the kubelet refresh its volumes now, and not within a minute.
-        api.annotate(f"{release.PODS}/{name}", {"test/refresh": str(len(answered))})
+        api.annotate(f"{helm_release.PODS}/{name}", {"test/refresh": str(len(answered))})
         # The webhook reads the files for each new connection, and the API server keeps its own open.
-        address = (api.get(f"{release.PODS}/{name}")["status"]["podIP"], 10250)
+        address = (api.get(f"{helm_release.PODS}/{name}")["status"]["podIP"], 10250)
         connect = f"import ssl; ssl.get_server_certificate({address})"
         assert cluster.processes.succeeds("handshake", [sys.executable, "-c", connect])
-        return "serving the renewed certificate" in api.text(f"{release.PODS}/{name}/log")
+        return "serving the renewed certificate" in api.text(f"{helm_release.PODS}/{name}/log")
 
     replicas = [each["metadata"]["name"] for each in cluster.release.pods("webhook")]
     workspace.until(
         lambda: (
-            len(api.get(release.PODS, {"labelSelector": "app.kubernetes.io/component=webhook"})["items"])
+            len(api.get(helm_release.PODS, {"labelSelector": "app.kubernetes.io/component=webhook"})["items"])
             == len(replicas)
         ),
         "the self-signed replicas to end",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from deploy.local import image
+from deploy.local.artifacts import images
 from gpuslice.api import names
 from tests.cluster import workspace
 from tests.cluster.workspace import container, pod
@@ -15,7 +15,7 @@ ROUNDS = 3
 def reporting(seen, file, memory, **spec):
     script = f"echo ${names.VISIBLE_DEVICES} > /seen/.{file}; mv /seen/.{file} /seen/{file}; {workspace.RUN}"
     mounts = [{"name": "seen", "mountPath": "/seen"}]
-    main = container(script=script, memory=memory, extra={"image": image.CUDA_LIKE, "volumeMounts": mounts})
+    main = container(script=script, memory=memory, extra={"image": images.CUDA_LIKE, "volumeMounts": mounts})
     volumes = [{"name": "seen", "hostPath": {"path": str(seen)}}]
     return pod("web-0", main, volumes=volumes, terminationGracePeriodSeconds=1, **spec)
 

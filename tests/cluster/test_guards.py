@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from deploy.local import image
+from deploy.local.artifacts import images
 from gpuslice.api import names
 from gpuslice.k8s import kube
 from tests.cluster import workspace
@@ -63,7 +63,7 @@ def sneaks(prefix):
     return [
         pod(f"{prefix}-env", container(extra={"env": [ALL]})),
         pod(f"{prefix}-from", container(extra=FROM_MAP)),
-        pod(f"{prefix}-image", container(extra={"image": image.CUDA_LIKE})),
+        pod(f"{prefix}-image", container(extra={"image": images.CUDA_LIKE})),
         pod(f"{prefix}-sidecar", container("app"), initContainers=[sidecar]),
         pod(
             f"{prefix}-mount",
@@ -77,7 +77,7 @@ def sneaks(prefix):
 def reach(space, prefix):
     """Which of the ways got through."""
     *_, mount = space.run(*sneaks(prefix))
-    debugger = {"name": "debug", "image": image.CUDA_LIKE, "command": ["sh", "-c", workspace.RUN]}
+    debugger = {"name": "debug", "image": images.CUDA_LIKE, "command": ["sh", "-c", workspace.RUN]}
     space.api.patch(
         f"{space.path}/{prefix}-env/ephemeralcontainers", {"spec": {"ephemeralContainers": [debugger]}}
     )
@@ -109,7 +109,7 @@ def test_a_container_that_asks_sees_its_own_card_whatever_its_variables_say(spac
             name,
             container("env", memory="1Gi", extra={"env": [ALL]}),
             container("from", memory="2Gi", extra=FROM_MAP),
-            container("image", memory="3Gi", extra={"image": image.CUDA_LIKE}),
+            container("image", memory="3Gi", extra={"image": images.CUDA_LIKE}),
             annotations={names.CONTAINERS: "apart"},
         )
 

@@ -7,7 +7,9 @@ import yaml
 
 from deploy import manifests
 from deploy.local import cluster as local_cluster
-from deploy.local import layout, part_images, release, tools
+from deploy.local import layout
+from deploy.local.artifacts import component_images, tools
+from deploy.local.components import helm_release
 from gpuslice.api import names
 from tests import lanes
 from tests.cluster import workspace
@@ -24,8 +26,8 @@ def bare():
 
 
 def with_local_images(text, version):
-    text = re.sub(r'image: "gpuslice:.*"', f"image: {part_images.GPUSLICE}:local", text)
-    return re.sub(r'image: ".*/kube-scheduler:.*"', f"image: {part_images.SCHEDULER}:{version}", text)
+    text = re.sub(r'image: "gpuslice:.*"', f"image: {component_images.GPUSLICE}:local", text)
+    return re.sub(r'image: ".*/kube-scheduler:.*"', f"image: {component_images.SCHEDULER}:{version}", text)
 
 
 def with_simulated_cards(text, directory):
@@ -44,7 +46,7 @@ def with_simulated_cards(text, directory):
 def test_a_gpu_pod_runs_after_the_manifests_are_applied(bare):
     programs = tools.kubernetes(local_cluster.Options().version) / "bin"
     # This loads the images and installs nothing.
-    parts = release.Release(bare.processes, bare.api, bare.shell_environment(), programs)
+    parts = helm_release.Release(bare.processes, bare.api, bare.shell_environment(), programs)
     (cards,) = bare.processes.state.directory.glob("*/cards.yaml")
     version = re.match(r"v[\d.]+", bare.api.get("/version")["gitVersion"])[0]
     text = with_local_images((manifests.DIRECTORY / "gpuslice.yaml").read_text(), version)

@@ -5,7 +5,8 @@ import math
 
 import pytest
 
-from deploy.local import charts, prometheus
+from deploy.local import prometheus
+from deploy.local.components import charts
 from tests.cluster.workspace import container, pod, until
 
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("real_kubelet")]

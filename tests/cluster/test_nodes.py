@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import pytest
 
-from deploy.local import cardfiles, demo
 from deploy.local import cluster as local_cluster
+from deploy.local import demo
+from deploy.local.components import card_files
 from deploy.local.gpu_node import devices, kinds, specs
 from gpuslice.api import names
 from tests import lanes
@@ -107,7 +108,7 @@ class EveryNode:
     @classmethod
     def cluster(cls):
         with lanes.running(
-            local_cluster.Options(node_kind=cls.node, kubelet="real", cards=cardfiles.DEFAULT)
+            local_cluster.Options(node_kind=cls.node, kubelet="real", cards=card_files.DEFAULT)
         ) as started:
             yield started
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from deploy.local import charts, control_plane
+from deploy.local.components import charts, control_plane
 from gpuslice.api import names
 from policies.cache import last_good
 from tests.cluster import workspace

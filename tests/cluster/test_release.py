@@ -13,7 +13,8 @@ import pytest
 import yaml
 from cryptography import x509
 
-from deploy.local import release, teardown
+from deploy.local.components import helm_release
+from deploy.local.sandbox import teardown
 from gpuslice.api import names, usage_reports
 from gpuslice.k8s import kube
 from tests.cluster import workspace
@@ -47,7 +48,7 @@ def repeating(action, pause, most=math.inf):
 def own_pods(cluster):
     """But for the MPS pod, which an upgrade leaves running."""
     query = {"labelSelector": "app.kubernetes.io/component!=mps"}
-    return {each["metadata"]["uid"] for each in cluster.api.get(release.PODS, query)["items"]}
+    return {each["metadata"]["uid"] for each in cluster.api.get(helm_release.PODS, query)["items"]}
 
 
 def all_serve(cluster, certificate):
@@ -138,7 +139,8 @@ def test_the_other_scheduler_takes_over_from_a_killed_leader(space):
     )
     deployment = f"/apis/apps/v1/namespaces/{names.NAMESPACE}/deployments/gpuslice-scheduler"
     space.api.annotate(
-        f"{release.PODS}/{leader['metadata']['name']}", {"controller.kubernetes.io/pod-deletion-cost": "-1"}
+        f"{helm_release.PODS}/{leader['metadata']['name']}",
+        {"controller.kubernetes.io/pod-deletion-cost": "-1"},
     )
 
     def create(n):

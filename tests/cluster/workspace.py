@@ -6,7 +6,7 @@ import time
 from concurrent import futures
 
 from deploy.local import cluster as local_cluster
-from deploy.local import release
+from deploy.local.components import helm_release
 from gpuslice.api import names
 from gpuslice.k8s import kube
 from tests.webhook import helpers
@@ -244,7 +244,8 @@ class Workspace:
         review = json.loads(helpers.review(manifest, namespace=self.name, dryRun=True))
         replicas = (each["metadata"]["name"] for each in self.cluster.release.pods("webhook"))
         answers = (
-            self.api.create(f"{release.PODS}/https:{each}:10250/proxy/mutate", review) for each in replicas
+            self.api.create(f"{helm_release.PODS}/https:{each}:10250/proxy/mutate", review)
+            for each in replicas
         )
         return [each["response"].get("status", {}).get("message", "") for each in answers]
 

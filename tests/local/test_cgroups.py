@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from deploy.local import cgroups, messages
+from deploy.local import messages
+from deploy.local.sandbox import cgroups
 
 HYBRID_MOUNTS = """\
 30 25 0:26 / /sys/fs/cgroup/unified rw shared:5 - cgroup2 cgroup2 rw,nsdelegate

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from deploy.local import cache, image, messages, tools
+from deploy.local import messages
+from deploy.local.artifacts import cache, images, tools
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +59,7 @@ def test_the_image_has_busybox_its_applets_and_a_matching_digest(tmp_path):
     busybox = tmp_path / "busybox"
     busybox.write_bytes(program)
     busybox.chmod(0o755)
-    image.write_box(tmp_path / "image.tar", busybox, image.NAME)
+    images.write_box(tmp_path / "image.tar", busybox, images.NAME)
     with tarfile.open(tmp_path / "image.tar") as archive:
         files = {member.name: archive.extractfile(member).read() for member in archive}
     (manifest,) = json.loads(files["manifest.json"])

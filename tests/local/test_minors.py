@@ -1,7 +1,8 @@
 import pytest
 
-from deploy.local import cardfiles, messages
-from deploy.local.gpu_node import devices, equipping, minors
+from deploy.local import messages
+from deploy.local.components import card_files
+from deploy.local.gpu_node import devices, minors, provision
 
 
 def cards(*uuids):
@@ -13,7 +14,7 @@ def numbers(given):
 
 
 def test_no_card_has_its_index_as_its_minor():
-    assert numbers(minors.Minors().give(cardfiles.DEFAULT)) == [1, 0, 3, 2]
+    assert numbers(minors.Minors().give(card_files.DEFAULT)) == [1, 0, 3, 2]
 
 
 def test_a_card_keeps_its_minor_when_it_moves_and_when_it_returns():
@@ -43,7 +44,7 @@ def test_minors_of_cards_that_left_are_used_last_and_further_cards_get_none():
 
 def test_without_virtual_consoles_cards_get_no_minor_and_no_kind_of_node_is_possible(monkeypatch, capsys):
     monkeypatch.setattr(devices, "are_available", lambda: False)
-    assert numbers(equipping.Equipment(None).plug(cards("a"))) == [None]
+    assert numbers(provision.Equipment(None).plug(cards("a"))) == [None]
     assert "containers will get only variables" in capsys.readouterr().err
     with pytest.raises(messages.Unavailable, match=r"NODE=gke, but .* no virtual consoles"):
-        equipping.Equipment(None, "gke")
+        provision.Equipment(None, "gke")

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from deploy.local import cardfiles, cluster, messages, parts, preflight
+from deploy.local import cluster, messages, preflight
+from deploy.local.components import as_processes, card_files
 from gpuslice.api import records
 
 A10 = {"model": "NVIDIA A10", "memory": "24Gi"}
@@ -13,7 +14,7 @@ def inventory(*cards):
 
 
 def test_options_come_from_the_environment_unless_given(tmp_path, monkeypatch):
-    (tmp_path / "cards.yaml").write_text(cardfiles.dump([A10]))
+    (tmp_path / "cards.yaml").write_text(card_files.dump([A10]))
     monkeypatch.setenv("CARDS", str(tmp_path / "cards.yaml"))
     monkeypatch.setenv("KUBERNETES_VERSION", "1.33")
     monkeypatch.setenv("KUBELET", "real")
@@ -28,7 +29,7 @@ def test_options_come_from_the_environment_unless_given(tmp_path, monkeypatch):
 def test_a_bad_cards_file_is_refused_by_name(tmp_path, content, problem):
     (tmp_path / "bad.yaml").write_text(content)
     with pytest.raises(messages.ClusterError, match=f"bad.yaml.*{problem}"):
-        cardfiles.load(tmp_path / "bad.yaml")
+        card_files.load(tmp_path / "bad.yaml")
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ def test_a_bad_cards_file_is_refused_by_name(tmp_path, content, problem):
     ],
 )
 def test_cards_count_as_published_only_when_the_inventory_matches(cards, published, expected):
-    assert cardfiles.are_published(cards, published) is expected
+    assert card_files.are_published(cards, published) is expected
 
 
 def test_without_root_the_stand_in_is_used_and_announced(monkeypatch, capsys):
@@ -70,6 +71,6 @@ def test_root_in_an_ordinary_container_lacks_capabilities():
 
 def test_a_webhook_is_called_by_url_with_its_path_kept():
     given = {"webhooks": [{"name": "a", "clientConfig": {"service": {"name": "s", "path": "/mutate"}}}]}
-    assert parts.call_by_url(given, "127.0.0.1:1", b"pem") == {
+    assert as_processes.call_by_url(given, "127.0.0.1:1", b"pem") == {
         "webhooks": [{"name": "a", "clientConfig": {"url": "https://127.0.0.1:1/mutate", "caBundle": "cGVt"}}]
     }

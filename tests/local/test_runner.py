@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from deploy.local import layout, messages, ports, relay, runner
+from deploy.local import layout, messages
+from deploy.local.sandbox import ports, relay, runner
 
 # Prints the number of a worker that ignores SIGTERM.
 SERVER = ["sh", "-c", "(trap '' TERM; exec sleep 600) & echo $!; wait"]

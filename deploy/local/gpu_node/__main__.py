@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from deploy.local import namespaces
 from deploy.local.gpu_node import devices, files, kinds
+from deploy.local.sandbox import namespaces
 
 
 def main(kind: str = "", *cards: str) -> None:

@@ -1,16 +1,17 @@
 """Chooses each card's minor, the N of its /dev/nvidiaN."""
 
 from agent.vendors.simulated import simulated_cards
-from deploy.local import cardfiles, layout, messages
+from deploy.local import layout, messages
+from deploy.local.components import card_files
 from deploy.local.gpu_node import devices
 from gpuslice.api import records
 from gpuslice.text import yaml_reader
 
 
-def parse(cards: cardfiles.Cards) -> tuple[records.Card, ...]:
+def parse(cards: card_files.Cards) -> tuple[records.Card, ...]:
     """As the agent will read them, which gives a card without a `uuid` its own."""
     try:
-        return simulated_cards.parse(cardfiles.dump(cards), f"the cards of {layout.NODE}", layout.NODE)
+        return simulated_cards.parse(card_files.dump(cards), f"the cards of {layout.NODE}", layout.NODE)
     except yaml_reader.DocumentError as error:
         raise messages.ClusterError(str(error)) from error
 
@@ -19,7 +20,7 @@ class Minors:
     def __init__(self) -> None:
         self._owners: dict[int, str] = {}  # Also of cards that have left, so that they return to their own.
 
-    def give(self, cards: cardfiles.Cards) -> cardfiles.Cards:
+    def give(self, cards: card_files.Cards) -> card_files.Cards:
         """The same cards, each with a `minor` as far as the device nodes go."""
         parsed = parse(cards)
         if any((card.minor or 0) not in devices.MINORS for card in parsed):

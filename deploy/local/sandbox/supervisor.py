@@ -12,7 +12,8 @@ import socket
 import threading
 from typing import Any
 
-from deploy.local import children, layout, messages, relay, teardown
+from deploy.local import layout, messages
+from deploy.local.sandbox import children, relay, teardown
 
 MESSAGE_BYTES = 1 << 17
 REAP_SECONDS = 0.1

@@ -14,7 +14,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from deploy.local import layout, messages, ports, supervisor
+from deploy.local import layout, messages
+from deploy.local.sandbox import ports, supervisor
 
 POLL_SECONDS = 0.05
 WAIT_SECONDS = 300  # Only ends a wait that hangs, so it has to do for a slow and busy machine.
@@ -33,7 +34,7 @@ class Runner:
         self._order_ids = itertools.count()
         self._lock = threading.Lock()
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        command = [sys.executable, "-m", "deploy.local.keeper", f"--state={self.state.directory}"]
+        command = [sys.executable, "-m", "deploy.local.sandbox.keeper", f"--state={self.state.directory}"]
         command += [f"--control={theirs.fileno()}"]
         command += ["--isolated"] if isolated else []
         command += [f"--keep-logs={keep_logs.absolute()}"] if keep_logs else []

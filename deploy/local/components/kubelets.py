@@ -9,8 +9,10 @@ from pathlib import Path
 
 import yaml
 
-from deploy.local import image, layout, runner, teardown, tools
+from deploy.local import layout
+from deploy.local.artifacts import images, tools
 from deploy.local.gpu_node import files, kinds
+from deploy.local.sandbox import runner, teardown
 
 REAL_DIRECTORY = Path("/var/lib/kubelet")
 _SHIM = "io.containerd.runc.v2"
@@ -57,7 +59,7 @@ def start_containerd(processes: runner.Runner, prefix: Path, kind: kinds.Kind | 
         disabled_plugins = ["io.containerd.internal.v1.opt"]
 
         [plugins."io.containerd.grpc.v1.cri"]
-        sandbox_image = "{image.FULL_NAME}"
+        sandbox_image = "{images.FULL_NAME}"
         cni = {{ bin_dir = {json.dumps(str(prefix / "lib/cni"))}, conf_dir = "{network_file.parent}" }}
         enable_cdi = true
         # These need rights or kernel features that a nested host may lack.
@@ -90,8 +92,8 @@ def start_real(
     processes: runner.Runner, runtime: tools.Runtime, minor: int = 34, kind: kinds.Kind | None = None
 ) -> None:
     state = processes.state
-    for name in image.VARIANTS:
-        load_image(processes, functools.partial(image.write_box, busybox=runtime.busybox, name=name))
+    for name in images.VARIANTS:
+        load_image(processes, functools.partial(images.write_box, busybox=runtime.busybox, name=name))
     config = _kubelet_config(minor) | ({"registerWithTaints": [kinds.TAINT]} if kind else {})
     labels = [f"--node-labels={key}={value}" for key, value in kind.labels.items()] if kind else []
     processes.launch(

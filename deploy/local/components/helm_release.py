@@ -7,8 +7,11 @@ from typing import Any
 
 import yaml
 
-from deploy.local import charts, control_plane, kubelets, messages, part_images, runner, teardown
+from deploy.local import messages
+from deploy.local.artifacts import component_images
+from deploy.local.components import charts, control_plane, kubelets
 from deploy.local.gpu_node import kinds
+from deploy.local.sandbox import runner, teardown
 from gpuslice.api import names
 from gpuslice.k8s import kube
 
@@ -34,9 +37,11 @@ class Release:
         self._values = processes.state.directory / "values.yaml"
         self._platform: list[str] = []
         version = api.get("/version")["gitVersion"].partition("+")[0].partition("-")[0]
-        kubelets.load_image(processes, functools.partial(part_images.write_gpuslice, tag=_TAG))
+        kubelets.load_image(processes, functools.partial(component_images.write_gpuslice, tag=_TAG))
         scheduler = programs / "kube-scheduler"
-        kubelets.load_image(processes, lambda target: part_images.write_scheduler(target, scheduler, version))
+        kubelets.load_image(
+            processes, lambda target: component_images.write_scheduler(target, scheduler, version)
+        )
 
     def install(self, node: kubelets.Node, kind: kinds.Kind | None = None) -> None:
         # The only node that runs containers.
@@ -45,10 +50,10 @@ class Release:
             here["tolerations"] = [kinds.TAINT]
             self._platform = [f"--values={charts.CHART / 'platforms' / kind.values}"] if kind.values else []
         values = {
-            "image": {"repository": part_images.GPUSLICE, "tag": _TAG},
+            "image": {"repository": component_images.GPUSLICE, "tag": _TAG},
             "attach": {"enabled": True},
             "webhook": here,
-            "scheduler": {**here, "image": {"repository": part_images.SCHEDULER}},
+            "scheduler": {**here, "image": {"repository": component_images.SCHEDULER}},
             # On a platform's node, the chart has to find it by the platform's labels.
             "agent": {**({} if kind else here), "simulatedCardsDir": str(node.files)},
         }

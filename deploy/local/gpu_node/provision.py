@@ -2,8 +2,10 @@
 
 import sys
 
-from deploy.local import cardfiles, layout, messages, runner
+from deploy.local import layout, messages
+from deploy.local.components import card_files
 from deploy.local.gpu_node import devices, kinds, minors
+from deploy.local.sandbox import runner
 
 _PROCESS = "gpu-node"
 
@@ -25,7 +27,7 @@ class Equipment:
         elif not self.kind:
             self.install()
 
-    def plug(self, cards: cardfiles.Cards) -> cardfiles.Cards:
+    def plug(self, cards: card_files.Cards) -> card_files.Cards:
         """Make these the node's cards, and return them with their minors."""
         if not self._minors:
             return cards

@@ -11,7 +11,9 @@ from typing import Any
 import yaml
 
 from certs import authority
-from deploy.local import charts, kubelets, loopback, messages, runner
+from deploy.local import messages
+from deploy.local.components import charts, kubelets
+from deploy.local.sandbox import loopback, runner
 from gpuslice.api import names
 from gpuslice.k8s import kube
 

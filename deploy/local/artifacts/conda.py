@@ -1,4 +1,4 @@
-"""Installs conda packages: `python -m deploy.local.conda CHANNEL PREFIX CACHE SPEC...`.
+"""Installs conda packages: `python -m deploy.local.artifacts.conda CHANNEL PREFIX CACHE SPEC...`.
 
 It is a process of its own because py-rattler's threads can abort an interpreter that is exiting.
 """

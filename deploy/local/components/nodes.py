@@ -5,30 +5,35 @@ import http
 import itertools
 from typing import Any
 
-from deploy.local import cardfiles, control_plane, kubelets, messages, parts, runner, tools
-from deploy.local.gpu_node import equipping
+from deploy.local import messages
+from deploy.local.artifacts import tools
+from deploy.local.components import as_processes, card_files, control_plane, kubelets
+from deploy.local.gpu_node import provision
+from deploy.local.sandbox import runner
 from gpuslice.api import names, records
 from gpuslice.k8s import kube
 
 
 class Nodes:
-    def __init__(self, processes: runner.Runner, api: kube.Client, installed: parts.Parts | None) -> None:
+    def __init__(
+        self, processes: runner.Runner, api: kube.Client, installed: as_processes.Parts | None
+    ) -> None:
         self._processes = processes
         self._api = api
         self._parts = installed
         self._nodes: dict[str, kubelets.Node] = {}
         self._with_own_agent: set[str] = set()
         self._numbers = itertools.count(1)
-        self._equipment: dict[str, equipping.Equipment] = {}
+        self._equipment: dict[str, provision.Equipment] = {}
 
     def add(
         self,
         name: str,
-        cards: cardfiles.Cards,
+        cards: card_files.Cards,
         runtime: tools.Runtime | None = None,
         *,
         own_agent: bool = True,
-        equipment: equipping.Equipment | None = None,
+        equipment: provision.Equipment | None = None,
     ) -> kubelets.Node:
         """With a runtime the node gets the real kubelet, else the stand-in. `own_agent` is a process."""
         if name in self._nodes:
@@ -64,13 +69,13 @@ class Nodes:
             self._delete("/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"]))
         self._delete(f"/api/v1/nodes/{name}")
 
-    def set_cards(self, name: str, cards: cardfiles.Cards) -> None:
+    def set_cards(self, name: str, cards: card_files.Cards) -> None:
         node = self._node(name)
         self._write_cards(node, cards)
 
         def is_published() -> bool:
             inventory = self.inventory(name)
-            return inventory is not None and cardfiles.are_published(cards, inventory)
+            return inventory is not None and card_files.are_published(cards, inventory)
 
         self._processes.wait(f"the inventory of {name} to show {cards}", is_published)
 
@@ -106,11 +111,11 @@ class Nodes:
             and (slots != "0" or not any(card.healthy for card in inventory.cards))
         )
 
-    def _write_cards(self, node: kubelets.Node, cards: cardfiles.Cards) -> None:
+    def _write_cards(self, node: kubelets.Node, cards: card_files.Cards) -> None:
         state = self._processes.state
         if node.name in self._equipment:
             cards = self._equipment[node.name].plug(cards)
-        state.write(str(node.cards_file.relative_to(state.directory)), cardfiles.dump(cards))
+        state.write(str(node.cards_file.relative_to(state.directory)), card_files.dump(cards))
 
     def _object(self, name: str) -> dict[str, Any]:
         return control_plane.find(self._api, f"/api/v1/nodes/{name}")

@@ -8,7 +8,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from deploy.local import cgroups, layout, linux, messages
+from deploy.local import layout, messages
+from deploy.local.sandbox import cgroups, linux
 
 # The kubelet and containerd have paths below these built in.
 PRIVATE_DIRECTORIES = (Path("/run"), Path("/var/lib"), Path("/var/log"))

@@ -18,7 +18,8 @@ from pathlib import Path
 
 from packaging import requirements
 
-from deploy.local import cache, image, layout, messages
+from deploy.local import layout, messages
+from deploy.local.artifacts import cache, images
 
 GPUSLICE = "local/gpuslice"
 SCHEDULER = "local/kube-scheduler"
@@ -59,7 +60,7 @@ def write_gpuslice(target: Path, tag: str) -> None:
         "Entrypoint": ["python3", f"/{_SITE}/gpuslice-command"],
         "User": "65532:65532",
     }
-    image.write(target, f"{GPUSLICE}:{tag}", [_python_layer(), wheel], config)
+    images.write(target, f"{GPUSLICE}:{tag}", [_python_layer(), wheel], config)
 
 
 def write_scheduler(target: Path, program: Path, tag: str) -> None:
@@ -67,17 +68,17 @@ def write_scheduler(target: Path, program: Path, tag: str) -> None:
         "scheduler", [str(program), tag], lambda root: _copy(program, root / "usr/local/bin/kube-scheduler")
     )
     # On the Python layer, which has the system's loader.
-    image.write(target, f"{SCHEDULER}:{tag}", [_python_layer(), layer], {"Env": _ENVIRONMENT})
+    images.write(target, f"{SCHEDULER}:{tag}", [_python_layer(), layer], {"Env": _ENVIRONMENT})
 
 
 @functools.cache
-def _python_layer() -> image.Layer:
+def _python_layer() -> images.Layer:
     needed = _dependencies("gpuslice")
     versions = sorted(f"{each.name} {each.version}" for each in needed)
     return _layer("python", [sys.version, *versions], lambda root: _base(root, needed))
 
 
-def _layer(name: str, inputs: Iterable[str], fill: Callable[[Path], None]) -> image.Layer:
+def _layer(name: str, inputs: Iterable[str], fill: Callable[[Path], None]) -> images.Layer:
     def build(directory: Path) -> None:
         messages.say(f"building the image layer {name}")
         with tempfile.TemporaryDirectory() as root, tarfile.open(directory / "layer.tar", "w") as tar:
@@ -89,7 +90,7 @@ def _layer(name: str, inputs: Iterable[str], fill: Callable[[Path], None]) -> im
 
     key = hashlib.sha256("\0".join([Path(__file__).read_text(), *inputs]).encode()).hexdigest()[:12]
     directory = cache.entry(f"layer-{name}-{key}", build)
-    return image.Layer(directory / "layer.tar", (directory / "digest").read_text())
+    return images.Layer(directory / "layer.tar", (directory / "digest").read_text())
 
 
 def _readable(member: tarfile.TarInfo) -> tarfile.TarInfo:

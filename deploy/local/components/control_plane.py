@@ -10,7 +10,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from certs import authority
-from deploy.local import layout, runner
+from deploy.local import layout
+from deploy.local.sandbox import runner
 from gpuslice.api import names
 from gpuslice.k8s import kube
 

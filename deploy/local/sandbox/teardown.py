@@ -3,7 +3,8 @@
 import subprocess
 import time
 
-from deploy.local import children, layout
+from deploy.local import layout
+from deploy.local.sandbox import children
 
 FOUNDATION = ("kubelet", "containerd", "apiserver", "etcd")  # In the order they stop.
 PATIENCE_SECONDS = 3

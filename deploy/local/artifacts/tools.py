@@ -10,7 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from deploy.local import cache, layout, messages
+from deploy.local import layout, messages
+from deploy.local.artifacts import cache
 
 CHANNEL = "conda-forge"
 KUBERNETES_PACKAGES = ("kubernetes-server", "kubernetes-node", "kubernetes-client")
@@ -98,7 +99,7 @@ def _install(what: str, specs: list[str], prefix: Path, suspects: str) -> None:
     arguments = [CHANNEL, str(prefix), str(cache.root()), *specs]
     # It must not write on after this process, which holds the cache's lock, has been killed.
     result = subprocess.run(
-        [*layout.ENDS_WITH_PARENT, sys.executable, "-m", "deploy.local.conda", *arguments],
+        [*layout.ENDS_WITH_PARENT, sys.executable, "-m", "deploy.local.artifacts.conda", *arguments],
         cwd=layout.CHECKOUT,
         capture_output=True,
         text=True,

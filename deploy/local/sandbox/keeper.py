@@ -15,7 +15,8 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from deploy.local import cgroups, layout, linux, messages, namespaces, supervisor
+from deploy.local import layout, messages
+from deploy.local.sandbox import cgroups, linux, namespaces, supervisor
 
 
 def main() -> int:

@@ -1,0 +1,1 @@
+"""Downloads the programs and builds the images that the cluster needs."""

@@ -1,0 +1,1 @@
+"""Starts the control plane, the nodes and gpuslice itself."""

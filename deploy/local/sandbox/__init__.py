@@ -1,0 +1,1 @@
+"""Runs the cluster's processes in namespaces and cgroups of their own."""
