@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from bench import idle, scale
+from bench.support import idle, scale
 from deploy.local import cluster
 from gpuslice.api import names
 

@@ -16,7 +16,7 @@ import click
 
 from agent.cgroup import cgroup_paths
 from agent.controllers import watchdog
-from bench import scale, standin_agent
+from bench.support import scale, standin_agent
 from deploy.local import cluster, messages
 from deploy.local.artifacts import images
 from gpuslice.api import names, records

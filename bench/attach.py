@@ -6,7 +6,7 @@ import time
 
 import click
 
-from bench import scale
+from bench.support import scale
 from deploy.local import cluster
 from deploy.local.artifacts import images
 from gpuslice.api import names

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import click
 import msgspec
 
-from bench import idle, scale, tenants
+from bench.support import idle, scale, tenants
 from deploy.local.sandbox import ports
 from extender.framework import pod_info
 from extender.scheduler import cycle
@@ -55,7 +55,7 @@ def _measure(nodes: int, calls: int) -> dict[str, float]:
     offered = [scale.node_name(number) for number in range(nodes)]
     ours, baseline, cold, placed = [], [], [], 0
     with (
-        _server("bench.filled_extender", nodes, nodes * _PODS_PER_NODE) as real,
+        _server("bench.support.filled_extender", nodes, nodes * _PODS_PER_NODE) as real,
         _server(idle.__name__) as empty,
     ):
         for call in range(-_WARM_UP_CALLS, calls):

@@ -7,7 +7,7 @@ import statistics
 
 import click
 
-from bench import cores, openb
+from bench.support import cores, openb
 from cli.commands import simulate
 from cli.simulation import experiment, workloads
 from gpuslice.api import records

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import click
 import numpy as np
 
-from bench import cores, synthetic
+from bench.support import cores, synthetic
 from cli.simulation import clusters, experiment, workloads
 from gpuslice.api import records
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 import numpy as np
 
-from bench import openb, synthetic
+from bench.support import openb, synthetic
 from cli.simulation import experiment, workloads
 from deploy.local import cluster
 from deploy.local.artifacts import images

@@ -6,7 +6,7 @@ import time
 
 import click
 
-from bench import memory, scale, tenants
+from bench.support import memory, scale, tenants
 from deploy.local import cluster
 from gpuslice.api import names
 

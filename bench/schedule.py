@@ -8,7 +8,7 @@ import time
 import click
 import yaml
 
-from bench import idle, scale
+from bench.support import idle, scale
 from deploy.local import cluster
 
 

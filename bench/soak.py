@@ -14,8 +14,8 @@ from typing import Any
 import click
 import yaml
 
-from bench import memory, scale
 from bench.soaking import checker, faults, load
+from bench.support import memory, scale
 from deploy.local import cluster, layout
 from deploy.local.components import card_files
 from gpuslice.k8s import kube

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from bench import scale, tenants
+from bench.support import scale, tenants
 from deploy.local import cluster
 from gpuslice.api import names, records, usage_reports
 

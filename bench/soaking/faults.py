@@ -9,8 +9,8 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from bench import scale
 from bench.soaking import checker, load
+from bench.support import scale
 from deploy.local import cluster, layout, messages
 from deploy.local.components import card_files
 from gpuslice.api import names, records

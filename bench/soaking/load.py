@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any
 
-from bench import scale
 from bench.soaking import checker
+from bench.support import scale
 from deploy.local import messages
 from deploy.local.artifacts import images
 from gpuslice.api import names

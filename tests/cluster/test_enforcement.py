@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bench import standin_agent
+from bench.support import standin_agent
 from gpuslice.api import names
 from tests.cluster.workspace import container, pod, until
 

@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 
-from bench import standin_agent
+from bench.support import standin_agent
 from gpuslice.api import names
 from tests.agent import real_mps, standin_nvml
 from tests.cluster.workspace import container, pod, until

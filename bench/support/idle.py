@@ -46,7 +46,7 @@ def create_app(api: kube.Client | None) -> WSGIApplication:
 
 
 def command_line(port: int, *options: str | pathlib.Path) -> list[str]:
-    return [sys.executable, "-m", "bench.idle", str(port), *map(str, options)]
+    return [sys.executable, "-m", "bench.support.idle", str(port), *map(str, options)]
 
 
 @click.command()

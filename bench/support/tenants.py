@@ -9,7 +9,7 @@ from typing import Any
 import jsonpatch
 import msgspec
 
-from bench import scale
+from bench.support import scale
 from gpuslice.api import names, pod_allocations, records
 from policies.api import policy_set
 from webhook.model import pods

@@ -10,7 +10,7 @@ from wsgiref.types import WSGIApplication
 import flask
 import msgspec
 
-from bench import scale, tenants
+from bench.support import scale, tenants
 from extender.scheduler import cycle
 from extender.serve import evictor, main, routes
 from gpuslice.api import names, objects, records

@@ -1,0 +1,1 @@
+"""The load generators, stand-ins and meters that the benchmarks share."""
