@@ -4,7 +4,8 @@ import pytest
 from agent import metrics
 from agent.model import cards
 from gpuslice.api import names, records, usage_reports
-from tests.agent import helpers, test_watchdog
+from tests.agent import helpers
+from tests.agent.controllers import test_watchdog
 from tests.scraping import values
 
 MIB = 2**20

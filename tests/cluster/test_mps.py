@@ -13,7 +13,7 @@ import pytest
 
 from bench.support import standin_agent
 from gpuslice.api import names
-from tests.agent import real_mps, standin_nvml
+from tests.agent.vendors.nvidia import real_mps, standin_nvml
 from tests.cluster.workspace import container, pod, until
 
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("real_kubelet")]

@@ -119,8 +119,8 @@ class Node:
 
     def start(self, group: Path, shared_dev: Path | str = "") -> Process:
         child = subprocess.Popen(
-            [sys.executable, "-S", "-P", HERE / "test_attach_kernel_child.py"],
-            env={"PYTHONPATH": str(HERE.parents[1])},
+            [sys.executable, "-S", "-P", HERE / "test_kernel_child.py"],
+            env={"PYTHONPATH": str(HERE.parents[2])},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -16,7 +16,8 @@ from agent.cgroup import cgroup_paths
 from agent.vendors.nvidia import mps, mps_daemon, mps_files
 from deploy import manifests
 from deploy.local.components import charts
-from tests.agent import helpers, real_mps
+from tests.agent import helpers
+from tests.agent.vendors.nvidia import real_mps
 from tests.webhook import servers
 
 CARD = helpers.CARD.uuid

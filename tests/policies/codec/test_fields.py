@@ -12,7 +12,7 @@ from gpuslice.text import yaml_reader
 from policies.api import schema
 from policies.codec import json_schema, loader, printer
 
-ROOT = pathlib.Path(__file__).parents[2]
+ROOT = pathlib.Path(__file__).parents[3]
 EXAMPLES = sorted((ROOT / "policies" / "examples").glob("*.yaml"))
 PUBLISHED = json.loads((ROOT / "docs" / "policy.schema.json").read_text())
 

@@ -6,7 +6,7 @@ from gpuslice.api import objects
 from policies.api import policy_set, schema
 from policies.cache import last_good, namespaces, store
 from tests import fake_api
-from tests.policies.test_store import config_map, in_force
+from tests.policies.cache.test_store import config_map, in_force
 
 OLD, NEW = config_map("a", "p").data, config_map("a", "p", "binpack").data
 

@@ -6,7 +6,7 @@ from cli import main
 from gpuslice.api import names
 from gpuslice.k8s import kube
 from tests import fake_api
-from tests.simulation import test_edits
+from tests.cli.simulation import test_edits
 
 
 def test_the_file_replaces_the_stored_policy_of_its_name(tmp_path, monkeypatch):

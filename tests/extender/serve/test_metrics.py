@@ -7,8 +7,8 @@ from extender.serve import leader, metrics, pending_metrics
 from gpuslice.api import names
 from tests import fake_api
 from tests.builders import GI, ask, card, node, pod
-from tests.extender import test_routes
 from tests.extender.helpers import World
+from tests.extender.serve import test_routes
 from tests.scraping import values
 
 ROOMY = {"cpu": "8", "memory": "8Gi"}

@@ -11,7 +11,8 @@ import msgspec
 import pytest
 
 from agent.model.cards import Process
-from tests.agent import helpers, standin_nvml
+from tests.agent import helpers
+from tests.agent.vendors.nvidia import standin_nvml
 
 REPLY = tuple[dict[str, list[Process]], int]
 NOT_SUPPORTED, NO_FUNCTION, LOST = 3, 13, 15
@@ -48,9 +49,9 @@ class Machine:
     def _start(self):
         search = os.pathsep.join(filter(None, [str(self._library.parent), os.environ.get("LD_LIBRARY_PATH")]))
         process = subprocess.Popen(
-            [sys.executable, "-m", "tests.agent.nvml_usage_reader", str(self.patience)],
+            [sys.executable, "-m", "tests.agent.vendors.nvidia.nvml_usage_reader", str(self.patience)],
             env={**os.environ, "LD_LIBRARY_PATH": search, "STANDIN_NVML": str(self._state)},
-            cwd=pathlib.Path(__file__).parents[2],
+            cwd=pathlib.Path(__file__).parents[4],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._stack.enter_context(self.log.open("w")),

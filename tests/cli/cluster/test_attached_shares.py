@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 
 from gpuslice.api import names, records
-from tests.cli import test_viewing
-from tests.cli.test_viewing import NODES, PODS, REFUSAL, pod, rows, run
+from tests.cli.get import test_get
+from tests.cli.get.test_get import NODES, PODS, REFUSAL, pod, rows, run
 
 PIN = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}
 
@@ -18,8 +18,8 @@ def api(monkeypatch):
     book = pod("book", 1)
     book["metadata"] |= {"annotations": {names.ATTACHABLE: "true"}, "labels": {"app": "lab"}}
     book["spec"]["containers"] = [{"name": "lab"}]
-    made = test_viewing.serve(monkeypatch, book)
-    made.put(NODES, test_viewing.node("n2"))
+    made = test_get.serve(monkeypatch, book)
+    made.put(NODES, test_get.node("n2"))
     for name in ("n1", "n2"):
         made.patch(f"{NODES}/{name}", {"status": {"allocatable": {"pods": "9"}}})
     return made

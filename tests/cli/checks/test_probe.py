@@ -15,7 +15,7 @@ from cli.checks import facts, node_groups, probe_container, probe_runner
 from cli.hotplug import attach_pods
 from gpuslice.api import names, records
 from tests import fake_api
-from tests.agent import standin_nvml
+from tests.agent.vendors.nvidia import standin_nvml
 from tests.webhook import servers
 
 NOW = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)

@@ -15,10 +15,11 @@ from agent.model import cards
 from agent.vendors.nvidia import card_health
 from gpuslice.api import records
 from gpuslice.text import units
-from tests.agent import helpers, standin_nvml
+from tests.agent import helpers
+from tests.agent.vendors.nvidia import standin_nvml
 
-READER = [sys.executable, "-m", "tests.agent.nvml_reader"]
-ROOT = pathlib.Path(__file__).parents[2]
+READER = [sys.executable, "-m", "tests.agent.vendors.nvidia.nvml_reader"]
+ROOT = pathlib.Path(__file__).parents[4]
 REPLY = tuple[tuple[records.Card, ...], tuple[records.LeftOut, ...], dict[str, int], int]
 NOT_SUPPORTED, LOST = 3, 15
 
