@@ -60,8 +60,8 @@ def refused(message: str, known: facts.Facts) -> facts.Finding:
     if "failed calling webhook" in message:
         return facts.Finding("FAULT", text, "mend the fault under admission")
     if "PriorityClass" in message:
-        fix = f"the chart's PriorityClass {node_groups.PRIORITY_CLASS} keeps it from preempting; {known.reinstall}"
-        return facts.Finding("unknown", text, fix)
+        cause = f"the chart's PriorityClass {node_groups.PRIORITY_CLASS} keeps it from preempting"
+        return facts.Finding("unknown", text, f"{cause}; {known.reinstall}")
     fix = f"lift what refuses it in namespace {known.probe_namespace}, or pass --probe-namespace"
     return facts.Finding("unknown", text, fix)
 
