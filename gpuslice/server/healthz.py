@@ -1,4 +1,4 @@
-"""Each part's status port, kept apart from its real routes so that it can be reached more widely."""
+"""Each component's status port, kept apart from its real routes so that it can be reached more widely."""
 
 import http.server
 import socket
@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from gpuslice.server import addresses, metrics
+from gpuslice.server import addresses, loops, metrics
 
 
 def serve(
@@ -31,6 +31,8 @@ def serve(
             elif path == "/metrics" and metrics_page:
                 self.reply(200, metrics_page(), metrics.CONTENT_TYPE)
             elif path == "/readyz" and (reason := not_ready()):
+                self.reply(503, f"{reason}\n".encode())
+            elif path == "/healthz" and (reason := loops.liveness_failure()):
                 self.reply(503, f"{reason}\n".encode())
             elif path in ("/healthz", "/readyz"):
                 self.reply(200, b"ok\n")

@@ -12,6 +12,22 @@ def about(pod: objects.Object) -> dict[str, str]:
     return {"pod": pod.key, "uid": pod.metadata.uid}
 
 
+class Problems:
+    """Logs a problem when it appears or changes, so that a loop does not repeat it at every step."""
+
+    def __init__(self, log: logging.Logger) -> None:
+        self._log = log
+        self._last: dict[str, str] = {}
+
+    def report(self, problem: str | None, subject: str = "", error: Exception | None = None) -> None:
+        """None says that the problem with `subject` is over. An `error` adds its traceback."""
+        if problem is None:
+            self._last.pop(subject, None)
+        elif self._last.get(subject) != problem:
+            self._last[subject] = problem
+            self._log.log(logging.ERROR if error else logging.WARNING, "%s", problem, exc_info=error)
+
+
 class _Formatter(logging.Formatter):
     def __init__(self, part: str) -> None:
         super().__init__()
