@@ -19,7 +19,8 @@ def serve(
 ) -> http.server.HTTPServer:
     """Serves the probes, `/metrics` and JSON `pages` on a thread. `not_ready` gives a reason, or None."""
     json_pages = pages or {}
-    paths = ["/healthz", "/readyz", *(["/metrics"] if metrics_page else []), *json_pages]
+    probes: dict[str, Callable[[], str | None]] = {"/healthz": loops.liveness_failure, "/readyz": not_ready}
+    paths = [*probes, *(["/metrics"] if metrics_page else []), *json_pages]
 
     class Handler(http.server.BaseHTTPRequestHandler):
         timeout = 10
@@ -30,11 +31,9 @@ def serve(
                 self.reply(200, msgspec.json.encode(json_pages[path]()), "application/json")
             elif path == "/metrics" and metrics_page:
                 self.reply(200, metrics_page(), metrics.CONTENT_TYPE)
-            elif path == "/readyz" and (reason := not_ready()):
+            elif path in probes and (reason := probes[path]()):
                 self.reply(503, f"{reason}\n".encode())
-            elif path == "/healthz" and (reason := loops.liveness_failure()):
-                self.reply(503, f"{reason}\n".encode())
-            elif path in ("/healthz", "/readyz"):
+            elif path in probes:
                 self.reply(200, b"ok\n")
             else:
                 self.reply(404, f"try {', '.join(paths)}\n".encode())
