@@ -1,8 +1,8 @@
 """A small API server on the loopback address, for the real `kube.Client` to talk to.
 
-It stores objects of any kind, serves get, list, watch, create, merge patch, delete and eviction, records each
-request, and fails on demand. It has no admission, validation or controllers: tests/cluster has those.
-Every server is closed when its test ends.
+It stores objects of any kind, serves get, list, watch, create, merge patch, delete, binding and eviction,
+records each request, and fails on demand. It has no admission, validation or controllers: tests/cluster has
+those. Every server is closed when its test ends.
 """
 
 import contextlib
@@ -220,6 +220,11 @@ class Server:
             return self._delete(path, body or {})
         if path.endswith("/eviction"):
             return self._delete(path, body["deleteOptions"])
+        if path.endswith("/binding"):
+            if self._checked(path, body["metadata"]).get("spec", {}).get("nodeName"):
+                raise Refusal(409, f"{path} is already assigned to a node")
+            metadata = {"annotations": body["metadata"].get("annotations", {})}
+            return self.patch(path, {"metadata": metadata, "spec": {"nodeName": body["target"]["name"]}})
         assert not _key(path)[2], f"{path} is not served"
         metadata = body["metadata"]
         name = metadata.get("name") or f"{metadata['generateName']}{self.version:06}"
