@@ -30,29 +30,28 @@ def command(file: str, policy_file: str | None, namespace_labels: tuple[str, ...
     """
     from policies.api import policy_set
     from policies.codec import loader
-    from webhook.model import refusals
-    from webhook.offline import describe, manifests
+    from webhook import public as webhook
 
     if file == policy_file == "-":
         raise click.UsageError("standard input can hold the manifest or the policies, not both")
     given = dict(map(_label, namespace_labels))
     loaded = loader.load(*read_file(policy_file)) if policy_file else ()
     manifest = read_file(file)
-    subjects = manifests.find(*manifest)
-    declared = manifests.namespace_labels(*manifest)
+    subjects = webhook.manifests.find(*manifest)
+    declared = webhook.manifests.namespace_labels(*manifest)
     policies = policy_set.PolicySet(
         loaded, look_up=lambda name: {_NAME_LABEL: name, **declared.get(name, {}), **given}
     )
     admitted = []
     for subject in subjects:
         try:
-            decision = manifests.decide(subject, policies)
-        except refusals.Refusal as refusal:
+            decision = webhook.manifests.decide(subject, policies)
+        except webhook.Refusal as refusal:
             click.echo(f"{subject} is refused: {refusal}", err=True)
             continue
-        admitted.append(manifests.admitted(subject, decision))
+        admitted.append(webhook.manifests.admitted(subject, decision))
         if output == "text":
-            lines = describe.describe(decision, with_policy=policy_file is not None)
+            lines = webhook.describe_decision(decision, with_policy=policy_file is not None)
             click.echo("\n  ".join([str(subject), *lines]))
         for warning in decision.warnings:
             click.echo(f"Warning: {subject}: {warning}", err=True)

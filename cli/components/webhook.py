@@ -42,14 +42,14 @@ def command(
     from certs import keeping
     from gpuslice.k8s import kube
     from gpuslice.server import logs
-    from webhook.serve import main
+    from webhook import public as webhook
 
     logs.configure("webhook")
     api = kube.connect(kubeconfig)
     if self_signed:
         # With a client of its own, since the server forks and must not inherit open connections.
         keeping.Keeper(kube.connect(kubeconfig), namespace, tls_dir).wait_for_files()
-    main.run(
+    webhook.serve(
         listen=listen,
         health_listen=health_listen,
         tls_dir=tls_dir,
