@@ -1,59 +1,36 @@
-"""Puts together what this machine has: real cards with their driver, or simulated ones."""
+"""Chooses the vendor of this node's cards. No other module of the agent names one."""
 
 import logging
 import os
 import pathlib
-from collections.abc import Callable
+from collections.abc import Sequence
 
-from agent.attach import cards as card_devices
 from agent.attach import containers, controller
-from agent.model import cards, limiters
+from agent.model import limiters, vendor
 from agent.node import events
-from agent.vendors.nvidia import memory_limits, mps, nvml, nvml_limits, nvml_usage
-from agent.vendors.simulated import simulated_cards, simulated_usage
-from gpuslice.api import objects, records
-from policies.api import policy_set
+from agent.vendors.nvidia.vendor import Nvidia
+from agent.vendors.simulated.vendor import Simulated
 
 log = logging.getLogger(__name__)
 
 
 class Hardware:
+    """The chosen `vendor`, and its parts in the form that `main.run` takes."""
+
     def __init__(
-        self,
-        cards_file: pathlib.Path | None,
-        node: str,
-        cgroup_root: pathlib.Path,
-        mps_dir: pathlib.Path,
+        self, cards_file: pathlib.Path | None, node: str, cgroup_root: pathlib.Path, mps_dir: pathlib.Path
     ) -> None:
-        self._real = cards_file is None
-        self._cgroup_root, self._mps_dir = cgroup_root, mps_dir
-        self.source: cards.Source = simulated_cards.File(cards_file, node) if cards_file else nvml.Driver()
-        self.driver_version = self.source.version if isinstance(self.source, nvml.Driver) else ""
-        self.meter: cards.Meter | None = None
-        if os.getpid() == 1:
-            log.warning("usage is not watched, as the node's processes are out of sight; set hostPID: true")
-        else:
-            self.meter = nvml_usage.Meter() if self._real else simulated_usage.Meter()
+        self.vendor: vendor.Vendor = (
+            Simulated(cards_file, node) if cards_file else Nvidia(cgroup_root, mps_dir)
+        )
+        self.source, self.driver_version = self.vendor.source, self.vendor.driver_version
+        self.meter = None if os.getpid() == 1 else self.vendor.usage_meter()
+        if not self.meter:
+            log.warning("usage is not watched, as the agent cannot see other processes; set hostPID: true")
+        self._cgroup_root = cgroup_root
 
     def for_attaching(self) -> controller.Machine:
-        found = card_devices.Real(nvml.minor_number) if self._real else card_devices.Simulated(self.source)
-        return containers.Containers(self._cgroup_root), found
+        return containers.Containers(self._cgroup_root), self.vendor.attach_devices()
 
-    def make_means(
-        self, rules_for: Callable[[records.Card], policy_set.CardRules | None], reporter: events.Reporter
-    ) -> list[limiters.Means]:
-        """Simulated cards have none: nothing would be held."""
-
-        def wants_mps(card: records.Card) -> bool | None:
-            rules = rules_for(card)
-            return None if rules is None else rules.mps
-
-        def warn(pod: objects.Pod, reason: str, message: str) -> None:
-            reporter.warn(pod, reason, message)
-
-        if not self._real:
-            return []
-        return [
-            memory_limits.DriverLimits(nvml_limits.Library(), self._cgroup_root, warn),
-            mps.Mps(self._mps_dir, wants_mps, warn),
-        ]
+    def make_means(self, rules_for: vendor.RulesFor, reporter: events.Reporter) -> Sequence[limiters.Means]:
+        return self.vendor.limiters(rules_for, reporter.warn)

@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Collection, Iterable, Sequence
 
-from agent.attach import cards, containers, devices
+from agent.attach import containers
+from agent.model import devices
 from gpuslice.api import records, usage_reports
 
 _NAMED_USERS = 8
@@ -13,7 +14,7 @@ class Access:
     def __init__(
         self,
         container: containers.Container | None,
-        known: cards.Devices,
+        known: devices.Devices,
         uses: Sequence[usage_reports.Use] = (),
     ) -> None:
         """Without a `container`, no process runs in it. `uses` is what the driver last said of it."""

@@ -6,7 +6,7 @@ from collections.abc import Set
 from pathlib import Path
 
 from agent.attach import groups
-from agent.attach.devices import DeviceError
+from agent.model.devices import DeviceError
 
 _EVERYTHING = "a"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent.attach import bpf, bpf_allow, groups
-from agent.attach.devices import DeviceError
+from agent.model.devices import DeviceError
 
 _SYSTEMD = b"sd_devices"  # it keeps one program of this name for each unit
 

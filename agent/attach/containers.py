@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from agent.attach import cgroup_v1, cgroup_v2, device_nodes, groups, processes
-from agent.attach.devices import Device, DeviceError
+from agent.model.devices import Device, DeviceError
 from gpuslice.api import records
 
 

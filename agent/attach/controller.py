@@ -11,9 +11,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 import msgspec
 
-from agent.attach import access, attach_pods, containers, devices
-from agent.attach import cards as card_devices
-from agent.model import allocations, cards
+from agent.attach import access, attach_pods, containers
+from agent.model import allocations, cards, devices
 from agent.node import events, kubelet, pod_cache
 from gpuslice.api import attachments, names, records, usage_reports
 from gpuslice.k8s import kube
@@ -29,7 +28,7 @@ _STEP_SECONDS = 1.0  # also the longest that a container is without its card aft
 _HURRY_SECONDS = 0.05
 _HURRIED_STEPS = 40  # after a change of a pod, while the kubelet or a process that was ended catches up
 
-Machine = tuple[containers.Containers, card_devices.Devices]
+Machine = tuple[containers.Containers, devices.Devices]
 _Key = tuple[str, str]  # a pod's UID and a container's name
 
 

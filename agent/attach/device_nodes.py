@@ -11,7 +11,7 @@ import stat
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from agent.attach.devices import Device, DeviceError
+from agent.model.devices import Device, DeviceError
 
 _MODE = 0o666
 

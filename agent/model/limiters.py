@@ -1,11 +1,14 @@
 """What the driver's limit and MPS have in common: each holds containers to their shares where it can."""
 
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from agent.model import allocations
 from gpuslice.api import objects, records
+
+# The variables that size a framework's pool as a fraction of the whole card.
+JAX_FRACTION, PYTORCH_OPTIONS = "XLA_PYTHON_CLIENT_MEM_FRACTION", "PYTORCH_CUDA_ALLOC_CONF"
 
 
 class Tenant(NamedTuple):
@@ -58,3 +61,16 @@ class InAnotherPod(Protocol):
 
     def owns(self, pid: int) -> bool:
         """Whether this process is that pod's, and holds memory on a card on behalf of containers."""
+
+
+@runtime_checkable
+class SharesExclusive(Protocol):
+    """What a limiter adds if it lets containers share a card that admits only one process."""
+
+    def shares_exclusive(self, left_out: records.LeftOut) -> bool:
+        """Whether the card is left out only for that reason. It counts while the limiter covers the card."""
+
+
+def has_fraction(given: Collection[str]) -> bool:
+    """Whether these variables of ours size a framework's pool by the whole card."""
+    return JAX_FRACTION in given or PYTORCH_OPTIONS in given

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from agent.attach import cards, devices
-from agent.vendors.nvidia import nvml
+from agent.model import devices
+from agent.vendors.nvidia import card_devices, nvml
 
 pytestmark = pytest.mark.gpu
 
@@ -24,7 +24,7 @@ def opened_by(pid):
 
 def test_cuda_opens_the_cards_device_and_no_shared_one_that_is_not_added(reported):
     nvml.Driver()
-    real, uuid = cards.Real(nvml.minor_number), next(iter(reported))
+    real, uuid = card_devices.NvidiaDevices(nvml.minor_number), next(iter(reported))
     command = [sys.executable, "-m", "tests.gpu.cuda_user", uuid, "16"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as user:
         assert user.stdout.readline().strip() == "allocated"

@@ -14,7 +14,6 @@ from collections.abc import Callable, Sequence
 
 from agent.cgroup import cgroup_tree, cgroup_watcher
 from agent.model import allocations, limiters
-from agent.prepare import framework_env
 from agent.vendors.nvidia import limit_calls, limit_probe
 from gpuslice.api import objects, records
 
@@ -52,7 +51,7 @@ class DriverLimits:
         self,
         library: limit_calls.Library,
         cgroup_root: pathlib.Path,
-        warn: Callable[[objects.Pod, str, str], None],
+        warn: Callable[[objects.Pod, str, str], object],
         *,
         patience: float = 4.0,
         clock: Callable[[], float] = time.monotonic,
@@ -149,7 +148,7 @@ class DriverLimits:
     def _wanted(self, held: _Held) -> dict[str, int]:
         """A limit that was promised or set is kept up even while its card fails the probe."""
         promised = self.level in held.grant.means or not held.pod
-        if not promised and framework_env.has_fraction(dict(held.grant.variables)):
+        if not promised and limiters.has_fraction(dict(held.grant.variables)):
             return {}  # the fraction was of the whole card, and would now be of the limit
         return {
             share.uuid: share.memory_mib

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from agent.cgroup import cgroup_paths
 from agent.model import allocations, limiters
-from agent.vendors.nvidia import mps_daemon, mps_files, mps_service
+from agent.vendors.nvidia import card_health, mps_daemon, mps_files, mps_service
 from gpuslice.api import objects, records
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ class Mps:
         self,
         directory: pathlib.Path,
         wanted: Callable[[records.Card], bool | None],
-        warn: Callable[[objects.Pod, str, str], None],
+        warn: Callable[[objects.Pod, str, str], object],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._directory = directory
@@ -118,6 +118,10 @@ class Mps:
     def obstacle(self, shares: Sequence[records.Share]) -> str:
         card = self._cards.get(shares[0].uuid) if len(shares) == 1 else None
         return self._obstacle(card) if card and card.wanted else ""
+
+    def shares_exclusive(self, left_out: records.LeftOut) -> bool:
+        """The one process that the card admits can be the MPS server."""
+        return left_out.reason == card_health.exclusive(left_out.uuid)
 
     def equip(self, shares: Sequence[records.Share]) -> limiters.Equipment | None:
         if len(shares) != 1:  # a client reaches one daemon, and sees only that daemon's card

@@ -6,12 +6,13 @@ import types
 import msgspec
 import pytest
 
-from agent.attach import cards as card_devices
-from agent.attach import controller, devices
+from agent.attach import controller
 from agent.controllers import container_usage
-from agent.model import allocations, cards
+from agent.model import allocations, cards, devices
 from agent.node import pod_cache
 from agent.prepare import capacity_check
+from agent.vendors.nvidia import card_devices
+from agent.vendors.simulated import simulated_devices
 from gpuslice.api import attachments, names, records, usage_reports
 from gpuslice.k8s import kube
 from tests import fake_api
@@ -53,7 +54,7 @@ class Node:
 
     def restart(self):
         reading = cards.Reading((helpers.CARD,))
-        machine = (self, card_devices.Simulated(types.SimpleNamespace(read=lambda: reading)))
+        machine = (self, simulated_devices.SimulatedDevices(types.SimpleNamespace(read=lambda: reading)))
         self.agent = controller.Reconciler(
             self.client, self, lambda: self.entries, lambda: reading, usage_reports.Usage, self, machine
         )
@@ -254,7 +255,7 @@ def test_a_card_that_has_failed_is_known_by_where_it_was_put():
     def lost(uuid):
         raise cards.CardsError("GPU is lost")
 
-    real = card_devices.Real(lost)
+    real = card_devices.NvidiaDevices(lost)
     real.recall({"GPU-a": "/dev/nvidia5"})
     assert real.of("GPU-a") == ("nvidia5", 195, 5)
 
@@ -262,7 +263,7 @@ def test_a_card_that_has_failed_is_known_by_where_it_was_put():
 def test_a_real_card_is_its_minor_number_and_needs_the_shared_devices(tmp_path):
     drivers = tmp_path / "devices"
     drivers.write_text("Character devices:\n195 nvidia\n510 nvidia-uvm\n\nBlock devices:\n  8 sd\n")
-    real = card_devices.Real({"GPU-a": 3}.get, drivers)
+    real = card_devices.NvidiaDevices({"GPU-a": 3}.get, drivers)
     assert [real.of("GPU-a"), *real.shared()] == [
         ("nvidia3", 195, 3),
         ("nvidiactl", 195, 255),

@@ -18,7 +18,7 @@ import pytest
 
 from agent.attach import bpf, bpf_allow, device_nodes, groups
 from agent.attach.containers import Container, Containers
-from agent.attach.devices import Device, DeviceError
+from agent.model.devices import Device, DeviceError
 from deploy.local.sandbox import linux
 from gpuslice.api import records
 
