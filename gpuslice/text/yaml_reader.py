@@ -1,6 +1,6 @@
-"""The one reader of users' YAML and JSON: any common encoding, bounded in size, with line numbers."""
+"""Reads users' YAML and JSON files, in any common encoding, with a limit on size and with line numbers."""
 
-import codecs
+import logging
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -13,12 +13,6 @@ MAX_BYTES = 4 * 2**20
 MAX_VALUES = 200_000  # after aliases are expanded, which is what stops an alias bomb
 MAX_DEPTH = 100
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 
@@ -38,20 +32,16 @@ for _tag in ("timestamp", "value"):
     _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 _Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns of an empty file.
 
 
 def to_text(content: bytes | str) -> str:
-    """Text with Unix line ends, from UTF-8, from UTF-16 or UTF-32 with a mark, or else Windows-1252."""
-    text = _decode(content) if isinstance(content, bytes) else content
+    """Text with Unix line ends. Bytes are read by their byte-order mark, or else as the first that fits."""
+    import bs4  # It is slow to load, and most commands read no file.
+
+    text = bs4.UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "mac-roman"]).unicode_markup or ""
     # Files joined with `cat` carry a byte-order mark at the start of each part.
     return re.sub(r"(?m)^\ufeff", "", re.sub(r"\r\n?", "\n", text))
-
-
-def _decode(content: bytes) -> str:
-    try:
-        return content.decode(next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8"))
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
 
 
 def line_of(part: yaml.Node | yaml.Event) -> int:
