@@ -119,7 +119,7 @@ class Server:
 
     def sent(self, verb="*", path="*"):
         """The requests so far, also those that failed. Both arguments are shell patterns."""
-        return [each for each in self.requests if _matches(each, verb, path)]
+        return [request for request in self.requests if _matches(request, verb, path)]
 
     def fail(self, how, verb="*", path="*", *, message="it failed", times=math.inf, lands=False):
         """`how` is an HTTP status, CUT or HANG. With `lands`, the request takes effect all the same."""
@@ -134,7 +134,7 @@ class Server:
         """Waits for a watch. `what` is BOOKMARK, or ends it: CUT, or the status of an ERROR event."""
         with self._changed:
             found = self._changed.wait_for(
-                lambda: [each for each, request in self._watches.items() if _matches(request, "*", path)],
+                lambda: [events for events, request in self._watches.items() if _matches(request, "*", path)],
                 _PATIENCE_SECONDS,
             )
             assert found, f"nothing watches {path}"
@@ -182,7 +182,9 @@ class Server:
         self.requests.append(request)
         self.before(request)
         with self._changed:
-            due = (each for each in self._faults if each.times and _matches(request, each.verb, each.path))
+            due = (
+                fault for fault in self._faults if fault.times and _matches(request, fault.verb, fault.path)
+            )
             if fault := next(due, None):
                 fault.times -= 1
                 if fault.lands:
@@ -214,7 +216,7 @@ class Server:
         if verb == "patch":
             return self.patch(path, body)
         if verb == "delete" and not _key(path)[2]:
-            chosen = [each["metadata"]["name"] for each in self.items(path, query)]
+            chosen = [item["metadata"]["name"] for item in self.items(path, query)]
             return {"items": [self._delete(f"{path}/{name}", {}) for name in chosen]}
         if verb == "delete":
             return self._delete(path, body or {})
@@ -281,10 +283,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.send_response_only(status)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        for each in iter(answer.get, None) if isinstance(answer, queue.SimpleQueue) else [answer]:
-            if each == CUT:
+        for message in iter(answer.get, None) if isinstance(answer, queue.SimpleQueue) else [answer]:
+            if message == CUT:
                 return
-            line = json.dumps(each).encode() + b"\n"
+            line = json.dumps(message).encode() + b"\n"
             self.wfile.write(b"%x\r\n%b\r\n" % (len(line), line))
         self.wfile.write(b"0\r\n\r\n")
         self.close_connection = False
@@ -315,8 +317,8 @@ def _merged(base, patch):
     if not isinstance(patch, dict):
         return patch
     base = base if isinstance(base, dict) else {}
-    merged = base | {key: _merged(base.get(key), each) for key, each in patch.items()}
-    return {key: each for key, each in merged.items() if each is not None}
+    merged = base | {key: _merged(base.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in merged.items() if value is not None}
 
 
 def _selected(collection, query, key, item):
@@ -339,7 +341,7 @@ def _selected(collection, query, key, item):
 
 def _announce(events, request, version, key, old, new):
     """An object that starts or ceases to match the selectors is added or deleted."""
-    was, now = (_selected(request.path, request.query, key, each) for each in (old, new))
+    was, now = (_selected(request.path, request.query, key, item) for item in (old, new))
     if now:
         events.put({"type": "MODIFIED" if was else "ADDED", "object": new})
     elif was:

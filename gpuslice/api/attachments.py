@@ -1,4 +1,7 @@
-"""An attachment is a holder pod, whose share goes to a container of another pod, its target."""
+"""Reads attach pods. An attach pod is scheduled for a share, which goes to a container of its target pod.
+
+Stored labels and the commands' output call an attach pod a holder.
+"""
 
 import contextlib
 from collections.abc import Iterable, Mapping
@@ -9,7 +12,7 @@ HOLDERS = {"labelSelector": names.HOLDER}  # the query that lists them
 
 
 def of(pod: objects.Object) -> records.Attachment | None:
-    """None for a pod that is no holder."""
+    """None for a pod that is not an attach pod."""
     if names.HOLDER in pod.metadata.labels:
         with contextlib.suppress(records.RecordError):
             return records.decode(records.Intent, pod.metadata.annotations.get(names.INTENT, "")).attach
@@ -28,17 +31,17 @@ def state_of(holder: objects.Object) -> records.Attached:
 
 
 def policy_labels(pod: objects.Object) -> Mapping[str, str]:
-    """A holder comes under its target's policy. It cannot wear those labels, or Services would select it."""
+    """An attach pod has its target's policy. If it had the target's labels, Services would select it."""
     attachment = of(pod)
     return attachment.labels if attachment else pod.metadata.labels
 
 
 def summed(shares: Iterable[records.Share]) -> tuple[records.Share, ...]:
-    """One share for each card."""
+    """Adds up the shares that are on the same card."""
     found: dict[str, records.Share] = {}
-    for each in shares:
-        before = found.get(each.uuid, records.Share(each.uuid, 0))
-        found[each.uuid] = records.Share(
-            each.uuid, before.memory_mib + each.memory_mib, before.core + each.core
+    for share in shares:
+        before = found.get(share.uuid, records.Share(share.uuid, 0))
+        found[share.uuid] = records.Share(
+            share.uuid, before.memory_mib + share.memory_mib, before.core + share.core
         )
     return tuple(found.values())

@@ -33,11 +33,11 @@ EXCLUDE_UUIDS = PREFIX + "exclude-uuids"
 STRATEGY = PREFIX + "strategy"
 FRAMEWORKS = PREFIX + "frameworks"
 ATTACHABLE = PREFIX + "attachable"  # read as a label too
-ATTACH_TO = PREFIX + "attach-to"  # makes the pod a holder for the pod of this name
+ATTACH_TO = PREFIX + "attach-to"  # makes the pod an attach pod for the pod of this name
 ATTACH_CONTAINER = PREFIX + "attach-container"
-DETACH = PREFIX + "detach"  # on a holder: a mark of the asker's, after `force ` if that is meant
+DETACH = PREFIX + "detach"  # on an attach pod: an ID for the request, after `force ` if it is forced
 
-# On holders
+# On attach pods
 HOLDER = PREFIX + "holder"  # a label, with the target's UID
 ATTACHED = PREFIX + "attached"  # the agent's record
 IN_USE = PREFIX + "in-use"  # a finalizer, from before the grant until the last handle is closed

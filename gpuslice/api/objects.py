@@ -100,18 +100,19 @@ class Pod(Object):
 
     @property
     def in_use(self) -> bool:
-        """Whether it is a holder whose target has, or may have, the card."""
+        """Whether it is an attach pod whose target has, or may have, the card."""
         return names.IN_USE in self.metadata.finalizers and names.HOLDER in self.metadata.labels
 
     @property
     def released(self) -> bool:
-        """Whether its shares are free. A holder's stay taken while the card is open, however it ends."""
+        """Whether its shares are free. Those of an attach pod stay taken for as long as the card is open."""
         return self.finished and not self.in_use
 
     @property
     def gpu_containers(self) -> list[str]:
         """In the order in which the kubelet serves them: init containers and sidecars first."""
-        return [each.name for each in (*self.spec.init_containers, *self.spec.containers) if each.has_slot]
+        containers = (*self.spec.init_containers, *self.spec.containers)
+        return [container.name for container in containers if container.has_slot]
 
 
 class Taint(Fields):

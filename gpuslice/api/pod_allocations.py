@@ -1,4 +1,4 @@
-"""What a pod holds of each card. The extender books by this rule, and the agent checks by it."""
+"""How much of each card a pod takes. The extender and the agent both count with these functions."""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -40,9 +40,9 @@ def _host(cpu: str, memory: str) -> Host:
 
 
 def host_request(spec: objects.PodSpec) -> Host:
-    """What the running pod requests. Plain init containers are left out, as this decides no fit."""
-    sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
-    amounts = [host_amounts(each.resources.requests) for each in (*sidecars, *spec.containers)]
+    """What the running pod requests. Init containers are ignored, since this only ranks nodes."""
+    sidecars = (container for container in spec.init_containers if container.restart_policy == "Always")
+    amounts = [host_amounts(container.resources.requests) for container in (*sidecars, *spec.containers)]
     if pod_level := spec.resources.requests:  # replaces the containers' sum of each resource that it names
         own, summed = host_amounts(pod_level), Host(*map(sum, zip(*amounts, strict=True)))
         cpu_milli = own.cpu_milli if "cpu" in pod_level else summed.cpu_milli
@@ -69,11 +69,11 @@ def stages(spec: objects.PodSpec) -> Stages:
             sidecars.append(container.name)
         elif container.has_slot:
             groups.append((*sidecars, container.name))
-    return (*groups, (*sidecars, *(each.name for each in spec.containers if each.has_slot)))
+    return (*groups, (*sidecars, *(container.name for container in spec.containers if container.has_slot)))
 
 
 def held(placement: records.Placement, groups: Stages) -> dict[str, Load]:
-    """By card UUID, the most that any stage needs, in each dimension."""
+    """For each card UUID, the most memory, compute and containers that any one stage needs."""
     peak: dict[str, Load] = {}
     for group in groups:
         stage: dict[str, Load] = {}

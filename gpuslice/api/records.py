@@ -32,7 +32,7 @@ class Value(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Selector(Value, frozen=True):
-    """Which cards will do. An empty list sets no condition."""
+    """Which cards are acceptable. An empty list sets no condition."""
 
     models: tuple[str, ...] = ()
     exclude_models: tuple[str, ...] = ()
@@ -70,12 +70,12 @@ class Variable(Value, frozen=True):
 
 
 class Attachment(Value, frozen=True):
-    """The container that gets a holder's share. Its pod is in the holder's namespace."""
+    """The container that gets an attach pod's share. Both pods are in the same namespace."""
 
     pod: str
     uid: str
     container: str
-    labels: dict[str, str] = {}  # that pod's, at the time
+    labels: dict[str, str] = {}  # the target pod's labels when the share was attached
     own: tuple["Share", ...] = ()  # what the container was started with
 
 
@@ -87,7 +87,7 @@ class User(Value, frozen=True):
 
 
 class Attached(Value, frozen=True):
-    """What the agent has done for a holder."""
+    """What the agent has done for an attach pod."""
 
     state: str = ""  # `attached`, `failed`, or `revoked` while the card is still open
     devices: tuple[str, ...] = ()
@@ -98,7 +98,7 @@ class Attached(Value, frozen=True):
 
 
 class Intent(Value, frozen=True):
-    """What a pod wants. The asks of one container go to different cards."""
+    """What a pod wants. Each request of one container goes to a different card."""
 
     containers: dict[str, Annotated[tuple[Ask, ...], msgspec.Meta(min_length=1, max_length=MAX_CARDS)]]
     select: Selector = Selector()
@@ -125,7 +125,7 @@ class Limit(Value, frozen=True, omit_defaults=False):
 
 
 class Placement(Value, frozen=True):
-    """What a pod is granted. A container's shares are in the order of its asks."""
+    """What a pod is granted. A container's shares are in the order of its requests."""
 
     containers: dict[str, tuple[Share, ...]]
     policy: str = ""
@@ -134,7 +134,7 @@ class Placement(Value, frozen=True):
 
 
 class Nomination(Value, frozen=True):
-    """The room kept for a pod while the pods that it preempted end."""
+    """The share reserved for a pod while the pods that it preempted end."""
 
     node: str
     placement: Placement
@@ -149,8 +149,8 @@ class Card(Value, frozen=True):
     nvlink: int | None = None  # cards with the same number are joined by NVLink
     numa: int | None = None
     problem: str = ""  # why it is unhealthy
-    level: str = ""  # the strongest means that holds containers to their shares; empty if there is none
-    also: tuple[str, ...] = ()  # the other means in force on it
+    level: str = ""  # the strongest way in which shares are enforced on it; empty if there is none
+    also: tuple[str, ...] = ()  # the other ways that are in force on it
     minor: int | None = None  # the N of its /dev/nvidiaN, which is not its index
 
     @property
@@ -170,7 +170,7 @@ class Inventory(Value, frozen=True):
     cards: Annotated[tuple[Card, ...], msgspec.Meta(max_length=MAX_CARDS)]
     draining: bool = False  # the agent is ending or not yet serving, so a pod bound now would fail
     left_out: tuple[LeftOut, ...] = ()
-    attaches: bool = False  # the agent serves holders
+    attaches: bool = False  # the agent serves attach pods
     handover: str = ""  # how containers get their cards, one of HANDOVERS; empty from an older agent
     detected_handover: str = ""  # what the agent would have chosen, if it was told to use another mode
 

@@ -27,7 +27,7 @@ class Use(records.Value, frozen=True, omit_defaults=False):
 class Usage(records.Value, frozen=True, omit_defaults=False):
     cards: tuple[str, ...] = ()  # those that were measured; nothing is known of the others
     containers: tuple[Use, ...] = ()
-    strays: tuple[Use, ...] = ()  # on cards that they were not given
+    strays: tuple[Use, ...] = ()  # processes on cards that they were not given
 
 
 class _Report(Usage, frozen=True):
@@ -61,7 +61,7 @@ def leases(namespace: str) -> str:
 
 def encode(usage: Usage) -> str:
     def bare(uses: tuple[Use, ...]) -> tuple[Use, ...]:
-        return tuple(msgspec.structs.replace(each, pids=()) for each in uses)
+        return tuple(msgspec.structs.replace(use, pids=()) for use in uses)
 
     report = _Report(usage.cards, bare(usage.containers), bare(usage.strays), records.VERSION)
     return msgspec.json.encode(report).decode()

@@ -1,6 +1,5 @@
-"""Keeps a mirror of some Kubernetes objects current: list, then watch, and list again when it must."""
+"""Keeps a copy of some Kubernetes objects current: it lists, then watches, and lists again when it must."""
 
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent import futures
@@ -10,15 +9,13 @@ import msgspec
 
 from gpuslice.api import objects
 from gpuslice.k8s import kube
+from gpuslice.server import loops
 
 T = TypeVar("T", bound=objects.Object)
 T_contra = TypeVar("T_contra", bound=objects.Object, contravariant=True)
 
-log = logging.getLogger(__name__)
-
 _PAGE = 1000
 _WATCH_SECONDS = 60  # the server ends each watch by then, so a longer silence is a dead connection
-_RETRY_SECONDS = 0.5
 
 
 class Mirror(Protocol[T_contra]):
@@ -82,7 +79,7 @@ class Watch(Generic[T]):
         self._stopped = threading.Event()
 
     def start(self) -> "Watch[T]":
-        threading.Thread(target=self._run, name=f"watch {self._path}", daemon=True).start()
+        loops.Loop(f"the watch of {self._path}", self._step, self._stopped, every=0).start()
         return self
 
     def stop(self) -> None:
@@ -95,23 +92,17 @@ class Watch(Generic[T]):
         while not self._stopped.is_set():
             self._follow()
 
-    def _run(self) -> None:
-        while not self._stopped.is_set():
-            try:
-                if not self._version:
-                    self.synced.clear()
-                    self._list()
-                    self.synced.set()
-                self._follow()
-            except kube.ApiError as error:
-                log.warning("watch of %s interrupted: %s", self._path, error)
-                if error.status:
-                    self._version = ""
-                self._stopped.wait(_RETRY_SECONDS)
-            except Exception:
-                log.exception("watch of %s failed, listing again", self._path)
+    def _step(self) -> None:
+        try:
+            if not self._version:
+                self.synced.clear()
+                self._list()
+                self.synced.set()
+            self._follow()
+        except Exception as error:
+            if not (isinstance(error, kube.ApiError) and error.status == 0):  # 0 is only a lost connection
                 self._version = ""
-                self._stopped.wait(_RETRY_SECONDS)
+            raise
 
     def _list(self) -> None:
         missing = set(self._known)

@@ -267,7 +267,7 @@ def default_namespace(kubeconfig: str | os.PathLike[str] | None = None, context:
     path = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
     with contextlib.suppress(Exception):  # `connect` reports a bad kubeconfig
         every, current = kubernetes_config.list_kube_config_contexts(path)
-        chosen = next(each for each in every if each["name"] == context) if context else current
+        chosen = next(entry for entry in every if entry["name"] == context) if context else current
         return str(chosen["context"].get("namespace") or "default")
     with contextlib.suppress(OSError):
         return (in_cluster.DIRECTORY / "namespace").read_text().strip()

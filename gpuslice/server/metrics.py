@@ -1,4 +1,4 @@
-"""What the three parts' Prometheus metrics have in common."""
+"""What the components' Prometheus metrics have in common."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
@@ -46,8 +46,8 @@ def page(kept: Iterable[registry.Collector], state: Callable[[], Iterable[Family
 
     class Everything(registry.Collector):
         def collect(self) -> Iterator[Family]:
-            for each in collectors:
-                yield from each.collect()
+            for collector in collectors:
+                yield from collector.collect()
             yield from state()
 
     found = prometheus_client.CollectorRegistry()

@@ -7,7 +7,7 @@ _LONGEST_QUOTE = 80
 
 
 def nearest(word: str, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
-    by_folded = {each.casefold(): each for each in valid}
+    by_folded = {choice.casefold(): choice for choice in valid}
     matches = difflib.get_close_matches(word[:_LONGEST_QUOTE].casefold(), by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
 

@@ -1,4 +1,4 @@
-"""A policy's limits on one container. Admission refuses by them, and the extender checks them again."""
+"""A policy's limits on one container. The webhook enforces them, and the extender checks again."""
 
 from collections.abc import Sequence
 

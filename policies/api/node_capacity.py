@@ -1,4 +1,7 @@
-"""What a node advertises for an autoscaler. The kubelet enforces it, so it must never be what binds."""
+"""The capacity that a node advertises for autoscalers.
+
+The kubelet enforces it too, so it must be large enough for every pod that the extender would place.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -20,13 +23,13 @@ def of_cards(
         size_mib = max(card.memory_mib - rules.reserve_mib, 1)
         core = math.ceil(pod_allocations.WHOLE_CORE * rules.core_factor)
         totals[names.MEMORY] += math.ceil(size_mib * rules.memory_factor) * units.MIB
-        # A percent is rounded down to a MiB, so each tenant may get by with one less.
+        # A percent is rounded down to a MiB, so each container may use 1 MiB less than it asked.
         totals[names.MEMORY_PERCENT] += math.floor(
             100 * (rules.memory_factor + rules.max_containers / size_mib) + 1e-6
         )
         totals[names.CORE] += core
         totals[names.PERCENT] += core
-        totals[names.CARDS] += rules.max_containers  # a shared card counts once for each tenant
+        totals[names.CARDS] += rules.max_containers  # a shared card counts once for each container
     return totals
 
 

@@ -42,7 +42,7 @@ class PolicySet:
         self._look_up = look_up
         self.all = tuple(policies)
         self.settings = next(
-            (each for each in self.all if isinstance(each, schema.Settings)), schema.Settings()
+            (policy for policy in self.all if isinstance(policy, schema.Settings)), schema.Settings()
         )
         self.placements = _ranked(self.all, schema.PlacementPolicy)
         self.cards = _ranked(self.all, schema.CardPolicy)
@@ -54,8 +54,8 @@ class PolicySet:
 
     def exempts(self, namespace: str, pod_labels: Mapping[str, str]) -> bool:
         return any(
-            namespace in each.namespaces and _has(pod_labels, each.pod_labels)
-            for each in self.settings.exempt
+            namespace in exemption.namespaces and _has(pod_labels, exemption.pod_labels)
+            for exemption in self.settings.exempt
         )
 
     def placement_for(self, namespace: str, pod_labels: Mapping[str, str]) -> schema.PlacementPolicy:
@@ -79,19 +79,20 @@ class PolicySet:
         if not matching:
             return _PLAIN
         return CardRules(
-            _first((each.reserve for each in matching), _PLAIN.reserve_mib),
-            _first((each.overcommit.memory for each in matching), _PLAIN.memory_factor),
-            _first((each.overcommit.core for each in matching), _PLAIN.core_factor),
-            _first((each.max_containers for each in matching), _PLAIN.max_containers),
-            _first((each.one_namespace for each in matching), _PLAIN.one_namespace),
-            any(_lists(each.withdraw, card) for each in matching),
-            _first((each.mps for each in matching), _PLAIN.mps),
+            _first((policy.reserve for policy in matching), _PLAIN.reserve_mib),
+            _first((policy.overcommit.memory for policy in matching), _PLAIN.memory_factor),
+            _first((policy.overcommit.core for policy in matching), _PLAIN.core_factor),
+            _first((policy.max_containers for policy in matching), _PLAIN.max_containers),
+            _first((policy.one_namespace for policy in matching), _PLAIN.one_namespace),
+            any(_lists(policy.withdraw, card) for policy in matching),
+            _first((policy.mps for policy in matching), _PLAIN.mps),
         )
 
 
 def _ranked(policies: Iterable[schema.Policy], kind: type[Ranked]) -> list[Ranked]:
     return sorted(
-        (each for each in policies if isinstance(each, kind)), key=lambda each: (-each.priority, each.name)
+        (policy for policy in policies if isinstance(policy, kind)),
+        key=lambda policy: (-policy.priority, policy.name),
     )
 
 

@@ -70,7 +70,7 @@ class Require(Section, frozen=True):
         if 0 < self.max_memory < self.min_memory:
             raise ValueError(
                 f"minMemory {units.format_mib(self.min_memory)} is above maxMemory "
-                f"{units.format_mib(self.max_memory)}, so no card would do; swap them"
+                f"{units.format_mib(self.max_memory)}, so no card could match; swap them"
             )
         excluded = set(map(selection.uuid_key, self.exclude_uuids))
         for both in (

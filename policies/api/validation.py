@@ -1,4 +1,4 @@
-"""Values that are well typed and yet could never match, so that a policy would silently do nothing."""
+"""Refuses values that could never match anything, since their policy would silently do nothing."""
 
 import re
 from collections.abc import Iterable

@@ -3,12 +3,12 @@
 import contextlib
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 from gpuslice.api import names, objects
 from gpuslice.k8s import informer, kube
+from gpuslice.server import loops
 from policies.api import policy_set
 from policies.cache import last_good, namespaces, store
 
@@ -16,12 +16,12 @@ T = TypeVar("T", bound=objects.Object)
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 1
+_WAIT_SECONDS = 1
 _RESAVE_SECONDS = 60  # brings the archive back if someone deletes it
 
 
 class _Guarded(Generic[T]):
-    """A mirror whose every change happens inside `changing`."""
+    """Passes each change from a watch on, inside `changing`."""
 
     def __init__(
         self, mirror: informer.Mirror[T], changing: Callable[[], contextlib.AbstractContextManager[None]]
@@ -42,7 +42,7 @@ class Follower:
     """`current` is replaced only by a change that can matter. `synced` is set once it is first complete.
 
     `cached` has the same policies, for use under a lock: where `current` would ask the API server for a
-    namespace, it raises `policyset.UnknownNamespace`.
+    namespace, it raises `policy_set.UnknownNamespace`.
     """
 
     def __init__(
@@ -60,7 +60,12 @@ class Follower:
         self._labels = namespaces.Labels(api, watched=not cards_only)
         self._archive = last_good.Archive(api, namespace)
         self._unsaved = threading.Event()
-        threading.Thread(target=self._run, name="policies", daemon=True).start()
+        self._config_map_watch: informer.Watch[store.ConfigMap] | None = None
+        labels = _Guarded[objects.Object](self._labels, self._changing)
+        self._namespace_watch = informer.Watch(api, namespaces.PATH, objects.Object, labels)
+        if not cards_only:
+            self._namespace_watch.start()
+        loops.Loop("reading the policies", self._sync, stopped=self.synced, every=0).start()
 
     @property
     def problems(self) -> dict[str, str]:
@@ -77,48 +82,39 @@ class Follower:
         """Makes it known to `cached`, if it exists. Raises `ApiError`."""
         self._labels.look_up(name)
 
-    def _run(self) -> None:
-        labels = _Guarded[objects.Object](self._labels, self._changing)
-        namespace_watch = informer.Watch(self._api, namespaces.PATH, objects.Object, labels)
-        if not self._cards_only:
-            namespace_watch.start()
-        self._persist(self._restore, "read")
-        path = f"/api/v1/namespaces/{self._namespace}/configmaps"
-        mirror = _Guarded[store.ConfigMap](self._store, self._changing)
-        query = {"labelSelector": names.POLICY}
-        informer.Watch(self._api, path, store.ConfigMap, mirror, query).start().synced.wait()
+    def _sync(self) -> None:
+        """Runs again and again until the policies are complete."""
+        if not self._config_map_watch:
+            saved = self._archive.load()
+            with self._lock:
+                self._store.restore(saved)
+            path, query = kube.namespaced(self._namespace, "configmaps"), {"labelSelector": names.POLICY}
+            handler = _Guarded[store.ConfigMap](self._store, self._changing)
+            self._config_map_watch = informer.Watch(self._api, path, store.ConfigMap, handler, query).start()
+        if not self._config_map_watch.synced.wait(_WAIT_SECONDS):
+            return
+        by_labels = any(policy.match.namespace_labels for policy in self.current.placements)
+        if by_labels and not self._cards_only and not self._namespace_watch.synced.wait(_WAIT_SECONDS):
+            log.info("waiting for the list of namespaces, since a policy matches by their labels")
+            return
         with self._changing():
             self._store.finish_restoring()
-        while self._needs_namespaces() and not namespace_watch.synced.wait(_RETRY_SECONDS):
-            log.info("waiting for the list of namespaces, since a policy matches by their labels")
         self.synced.set()
-        while self._event_source:
-            self._persist(self._save, "save")
-            self._unsaved.wait(_RESAVE_SECONDS)
-
-    def _needs_namespaces(self) -> bool:
-        placements = self.current.placements
-        return not self._cards_only and any(policy.match.namespace_labels for policy in placements)
-
-    def _persist(self, step: Callable[[], None], verb: str) -> None:
-        while True:
-            try:
-                return step()
-            except kube.ApiError as error:
-                if error.status != 409:
-                    log.warning("cannot %s ConfigMap %s: %s", verb, last_good.NAME, error)
-                time.sleep(_RETRY_SECONDS)
-
-    def _restore(self) -> None:
-        saved = self._archive.load()
-        with self._lock:
-            self._store.restore(saved)
+        if self._event_source:
+            loops.Loop(f"saving ConfigMap {last_good.NAME}", self._save, threading.Event(), every=0).start()
 
     def _save(self) -> None:
         with self._lock:
             self._unsaved.clear()
             good, bad_now = self._store.good_data, set(self._store.problems)
-        self._archive.save(good, bad_now)
+        try:
+            self._archive.save(good, bad_now)
+        except kube.ApiError as error:
+            if error.status != 409:
+                raise
+            self._unsaved.wait(_WAIT_SECONDS)  # Another replica saved first.
+        else:
+            self._unsaved.wait(_RESAVE_SECONDS)
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
@@ -132,7 +128,9 @@ class Follower:
                 self.cached = policy_set.PolicySet(policies.all, labels, self._labels.cached)
             if self._store.good_data != before:
                 self._unsaved.set()
-            faults = [(each, self._with_effect(each.metadata.name, text)) for each, text in self._faults]
+            faults = [
+                (faulty, self._with_effect(faulty.metadata.name, text)) for faulty, text in self._faults
+            ]
             self._faults.clear()
         for config_map, message in faults:
             self._report(config_map, message)
@@ -161,7 +159,7 @@ class Follower:
 def follow(
     api: kube.Client, namespace: str, *, event_source: str | None = None, cards_only: bool = False
 ) -> Follower:
-    """With an `event_source`, it also saves good data and raises Events. Only one part should pass it.
+    """With an `event_source`, it also saves good data and raises Events. Only one component should pass it.
 
     With `cards_only`, namespaces are not followed: card policies do not match by them, and a rare question
     about a pod asks the API server.

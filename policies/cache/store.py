@@ -1,4 +1,4 @@
-"""Mirrors the policy ConfigMaps. A bad edit leaves that ConfigMap's last good policies in force."""
+"""Keeps the policies of each ConfigMap. After a bad edit, its last good policies stay in force."""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -88,14 +88,14 @@ class Store:
             for name in list(self._pending):
                 if error := self._adopt([name]):
                     self._note(name, error)
-        policies = tuple(each.policy for name in sorted(self._good) for each in self._good[name].found)
+        policies = tuple(located.policy for name in sorted(self._good) for located in self._good[name].found)
         if policies != self.current.all:
             self.current = policy_set.PolicySet(policies)
 
     def _with(self, edits: dict[str, _Version]) -> dict[str, _Version]:
         # The edits go last, so that a clash is blamed on them.
         good = {name: version for name, version in self._good.items() if name not in edits} | edits
-        loader.unique(each for version in good.values() for each in version.found)
+        loader.unique(located for version in good.values() for located in version.found)
         return good
 
     def _adopt(self, names: list[str]) -> yaml_reader.DocumentError | None:

@@ -73,14 +73,14 @@ class Reader:
                 entries = self.entries(node, path).items()
                 return {
                     self._value(key, info.key_type, path): self._value(
-                        each, info.value_type, f"{path}.{name}"
+                        value, info.value_type, f"{path}.{name}"
                     )
-                    for name, (key, each) in entries
+                    for name, (key, value) in entries
                 }
             case inspect.VarTupleType():
                 return tuple(self._value(item, info.item_type, path) for item in self.items(node, path))
             case inspect.LiteralType():
-                return self.word(node, path, [str(each) for each in info.values])
+                return self.word(node, path, [str(value) for value in info.values])
             case inspect.BoolType():
                 text = self.text(node, path).lower()
                 return (text if text in _BOOLEANS else self.word(node, path, _BOOLEANS)) == "true"

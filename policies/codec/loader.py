@@ -38,7 +38,7 @@ def read(content: bytes | str, source: str) -> tuple[list[Located], list[str]]:
     for root, entries in _objects(yaml_reader.compose(content, source), reader):
         if _kind(entries, reader) == "ConfigMap":
             found += locate(_data(entries, reader), source)
-            warnings += (str(reader.error(root, "", each)) for each in _unseen(entries, reader))
+            warnings += (str(reader.error(root, "", warning)) for warning in _unseen(entries, reader))
         else:
             found.append(_policy(root, source))
     return found, warnings
@@ -57,18 +57,18 @@ def locate(data: Mapping[str, str], source: str) -> list[Located]:
 def unique(found: Iterable[Located]) -> list[schema.Policy]:
     """Refuses two policies of one kind and name, or two Settings, since neither could be said to win."""
     seen: dict[tuple[type, str], Located] = {}
-    for each in found:
-        is_settings = isinstance(each.policy, schema.Settings)
-        first = seen.setdefault((type(each.policy), "" if is_settings else each.policy.name), each)
-        if first is not each:
+    for located in found:
+        is_settings = isinstance(located.policy, schema.Settings)
+        first = seen.setdefault((type(located.policy), "" if is_settings else located.policy.name), located)
+        if first is not located:
             problem = (
                 f"there are already Settings in {first.source}, line {first.line}; merge the two into one"
                 if is_settings
-                else f"the {type(each.policy).__name__} name {each.policy.name!r} is already used in "
+                else f"the {type(located.policy).__name__} name {located.policy.name!r} is already used in "
                 f"{first.source}, line {first.line}; rename one of them"
             )
-            raise yaml_reader.DocumentError(each.source, each.line, problem)
-    return [each.policy for each in seen.values()]
+            raise yaml_reader.DocumentError(located.source, located.line, problem)
+    return [located.policy for located in seen.values()]
 
 
 def card_indexes(found: Iterable[Located], known: Iterable[Located] = ()) -> list[yaml_reader.DocumentError]:
@@ -76,17 +76,17 @@ def card_indexes(found: Iterable[Located], known: Iterable[Located] = ()) -> lis
 
     Reading does not raise these: a stored ConfigMap may have one, and would lose all its policies.
     """
-    old = {(each.policy.name, *place) for each in known for place in _indexes(each.policy)}
+    old = {(located.policy.name, *place) for located in known for place in _indexes(located.policy)}
     return [
         yaml_reader.DocumentError(
-            each.source,
-            each.line,
+            located.source,
+            located.line,
             f"{field}: {spelling.quote(index)} is an index, which names no card in policy "
-            f"{each.policy.name!r}; write the card's UUID, as `nvidia-smi -L` shows it",
+            f"{located.policy.name!r}; write the card's UUID, as `nvidia-smi -L` shows it",
         )
-        for each in found
-        for field, index in _indexes(each.policy)
-        if (each.policy.name, field, index) not in old
+        for located in found
+        for field, index in _indexes(located.policy)
+        if (located.policy.name, field, index) not in old
     ]
 
 
@@ -96,7 +96,7 @@ def _indexes(policy: schema.Policy) -> list[tuple[str, str]]:
         lists = {"withdraw": policy.withdraw, "match.uuids": policy.match.uuids}
     elif isinstance(policy, schema.PlacementPolicy):
         lists = {"require.uuids": policy.require.uuids, "require.excludeUuids": policy.require.exclude_uuids}
-    return [(field, each) for field, values in lists.items() for each in values if _INDEX.fullmatch(each)]
+    return [(field, uuid) for field, values in lists.items() for uuid in values if _INDEX.fullmatch(uuid)]
 
 
 def _objects(roots: Iterable[yaml.Node], reader: decoder.Reader) -> Iterator[tuple[yaml.Node, Entries]]:

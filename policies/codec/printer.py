@@ -1,4 +1,4 @@
-"""A policy as it was understood, one field to a line."""
+"""Prints a policy as gpuslice understood it, one field to a line."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -34,7 +34,7 @@ def _text(value: Any) -> str:
         case msgspec.Struct():
             return f"{{{', '.join(fields(value))}}}"
         case dict():
-            return f"{{{', '.join(f'{key}: {each}' for key, each in sorted(value.items()))}}}"
+            return f"{{{', '.join(f'{key}: {item}' for key, item in sorted(value.items()))}}}"
         case tuple():
             return f"[{', '.join(map(_text, value))}]"
         case bool():

@@ -47,5 +47,5 @@ def test_a_cut_watch_resumes_and_an_expired_one_lists_again_and_notices_deletion
     assert changes(2) == ["put c", "remove b"]
     api.put(THINGS, item("d"))
     assert changes(1) == ["put d"]
-    began = [int(each.query["resourceVersion"]) for each in api.sent("watch")]
+    began = [int(request.query["resourceVersion"]) for request in api.sent("watch")]
     assert began == [listed, bookmarked, listed_again]

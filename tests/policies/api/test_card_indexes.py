@@ -57,7 +57,7 @@ def test_a_stored_one_is_reported_once_and_costs_no_policy(archived):
     assert list(policies.current.all) == loader.load(STORED, "f")
     assert policies.current.placement_for("any", {}).limits.memory == 4096
     assert policies.current.cards[0].withdraw == ("0", "GPU-a")
-    assert [FAULT in each for each in reports] == [True]
+    assert [FAULT in report for report in reports] == [True]
     assert FAULT in policies.problems["team"]
     policies.put(config_map(STORED.replace("[0,", "[GPU-b,")))
     assert not policies.problems

@@ -83,8 +83,8 @@ def paths(kind, prefix=""):
 
 @pytest.mark.parametrize("kind", schema.KINDS.values())
 def test_the_examples_use_every_field(kind):
-    policies = [each for path in EXAMPLES for each in loader.load(path.read_bytes(), path.name)]
-    lines = [line for each in policies if isinstance(each, kind) for line in printer.fields(each)]
+    policies = [policy for path in EXAMPLES for policy in loader.load(path.read_bytes(), path.name)]
+    lines = [line for policy in policies if isinstance(policy, kind) for line in printer.fields(policy)]
     assert {line.partition(":")[0] for line in lines} == set(paths(kind))
 
 
@@ -94,8 +94,10 @@ def test_the_published_schema_is_current():
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_the_schema_accepts_the_examples(path):
-    for each in yaml.safe_load_all(path.read_text()):
-        bare = yaml.safe_load(each["data"]["policy.yaml"]) if each["kind"] == "ConfigMap" else each
+    for document in yaml.safe_load_all(path.read_text()):
+        bare = (
+            yaml.safe_load(document["data"]["policy.yaml"]) if document["kind"] == "ConfigMap" else document
+        )
         jsonschema.validate(bare, PUBLISHED)
 
 

@@ -8,7 +8,7 @@ from policies.api import policy_set, schema
 from policies.codec import loader
 
 HEAD = "apiVersion: gpuslice.io/v1\nkind: PlacementPolicy\nname: p\n"
-EXAMPLES = sorted((pathlib.Path(loader.__file__).parent / "examples").glob("*.yaml"))
+EXAMPLES = sorted((pathlib.Path(loader.__file__).parents[1] / "examples").glob("*.yaml"))
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
