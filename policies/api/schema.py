@@ -14,11 +14,11 @@ API_VERSION = "gpuslice.io/v1"
 Word = Annotated[str, msgspec.Meta(min_length=1, max_length=253)]
 Labels = dict[str, str]
 # Written as a quantity such as 20Gi, and held in MiB.
-Size = Annotated[int, msgspec.Meta(ge=0, le=records.MAX_MIB, extra={"unit": "MiB"})]
+Size = Annotated[int, msgspec.Meta(ge=0, le=records.MAX_MIB, extra_json_schema={"unit": "MiB"})]
 # Written like 30s or 5m.
-Seconds = Annotated[int, msgspec.Meta(ge=0, extra={"unit": "s"})]
+Seconds = Annotated[int, msgspec.Meta(ge=0, extra_json_schema={"unit": "s"})]
 # Written like 10% or as a size, and held as `10%` or `256Mi`.
-Margin = Annotated[str, msgspec.Meta(extra={"unit": "margin"})]
+Margin = Annotated[str, msgspec.Meta(extra_json_schema={"unit": "margin"})]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Factor = Annotated[float, msgspec.Meta(ge=1, le=100)]
 DialectName = Literal[
@@ -36,6 +36,10 @@ DialectName = Literal[
 _EXTENDED_RESOURCE = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?/[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", re.ASCII)
 
 
+def _doc(description: str) -> msgspec.Meta:
+    return msgspec.Meta(description=description)
+
+
 class Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
     pass
 
@@ -43,9 +47,9 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_
 class PodMatch(Section, frozen=True):
     """Which pods a policy is about. All given conditions must hold; with none, it is about every pod."""
 
-    namespaces: tuple[Word, ...] = ()
-    namespace_labels: Labels = {}
-    pod_labels: Labels = {}
+    namespaces: Annotated[tuple[Word, ...], _doc("Names of namespaces, without wildcards.")] = ()
+    namespace_labels: Annotated[Labels, _doc("Labels that the pod's namespace must all have.")] = {}
+    pod_labels: Annotated[Labels, _doc("Labels that the pod must all have.")] = {}
 
     def __post_init__(self) -> None:
         validation.namespaces(self.namespaces)
@@ -56,13 +60,17 @@ class PodMatch(Section, frozen=True):
 class Require(Section, frozen=True):
     """Which cards the pods may get."""
 
-    models: tuple[Word, ...] = ()
-    exclude_models: tuple[Word, ...] = ()
-    uuids: tuple[Word, ...] = ()
-    exclude_uuids: tuple[Word, ...] = ()
-    min_memory: Size = 0
-    max_memory: Size = 0
-    level: records.Level | None = None
+    models: Annotated[
+        tuple[Word, ...], _doc("Card models, by whole words: A10 is NVIDIA A10 and not A100.")
+    ] = ()
+    exclude_models: Annotated[tuple[Word, ...], _doc("Never cards of these models.")] = ()
+    uuids: Annotated[tuple[Word, ...], _doc("Only the cards with these UUIDs.")] = ()
+    exclude_uuids: Annotated[tuple[Word, ...], _doc("Never the cards with these UUIDs.")] = ()
+    min_memory: Annotated[Size, _doc("Only cards with at least this much after the reserve.")] = 0
+    max_memory: Annotated[
+        Size, _doc("Only cards with at most this much after the reserve. 0 is no bound.")
+    ] = 0
+    level: Annotated[records.Level | None, _doc("Only cards with this enforcement level.")] = None
 
     def __post_init__(self) -> None:
         validation.models((*self.models, *self.exclude_models))
@@ -95,40 +103,54 @@ class Require(Section, frozen=True):
 class Defaults(Section, frozen=True):
     """For a container that asks for a GPU and leaves this out."""
 
-    core: records.Percent | None = None
+    core: Annotated[records.Percent | None, _doc("Compute in percent, where 100 is one card.")] = None
 
 
 class Limits(Section, frozen=True):
     """The most that one container may ask for."""
 
-    memory: Size | None = None
-    core: Count | None = None
-    cards: Count | None = None
+    memory: Annotated[Size | None, _doc("Card memory, such as 20Gi.")] = None
+    core: Annotated[Count | None, _doc("Compute in percent, where 100 is one card.")] = None
+    cards: Annotated[Count | None, _doc("The number of cards.")] = None
 
 
 class Quota(Section, frozen=True):
     """The most that one namespace may be granted at a time. Further pods wait."""
 
-    memory: Size | None = None
-    core: Count | None = None
+    memory: Annotated[Size | None, _doc("Card memory, such as 20Gi.")] = None
+    core: Annotated[Count | None, _doc("Compute in percent, where 100 is one card.")] = None
 
 
 class PlacementPolicy(Section, frozen=True):
     """Rules about pods. Of those that match a pod, the highest priority wins, then the first name."""
 
-    name: Word
-    priority: int = 0
+    name: Annotated[Word, _doc("Unique among the documents of this kind.")]
+    priority: Annotated[int, _doc("The higher wins. Equal priorities go by name.")] = 0
     match: PodMatch = PodMatch()
     require: Require = Require()
-    strategy: records.Strategy | None = None
-    containers: records.Arrangement = "any"
+    strategy: Annotated[
+        records.Strategy | None, _doc("How nodes and cards are chosen. It overrides the pod's own choice.")
+    ] = None
+    containers: Annotated[
+        records.Arrangement, _doc("Whether a pod's containers share cards. `any` leaves it to the pod.")
+    ] = "any"
     defaults: Defaults = Defaults()
     limits: Limits = Limits()
     quota: Quota = Quota()
-    cpu_only_pods: bool = False
-    enforce: Literal["report", "evict"] = "report"
-    tolerance: Margin = "5%"
-    grace: Seconds = 10
+    cpu_only_pods: Annotated[
+        bool, _doc("Also place matching pods that ask for no GPU, so that they strand no cards.")
+    ] = False
+    enforce: Annotated[
+        Literal["report", "evict"],
+        _doc("What happens to a pod that uses more memory than it was granted. The default is report."),
+    ] = "report"
+    tolerance: Annotated[
+        Margin, _doc("How far over its share a container may be, such as 10% or 256Mi. The default is 5%.")
+    ] = "5%"
+    grace: Annotated[
+        Seconds,
+        _doc("How long a container may be over before it is evicted, such as 30s. The default is 10s."),
+    ] = 10
 
     def __post_init__(self) -> None:
         if self.limits.core is not None and (self.defaults.core or 0) > self.limits.core:
@@ -146,9 +168,11 @@ class PlacementPolicy(Section, frozen=True):
 class CardMatch(Section, frozen=True):
     """Which cards a policy is about. All given conditions must hold; with none, it is about every card."""
 
-    node_labels: Labels = {}
-    models: tuple[Word, ...] = ()
-    uuids: tuple[Word, ...] = ()
+    node_labels: Annotated[Labels, _doc("Labels that the card's node must all have.")] = {}
+    models: Annotated[
+        tuple[Word, ...], _doc("Card models, by whole words: A10 is NVIDIA A10 and not A100.")
+    ] = ()
+    uuids: Annotated[tuple[Word, ...], _doc("Only the cards with these UUIDs.")] = ()
 
     def __post_init__(self) -> None:
         validation.labels(self.node_labels)
@@ -159,22 +183,27 @@ class CardMatch(Section, frozen=True):
 class Overcommit(Section, frozen=True):
     """How many times over a card may be granted."""
 
-    memory: Factor | None = None
-    core: Factor | None = None
+    memory: Annotated[Factor | None, _doc("1.5 grants one and a half times the card's memory.")] = None
+    core: Annotated[Factor | None, _doc("2 grants twice the card's compute.")] = None
 
 
 class CardPolicy(Section, frozen=True):
     """Rules about cards. Each field comes from the highest-ranked matching policy that sets it."""
 
-    name: Word
-    priority: int = 0
+    name: Annotated[Word, _doc("Unique among the documents of this kind.")]
+    priority: Annotated[int, _doc("The higher wins. Equal priorities go by name.")] = 0
     match: CardMatch = CardMatch()
-    reserve: Size | None = None
+    reserve: Annotated[Size | None, _doc("Memory of each card that is never granted, such as 512Mi.")] = None
     overcommit: Overcommit = Overcommit()
-    max_containers: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
-    one_namespace: bool | None = None
-    withdraw: tuple[Word, ...] = ()
-    mps: bool | None = None
+    max_containers: Annotated[
+        Annotated[int, msgspec.Meta(ge=1, le=1024)] | None,
+        _doc("The most containers on one card. The default is 32."),
+    ] = None
+    one_namespace: Annotated[bool | None, _doc("A card serves one namespace at a time.")] = None
+    withdraw: Annotated[tuple[Word, ...], _doc("UUIDs of cards that take no new pods.")] = ()
+    mps: Annotated[
+        bool | None, _doc("Run an MPS daemon on the card, which caps each process's compute and memory.")
+    ] = None
 
     def __post_init__(self) -> None:
         validation.uuids(self.withdraw)
@@ -183,8 +212,8 @@ class CardPolicy(Section, frozen=True):
 class Exemption(Section, frozen=True):
     """Pods that keep their own view of the cards. Anyone can set a label, so namespaces are required."""
 
-    namespaces: tuple[Word, ...]
-    pod_labels: Labels = {}
+    namespaces: Annotated[tuple[Word, ...], _doc("Names of namespaces, without wildcards.")]
+    pod_labels: Annotated[Labels, _doc("Labels that the pod must all have.")] = {}
 
     def __post_init__(self) -> None:
         validation.namespaces(self.namespaces)
@@ -194,8 +223,10 @@ class Exemption(Section, frozen=True):
 class Alias(Section, frozen=True):
     """A cluster's own resource name for whole cards of these models, or of any model."""
 
-    resource: Word
-    models: tuple[Word, ...] = ()
+    resource: Annotated[Word, _doc("An extended resource name, such as example.com/a10.")]
+    models: Annotated[
+        tuple[Word, ...], _doc("Card models, by whole words: A10 is NVIDIA A10 and not A100.")
+    ] = ()
 
     def __post_init__(self) -> None:
         if not _EXTENDED_RESOURCE.fullmatch(self.resource) or self.resource.startswith(names.PREFIX):
@@ -209,13 +240,22 @@ class Alias(Section, frozen=True):
 class Settings(Section, frozen=True):
     """Choices for the whole cluster. There is at most one such document."""
 
-    name: Word = "settings"
-    exempt: tuple[Exemption, ...] = ()
-    dialects: tuple[DialectName, ...] | None = None  # None is all of them
-    units: dict[DialectName, Word] = {}
-    aliases: tuple[Alias, ...] = ()
-    take_over_nvidia_gpu: bool = False
-    tolerate_taints: tuple[Word, ...] = ("nvidia.com/gpu",)
+    name: Annotated[Word, _doc("Unique among the documents of this kind.")] = "settings"
+    exempt: Annotated[tuple[Exemption, ...], _doc("Pods that keep their own view of the cards.")] = ()
+    dialects: Annotated[
+        tuple[DialectName, ...] | None, _doc("The other tools whose requests are read. The default is all.")
+    ] = None
+    units: Annotated[
+        dict[DialectName, Word], _doc("The unit of a dialect's memory, such as MiB, GiB or 10Mi.")
+    ] = {}
+    aliases: Annotated[tuple[Alias, ...], _doc("The cluster's own resource names for whole cards.")] = ()
+    take_over_nvidia_gpu: Annotated[
+        bool, _doc("Read a plain nvidia.com/gpu as a request for whole cards.")
+    ] = False
+    tolerate_taints: Annotated[
+        tuple[Word, ...],
+        _doc("Keys of the NoSchedule taints that GPU pods tolerate. The default is nvidia.com/gpu."),
+    ] = ("nvidia.com/gpu",)
 
     def __post_init__(self) -> None:
         validation.taint_keys(self.tolerate_taints)

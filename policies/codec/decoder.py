@@ -63,7 +63,7 @@ class Reader:
 
     def _value(self, node: yaml.Node, info: inspect.Type, path: str) -> Any:
         match info:
-            case inspect.Metadata(extra={"unit": str(unit)}):
+            case inspect.Metadata(extra_json_schema={"unit": str(unit)}):
                 return {"MiB": self._size, "s": self._seconds, "margin": self._margin}[unit](node, path)
             case inspect.Metadata(type=inner) | inspect.UnionType(types=(inner, inspect.NoneType())):
                 return self._value(node, inner, path)

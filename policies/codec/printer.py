@@ -24,9 +24,12 @@ def fields(section: msgspec.Struct, prefix: str = "") -> Iterator[str]:
 
 
 def _unit(info: inspect.Type) -> str:
-    if isinstance(info, inspect.UnionType):
-        return "".join(map(_unit, info.types))
-    return str((info.extra or {}).get("unit", "")) if isinstance(info, inspect.Metadata) else ""
+    match info:
+        case inspect.Metadata(extra_json_schema={"unit": str(unit)}):
+            return unit
+        case inspect.Metadata(type=inner) | inspect.UnionType(types=(inner, _)):
+            return _unit(inner)
+    return ""
 
 
 def _text(value: Any) -> str:
