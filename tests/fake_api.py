@@ -220,6 +220,9 @@ class Server:
             return {"items": [self._delete(f"{path}/{name}", {}) for name in chosen]}
         if verb == "delete":
             return self._delete(path, body or {})
+        return self._create(path, body)
+
+    def _create(self, path, body):
         if path.endswith("/eviction"):
             return self._delete(path, body["deleteOptions"])
         if path.endswith("/binding"):

@@ -13,6 +13,7 @@ MAX_BYTES = 4 * 2**20
 MAX_VALUES = 200_000  # after aliases are expanded, which is what stops an alias bomb
 MAX_DEPTH = 100
 
+_ENCODINGS = ["utf-8", "cp1252", "mac-roman"]
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 
@@ -37,11 +38,12 @@ logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns of an empty 
 
 def to_text(content: bytes | str) -> str:
     """Text with Unix line ends. Bytes are read by their byte-order mark, or else as the first that fits."""
-    import bs4  # It is slow to load, and most commands read no file.
+    if isinstance(content, bytes):
+        import bs4  # It is slow to load, and most commands read no file.
 
-    text = bs4.UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "mac-roman"]).unicode_markup or ""
+        content = bs4.UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
     # Files joined with `cat` carry a byte-order mark at the start of each part.
-    return re.sub(r"(?m)^\ufeff", "", re.sub(r"\r\n?", "\n", text))
+    return re.sub(r"(?m)^\ufeff", "", re.sub(r"\r\n?", "\n", content))
 
 
 def line_of(part: yaml.Node | yaml.Event) -> int:

@@ -93,12 +93,12 @@ class Follower:
             self._config_map_watch = informer.Watch(self._api, path, store.ConfigMap, handler, query).start()
         if not self._config_map_watch.synced.wait(_WAIT_SECONDS):
             return
+        with self._changing():
+            self._store.finish_restoring()
         by_labels = any(policy.match.namespace_labels for policy in self.current.placements)
         if by_labels and not self._cards_only and not self._namespace_watch.synced.wait(_WAIT_SECONDS):
             log.info("waiting for the list of namespaces, since a policy matches by their labels")
             return
-        with self._changing():
-            self._store.finish_restoring()
         self.synced.set()
         if self._event_source:
             loops.Loop(f"saving ConfigMap {last_good.NAME}", self._save, threading.Event(), every=0).start()

@@ -48,6 +48,8 @@ class Store:
 
     def finish_restoring(self) -> None:
         """Every ConfigMap has been put, so the restored ones that are missing were deleted meanwhile."""
+        if not self._restoring:
+            return
         self._good = {name: version for name, version in self._good.items() if name in self._live}
         self._publish()
         self._restoring = False
