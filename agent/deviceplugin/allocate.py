@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agent.deviceplugin import identity
 from agent.handover import injector
-from agent.model import allocations, cards
+from agent.model import allocations, cards, pod_views
 from agent.node import kubelet, pod_cache
 from agent.prepare import capacity_check, enforcement
 from gpuslice.api import names
@@ -97,7 +97,7 @@ class Admission:
         return self._from_watch(listed, entries) or self._from_api(listed, entries, settled=settled)
 
     def _from_watch(
-        self, listed: list[identity.Listed], entries: list[allocations.Entry]
+        self, listed: list[pod_views.Listed], entries: list[allocations.Entry]
     ) -> allocations.Grant | None:
         """The usual path. It can only grant: any other outcome may come from a watch that is behind."""
         view = self._pods.watched({each.key for each in listed}, self._patience.for_watch)
@@ -110,7 +110,7 @@ class Admission:
             return None
 
     def _from_api(
-        self, listed: list[identity.Listed], entries: list[allocations.Entry], *, settled: bool
+        self, listed: list[pod_views.Listed], entries: list[allocations.Entry], *, settled: bool
     ) -> allocations.Grant:
         view = self._pods.current()
         found = identity.identify(listed, entries, self._with_memory(view, entries), settled=settled)
@@ -131,7 +131,7 @@ class Admission:
             raise allocations.Refusal(f"container {found.container!r} gets no card: {refusal}") from refusal
 
     def _grant(
-        self, found: identity.Admitted, view: identity.View, entries: list[allocations.Entry]
+        self, found: identity.Admitted, view: pod_views.View, entries: list[allocations.Entry]
     ) -> allocations.Grant:
         now = self._reading()
         grant = capacity_check.grant(
@@ -152,7 +152,7 @@ class Admission:
         log.info("container %s gets %s", found.container, shares, extra=logs.about(found.pod))
         return grant
 
-    def _with_memory(self, view: identity.View, entries: list[allocations.Entry]) -> identity.View:
+    def _with_memory(self, view: pod_views.View, entries: list[allocations.Entry]) -> pod_views.View:
         """Adds the pods that were refused here, and those whose devices the kubelet has taken back."""
         live = {pod.metadata.uid for pod in view.pods}
         holding = {entry.uid for entry in entries}

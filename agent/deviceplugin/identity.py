@@ -7,29 +7,11 @@ The list has no UIDs and, before Kubernetes 1.34, keeps finished and rejected po
 
 import collections
 import math
-import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from agent.model import allocations
+from agent.model import allocations, pod_views
 from gpuslice.api import objects
-
-
-class Listed(NamedTuple):
-    """A pod as the kubelet lists it, which is without its plain init containers."""
-
-    key: str
-    containers: frozenset[str]
-    device_ids: frozenset[str] = frozenset()
-
-
-class View(NamedTuple):
-    """The node's pods according to the API server."""
-
-    pods: Sequence[objects.Pod]
-    deleted: Sequence[objects.Pod] = ()
-    past_admission: frozenset[str] = frozenset()  # UIDs that the kubelet has accepted or rejected before
-    changed_at: Mapping[str, int] = types.MappingProxyType({})  # by UID: when it came or, if deleted, went
 
 
 class Admitted(NamedTuple):
@@ -53,7 +35,11 @@ class Unsure(NamedTuple):
 
 
 def identify(
-    listed: Sequence[Listed], entries: Sequence[allocations.Entry], view: View, *, settled: bool = False
+    listed: Sequence[pod_views.Listed],
+    entries: Sequence[allocations.Entry],
+    view: pod_views.View,
+    *,
+    settled: bool = False,
 ) -> Admitted | Departed | Unsure:
     """`settled` says that the kubelet's rejections have had time to reach the API server.
 
@@ -94,7 +80,7 @@ def identify(
 
 
 def _matches(
-    listed: Sequence[Listed], entries: Sequence[allocations.Entry], view: View
+    listed: Sequence[pod_views.Listed], entries: Sequence[allocations.Entry], view: pod_views.View
 ) -> list[list[objects.Pod]]:
     """For each listed pod, the pods that it can be. A device gives its UID away."""
     owners = {device: entry.uid for entry in entries for device in entry.device_ids}
@@ -102,7 +88,7 @@ def _matches(
     for pod in (*view.pods, *view.deleted):
         by_key[pod.key].append(pod)
 
-    def can_be(each: Listed, pod: objects.Pod) -> bool:
+    def can_be(each: pod_views.Listed, pod: objects.Pod) -> bool:
         if uids := {owners[device] for device in each.device_ids if device in owners}:
             return pod.metadata.uid in uids
         apps = {container.name for container in pod.spec.containers}
@@ -111,11 +97,11 @@ def _matches(
     return [[pod for pod in by_key[each.key] if can_be(each, pod)] for each in listed]
 
 
-def _past_admission(pod: objects.Pod, view: View) -> bool:
+def _past_admission(pod: objects.Pod, view: pod_views.View) -> bool:
     return pod.status.phase == "Running" or pod.metadata.uid in view.past_admission
 
 
-def _ahead_of_kubelet(pod: objects.Pod, rivals: Sequence[Admitted], view: View) -> bool:
+def _ahead_of_kubelet(pod: objects.Pod, rivals: Sequence[Admitted], view: pod_views.View) -> bool:
     """Whether the listed name is still that of the pod's deleted namesake.
 
     The kubelet takes changes in order. While a rival that came before the deletion is waiting, it has

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from agent.deviceplugin import identity
-from agent.model import allocations
+from agent.model import allocations, pod_views
 from agent.node import proto, rpc
 from gpuslice.api import names
 
@@ -102,7 +101,7 @@ class Kubelet:
             self._last = (content, entries)
         return list(entries)
 
-    def listed(self) -> list[identity.Listed]:
+    def listed(self) -> list[pod_views.Listed]:
         socket = self._paths.pod_resources
         try:
             reply = rpc.call(
@@ -111,7 +110,7 @@ class Kubelet:
         except rpc.RpcError as error:
             raise KubeletError(f"the kubelet does not list its pods at {socket}: {error}") from error
         return [
-            identity.Listed(
+            pod_views.Listed(
                 key=f"{pod.namespace}/{pod.name}",
                 containers=frozenset(container.name for container in pod.containers),
                 device_ids=frozenset(

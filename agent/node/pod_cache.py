@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from agent.deviceplugin import identity
+from agent.model import pod_views
 from gpuslice.api import objects
 from gpuslice.k8s import informer, kube
 
@@ -147,7 +147,7 @@ class NodePods:
             and not all(pod.status_of(name).container_id for name in pod.gpu_containers)
         ]
 
-    def watched(self, expected_keys: set[str], seconds: float) -> identity.View:
+    def watched(self, expected_keys: set[str], seconds: float) -> pod_views.View:
         """Gives the watch a moment to bring the expected pods: the kubelet often hears of them first."""
 
         def complete() -> bool:
@@ -157,7 +157,7 @@ class NodePods:
             self._changed.wait_for(complete, seconds)
             return _view([*self._live.values()], [*self._deleted.values()], dict(self._changed_at))
 
-    def current(self) -> identity.View:
+    def current(self) -> pod_views.View:
         """Asks the API. The answer is not merged into the mirror, where older events would undo it."""
         with self._changed:
             known = self._live | self._deleted
@@ -177,6 +177,6 @@ class NodePods:
         return (latest.uid, latest.resource_version) == (pod.metadata.uid, pod.metadata.resource_version)
 
 
-def _view(pods: Sequence[Pod], deleted: Sequence[Pod], changed_at: dict[str, int]) -> identity.View:
+def _view(pods: Sequence[Pod], deleted: Sequence[Pod], changed_at: dict[str, int]) -> pod_views.View:
     started = frozenset(pod.metadata.uid for pod in pods if pod.status.start_time)
-    return identity.View(pods, deleted, started, changed_at)
+    return pod_views.View(pods, deleted, started, changed_at)

@@ -10,7 +10,6 @@ import msgspec
 from agent.model import allocations, cards, limiters
 from agent.node import pod_cache
 from agent.prepare import framework_env
-from agent.vendors.nvidia import card_health
 from gpuslice.api import attachments, names, objects, pod_allocations, records
 from gpuslice.api import frameworks as framework_names
 
@@ -47,9 +46,7 @@ class Levels:
                 msgspec.structs.replace(card, level="".join(its[:1]), also=its[1:])
                 for card, its in zip(reading.cards, levels, strict=True)
             )
-            # The one process that an exclusive card admits can be the MPS server.
-            shared = {card_health.exclusive(card.uuid) for card in labelled if records.MPS in card.levels}
-            left_out = tuple(each for each in reading.left_out if each.reason not in shared)
+            left_out = tuple(card for card in reading.left_out if not self._can_share(card, labelled))
             last = self._last = ((reading, levels), reading._replace(cards=labelled, left_out=left_out))
         return last[1]
 
@@ -92,6 +89,15 @@ class Levels:
     def stop(self) -> None:
         for each in self.means:
             each.stop()
+
+    def _can_share(self, left_out: records.LeftOut, found: Sequence[records.Card]) -> bool:
+        """Whether a limiter lets containers share this card, although it admits only one process."""
+        levels = next((card.levels for card in found if card.uuid == left_out.uuid), ())
+        return any(
+            isinstance(limiter, limiters.SharesExclusive) and limiter.shares_exclusive(left_out)
+            for limiter in self.means
+            if limiter.level in levels
+        )
 
     def _equipment(
         self, pod: objects.Pod, container: pod_cache.Container, shares: Sequence[records.Share], required: str

@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Sequence
 
+from agent.model import limiters
 from gpuslice.api import frameworks, records
 
 # The CUDA context and its libraries count towards the share, and lie outside a framework's own pool.
 _CONTEXT_MIB = 640
-# JAX reads both names and fails if both have a value. Programs mostly set the older, so ours is that one.
-_JAX_FRACTION, _JAX_NEWER_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
+# JAX reads both names and fails if both have a value. Programs mostly set the older, so we set that one.
+_JAX_NEWER_FRACTION = "XLA_CLIENT_MEM_FRACTION"
 _JAX_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _TENSORFLOW_GROWTH = "TF_FORCE_GPU_ALLOW_GROWTH"
-_PYTORCH_OPTIONS, _PYTORCH_NEWER_OPTIONS = "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"
+_PYTORCH_NEWER_OPTIONS = "PYTORCH_ALLOC_CONF"
 
 
 def variables(
@@ -34,20 +35,15 @@ def variables(
         return {}
     fraction = f"{max(int(min(parts) * 10_000), 1) / 10_000:.4f}"
     found: dict[str, str] = {}
-    if frameworks.JAX in wanted and not {_JAX_FRACTION, _JAX_NEWER_FRACTION}.intersection(own):
+    if frameworks.JAX in wanted and not {limiters.JAX_FRACTION, _JAX_NEWER_FRACTION}.intersection(own):
         # Emptying the newer name takes back an image's value, which is a part of the whole card.
-        capped = {_JAX_FRACTION: fraction, _JAX_NEWER_FRACTION: ""}
+        capped = {limiters.JAX_FRACTION: fraction, _JAX_NEWER_FRACTION: ""}
         found |= {_JAX_PREALLOCATE: "false"} if unseen or limited else capped
     if frameworks.TENSORFLOW in wanted:
         found[_TENSORFLOW_GROWTH] = "true"
     if frameworks.PYTORCH in wanted and not limited and _PYTORCH_NEWER_OPTIONS not in own:
-        found[_PYTORCH_OPTIONS] = f"per_process_memory_fraction:{fraction}"
+        found[limiters.PYTORCH_OPTIONS] = f"per_process_memory_fraction:{fraction}"
     return {name: value for name, value in found.items() if name not in own}
-
-
-def has_fraction(given: Collection[str]) -> bool:
-    """Whether these variables of ours size a framework's pool by the whole card."""
-    return _JAX_FRACTION in given or _PYTORCH_OPTIONS in given
 
 
 def _pool_mib(share: records.Share) -> float:

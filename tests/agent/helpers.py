@@ -5,8 +5,7 @@ import time
 
 import msgspec
 
-from agent.deviceplugin import identity
-from agent.model import allocations
+from agent.model import allocations, pod_views
 from agent.node import pod_cache
 from gpuslice.api import names, objects, records
 from gpuslice.k8s import kube
@@ -58,7 +57,7 @@ def listed(placed, entries=()):
     sidecars = [each for each in placed.spec.init_containers if each.restart_policy]
     shown = frozenset(each.name for each in (*sidecars, *placed.spec.containers))
     own = [each for each in entries if each.uid == placed.metadata.uid and each.container in shown]
-    return identity.Listed(placed.key, shown, frozenset().union(*(each.device_ids for each in own)))
+    return pod_views.Listed(placed.key, shown, frozenset().union(*(each.device_ids for each in own)))
 
 
 def bound(placed):

@@ -3,7 +3,7 @@ import msgspec
 from hypothesis import strategies as st
 
 from agent.deviceplugin import identity
-from agent.model import allocations
+from agent.model import allocations, pod_views
 from gpuslice.api import objects
 from tests.agent import helpers
 
@@ -34,7 +34,7 @@ def admissions(draw):
         (deleted if fate == "deleted" else live).append(other)
         if fate in ("running", "plain", "deleted") or (lists_inactive and fate != "unseen"):
             listed.append(helpers.listed(other, own))
-    view = identity.View(draw(st.permutations(live)), deleted)
+    view = pod_views.View(draw(st.permutations(live)), deleted)
     ambiguous = lists_inactive and "rejecting" in fates
     return draw(st.permutations(listed)), entries, view, (target, target.gpu_containers[done]), ambiguous
 
@@ -64,26 +64,26 @@ def test_a_stale_view_never_names_another_pod_without_doubt(admission, data):
             pod.status.phase = "Pending"
         if lag != "unknown":
             stale.append(pod)
-    found = identity.identify(listed, entries, identity.View(stale))
+    found = identity.identify(listed, entries, pod_views.View(stale))
     assert not isinstance(found, identity.Admitted) or found.doubt or found[:2] == truth
 
 
 def test_a_running_pod_is_served_again_when_the_kubelet_lost_its_checkpoint():
     pod = helpers.pod("old", "Running")
-    found = identity.identify([helpers.listed(pod)], [], identity.View([pod]))
+    found = identity.identify([helpers.listed(pod)], [], pod_views.View([pod]))
     assert found == identity.Admitted(pod, "main", doubt=True)
 
 
 def test_a_pod_that_started_without_a_slot_does_not_block_later_ones():
     stuck, new = helpers.pod("stuck"), helpers.pod("new")
-    view = identity.View([stuck, new], past_admission=frozenset({stuck.metadata.uid}))
+    view = pod_views.View([stuck, new], past_admission=frozenset({stuck.metadata.uid}))
     assert identity.identify([helpers.listed(stuck), helpers.listed(new)], [], view).pod is new
 
 
 def test_a_device_tells_a_deleted_pod_from_its_namesake():
     old, new = helpers.pod("p", a=1, b=1), helpers.pod("p", a=2, b=2)
     entries = helpers.served(old, "a")
-    found = identity.identify([helpers.listed(old, entries)], entries, identity.View([new], [old]))
+    found = identity.identify([helpers.listed(old, entries)], entries, pod_views.View([new], [old]))
     assert found == identity.Departed(("default/p",))
 
 
@@ -92,7 +92,7 @@ def test_a_namesake_that_the_kubelet_cannot_have_reached_is_ruled_out():
     listed = [helpers.listed(old), helpers.listed(target)]
 
     def identify(*order, settled):
-        view = identity.View(
+        view = pod_views.View(
             [target, new], [old], changed_at={p.metadata.uid: n for n, p in enumerate(order)}
         )
         return identity.identify(listed, [], view, settled=settled)

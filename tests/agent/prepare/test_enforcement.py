@@ -7,7 +7,7 @@ from agent.controllers import usage_monitor
 from agent.model import allocations, cards, limiters
 from agent.node import pod_cache
 from agent.prepare import enforcement, framework_env
-from agent.vendors.nvidia import card_health
+from agent.vendors.nvidia import card_health, mps
 from gpuslice.api import names, records
 from tests.agent import helpers
 from tests.agent.helpers import share
@@ -38,6 +38,10 @@ class Means:
 
     def before_start(self, grant):
         self.started.append(grant)
+
+
+class Sharing(Means):
+    shares_exclusive = mps.Mps.shares_exclusive
 
 
 def equipped(*all_means, wanted=None, level="", **fields):
@@ -132,9 +136,9 @@ def test_a_card_with_processes_out_of_sight_is_not_watched(monkeypatch):
 
 
 def test_only_the_means_that_equipped_a_container_see_it_start():
-    driver, mps = Means("driver"), Means("mps")
-    enforcement.Levels([driver, mps]).before_start(allocations.Grant(means=("mps",)))
-    assert (len(driver.started), len(mps.started)) == (0, 1)
+    driver, other = Means("driver"), Means("mps")
+    enforcement.Levels([driver, other]).before_start(allocations.Grant(means=("mps",)))
+    assert (len(driver.started), len(other.started)) == (0, 1)
 
 
 def test_containers_with_one_device_id_start_with_the_larger_share():
@@ -149,7 +153,7 @@ def test_an_exclusive_card_is_offered_only_while_mps_serves_it():
     exclusive = tuple(
         records.LeftOut(each.uuid, each.model, card_health.exclusive(each.uuid)) for each in CARDS
     )
-    labeller = enforcement.Levels([Means("driver", "GPU-b"), Means("mps", "GPU-a")])
+    labeller = enforcement.Levels([Means("driver", "GPU-b"), Sharing("mps", "GPU-a")])
     assert [each.uuid for each in labeller.label(cards.Reading(tuple(CARDS), exclusive)).offered] == ["GPU-a"]
     taken = records.LeftOut("GPU-a", "", "another device plugin serves it")
     assert not labeller.label(cards.Reading(tuple(CARDS), (*exclusive, taken))).offered
