@@ -1,13 +1,11 @@
-"""Sets one limit and reads it back, without waiting long for a driver that hangs."""
+"""Sets or clears one cgroup's memory limit on one card, and checks that the driver took it."""
 
 import pathlib
-import threading
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from agent.vendors.nvidia import hang_guard
 from gpuslice.text import units
-
-_HANGS = "a call to the driver hangs; check the card with nvidia-smi and dmesg"
 
 
 class LimitError(Exception):
@@ -39,7 +37,7 @@ class Calls:
     def __init__(self, library: Library, patience: float) -> None:
         self._library = library
         self._patience = patience
-        self._last: dict[str, threading.Thread] = {}
+        self._guard = hang_guard.Guard("nvml-limit")
 
     def hold(
         self,
@@ -51,20 +49,20 @@ class Calls:
         again: bool = False,
         guess: bool = False,
     ) -> None:
-        """`again` spares the write if the limit still stands. A `guess` leaves a lower limit alone."""
+        """Sets the limit. `again` skips the write if it is in place, and a `guess` never raises a limit."""
         wanted = Limit(0, mib * units.MIB)
 
-        def right(found: Limit) -> bool:
+        def is_wanted(found: Limit) -> bool:
             # The driver may report a limit that is the card's size as no limit.
             return found == wanted or (whole and found == NO_LIMIT)
 
         def work() -> None:
             if guess and self._library.read(uuid, group).hard <= wanted.hard:
                 return
-            if again and right(self._library.read(uuid, group)):
+            if again and is_wanted(self._library.read(uuid, group)):
                 return
             self._library.write(uuid, group, wanted)
-            if not right(found := self._library.read(uuid, group)):
+            if not is_wanted(found := self._library.read(uuid, group)):
                 raise LimitError(
                     f"the driver accepted {mib} MiB, but reports {_describe(found)}; "
                     "check whether something else sets limits, with nvidia-smi memory-limits --get"
@@ -80,28 +78,11 @@ class Calls:
         self._run(uuid, work)
 
     def hangs(self, uuid: str) -> bool:
-        return uuid in self._last and self._last[uuid].is_alive()
+        return self._guard.hangs(uuid)
 
     def _run(self, uuid: str, work: Callable[[], None]) -> None:
-        """A card that hangs is not asked again, or threads would pile up."""
-        if self.hangs(uuid):
-            raise LimitError(_HANGS)
-        outcome: list[Exception | None] = []
-
-        def run() -> None:
-            try:
-                work()
-                outcome.append(None)
-            except Exception as error:
-                outcome.append(error)
-
-        thread = self._last[uuid] = threading.Thread(target=run, name="nvml-limit", daemon=True)
-        thread.start()
-        thread.join(self._patience)
-        if not outcome:
-            raise LimitError(_HANGS)
-        if outcome[0]:
-            raise outcome[0]
+        if error := self._guard.call(work, uuid, self._patience):
+            raise LimitError(str(error)) if isinstance(error, hang_guard.HangError) else error
 
 
 def _describe(limit: Limit) -> str:

@@ -115,7 +115,7 @@ def test_a_card_that_fails_is_missing_alone_and_is_logged_once(machine, query):
     for _ in range(3):
         assert machine.meter(*ONE_EACH, **{query: LOST}) == B
     assert machine.meter(*ONE_EACH) == A | B
-    assert machine.log.read_text().count("cannot meter card a: GPU is lost") == 1
+    assert machine.log.read_text().count("cannot measure the usage of card a: GPU is lost") == 1
 
 
 @pytest.mark.parametrize("place", [1, 3])
@@ -123,6 +123,5 @@ def test_a_card_that_hangs_costs_no_more_threads_and_no_other_card(machine, plac
     machine.patience = 0.5
     for _ in range(8):
         assert "a" not in machine.meter(*ONE_EACH, hang=place)
-    helpers.until(lambda: machine.meter(*ONE_EACH, hang=place) == B)
-    assert machine.threads == 3
+    helpers.until(lambda: machine.meter(*ONE_EACH, hang=place) == B and machine.threads == 2)
     helpers.until(lambda: machine.meter(*ONE_EACH) == A | B)
