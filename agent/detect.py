@@ -32,5 +32,5 @@ class Hardware:
     def for_attaching(self) -> controller.Machine:
         return containers.Containers(self._cgroup_root), self.vendor.attach_devices()
 
-    def make_means(self, rules_for: vendor.RulesFor, reporter: events.Reporter) -> Sequence[limiters.Means]:
+    def make_means(self, rules_for: vendor.RulesFor, reporter: events.Reporter) -> Sequence[limiters.Limiter]:
         return self.vendor.limiters(rules_for, reporter.warn)

@@ -1,4 +1,4 @@
-"""Which holders a node has, and what each of their targets is to have."""
+"""Finds a node's attach pods. Each reserves a share that is added to a container of its target pod."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from gpuslice.api import attachments, names, pod_allocations, records
 _PREPARED = (names.VISIBLE_DEVICES, names.DRIVER_ONLY)
 
 
-class Holder(NamedTuple):
+class AttachPod(NamedTuple):
     pod: pod_cache.Pod
     attachment: records.Attachment
     shares: tuple[records.Share, ...]
@@ -37,7 +37,7 @@ class Holder(NamedTuple):
         return "" if asked == self.state.answers else asked
 
 
-def among(node_pods: Sequence[pod_cache.Pod]) -> list[Holder]:
+def among(node_pods: Sequence[pod_cache.Pod]) -> list[AttachPod]:
     if not any(names.HOLDER in pod.metadata.labels for pod in node_pods):
         return []
     live = {pod.metadata.uid: pod for pod in node_pods if not pod.finished}
@@ -48,7 +48,7 @@ def among(node_pods: Sequence[pod_cache.Pod]) -> list[Holder]:
             if target and target.metadata.namespace != pod.metadata.namespace:
                 target = None
             found.append(
-                Holder(
+                AttachPod(
                     pod, attachment, own_shares(pod, pod.gpu_containers), target, attachments.state_of(pod)
                 )
             )
@@ -68,8 +68,8 @@ def attachable(pod: pod_cache.Pod) -> list[str]:
     if pod.finished or not attachments.is_attachable(pod.metadata.annotations, pod.metadata.labels):
         return []
     return [
-        each.name
-        for each in (*pod.spec.init_containers, *pod.spec.containers)
-        if pod.status_of(each.name).running
-        and (each.has_slot or any((one.name, one.value) == _PREPARED for one in each.env))
+        container.name
+        for container in (*pod.spec.init_containers, *pod.spec.containers)
+        if pod.status_of(container.name).running
+        and (container.has_slot or any((env.name, env.value) == _PREPARED for env in container.env))
     ]

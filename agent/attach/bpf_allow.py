@@ -1,4 +1,4 @@
-"""The eBPF instructions that go before a runtime's device program, to allow our devices.
+"""Builds the eBPF instructions that go before a runtime's device program, to allow our devices.
 
 Jumps are relative, and register 1 (the request) is left alone, so what follows runs as it did.
 """
@@ -25,7 +25,7 @@ def split(code: bytes) -> tuple[frozenset[tuple[int, int]], bytes]:
     numbers = set()
     at = len(_MARK)
     while code.startswith(_MARK) and not code.startswith(_MARK, at) and at + size <= len(code):
-        constants = [each[3] for each in _INSTRUCTION.iter_unpack(code[at : at + size])]
+        constants = [fields[3] for fields in _INSTRUCTION.iter_unpack(code[at : at + size])]
         numbers.add((constants[4], constants[6]))
         at += size
     ours = join(numbers, b"")

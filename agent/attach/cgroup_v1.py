@@ -1,44 +1,44 @@
-"""Device rules on cgroup v1, where each group has a list."""
+"""Allows and denies devices on cgroup v1, where each group has a list."""
 
 import errno
 import os
 from collections.abc import Set
 from pathlib import Path
 
-from agent.attach import groups
+from agent.cgroup import cgroup_tree
 from agent.model.devices import DeviceError
 
 _EVERYTHING = "a"
 
 
 def grant(group: Path, numbers: Set[tuple[int, int]]) -> None:
-    for each, rules in _lists(group):  # parents first: a group can have only what its parent has
+    for member, rules in _lists(group):  # parents first: a group can have only what its parent has
         for major, minor in sorted(numbers):
             covering = (f"{major}:{minor}", f"{major}:*", f"*:{minor}", "*:*")
             if not any({"r", "w"} <= set(rules.get(key, "")) for key in covering):
-                _write(each / "devices.allow", f"c {major}:{minor} rw")
+                _write(member / "devices.allow", f"c {major}:{minor} rw")
 
 
 def revoke(group: Path, numbers: Set[tuple[int, int]]) -> None:
-    for each, rules in _lists(group):
+    for member, rules in _lists(group):
         for major, minor in sorted(numbers):
             if {"r", "w"} & set(rules.get(f"{major}:{minor}", "")):
-                _write(each / "devices.deny", f"c {major}:{minor} rw")
+                _write(member / "devices.deny", f"c {major}:{minor} rw")
 
 
 def _lists(group: Path) -> list[tuple[Path, dict[str, str]]]:
     """Access to character devices, by `major:minor`. Nothing if the container may use every device."""
     found = []
-    for each in groups.subtree(group):
+    for member in cgroup_tree.subtree(group):
         try:
-            rules = [line.split() for line in (each / "devices.list").read_text().splitlines()]
+            rules = [line.split() for line in (member / "devices.list").read_text().splitlines()]
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENODEV):
                 continue
             raise
         if any(kind == _EVERYTHING for kind, _, _ in rules):
             return []
-        found.append((each, {key: access for kind, key, access in rules if kind == "c"}))
+        found.append((member, {key: access for kind, key, access in rules if kind == "c"}))
     return found
 
 

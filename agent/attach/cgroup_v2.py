@@ -1,4 +1,4 @@
-"""Device rules on cgroup v2, where every attached program must agree.
+"""Allows and denies devices on cgroup v2, where every attached program must agree.
 
 One more program could only restrict, so each is swapped for a copy that begins with our prefix.
 """
@@ -9,7 +9,8 @@ from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import NamedTuple
 
-from agent.attach import bpf, bpf_allow, groups
+from agent.attach import bpf, bpf_allow
+from agent.cgroup import cgroup_tree
 from agent.model.devices import DeviceError
 
 _SYSTEMD = b"sd_devices"  # it keeps one program of this name for each unit
@@ -29,11 +30,11 @@ class _Attached(NamedTuple):
 def grant(group: Path, numbers: Set[tuple[int, int]]) -> None:
     """All programs change, or none."""
     with contextlib.ExitStack() as opened, contextlib.ExitStack() as undo:
-        lacking = [each for each in _programs(group, opened) if not numbers <= each.allowed]
-        copies = [_copy(each, each.allowed | numbers, opened) for each in lacking]
-        for each, copy in zip(lacking, copies, strict=True):
-            _swap(each, copy)
-            undo.callback(bpf.attach, each.group, each.descriptor, each.flags, copy)
+        lacking = [program for program in _programs(group, opened) if not numbers <= program.allowed]
+        copies = [_copy(program, program.allowed | numbers, opened) for program in lacking]
+        for program, copy in zip(lacking, copies, strict=True):
+            _swap(program, copy)
+            undo.callback(bpf.attach, program.group, program.descriptor, program.flags, copy)
         undo.pop_all()
     if lacking:
         _drop_stale(group)
@@ -42,9 +43,9 @@ def grant(group: Path, numbers: Set[tuple[int, int]]) -> None:
 def revoke(group: Path, numbers: Set[tuple[int, int]]) -> None:
     """What the runtime's own program allows stays allowed."""
     with contextlib.ExitStack() as opened:
-        for each in _programs(group, opened):
-            if each.allowed & numbers:
-                _swap(each, _copy(each, each.allowed - numbers, opened))
+        for program in _programs(group, opened):
+            if program.allowed & numbers:
+                _swap(program, _copy(program, program.allowed - numbers, opened))
     _drop_stale(group)
 
 
@@ -52,10 +53,10 @@ def _drop_stale(group: Path) -> None:
     """On a reload systemd attaches a new program, and cannot detach the old one, which we replaced."""
     with contextlib.ExitStack() as opened:
         programs = list(_programs(group, opened))
-        for index, each in enumerate(programs):
-            if each.ours and any(_supersedes(later, each) for later in programs[index + 1 :]):
+        for index, program in enumerate(programs):
+            if program.ours and any(_supersedes(later, program) for later in programs[index + 1 :]):
                 with contextlib.suppress(FileNotFoundError):
-                    bpf.detach(each.group, each.descriptor)
+                    bpf.detach(program.group, program.descriptor)
 
 
 def _supersedes(later: _Attached, ours: _Attached) -> bool:
@@ -64,7 +65,7 @@ def _supersedes(later: _Attached, ours: _Attached) -> bool:
 
 
 def _programs(top: Path, opened: contextlib.ExitStack) -> Iterator[_Attached]:
-    for path in groups.subtree(top):
+    for path in cgroup_tree.subtree(top):
         try:
             yield from _programs_of(path, opened)
         except OSError as error:

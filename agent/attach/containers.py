@@ -1,4 +1,4 @@
-"""A running container as the kernel has it: its devices, and the processes that use them."""
+"""Adds devices to a running container or removes them, and finds the processes that use them."""
 
 import contextlib
 import os
@@ -6,7 +6,8 @@ import signal
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from agent.attach import cgroup_v1, cgroup_v2, device_nodes, groups, processes
+from agent.attach import cgroup_v1, cgroup_v2, device_nodes, processes
+from agent.cgroup import cgroup_tree
 from agent.model.devices import Device, DeviceError
 from gpuslice.api import records
 
@@ -40,7 +41,7 @@ class Container:
     def users(self, devices: Collection[Device], also: Collection[int] = ()) -> list[records.User]:
         """Its processes that have one of `devices` open or mapped, or whose PID on the node is in `also`."""
         with _explained("list the container's processes"):
-            pids = groups.pids(self.group)
+            pids = cgroup_tree.pids(self.group)
             using = [pid for pid in sorted(pids) if _uses(pid, devices, also)]
             if not using:
                 return []
@@ -50,12 +51,12 @@ class Container:
     def end(self, devices: Collection[Device], also: Collection[int] = ()) -> None:
         """Kill the processes that `users` lists. It does not wait for them."""
         with _explained("end the container's processes"):
-            for pid in groups.pids(self.group):
+            for pid in cgroup_tree.pids(self.group):
                 with contextlib.suppress(ProcessLookupError):
                     handle = os.pidfd_open(pid)
                     try:
                         # If the PID passes to another process from here on, the signal reaches nobody.
-                        if _uses(pid, devices, also) and pid in groups.pids(self.group):
+                        if _uses(pid, devices, also) and pid in cgroup_tree.pids(self.group):
                             signal.pidfd_send_signal(handle, signal.SIGKILL)
                     finally:
                         os.close(handle)
@@ -63,7 +64,7 @@ class Container:
     @contextlib.contextmanager
     def _first_process(self) -> Iterator[int | None]:
         """An open /proc/PID. The oldest, since later processes may have moved to a root of their own."""
-        for pid in processes.oldest_first(groups.pids(self.group)):
+        for pid in processes.oldest_first(cgroup_tree.pids(self.group)):
             for thread in processes.threads(pid):
                 with contextlib.ExitStack() as opened:
                     try:
@@ -72,7 +73,9 @@ class Container:
                         os.readlink("root", dir_fd=process)
                     except (FileNotFoundError, ProcessLookupError):
                         continue
-                    if pid in groups.pids(self.group):  # the directory stays with its process, unlike a PID
+                    if pid in cgroup_tree.pids(
+                        self.group
+                    ):  # the directory stays with its process, unlike a PID
                         yield process
                         return
         yield None
@@ -90,14 +93,14 @@ class Containers:
         """None if no process runs in it. The ID may have the runtime before it, as in a pod's status."""
         key = (container_id.rpartition("://")[2], pod_uid)
         with _explained("find the container"):
-            if (known := self._known.get(key)) and groups.pids(known.group):
+            if (known := self._known.get(key)) and cgroup_tree.pids(known.group):
                 return known
             self._known = {
-                other: each for other, each in self._known.items() if other != key and each.group.exists()
+                other: kept for other, kept in self._known.items() if other != key and kept.group.exists()
             }
-            if not self._top.is_dir():  # or else every container would seem to have let go of its cards
+            if not self._top.is_dir():  # or else every container would seem to have closed its cards
                 raise DeviceError(f"the node's cgroups are not mounted at {self._top}")
-            if group := groups.locate(self._top, *key):
+            if group := cgroup_tree.locate(self._top, *key):
                 self._known[key] = Container(group, self._unified)
             return self._known.get(key)
 

@@ -38,7 +38,7 @@ def remove(process: int, devices: Collection[Device]) -> None:
     with _dev(process) as dev:
         if dev is None:
             return
-        present = [each for each in devices if (found := _look(dev, each)) and _is_ours(dev, found, each)]
+        present = [node for node in devices if (found := _look(dev, node)) and _is_ours(dev, found, node)]
         if present and _is_its_own(process, dev):
             for device in present:
                 # A swap just now costs the container only a name in its own /dev.
@@ -67,7 +67,7 @@ def _is_its_own(process: int, dev: int) -> bool:
     for fields in _mounts(f"/proc/self/fd/{process}"):
         if fields[0] == mount_id:
             whole_tmpfs = fields[3:5] == [b"/", b"/dev"] and fields[fields.index(b"-") + 1] == b"tmpfs"
-            elsewhere = {each[2] for owner in ("/proc/1", "/proc/self") for each in _mounts(owner)}
+            elsewhere = {mount[2] for owner in ("/proc/1", "/proc/self") for mount in _mounts(owner)}
             return whole_tmpfs and fields[2] not in elsewhere
     return False
 

@@ -1,4 +1,4 @@
-"""What /proc says about a container's processes. Any of them may end at any moment."""
+"""Reads a container's processes from /proc. Any of them may end at any moment."""
 
 import contextlib
 import os
@@ -10,15 +10,10 @@ from agent.cgroup import cgroup_paths
 from gpuslice.api import records
 
 _ENDED = (FileNotFoundError, ProcessLookupError)
-_START_TIME = 19  # among the fields of /proc/PID/stat that follow the name
 
 
 def oldest_first(pids: Set[int]) -> list[int]:
-    started = [
-        (int(text.rpartition(b")")[2].split()[_START_TIME]), pid)
-        for pid in pids
-        if (text := cgroup_paths.read(pid, "stat"))
-    ]
+    started = [(int(start), pid) for pid in pids if (start := cgroup_paths.state_and_start(pid)[1])]
     return [pid for _, pid in sorted(started)]
 
 
@@ -30,7 +25,7 @@ def threads(pid: int) -> list[int]:
 def numbering(pid: int) -> list[int]:
     """Its PID in each of its namespaces, outermost first."""
     found = re.search(rb"^NSpid:(.*)$", cgroup_paths.read(pid, "status") or b"", re.MULTILINE)
-    return [int(each) for each in found[1].split()] if found else []
+    return [int(number) for number in found[1].split()] if found else []
 
 
 def describe(pid: int, depth: int) -> records.User | None:
@@ -84,6 +79,6 @@ def _device(path: str) -> tuple[int, int] | None:
 
 def _names(directory: str) -> list[str]:
     try:
-        return os.listdir(directory)  # noqa: PTH208 - a Path for each is slow
+        return os.listdir(directory)  # noqa: PTH208 - a Path is slow here
     except _ENDED:
         return []

@@ -1,4 +1,4 @@
-"""The system calls that Python lacks, by number, since not every C library has them either."""
+"""Makes the system calls that Python lacks, by number, since not every C library has them either."""
 
 import ctypes
 import errno
@@ -21,7 +21,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def call(name: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char]) -> int:
     if name not in _NUMBERS:
         raise OSError(errno.ENOSYS, f"{name} is not known on {platform.machine()}")
-    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in (_NUMBERS[name], *arguments))
+    words = (ctypes.c_long(word) if isinstance(word, int) else word for word in (_NUMBERS[name], *arguments))
     result: int = _libc.syscall(*words)
     if result < 0:
         code = ctypes.get_errno()

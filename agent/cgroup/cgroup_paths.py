@@ -1,4 +1,4 @@
-"""Which container a process belongs to, from the name of its cgroup.
+"""Finds the container of a process, from the name of its cgroup.
 
 Every runtime names the group after the container's ID, inside one that the kubelet names after the pod:
 
@@ -27,25 +27,31 @@ class Place(NamedTuple):
 def parse(membership: str) -> Place:
     """From the text of /proc/PID/cgroup. On cgroup v1 some hierarchies stop short of the container."""
     places = (of_path(line.split(":", 2)[-1]) for line in membership.splitlines())
-    return max(places, key=lambda each: (bool(each.pod_uid), len(each.container_ids)), default=Place())
+    return max(places, key=lambda place: (bool(place.pod_uid), len(place.container_ids)), default=Place())
 
 
 def of_path(path: str) -> Place:
-    """A container can name the groups below its own, so those are never believed before it."""
+    """A container can name the groups below its own, so those are never trusted over it."""
     if pod := _POD.search(path):
         return Place(pod[1].replace("_", "-"), tuple(_CONTAINER.findall(path, pod.end())[:1]))
     return Place("", tuple(_CONTAINER.findall(path)))
 
 
 def of_process(pid: int, proc: pathlib.Path = PROC) -> Place | None:
-    """None if the process has ended or is out of sight."""
+    """None if the process has ended, or is in a PID namespace that the agent cannot see."""
     membership = read(pid, "cgroup", proc)
     return None if membership is None else parse(membership.decode(errors="replace"))
 
 
+def state_and_start(pid: int) -> tuple[str, str]:
+    """Both are empty if it has ended. The start time tells a process from a later one with the same ID."""
+    fields = (read(pid, "stat") or b"").rpartition(b")")[2].decode().split()
+    return (fields[0], fields[19]) if fields else ("", "")
+
+
 def read(pid: int, name: str, proc: pathlib.Path = PROC) -> bytes | None:
     try:
-        with open(f"{proc}/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 - a Path for each is slow
+        with open(f"{proc}/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 - a Path is slow here
             return file.read()
     except OSError:
         return None

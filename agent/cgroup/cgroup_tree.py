@@ -1,15 +1,22 @@
-"""Finds the groups of pods and containers in the node's cgroup v2 tree."""
+"""Finds the cgroups of pods and containers, and the processes in them.
 
+It walks the mount, as the paths in /proc/PID/cgroup are relative to the reader's cgroup namespace.
+"""
+
+import errno
 import os
 import pathlib
 
 from agent.cgroup import cgroup_paths
 
-_DEPTH = 3  # the kubelet's --cgroup-root may put its group below others
+_TOP_DEPTH = 3  # the kubelet's --cgroup-root may put its group below others
+_CONTAINER_DEPTH = 8
+# Removed meanwhile, or threaded, in which case a group above lists its processes.
+_NO_LIST = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
 
 
 class Tree:
-    """Safe to share between threads: what it remembers is only ever replaced whole."""
+    """A cgroup v2 tree. Threads may share it, as what it remembers is only ever replaced whole."""
 
     def __init__(self, root: pathlib.Path) -> None:
         self.root = root
@@ -34,7 +41,7 @@ class Tree:
         """Guaranteed pods are right under the top, and the others under a group for their class."""
         top = self.top()
         first = _children(top) if top else []
-        second = [each for group in first if not _uid(group) for each in _children(group)]
+        second = [child for group in first if not _uid(group) for child in _children(group)]
         self._pods = pods = {uid: group for group in first + second if (uid := _uid(group))}
         return pods
 
@@ -47,11 +54,55 @@ def populated(group: pathlib.Path) -> bool:
         return False
 
 
-def _children(group: pathlib.Path) -> list[pathlib.Path]:
+def locate(top: pathlib.Path, container_id: str, pod_uid: str) -> pathlib.Path | None:
+    """The shallowest group of that name with a process in it. One in the pod's group comes first."""
+    podless = None
+    level = [top]
+    for _ in range(_CONTAINER_DEPTH):
+        children = [child for group in level for child in _children(group, strict=True)]
+        level = []
+        for group in children:
+            place = cgroup_paths.of_path(str(group.relative_to(top)))
+            # Containers and the node's users can name the groups below their own as they like.
+            if place.pod_uid not in ("", pod_uid) or group.name == "user.slice":
+                continue
+            if not place.container_ids:
+                level.append(group)
+            elif place.container_ids == (container_id,) and pids(group):
+                if place.pod_uid:
+                    return group
+                podless = podless or group
+    return podless
+
+
+def subtree(group: pathlib.Path) -> list[pathlib.Path]:
+    """The group and those below it, parents first."""
+    found = [group]
+    for parent in found:
+        found.extend(_children(parent, strict=True))
+    return found
+
+
+def pids(group: pathlib.Path) -> set[int]:
+    """The processes in the group and below it."""
+    found: set[int] = set()
+    for member in subtree(group):
+        try:
+            found.update(map(int, (member / "cgroup.procs").read_bytes().split()))
+        except OSError as error:
+            if error.errno not in _NO_LIST:
+                raise
+    return found - {0}  # stands for those outside our PID namespace
+
+
+def _children(group: pathlib.Path, *, strict: bool = False) -> list[pathlib.Path]:
+    """Attaching is `strict`: a group that cannot be read must not pass for a container that has ended."""
     try:
         with os.scandir(group) as entries:
             return [group / entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-    except OSError:
+    except OSError as error:
+        if strict and error.errno != errno.ENOENT:
+            raise
         return []
 
 
@@ -66,7 +117,7 @@ def _containers(pod: pathlib.Path) -> dict[str, pathlib.Path]:
 def _find_top(root: pathlib.Path) -> pathlib.Path | None:
     """The shallowest, since a container may hold a cluster of its own."""
     level = [root]
-    for _ in range(_DEPTH):
+    for _ in range(_TOP_DEPTH):
         level = [child for group in level for child in _children(group)]
         found = [group for group in level if group.name.removesuffix(".slice").endswith("kubepods")]
         if found:  # a change of cgroup driver leaves an empty one behind

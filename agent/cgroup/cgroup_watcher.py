@@ -1,10 +1,9 @@
-"""Catches the cgroup of a starting container, seconds before the pod's status names it.
+"""Finds the cgroup of a starting container, seconds before the pod's status names it.
 
 The kubelet starts a pod's containers one by one, after its sandbox. So the next group to appear in
 the pod's is that of the container just announced, unless that one fails to start.
 """
 
-import logging
 import pathlib
 import threading
 from collections.abc import Callable
@@ -12,8 +11,7 @@ from typing import NamedTuple
 
 from agent.cgroup import cgroup_tree
 from agent.model import allocations
-
-log = logging.getLogger(__name__)
+from gpuslice.server import loops
 
 _POLL_SECONDS = 0.05  # less than a program takes to start and make a CUDA context
 _WAIT_SECONDS = 60.0
@@ -32,7 +30,7 @@ class _Expected(NamedTuple):
 
 
 class Watcher:
-    """Has a thread only while a container is expected."""
+    """Runs its loop only while a container is expected."""
 
     def __init__(
         self, tree: cgroup_tree.Tree, report: Callable[[Found], None], clock: Callable[[], float]
@@ -43,35 +41,30 @@ class Watcher:
         self._lock = threading.Lock()  # never held while reporting
         self._expected: dict[str, _Expected] = {}
         self._found: list[Found] = []
-        self._watching = False
-        self._stopped = threading.Event()
+        self._idle = threading.Event()
+        self._idle.set()
 
     def expect(self, grant: allocations.Grant) -> None:
         with self._lock:
             groups = self._tree.containers(grant.uid)
             self._collect(grant.uid, groups)  # what is there by now belongs to the one before
             self._expected[grant.uid] = _Expected(grant, frozenset(groups), self._clock() + _WAIT_SECONDS)
-            if not self._watching:
-                threading.Thread(target=self._watch, name="new-cgroups", daemon=True).start()
-                self._watching = True
+            if self._idle.is_set():
+                self._idle = threading.Event()
+                loops.Loop("new-cgroups", self._step, self._idle, _POLL_SECONDS).start()
 
     def stop(self) -> None:
-        self._stopped.set()
+        self._idle.set()
 
-    def _watch(self) -> None:
-        while not self._stopped.wait(_POLL_SECONDS):
-            with self._lock:
-                for uid in list(self._expected):
-                    self._collect(uid, self._tree.containers(uid))
-                found, self._found = self._found, []
-                if not found and not self._expected:
-                    self._watching = False
-                    return
-            for each in found:
-                try:
-                    self._report(each)
-                except Exception:
-                    log.exception("cannot limit the new cgroup %s", each.group)
+    def _step(self) -> None:
+        with self._lock:
+            for uid in list(self._expected):
+                self._collect(uid, self._tree.containers(uid))
+            if not self._found and not self._expected:
+                self._idle.set()
+                return
+        while self._found:  # one at a time, so that an error loses no other
+            self._report(self._found.pop(0))
 
     def _collect(self, uid: str, groups: dict[str, pathlib.Path]) -> None:
         if not (expected := self._expected.get(uid)):

@@ -1,1 +1,1 @@
-"""Hands cards to containers in the way that this node's container runtime takes them."""
+"""Hands cards to containers in the way that this node's container runtime needs. See modes.py."""

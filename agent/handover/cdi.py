@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from agent.model import container_edits
+from agent.node import files
 from gpuslice.api import names, records
 from gpuslice.text import yaml_reader
 
@@ -32,9 +33,7 @@ class Edits(records.Value, frozen=True):
 
     @property
     def card_nodes(self) -> set[str]:
-        return {
-            path for each in self.device_nodes if container_edits.CARD_NODE.fullmatch(path := _path(each))
-        }
+        return set(filter(container_edits.CARD_NODE.fullmatch, map(_path, self.device_nodes)))
 
 
 class Device(records.Value, frozen=True):
@@ -56,7 +55,7 @@ class Spec(NamedTuple):
 
     @property
     def driver_version(self) -> str:
-        paths = (str(each.get("hostPath")) for each in self.document.container_edits.mounts)
+        paths = (str(mount.get("hostPath")) for mount in self.document.container_edits.mounts)
         return next((found[1] for path in paths if (found := _LIBCUDA.fullmatch(path))), "")
 
     def is_for(self, driver_version: str) -> bool:
@@ -83,16 +82,16 @@ class Registry:
         self._devices: dict[str, Resolved | None] = {}
 
     def refresh(self) -> None:
-        files = {}
-        for path in (path for each in self.directories for path in sorted(each.glob("*"))):
+        current = {}
+        for path in (path for directory in self.directories for path in sorted(directory.glob("*"))):
             if path.suffix in (".json", ".yaml") and path.name != OWN_FILE:
                 with contextlib.suppress(OSError):
                     status = path.stat()
                     stamp = (status.st_ino, status.st_ctime_ns, status.st_size)
                     known = self._files.get(path)
-                    files[path] = known if known and known[0] == stamp else (stamp, _read(path))
-        if files != self._files:
-            self._files, self._devices = files, _by_name(spec for _, spec in files.values() if spec)
+                    current[path] = known if known and known[0] == stamp else (stamp, _read(path))
+        if current != self._files:
+            self._files, self._devices = current, _by_name(spec for _, spec in current.values() if spec)
 
     def resolve(self, kind: str, name: str) -> Resolved | None:
         return self._devices.get(f"{kind}={name}")
@@ -101,8 +100,8 @@ class Registry:
 def derive(source: Spec, cards: Sequence[records.Card]) -> bytes:
     """A spec with the source's libraries and hooks, a device for each of these cards, and one for no card."""
     document = source.document
-    every = (document.container_edits, *(device.container_edits for device in document.devices))
-    nodes = {_path(node): node for each in every for node in each.device_nodes}
+    all_edits = (document.container_edits, *(device.container_edits for device in document.devices))
+    nodes = {_path(node): node for edits in all_edits for node in edits.device_nodes}
     # Also keeps NVIDIA's runtime from acting on the variable after CDI has served the container.
     void = {"env": [f"{names.VISIBLE_DEVICES}={names.NO_DEVICES}"]}
     devices = [{"name": names.DRIVER_ONLY, "containerEdits": void}] + [
@@ -114,7 +113,9 @@ def derive(source: Spec, cards: Sequence[records.Card]) -> bytes:
         **source.raw_edits,
         "deviceNodes": [nodes[path] for path in container_edits.SHARED_NODES if path in nodes],
     }
-    if groups := {gid for each in every for gid in each.additional_gids}:  # of nodes that not all may open
+    if groups := {
+        gid for edits in all_edits for gid in edits.additional_gids
+    }:  # of nodes that not all may open
         common["additionalGids"] = sorted(groups)
     return msgspec.json.encode(
         {
@@ -127,15 +128,13 @@ def derive(source: Spec, cards: Sequence[records.Card]) -> bytes:
 
 
 def store(path: pathlib.Path, content: bytes | None) -> None:
-    """By rename, as the runtime may read it at any moment. None removes it."""
+    """The runtime may read it at any moment. None removes it."""
     if content is None:
         if path.exists():
             path.unlink()
     elif not (path.exists() and path.read_bytes() == content):
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(".new")
-        draft.write_bytes(content)
-        draft.replace(path)
+        files.write_atomically(path, content)
         log.info("wrote the CDI spec %s", path)
 
 

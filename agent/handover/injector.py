@@ -1,4 +1,4 @@
-"""Chooses the node's mode, and applies it to the inventory, to each grant and to each container start."""
+"""Chooses the node's mode, and applies it to the inventory, to allocations and to container starts."""
 
 import logging
 import threading
@@ -23,13 +23,13 @@ class Handover:
         self, node: node_facts.Node, forced: str = "", restart: Callable[[], None] = lambda: None
     ) -> None:
         self.mode = forced or records.ENVVAR
-        self.detected = ""  # what the node seems to take, where that is not the mode
+        self.detected = ""  # the mode that `auto` would choose, if another is forced
         self._node = node
         self._forced = forced
         self._restart = restart
         self._lock = threading.RLock()
         self._cards: Sequence[records.Card] = ()
-        self._unfit: tuple[records.LeftOut, ...] = ()
+        self._unusable: tuple[records.LeftOut, ...] = ()
         self._refreshed_at: float | None = None
 
     def withhold(self, reading: cards.Reading) -> cards.Reading:
@@ -39,17 +39,17 @@ class Handover:
             if due or reading.cards != self._cards:
                 self._cards = reading.cards
                 self._refresh()
-            named = {each.uuid for each in reading.left_out}
-            unfit = [each for each in self._unfit if each.uuid not in named]
-        return reading._replace(left_out=(*reading.left_out, *unfit)) if unfit else reading
+            named = {card.uuid for card in reading.left_out}
+            unusable = [card for card in self._unusable if card.uuid not in named]
+        return reading._replace(left_out=(*reading.left_out, *unusable)) if unusable else reading
 
     def equip(self, grant: allocations.Grant) -> allocations.Grant:
-        """A grant without shares gets the driver's libraries and no card."""
+        """An allocation without shares gets the driver's libraries and no card."""
         if grant.for_another:
             return grant
         with self._lock:
             self._refresh()
-            return self._equipped(grant, self.mode)
+            return self._with_edits(grant, self.mode)
 
     def before_start(self, grant: allocations.Grant) -> None:
         """The kubelet repeats the answer that it saved, and after a reboot that may name another card."""
@@ -57,21 +57,21 @@ class Handover:
             self._refresh()
             if grant.handover not in modes.MODES:
                 return
-            before, now = grant.edits.card_nodes, self._equipped(grant, grant.handover).edits.card_nodes
+            before, now = grant.edits.card_nodes, self._with_edits(grant, grant.handover).edits.card_nodes
         if before - now:
             raise allocations.Refusal(
                 f"container {grant.container!r} was given {', '.join(sorted(before))}, and its cards are now "
                 f"{', '.join(sorted(now)) or 'without device nodes'}; delete the pod and create it again"
             )
 
-    def _equipped(self, grant: allocations.Grant, mode: str) -> allocations.Grant:
+    def _with_edits(self, grant: allocations.Grant, mode: str) -> allocations.Grant:
         here = {card.uuid: card for card in self._cards}
         try:
             edits = modes.MODES[mode](self._node, [here[share.uuid] for share in grant.shares])
         except KeyError as missing:
             raise allocations.Refusal(f"card {missing} is no longer on this node; delete the pod") from None
-        except modes.Unfit as unfit:
-            raise allocations.Refusal(self._explained(mode, str(unfit))) from unfit
+        except modes.ModeError as error:
+            raise allocations.Refusal(self._explained(mode, str(error))) from error
         return msgspec.structs.replace(grant, handover=mode, edits=edits)
 
     def _refresh(self) -> None:
@@ -81,7 +81,7 @@ class Handover:
         if mode != self.mode or self._refreshed_at is None:
             log.info("cards are handed over in mode %s", mode)
         self.mode, self.detected = mode, "" if mode == detected else detected
-        self._unfit = tuple(
+        self._unusable = tuple(
             records.LeftOut(card.uuid, card.model, self._explained(mode, problem))
             for card in self._cards
             if card.healthy and (problem := modes.problem(mode, self._node, [card]))

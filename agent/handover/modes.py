@@ -1,6 +1,8 @@
-"""The ways in which a node takes a card. Each gives the edits for some cards, or says why it cannot.
+"""The hand-over modes: the ways in which a container runtime can be told to give a container its cards.
 
-The edits for no cards give the driver's libraries alone, which is what an attachable container starts with.
+A mode is a function that returns the container edits for some cards, or raises `ModeError`. For no cards,
+it gives the driver's libraries alone, which is what an attachable container starts with. To add a mode, name
+it in `records.HANDOVERS`, enter its function in `MODES`, and tell `detect` which nodes need it.
 """
 
 import posixpath
@@ -14,14 +16,14 @@ _REQUEST_MOUNTS = "/var/run/nvidia-container-devices"
 _REGENERATE = "so that spec must be generated again"
 
 
-class Unfit(Exception):
+class ModeError(Exception):
     """The node cannot hand over these cards in this mode. The text says what it lacks."""
 
 
-def own_spec(node: node_facts.Node, cards: Sequence[records.Card]) -> container_edits.ContainerEdits:
+def nvidia_spec(node: node_facts.Node, cards: Sequence[records.Card]) -> container_edits.ContainerEdits:
     for card in cards:
         _check_device(node, card)
-        _current(node, cdi.NVIDIA_KIND, card.uuid)
+        _resolve_for_driver(node, cdi.NVIDIA_KIND, card.uuid)
     if not cards:
         return _from_our_spec(node, [names.DRIVER_ONLY])
     return container_edits.ContainerEdits(
@@ -30,10 +32,10 @@ def own_spec(node: node_facts.Node, cards: Sequence[records.Card]) -> container_
 
 
 def derived_spec(node: node_facts.Node, cards: Sequence[records.Card]) -> container_edits.ContainerEdits:
-    found = _current(node, cdi.MANAGEMENT_KIND, "all")
+    found = _resolve_for_driver(node, cdi.MANAGEMENT_KIND, "all")
     for card in cards:
         if container_edits.node_of(card) not in found.device.container_edits.card_nodes:
-            raise Unfit(
+            raise ModeError(
                 f"{found.spec.path} has no device node for card {card.uuid}, so the GPU Operator's "
                 "toolkit pod must be restarted"
             )
@@ -42,11 +44,11 @@ def derived_spec(node: node_facts.Node, cards: Sequence[records.Card]) -> contai
 
 def driver_mount(node: node_facts.Node, cards: Sequence[records.Card]) -> container_edits.ContainerEdits:
     if not node.driver_dir:
-        raise Unfit("the agent is not given the driver's directory, which is the value agent.driverDir")
+        raise ModeError("the agent is not given the driver's directory, which is the value agent.driverDir")
     if not node.facts.has_driver:
-        raise Unfit(f"the driver's directory {node.driver_dir} has no lib64/libcuda.so")
+        raise ModeError(f"the driver's directory {node.driver_dir} has no lib64/libcuda.so")
     if container_edits.UNIFIED_MEMORY not in node.facts.shared_nodes:
-        raise Unfit(f"the node has no {container_edits.UNIFIED_MEMORY} yet, which CUDA needs")
+        raise ModeError(f"the node has no {container_edits.UNIFIED_MEMORY} yet, which CUDA needs")
     mounts = [container_edits.Mount(node_facts.DRIVER_MOUNT, node.driver_dir, read_only=True)]
     if node.facts.has_vulkan:
         source = posixpath.join(node.driver_dir, node_facts.VULKAN)
@@ -54,8 +56,8 @@ def driver_mount(node: node_facts.Node, cards: Sequence[records.Card]) -> contai
     return container_edits.ContainerEdits(mounts=tuple(mounts), devices=_device_specs(node, cards))
 
 
-def variable(node: node_facts.Node, cards: Sequence[records.Card]) -> container_edits.ContainerEdits:
-    """NVIDIA's runtime reads the variable, which every grant sets, or on a hardened node these mounts.
+def visible_devices(node: node_facts.Node, cards: Sequence[records.Card]) -> container_edits.ContainerEdits:
+    """NVIDIA's runtime reads the variable, which every allocation sets, or on a hardened node these mounts.
 
     Devices that its hook alone adds are lost when systemd reloads, so they are named to the runtime too.
     """
@@ -69,17 +71,17 @@ def variable(node: node_facts.Node, cards: Sequence[records.Card]) -> container_
 
 
 MODES: Mapping[str, Callable[[node_facts.Node, Sequence[records.Card]], container_edits.ContainerEdits]] = {
-    records.CDI: own_spec,
+    records.CDI: nvidia_spec,
     records.OPERATOR: derived_spec,
     records.GKE: driver_mount,
-    records.ENVVAR: variable,
+    records.ENVVAR: visible_devices,
 }
 
 
 def detect(node: node_facts.Node, cards: Sequence[records.Card]) -> str:
     """A node with a spec is not tried with the variable, which may start a container without the driver."""
-    asked = [card for card in cards if card.healthy] or cards  # a new spec may lack a failed card
-    if node.has_own_spec and not (node.has_operator and problem(records.CDI, node, asked)):
+    checked = [card for card in cards if card.healthy] or cards  # a new spec may lack a failed card
+    if node.has_own_spec and not (node.has_operator and problem(records.CDI, node, checked)):
         return records.CDI
     if node.has_operator:
         return records.OPERATOR
@@ -89,8 +91,8 @@ def detect(node: node_facts.Node, cards: Sequence[records.Card]) -> str:
 def problem(mode: str, node: node_facts.Node, cards: Sequence[records.Card]) -> str:
     try:
         MODES[mode](node, cards)
-    except Unfit as unfit:
-        return str(unfit)
+    except ModeError as error:
+        return str(error)
     return ""
 
 
@@ -99,20 +101,20 @@ def _check_device(node: node_facts.Node, card: records.Card) -> None:
     found, wanted = node.specs.resolve(cdi.NVIDIA_KIND, card.uuid), container_edits.node_of(card)
     if found and wanted and found.card_nodes != {wanted}:
         given = ", ".join(sorted(found.card_nodes)) or "no device"
-        raise Unfit(
+        raise ModeError(
             f"{found.spec.path} gives card {card.uuid} as {given}, and the driver has it as {wanted}, "
             f"{_REGENERATE}"
         )
 
 
-def _current(node: node_facts.Node, kind: str, name: str) -> cdi.Resolved:
+def _resolve_for_driver(node: node_facts.Node, kind: str, name: str) -> cdi.Resolved:
     found = node.specs.resolve(kind, name)
     if not found:
         places = " or ".join(map(str, node.specs.directories))
-        raise Unfit(f"no CDI spec in {places} defines {kind}={name}, or two in one directory do")
+        raise ModeError(f"no CDI spec in {places} defines {kind}={name}, or two in one directory do")
     if not found.spec.is_for(node.driver_version):
         version = found.spec.driver_version
-        raise Unfit(
+        raise ModeError(
             f"{found.spec.path} is for driver {version}, and the node runs {node.driver_version}, "
             f"{_REGENERATE}"
         )
@@ -121,7 +123,7 @@ def _current(node: node_facts.Node, kind: str, name: str) -> cdi.Resolved:
 
 def _from_our_spec(node: node_facts.Node, devices: Sequence[str]) -> container_edits.ContainerEdits:
     if node.facts.spec_problem:
-        raise Unfit(node.facts.spec_problem)
+        raise ModeError(node.facts.spec_problem)
     return container_edits.ContainerEdits(cdi_devices=tuple(f"{names.CDI_KIND}={name}" for name in devices))
 
 

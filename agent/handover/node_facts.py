@@ -1,6 +1,5 @@
-"""What the agent can see of how its node takes a card. It also keeps gpuslice's own CDI spec in place."""
+"""Looks at the node's CDI specs, driver and device nodes, and keeps gpuslice's own CDI spec up to date."""
 
-import os
 import pathlib
 import re
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 from agent.handover import cdi
 from agent.model import container_edits
+from agent.node import driver_access
 from gpuslice.api import records
 
 DRIVER_MOUNT = "/usr/local/nvidia"  # where images look for a driver that is mounted whole
@@ -65,7 +65,7 @@ class Node:
 
     def _keep_spec(self, sources: Sequence[cdi.Resolved], cards: Sequence[records.Card]) -> str:
         """Whatever the mode is now: the kubelet repeats its saved answers whenever a container restarts."""
-        source = next((each for each in sources if each.spec.is_for(self.driver_version)), None)
+        source = next((found for found in sources if found.spec.is_for(self.driver_version)), None)
         path = self.specs.directories[-1] / cdi.OWN_FILE
         try:
             cdi.store(path, cdi.derive(source.spec, cards) if source else None)
@@ -84,7 +84,7 @@ class Node:
         for directory in self.specs.directories:
             if directory.exists() and directory.stat().st_nlink == 0:
                 return f"the node's {directory} was removed, and the agent still has the old one mounted"
-        control = os.access(self._root / container_edits.CONTROL[1:], os.R_OK)
+        control = driver_access.can_open(self._root)
         self._had_control |= control
         if self._had_control and not control:
             return f"the agent may no longer open {container_edits.CONTROL}, as after a reload of systemd"

@@ -1,18 +1,19 @@
-"""Where cards come from. The rest of the agent cannot tell real ones from simulated ones."""
+"""What a vendor reports of its cards and their usage. Real and simulated cards look the same here."""
 
 import types
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from gpuslice import errors
 from gpuslice.api import records
 
 
-class CardsError(Exception):
+class CardsError(errors.UserError):
     """The cards cannot be read. The text says what to do."""
 
 
 class Reading(NamedTuple):
-    """A card that another plugin serves is in both lists, since pods of ours may still hold it."""
+    """A card that another plugin serves is in both lists, since pods of ours may still use it."""
 
     cards: tuple[records.Card, ...]
     left_out: tuple[records.LeftOut, ...] = ()
@@ -20,8 +21,8 @@ class Reading(NamedTuple):
 
     @property
     def offered(self) -> tuple[records.Card, ...]:
-        withheld = {each.uuid for each in self.left_out}
-        return tuple(card for card in self.cards if card.uuid not in withheld)
+        excluded = {card.uuid for card in self.left_out}
+        return tuple(card for card in self.cards if card.uuid not in excluded)
 
 
 class Process(NamedTuple):

@@ -1,4 +1,4 @@
-"""What the driver's limit and MPS have in common: each holds containers to their shares where it can."""
+"""Defines a limiter: what keeps containers within their shares, as the driver's limit and MPS do."""
 
 import types
 from collections.abc import Collection, Mapping, Sequence
@@ -11,7 +11,7 @@ from gpuslice.api import objects, records
 JAX_FRACTION, PYTORCH_OPTIONS = "XLA_PYTHON_CLIENT_MEM_FRACTION", "PYTORCH_CUDA_ALLOC_CONF"
 
 
-class Tenant(NamedTuple):
+class GpuContainer(NamedTuple):
     """A container of a live pod that the kubelet has on record with a share."""
 
     pod: objects.Pod
@@ -21,14 +21,14 @@ class Tenant(NamedTuple):
     grant: allocations.Grant
 
 
-class Equipment(NamedTuple):
-    """What a container must be started with."""
+class Edits(NamedTuple):
+    """What a container must be started with for a limiter to apply."""
 
     variables: Mapping[str, str] = types.MappingProxyType({})
     mounts: Mapping[str, str] = types.MappingProxyType({})  # the node's path, by the path in the container
 
 
-class Means(Protocol):
+class Limiter(Protocol):
     """`step` has a thread of its own. The other methods are called from others, and must not wait for it."""
 
     level: str
@@ -39,14 +39,14 @@ class Means(Protocol):
     def starting(self, uuid: str) -> bool:
         """Whether it may cover this card in a moment, so that a new container had better wait."""
 
-    def equip(self, shares: Sequence[records.Share]) -> Equipment | None:
-        """At Allocate. None if it will not hold a container with these shares."""
+    def equip(self, shares: Sequence[records.Share]) -> Edits | None:
+        """At Allocate. None if it will not limit a container with these shares."""
 
     def before_start(self, grant: allocations.Grant) -> None:
-        """Before each start of a container that it equipped. A `Refusal` makes the kubelet try later."""
+        """Before each start of a container that it gave edits. A `Refusal` makes the kubelet try later."""
 
-    def step(self, cards: Sequence[records.Card], tenants: Sequence[Tenant] | None) -> None:
-        """About once a second. `tenants` is None while they are not known, and then nothing is let go."""
+    def step(self, cards: Sequence[records.Card], tenants: Sequence[GpuContainer] | None) -> None:
+        """About once a second. `tenants` is None while they are not known, and then no limit is removed."""
 
     def stop(self) -> None:
         """The agent is ending. Its containers are not."""
@@ -54,10 +54,10 @@ class Means(Protocol):
 
 @runtime_checkable
 class InAnotherPod(Protocol):
-    """What a means adds if a pod of its own does the work."""
+    """What a limiter adds if a pod of its own does the work."""
 
     def obstacle(self, shares: Sequence[records.Share]) -> str:
-        """Why it will not hold these shares though a policy wants that, with the fix. Else empty."""
+        """Why it will not limit these shares though a policy wants that, with the fix. Else empty."""
 
     def owns(self, pid: int) -> bool:
         """Whether this process is that pod's, and holds memory on a card on behalf of containers."""
@@ -74,3 +74,8 @@ class SharesExclusive(Protocol):
 def has_fraction(given: Collection[str]) -> bool:
     """Whether these variables of ours size a framework's pool by the whole card."""
     return JAX_FRACTION in given or PYTORCH_OPTIONS in given
+
+
+Means = Limiter
+Tenant = GpuContainer
+Equipment = Edits

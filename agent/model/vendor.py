@@ -23,7 +23,7 @@ class Vendor(Protocol):
     def usage_meter(self) -> cards.Meter:
         """Measures how much of each card each process uses."""
 
-    def limiters(self, rules_for: RulesFor, warn: Warn) -> Sequence[limiters.Means]:
+    def limiters(self, rules_for: RulesFor, warn: Warn) -> Sequence[limiters.Limiter]:
         """What can keep a container within its share, strongest first."""
 
     def attach_devices(self) -> devices.Devices:

@@ -1,1 +1,1 @@
-"""One package for each maker of cards, and one for simulated cards."""
+"""One package for each maker of cards. Each implements `agent.model.vendor.Vendor` in its vendor.py."""

@@ -6,6 +6,10 @@ import threading
 
 import click
 
+from agent import public
+from gpuslice.server import logs
+from gpuslice.text import units
+
 
 @click.command("mps")
 @click.option(
@@ -22,28 +26,21 @@ import click
 )
 def command(mps_dir: pathlib.Path, mount_shm: str | None) -> None:
     """Run NVIDIA's MPS daemons for the cards that a node's agent names."""
-    from gpuslice.server import logs
-
     logs.configure("mps")
     if mount_shm is not None:
         _mount(mps_dir.absolute(), mount_shm)
         return
-    from agent.vendors.nvidia import mps_service
-
     stopped = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopped.set())
-    mps_service.run(mps_dir.absolute(), stopped)
+    public.mps_service.run(mps_dir.absolute(), stopped)
 
 
 def _mount(directory: pathlib.Path, size: str) -> None:
-    from agent.vendors.nvidia import mps_shm
-    from gpuslice.text import units
-
     try:
         size_mib = units.parse_quantity(size) // units.MIB
     except units.QuantityError as error:
         raise click.BadParameter(str(error), param_hint="--mount-shm") from error
     if size_mib < 1:  # to the kernel, a size of 0 is no limit
         raise click.BadParameter(f"{size!r} is under 1Mi; write one such as 8Gi", param_hint="--mount-shm")
-    mps_shm.mount(directory, size_mib)
+    public.mps_shm.mount(directory, size_mib)

@@ -30,4 +30,4 @@ def test_cuda_opens_the_cards_device_and_no_shared_one_that_is_not_added(reporte
         assert user.stdout.readline().strip() == "allocated"
         opened = opened_by(user.pid)
     assert real.of(uuid) in opened
-    assert {each for each in opened if not each.name[-1].isdecimal()} <= set(real.shared())
+    assert {device for device in opened if not device.name[-1].isdecimal()} <= set(real.shared())

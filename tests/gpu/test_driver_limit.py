@@ -27,7 +27,7 @@ def card():
         found = nvml.Driver().read().cards
     except cards.CardsError as error:
         pytest.skip(f"needs an NVIDIA card: {error}")
-    large = [each.uuid for each in found if each.healthy and each.memory_mib >= 2 * LIMIT_MIB]
+    large = [card.uuid for card in found if card.healthy and card.memory_mib >= 2 * LIMIT_MIB]
     if not large:
         pytest.skip(f"needs a healthy card with {2 * LIMIT_MIB} MiB, and without MIG")
     return large[0]

@@ -47,9 +47,9 @@ sys.stdin.read()
 
 @pytest.fixture(scope="module")
 def card(reported):
-    for each in nvml.Driver().read().cards:
-        if each.uuid in reported and each.memory_mib > 2 * SHARE_MIB:
-            return each
+    for candidate in nvml.Driver().read().cards:
+        if candidate.uuid in reported and candidate.memory_mib > 2 * SHARE_MIB:
+            return candidate
     pytest.skip(f"needs a card of over {2 * SHARE_MIB} MiB")
 
 
@@ -61,7 +61,7 @@ def test_a_greedy_program_gets_most_of_its_share_and_no_more(card, package, tmp_
 
     def used_mib():
         """Of the whole card, since in a container the driver's PIDs may not be ours."""
-        return sum(each.memory_mib for each in meter.processes([card.uuid])[card.uuid])
+        return sum(process.memory_mib for process in meter.processes([card.uuid])[card.uuid])
 
     given = framework_env.variables([records.Share(card.uuid, SHARE_MIB)], [card], wanted=("jax", "pytorch"))
     plain = {name: value for name, value in os.environ.items() if not name.startswith(("XLA_", "PYTORCH_"))}

@@ -30,10 +30,10 @@ def card():
     if subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode:
         pytest.skip("needs an NVIDIA card: nvidia-smi finds none")
     reading = nvml.Driver().read()
-    left_out = {each.uuid for each in reading.left_out}
-    for each in reading.cards:
-        if each.healthy and each.uuid not in left_out and each.memory_mib > 3 * LIMIT_MIB:
-            return each
+    left_out = {entry.uuid for entry in reading.left_out}
+    for candidate in reading.cards:
+        if candidate.healthy and candidate.uuid not in left_out and candidate.memory_mib > 3 * LIMIT_MIB:
+            return candidate
     pytest.skip(f"needs a healthy card of over {3 * LIMIT_MIB} MiB, without MIG")
 
 
@@ -97,7 +97,7 @@ def test_the_watchdog_counts_the_client_and_not_the_server(card, directory, vari
     agent = new_agent(directory)
     with client(card, variables, 64) as (pid, _):
         server = int(mps_daemon.Daemon(directory / card.uuid, card.uuid).ask("get_server_list"))
-        listed = {each.pid for each in nvml_usage.Meter(patience=30).processes([card.uuid])[card.uuid]}
+        listed = {process.pid for process in nvml_usage.Meter(patience=30).processes([card.uuid])[card.uuid]}
         assert pid in listed
         assert (agent.owns(server), agent.owns(pid)) == (True, False)
 

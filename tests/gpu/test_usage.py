@@ -39,7 +39,7 @@ def metered(card):
     if pathlib.Path("/proc/self/ns/pid").stat().st_ino != HOST_PID_NAMESPACE:
         pytest.skip("needs the host's PID namespace, as the agent has with hostPID")
     meter = nvml_usage.Meter(patience=30)
-    return lambda: {each.pid: each for each in meter.processes([card])[card]}
+    return lambda: {process.pid: process for process in meter.processes([card])[card]}
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def container():
 
 
 @contextlib.contextmanager
-def tenant(card, *mode):
+def cuda_process(card, *mode):
     command = [sys.executable, "-m", "tests.gpu.cuda_user", card, str(HELD_MIB), *mode]
     root = pathlib.Path(__file__).parents[2]
     with subprocess.Popen(command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
@@ -70,14 +70,14 @@ def tenant(card, *mode):
 def test_the_cards_use_grows_by_what_a_process_holds(card):
     """Also in a container, where the driver's PIDs may not be ours."""
     meter = nvml_usage.Meter(patience=30)
-    before = sum(each.memory_mib for each in meter.processes([card])[card])
-    with tenant(card):
-        during = sum(each.memory_mib for each in meter.processes([card])[card])
+    before = sum(process.memory_mib for process in meter.processes([card])[card])
+    with cuda_process(card):
+        during = sum(process.memory_mib for process in meter.processes([card])[card])
     assert HELD_MIB <= during - before <= HELD_MIB + CONTEXT_MIB
 
 
 def test_a_process_is_listed_with_its_memory_until_it_ends(card, metered):
-    with tenant(card) as pid:
+    with cuda_process(card) as pid:
         assert HELD_MIB <= metered()[pid].memory_mib <= HELD_MIB + CONTEXT_MIB
         assert os.getpid() not in metered()
     helpers.until(lambda: pid not in metered())
@@ -89,12 +89,12 @@ def test_a_busy_process_has_a_utilisation(card, metered):
     except pynvml.NVMLError as error:
         if error.value == pynvml.NVML_ERROR_NOT_SUPPORTED:
             pytest.skip("this card does not report each process's utilisation")
-    with tenant(card, "busy") as pid:
+    with cuda_process(card, "busy") as pid:
         helpers.until(lambda: metered()[pid].core > 20)
 
 
 def test_the_drivers_pid_leads_to_the_container(card, metered, container):
     group, place = container
-    with tenant(card) as pid:
+    with cuda_process(card) as pid:
         (group / "cgroup.procs").write_text(str(pid))
-        assert [each for each in metered() if cgroup_paths.of_process(each) == place] == [pid]
+        assert [listed for listed in metered() if cgroup_paths.of_process(listed) == place] == [pid]

@@ -6,22 +6,16 @@ import time
 from collections.abc import Callable, Sequence
 
 from agent.cgroup import cgroup_paths
-from agent.model import allocations, limiters
-from agent.vendors.nvidia import card_health, mps_daemon, mps_files, mps_service
-from gpuslice.api import objects, records
-
-log = logging.getLogger(__name__)
+from agent.model import allocations, limiters, vendor
+from agent.node import files
+from agent.vendors.nvidia import card_health, mps_daemon, mps_files
+from gpuslice.api import records
+from gpuslice.server import logs
 
 REASON = "MpsRestarted"
-LINGER_SECONDS = 5.0  # for a container that was just equipped to show up as a tenant
+LINGER_SECONDS = 5.0  # for a container that was just allocated to show in the kubelet's checkpoint
 POLICY_SECONDS = 15.0  # after which new containers no longer wait for the policies to be read
 POD_SECONDS = 15.0  # the same for an MPS pod that is starting or being replaced
-# The MPS pod's timing, under the names that this module has always offered.
-ASK_SECONDS, SILENCE_SECONDS = mps_service.ASK_SECONDS, mps_service.SILENCE_SECONDS
-FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = (
-    mps_service.FIRST_BACKOFF_SECONDS,
-    mps_service.MAX_BACKOFF_SECONDS,
-)
 
 _NO_POD = (
     "no gpuslice-mps pod runs on this node; install the chart with mps.enabled=true, "
@@ -36,22 +30,21 @@ class _Card:
 
     def __init__(self, home: pathlib.Path, now: float) -> None:
         self.daemon = mps_daemon.Daemon(home, home.name)
-        self.promised_until = now
+        self.needed_until = now
         self.silent = False  # it missed a question of ours, which the MPS pod may not know yet
-        self.logged = ""
         self.started_under: dict[tuple[str, str], str] = {}  # a daemon's identity by pod UID and container
         self._needed, self._wanted = home / mps_files.NEEDED, home / "wanted"
-        # These two are saved for the next agent: the policy's last say, and the running tenants' daemon.
+        # These two are saved for the next agent: whether a policy wants MPS, and the containers' daemon.
         self.wanted = mps_files.exists(self._wanted)
         self.serving = self._saved()
         self.status = _status(home)
         self.problem = ""  # of the agent's own
 
-    def ask(self) -> None:
+    def request(self) -> None:
         try:
             self.daemon.home.mkdir(parents=True, exist_ok=True)
             if not mps_files.exists(self._needed) or self._saved() != self.serving:
-                mps_files.write(self._needed, self.serving.encode())
+                files.write_atomically(self._needed, self.serving.encode())
             if not self.wanted:
                 self._wanted.unlink(missing_ok=True)
             elif not mps_files.exists(self._wanted):
@@ -60,7 +53,7 @@ class _Card:
         except OSError as error:
             self.problem = f"{error}; mount the MPS directory into the agent's pod, writable"
 
-    def let_go(self) -> None:
+    def withdraw(self) -> None:
         """The MPS pod ends a daemon that runs, and then removes the directory itself."""
         try:
             self._wanted.unlink(missing_ok=True)
@@ -80,7 +73,7 @@ class _Card:
 class Mps:
     """`directory` has the same path on the node, here and in the MPS pod.
 
-    `wanted` is the policy's say, or None while the policies are not read.
+    `wanted` tells whether a card's policy wants MPS, and gives None while the policies are not read.
     """
 
     level: str = records.MPS
@@ -89,13 +82,14 @@ class Mps:
         self,
         directory: pathlib.Path,
         wanted: Callable[[records.Card], bool | None],
-        warn: Callable[[objects.Pod, str, str], object],
+        warn: vendor.Warn,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._directory = directory
         self._wanted = wanted
         self._warn = warn
         self._clock = clock
+        self._problems = logs.Problems(logging.getLogger(__name__))
         self._stopped = False
         self._decided: set[str] = set()
         self._decide_by = clock() + POLICY_SECONDS
@@ -111,8 +105,8 @@ class Mps:
     def starting(self, uuid: str) -> bool:
         card = self._cards.get(uuid)
         if card and card.wanted:
-            hope = not card.status.failing if self._pod_runs else self._clock() < self._pod_due
-            return hope and not card.problem and bool(self._obstacle(card))
+            may_start = not card.status.failing if self._pod_runs else self._clock() < self._pod_due
+            return may_start and not card.problem and bool(self._obstacle(card))
         return uuid not in self._decided and self._clock() < self._decide_by
 
     def obstacle(self, shares: Sequence[records.Share]) -> str:
@@ -123,13 +117,13 @@ class Mps:
         """The one process that the card admits can be the MPS server."""
         return left_out.reason == card_health.exclusive(left_out.uuid)
 
-    def equip(self, shares: Sequence[records.Share]) -> limiters.Equipment | None:
+    def equip(self, shares: Sequence[records.Share]) -> limiters.Edits | None:
         if len(shares) != 1:  # a client reaches one daemon, and sees only that daemon's card
             return None
         share = shares[0]
         if not (card := self._cards.get(share.uuid)) or not self.covers(share.uuid):
             return None
-        card.promised_until = self._clock() + LINGER_SECONDS
+        card.needed_until = self._clock() + LINGER_SECONDS
         pipe = str(card.daemon.pipe)
         variables = {
             mps_daemon.PIPE_VARIABLE: pipe,
@@ -137,7 +131,7 @@ class Mps:
         }
         if share.core:
             variables["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = str(share.core)
-        return limiters.Equipment(variables, {pipe: pipe, "/dev/shm": str(self._directory / mps_files.SHM)})
+        return limiters.Edits(variables, {pipe: pipe, "/dev/shm": str(self._directory / mps_files.SHM)})
 
     def before_start(self, grant: allocations.Grant) -> None:
         for uuid in _cards_of(grant):
@@ -158,37 +152,40 @@ class Mps:
             return False
         daemons = (mps_daemon.pid_of(card.status.daemon) for card in list(self._cards.values()))
         place = cgroup_paths.of_process(pid)
-        return place is not None and any(each and cgroup_paths.of_process(each) == place for each in daemons)
+        return place is not None and place in map(cgroup_paths.of_process, filter(None, daemons))
 
-    def step(self, cards: Sequence[records.Card], tenants: Sequence[limiters.Tenant] | None) -> None:
+    def step(self, cards: Sequence[records.Card], tenants: Sequence[limiters.GpuContainer] | None) -> None:
         if self._stopped:
             return
-        says = {card.uuid: self._wanted(card) for card in cards}
-        users: dict[str, list[limiters.Tenant]] = {}
-        for tenant in tenants or ():
-            for uuid in _cards_of(tenant.grant):
-                users.setdefault(uuid, []).append(tenant)
+        by_policy = {card.uuid: self._wanted(card) for card in cards}
+        clients: dict[str, list[limiters.GpuContainer]] = {}
+        for client in tenants or ():
+            for uuid in _cards_of(client.grant):
+                clients.setdefault(uuid, []).append(client)
         now = self._clock()
-        for uuid in {*users, *(uuid for uuid, say in says.items() if say)} - self._cards.keys():
+        for uuid in {*clients, *(uuid for uuid, wanted in by_policy.items() if wanted)} - self._cards.keys():
             self._cards[uuid] = _Card(self._directory / uuid, now)
-        self._decided = {uuid for uuid, say in says.items() if say is False}
+        self._decided = {uuid for uuid, wanted in by_policy.items() if wanted is False}
         self._pod_runs = mps_files.pod_runs(self._directory)
         if self._pod_runs:
             self._pod_due = now + POD_SECONDS
         for uuid, card in list(self._cards.items()):
-            say = says.get(uuid, False)
-            if say is not None:
-                card.wanted = say
-            if say is False and not (tenants is None or uuid in users or now < card.promised_until):
+            wanted = by_policy.get(uuid, False)
+            if wanted is not None:
+                card.wanted = wanted
+            if wanted is False and not (tenants is None or uuid in clients or now < card.needed_until):
                 del self._cards[uuid]
-                card.let_go()
+                card.withdraw()
+                self._problems.report(None, uuid)
                 continue
-            card.ask()
+            card.request()
             card.status = _status(card.daemon.home)
             card.silent = card.silent and card.status.answering and not card.daemon.answers()
-            self._log(uuid, card)
+            if not self.starting(uuid):
+                obstacle = self._obstacle(card)
+                self._problems.report(f"no MPS on card {uuid}: {obstacle}" if obstacle else None, uuid)
             if tenants is not None:
-                self._tell(uuid, card, users.get(uuid, ()))
+                self._warn_of_restart(uuid, card, clients.get(uuid, ()))
 
     def stop(self) -> None:
         """The requests stand, so the daemons and their clients notice nothing."""
@@ -199,31 +196,24 @@ class Mps:
             return card.problem or _NO_POD
         return "" if card.status.answering and not card.silent else card.status.problem or _SILENT
 
-    def _log(self, uuid: str, card: _Card) -> None:
-        obstacle = self._obstacle(card)
-        if obstacle != card.logged and not self.starting(uuid):
-            card.logged = obstacle
-            if obstacle:
-                log.warning("no MPS on card %s: %s", uuid, obstacle)
-
-    def _tell(self, uuid: str, card: _Card, users: Sequence[limiters.Tenant]) -> None:
+    def _warn_of_restart(self, uuid: str, card: _Card, clients: Sequence[limiters.GpuContainer]) -> None:
         """A daemon that came or went while no agent ran is noticed too."""
         current = card.status.daemon
-        for tenant in users if card.serving not in ("", current) else ():
-            if tenant.running and card.started_under.get((tenant.grant.uid, tenant.container)) != current:
+        for client in clients if card.serving not in ("", current) else ():
+            if client.running and card.started_under.get((client.grant.uid, client.container)) != current:
                 message = (
                     f"The MPS daemon of card {uuid} was lost and is being restarted. CUDA work in container "
-                    f"{tenant.container!r} has failed or runs uncapped; restart the container"
+                    f"{client.container!r} has failed or runs uncapped; restart the container"
                 )
-                self._warn(tenant.pod, REASON, message)
+                self._warn(client.pod, REASON, message)
         card.started_under.clear()
         if card.serving != current:
             card.serving = current
-            card.ask()
+            card.request()
 
 
 def _status(home: pathlib.Path) -> mps_files.Status:
-    """An MPS pod that was killed leaves its last word behind."""
+    """An MPS pod that was killed leaves its last status behind."""
     status = mps_files.status(home)
     return mps_files.Status() if status.daemon and not mps_daemon.pid_of(status.daemon) else status
 

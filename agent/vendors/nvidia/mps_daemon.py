@@ -1,4 +1,4 @@
-"""One card's MPS control daemon: its process and its directories.
+"""Starts, queries and ends one card's MPS control daemon, and keeps its directories.
 
 Containers can write to the pipe directory, so nothing in it is trusted, opened or followed.
 """
@@ -11,6 +11,7 @@ import signal
 import subprocess
 import time
 
+from agent.cgroup import cgroup_paths
 from agent.vendors.nvidia import mps_files
 
 PROGRAM = "nvidia-cuda-mps-control"
@@ -40,7 +41,7 @@ class Daemon:
         self._output = self.logs / "output.log"
         self._record = home / "process"
         self._child: subprocess.Popen[bytes] | None = None
-        self._pid, self._born = _recall(self._record)  # it may have outlived the one that started it
+        self._pid, self._start_time = _read_record(self._record)  # another process may have started it
 
     @property
     def alive(self) -> bool:
@@ -48,7 +49,7 @@ class Daemon:
 
     @property
     def identity(self) -> str:
-        return f"{self._pid} {self._born}"
+        return f"{self._pid} {self._start_time}"
 
     def start(self, multiuser: bool, flag: str = MULTIUSER_FLAGS[-1]) -> None:
         self.kill()
@@ -67,7 +68,7 @@ class Daemon:
                     start_new_session=True,
                 )
             self._pid = self._child.pid
-            self._born = _status(self._pid)[1]
+            self._start_time = cgroup_paths.state_and_start(self._pid)[1]
             self._record.write_text(self.identity)
         except OSError as error:
             self.kill()
@@ -103,7 +104,7 @@ class Daemon:
 
     def has_clients(self) -> bool:
         servers = (self.ask("get_server_list") or "").split()
-        return any((self.ask(f"get_client_list {each}") or "")[:1].isdecimal() for each in servers)
+        return any((self.ask(f"get_client_list {server}") or "")[:1].isdecimal() for server in servers)
 
     def last_words(self) -> str:
         for path in (self._output, self.logs / "control.log"):
@@ -134,7 +135,7 @@ class Daemon:
         self._wait()
         if self._child:
             self._child.poll()  # not reaped before now, so that the group's ID could not go to another
-        self._child, self._pid, self._born = None, 0, ""
+        self._child, self._pid, self._start_time = None, 0, ""
 
     def remove(self) -> None:
         self.end()
@@ -163,7 +164,7 @@ class Daemon:
         }
 
     def _signal(self, number: signal.Signals) -> None:
-        if self._born and _status(self._pid)[1] == self._born:
+        if self._start_time and cgroup_paths.state_and_start(self._pid)[1] == self._start_time:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._pid, number)
 
@@ -175,26 +176,15 @@ class Daemon:
 
 def pid_of(identity: str) -> int:
     """Of the daemon with this identity, or 0 if it has ended."""
-    pid, _, born = identity.partition(" ")
-    state, found = _status(int(pid) if pid.isdecimal() else 0)
-    return int(pid) if found == born and state not in ("", "Z") else 0
+    pid, _, start_time = identity.partition(" ")
+    state, found = cgroup_paths.state_and_start(int(pid) if pid.isdecimal() else 0)
+    return int(pid) if found == start_time and state not in ("", "Z") else 0
 
 
-def _status(pid: int) -> tuple[str, str]:
-    """A process's state, and its start time, which tells it from a later one with the same ID."""
-    if not pid:
-        return "", ""
+def _read_record(record: pathlib.Path) -> tuple[int, str]:
     try:
-        fields = pathlib.Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-        return fields[0], fields[19]
-    except (OSError, IndexError):
-        return "", ""
-
-
-def _recall(record: pathlib.Path) -> tuple[int, str]:
-    try:
-        pid, born = record.read_text().split()
-        return int(pid), born
+        pid, start_time = record.read_text().split()
+        return int(pid), start_time
     except (OSError, ValueError):
         return 0, ""
 

@@ -39,12 +39,6 @@ def status(home: pathlib.Path) -> Status:
         return Status()
 
 
-def write(path: pathlib.Path, content: bytes) -> None:
-    draft = path.with_suffix(".new")
-    draft.write_bytes(content)
-    draft.replace(path)
-
-
 def cards_with(directory: pathlib.Path, name: str) -> set[str]:
     """The UUIDs of the cards that have this file."""
     with contextlib.suppress(OSError):

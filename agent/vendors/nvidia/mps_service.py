@@ -1,20 +1,20 @@
-"""The MPS pod's work: it keeps a daemon running on each card for which the agent asks.
+"""Runs in the MPS pod, and keeps a daemon running on each card for which the agent asks.
 
 It runs on every GPU node and mostly has nothing to do, so it loads neither NVML nor a Kubernetes client.
 """
 
 import contextlib
-import fcntl
 import logging
-import os
 import pathlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import msgspec
 
+from agent.node import driver_access, files
 from agent.vendors.nvidia import mps_daemon, mps_files
+from gpuslice.server import loops
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ FIRST_BACKOFF_SECONDS = 2.0
 MAX_BACKOFF_SECONDS = 300.0
 
 _FLAGS = (*mps_daemon.MULTIUSER_FLAGS, "")  # tried in turn: a daemon ends at once on one that it lacks
-_CUT_OFF = (
+_DRIVER_CHANGED = (
     "the driver, or this container's access to it, has changed since the MPS pod started; it restarts "
     "once its daemons have no clients, or at once if you delete the node's gpuslice-mps pod"
 )
@@ -39,7 +39,8 @@ class _Supervisor:
         self._uuid = home.name
         self._clock = clock
         self._answering = False
-        self._started = self._served = self.daemon.alive
+        # One may run already, if an earlier process ended and no container runtime has killed its children.
+        self._started = self._has_answered = self.daemon.alive
         self._attempt = 0
         self._started_at = self._retry_at = self._ask_at = clock()
         self._silent_since: float | None = None
@@ -49,7 +50,7 @@ class _Supervisor:
     @property
     def status(self) -> mps_files.Status:
         return mps_files.Status(
-            self.daemon.identity if self._served else "",
+            self.daemon.identity if self._has_answered else "",
             self._answering,
             "" if self._answering else self._problem,
             self._backoff > 2 * FIRST_BACKOFF_SECONDS,
@@ -62,7 +63,7 @@ class _Supervisor:
             elif self._clock() >= self._retry_at:
                 self._start(0)
         except mps_daemon.Failure as failure:
-            self._give_up(str(failure))
+            self._retry_later(str(failure))
 
     def _start(self, attempt: int) -> None:
         self.daemon.start(bool(_FLAGS[attempt]), _FLAGS[attempt])
@@ -73,15 +74,15 @@ class _Supervisor:
         if self.daemon.alive:
             if self._clock() >= self._ask_at:
                 self._ask()
-        elif self._served:
+        elif self._has_answered:
             raise mps_daemon.Failure(f"its daemon ended; if that recurs, read {self.daemon.logs}")
         elif _FLAGS[self._attempt]:
             self._start(self._attempt + 1)
         else:
             # Without the time and process ID that a log line starts with, so that repeats are alike.
-            words = self.daemon.last_words().rpartition("] ")[2]
+            last_line = self.daemon.last_words().rpartition("] ")[2]
             raise mps_daemon.Failure(
-                f"its daemon ended at once ({words}); check that the card and driver support MPS and "
+                f"its daemon ended at once ({last_line}); check that the card and driver support MPS and "
                 "that the MPS pod may use the card, or turn MPS off in the card's policy"
             )
 
@@ -95,7 +96,7 @@ class _Supervisor:
             if now - self._silent_since >= SILENCE_SECONDS:
                 raise mps_daemon.Failure(f"its daemon does not answer; read {self.daemon.logs}")
             return
-        if not self._served:
+        if not self._has_answered:
             self.daemon.admit_all_users()
             if not self._problem:
                 log.info("MPS runs on card %s", self._uuid)
@@ -107,28 +108,24 @@ class _Supervisor:
                 )
         if now - self._started_at >= ASK_SECONDS:
             self._backoff, self._problem = 0.0, ""
-        self._answering = self._served = True
+        self._answering = self._has_answered = True
         self._silent_since, self._ask_at = None, now + ASK_SECONDS
 
-    def _give_up(self, problem: str) -> None:
+    def _retry_later(self, problem: str) -> None:
         if problem != self._problem:
             log.warning("no MPS on card %s: %s", self._uuid, problem)
         self.daemon.kill()
-        self._answering = self._started = self._served = False
+        self._answering = self._started = self._has_answered = False
         self._problem, self._retry_at = problem, self._clock() + self._backoff
         self._backoff = min(max(2 * self._backoff, FIRST_BACKOFF_SECONDS), MAX_BACKOFF_SECONDS)
 
 
 def driver_state(root: pathlib.Path = pathlib.Path("/")) -> object:
-    """What a container gets only when it starts. Nothing here opens the driver.
-
-    After a driver upgrade its libraries are the old ones, and where NVIDIA's runtime is in mode
-    `legacy`, `systemctl daemon-reload` takes its devices away.
-    """
+    """What a container gets only when it starts: the libraries of one driver version, and its devices."""
     version = ""
     with contextlib.suppress(OSError):
         version = (root / "sys/module/nvidia/version").read_text()
-    return version, os.access(root / "dev/nvidiactl", os.R_OK | os.W_OK)
+    return version, driver_access.can_open(root)
 
 
 class Service:
@@ -150,17 +147,17 @@ class Service:
         """False once the container should be started anew."""
         needed = mps_files.cards_with(self._directory, mps_files.NEEDED)
         for uuid in self._cards.keys() - needed:
-            self._let_go(uuid)
+            self._end_daemon(uuid)
         for uuid in needed - self._cards.keys():
             self._cards[uuid] = _Supervisor(self._directory / uuid, self._clock)
-        cut_off = self._driver() != self._driver_at_start
+        driver_changed = self._driver() != self._driver_at_start
         for card in self._cards.values():
-            if cut_off:  # a daemon would answer, and then fail to start its server
-                _publish(card, mps_files.Status(card.status.daemon, problem=_CUT_OFF, failing=True))
+            if driver_changed:  # a daemon would answer, and then fail to start its server
+                _publish(card, mps_files.Status(card.status.daemon, problem=_DRIVER_CHANGED, failing=True))
             else:
                 card.step()
                 _publish(card, card.status)
-        if not cut_off or self._clock() < self._count_clients_at:
+        if not driver_changed or self._clock() < self._count_clients_at:
             return True
         self._count_clients_at = self._clock() + SILENCE_SECONDS
         return any(card.daemon.has_clients() for card in self._cards.values())
@@ -174,7 +171,7 @@ class Service:
         for ending in endings:
             ending.join()
 
-    def _let_go(self, uuid: str) -> None:
+    def _end_daemon(self, uuid: str) -> None:
         card = self._cards[uuid]
         # In this order, so that an agent that asks again just now is not promised a daemon that is ending.
         _publish(card, mps_files.Status())
@@ -185,36 +182,25 @@ class Service:
 
 
 def run(directory: pathlib.Path, stopped: threading.Event) -> None:
-    with _sole_pod(directory, stopped):
-        service = Service(directory)
-        log.info("waiting for the agent to ask for MPS in %s", directory)
-        try:
-            while not stopped.wait(STEP_SECONDS):
-                if not service.step():
+    """The agent tells by the lock that there is an MPS pod."""
+    with files.wait_for_lock(directory / mps_files.LOCK, stopped, "MPS pod"):
+        service, busy = Service(directory), threading.Lock()
+
+        def step() -> None:
+            with busy:
+                if not stopped.is_set() and not service.step():
                     log.warning("ending, so that a new container gets the driver as it is now")
-                    return
-        finally:
+                    stopped.set()
+
+        log.info("waiting for the agent to ask for MPS in %s", directory)
+        loops.Loop("running MPS daemons", step, stopped, STEP_SECONDS).start()
+        stopped.wait()
+        with busy:
             service.stop()
-
-
-@contextlib.contextmanager
-def _sole_pod(directory: pathlib.Path, stopped: threading.Event) -> Iterator[None]:
-    """Waits for an earlier MPS pod to end. The agent looks at the lock to tell that there is one."""
-    directory.mkdir(parents=True, exist_ok=True)
-    if mps_files.pod_runs(directory):
-        log.warning("another MPS pod holds %s; waiting for it to end", directory / mps_files.LOCK)
-    with (directory / mps_files.LOCK).open("ab") as file:
-        while not stopped.is_set():
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                stopped.wait(STEP_SECONDS)
-        yield
 
 
 def _publish(card: _Supervisor, status: mps_files.Status) -> None:
     home = card.daemon.home
     if mps_files.status(home) != status:
         with contextlib.suppress(OSError):  # starting the daemon reports a bad directory
-            mps_files.write(home / mps_files.STATUS, msgspec.json.encode(status))
+            files.write_atomically(home / mps_files.STATUS, msgspec.json.encode(status))

@@ -25,14 +25,14 @@ def mount(directory: pathlib.Path, size_mib: int) -> None:
             reason = os.strerror(error.errno or 0)
             log.warning("%s keeps its size (%s); check whether it holds over %d MiB", shm, reason, size_mib)
     else:
-        _outwait_agents_daemons(directory)
+        _wait_for_older_agent(directory)
         shm.mkdir(parents=True, exist_ok=True)
         _mount(shm, 0, f"size={size_mib}m,mode=1777")
     mps_files.open_to_containers(shm)
 
 
-def _outwait_agents_daemons(directory: pathlib.Path) -> None:
-    """They use the plain directory, which the mount would hide from their next clients."""
+def _wait_for_older_agent(directory: pathlib.Path) -> None:
+    """Its daemons use the plain directory, which the mount would hide from their next clients."""
 
     def running() -> bool:
         uuids = mps_files.cards_with(directory, "pipe")

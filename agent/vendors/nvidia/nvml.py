@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import msgspec
 import pynvml
 
 from agent.model import cards
@@ -58,16 +57,16 @@ class Driver(card_health.Monitor):
 class _Library:
     def __init__(self) -> None:
         self._handles: dict[str, Any] = {}
-        # A set for each card, so that an event needs no question to a failed card to tell whose it is.
+        # A set for each card, so that an event is traced to its card without a call to that card.
         self._events: dict[str, Any] = {}
-        self._lapsed: set[str] = set()
+        self._to_resubscribe: set[str] = set()
 
     def count(self) -> int:
-        with self._asking():
+        with self._explaining_errors():
             return int(pynvml.nvmlDeviceGetCount())
 
     def uuid(self, index: int) -> str:
-        with self._asking():
+        with self._explaining_errors():
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             uuid = str(pynvml.nvmlDeviceGetUUID(handle))
         self._handles[uuid] = handle
@@ -81,14 +80,14 @@ class _Library:
                 found.append(int(pynvml.nvmlEventSetWait_v2(events, 0).eventData))
         except pynvml.NVMLError as error:
             if error.value != pynvml.NVML_ERROR_TIMEOUT:
-                self._lapsed.add(uuid)
-        if uuid not in self._events or uuid in self._lapsed:
+                self._to_resubscribe.add(uuid)
+        if uuid not in self._events or uuid in self._to_resubscribe:
             self._subscribe(uuid)
         return found
 
     def describe(self, uuid: str) -> card_health.Answer | records.LeftOut:
         handle = self._handles[uuid]
-        with self._asking(uuid):
+        with self._explaining_errors(uuid):
             model = pynvml.nvmlDeviceGetName(handle)
             mig = _optional(pynvml.nvmlDeviceGetMigMode, handle)
             if mig and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
@@ -97,12 +96,13 @@ class _Library:
             if not (size := _memory(handle)):
                 reason = "the driver reports no memory for it; check nvidia-smi, and upgrade the driver"
                 return records.LeftOut(uuid, model, reason)
-            minor = _optional(pynvml.nvmlDeviceGetMinorNumber, handle)
-            card = records.Card(uuid, model, size // units.MIB, True, numa=_numa_node(handle), minor=minor)
+            numa, minor = _numa_node(handle), _optional(pynvml.nvmlDeviceGetMinorNumber, handle)
             recovery = _recovery(handle)
             if recovery is None:
                 recovery = _memory_repair(handle)
-            return card_health.Answer(msgspec.structs.replace(card, problem=_shut(handle, uuid)), recovery)
+            problem = _compute_mode_problem(handle, uuid)
+            card = records.Card(uuid, model, size // units.MIB, True, numa=numa, problem=problem, minor=minor)
+            return card_health.Answer(card, recovery)
 
     def linked(self, one: str, other: str) -> bool:
         pair = self._handles[one], self._handles[other]
@@ -115,7 +115,7 @@ class _Library:
     def _subscribe(self, uuid: str) -> None:
         """A card without events is still served. After any other failure, the next reading tries again."""
         _free(self._events.pop(uuid, None))
-        self._lapsed.discard(uuid)
+        self._to_resubscribe.discard(uuid)
         events = None
         try:
             events = pynvml.nvmlEventSetCreate()
@@ -127,12 +127,12 @@ class _Library:
                 self._events[uuid] = None
 
     @contextlib.contextmanager
-    def _asking(self, uuid: str = "") -> Iterator[None]:
+    def _explaining_errors(self, uuid: str = "") -> Iterator[None]:
         try:
             yield
         except pynvml.NVMLError as error:
             if uuid:
-                self._lapsed.add(uuid)  # the reset that cures it may end its subscription
+                self._to_resubscribe.add(uuid)  # the reset that cures it may end its subscription
             raise cards.CardsError(_explain(error)) from error
 
 
@@ -195,7 +195,7 @@ def _memory_repair(handle: Any) -> str | None:
     return None
 
 
-def _shut(handle: Any, uuid: str) -> str:
+def _compute_mode_problem(handle: Any, uuid: str) -> str:
     """The mode is left as the administrator set it: an exclusive one shuts out containers without MPS."""
     mode = _optional(pynvml.nvmlDeviceGetComputeMode, handle)
     if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:

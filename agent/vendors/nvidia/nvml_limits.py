@@ -1,4 +1,4 @@
-"""The adapter to NVML's memory limits for cgroups. NVML must be initialised already."""
+"""Reads and writes a cgroup's GPU memory limit through NVML. NVML must be initialised already."""
 
 import os
 import pathlib

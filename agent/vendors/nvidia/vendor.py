@@ -16,7 +16,7 @@ class Nvidia(vendor.Vendor):
     def usage_meter(self) -> cards.Meter:
         return nvml_usage.Meter()
 
-    def limiters(self, rules_for: vendor.RulesFor, warn: vendor.Warn) -> list[limiters.Means]:
+    def limiters(self, rules_for: vendor.RulesFor, warn: vendor.Warn) -> list[limiters.Limiter]:
         def wants_mps(card: records.Card) -> bool | None:
             rules = rules_for(card)
             return None if rules is None else rules.mps

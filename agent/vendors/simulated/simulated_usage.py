@@ -1,4 +1,4 @@
-"""The use of simulated cards: a process uses one for as long as its command line says so.
+"""Measures the use of simulated cards. A process uses one for as long as its command line says so.
 
 Any process can read another's command line, so this needs no right beyond seeing the node's processes.
 """
@@ -13,7 +13,7 @@ from agent.model import cards
 
 MARK = "simulated-gpu-use"  # as an argument, followed by a card's UUID, MiB and a percent of compute
 
-_CLAIM = re.compile(rb"\0%b\0([\w.-]+)\0(\d{1,9})\0(\d{1,3})\0\Z" % MARK.encode())
+_USE = re.compile(rb"\0%b\0([\w.-]+)\0(\d{1,9})\0(\d{1,3})\0\Z" % MARK.encode())
 
 
 class Meter:
@@ -22,8 +22,8 @@ class Meter:
 
     def processes(self, uuids: Sequence[str]) -> dict[str, list[cards.Process]]:
         found: dict[str, list[cards.Process]] = {uuid: [] for uuid in uuids}
-        for pid in filter(str.isdecimal, os.listdir(self._proc)):  # noqa: PTH208 - a Path for each is slow
-            claim = _CLAIM.search(cgroup_paths.read(int(pid), "cmdline", self._proc) or b"")
-            if claim and (uuid := claim[1].decode()) in found:
-                found[uuid].append(cards.Process(int(pid), int(claim[2]), int(claim[3])))
+        for pid in filter(str.isdecimal, os.listdir(self._proc)):  # noqa: PTH208 - a Path is slow here
+            use = _USE.search(cgroup_paths.read(int(pid), "cmdline", self._proc) or b"")
+            if use and (uuid := use[1].decode()) in found:
+                found[uuid].append(cards.Process(int(pid), int(use[2]), int(use[3])))
         return found

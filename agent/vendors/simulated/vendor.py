@@ -13,7 +13,7 @@ class Simulated(vendor.Vendor):
     def usage_meter(self) -> cards.Meter:
         return simulated_usage.Meter()
 
-    def limiters(self, rules_for: vendor.RulesFor, warn: vendor.Warn) -> list[limiters.Means]:
+    def limiters(self, rules_for: vendor.RulesFor, warn: vendor.Warn) -> list[limiters.Limiter]:
         return []
 
     def attach_devices(self) -> devices.Devices:

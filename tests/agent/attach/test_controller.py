@@ -1,4 +1,4 @@
-"""The agent's steps for holders, on a fake API server and a container in memory."""
+"""The agent's steps for attach pods, on a fake API server and a container in memory."""
 
 import contextlib
 import types
@@ -28,7 +28,7 @@ class Killed(BaseException):
 
 
 class Node:
-    """It plays the mirror of the pods and the container. Each write checks what must always hold."""
+    """It plays the cache of the pods and the container. Each write checks what must always hold."""
 
     listed = True
 
@@ -65,35 +65,34 @@ class Node:
         plain["metadata"]["annotations"][names.INTENT] = records.encode(intent)
         plain["metadata"]["labels"] = {names.HOLDER: self.target.metadata.uid}
         self.api.put(PODS, plain)
-        holder = msgspec.convert(plain, pod_cache.Pod)
-        self.entries += helpers.served(holder) if admitted else []
-        return holder
+        attach_pod = msgspec.convert(plain, pod_cache.Pod)
+        self.entries += helpers.served(attach_pod) if admitted else []
+        return attach_pod
 
     @property
-    def holders(self):
-        return {
-            each["metadata"]["uid"]: msgspec.convert(each, pod_cache.Pod) for each in self.api.items(PODS)
-        }
+    def attach_pods(self):
+        return {pod["metadata"]["uid"]: msgspec.convert(pod, pod_cache.Pod) for pod in self.api.items(PODS)}
 
-    def state_of(self, holder):
-        return attachments.state_of(self.holders[holder.metadata.uid])
+    def state_of(self, attach_pod):
+        return attachments.state_of(self.attach_pods[attach_pod.metadata.uid])
 
-    def detach(self, holder, request):
-        self.api.patch(kube.pod_path(holder.metadata), {"metadata": {"annotations": {names.DETACH: request}}})
+    def detach(self, attach_pod, request):
+        annotations = {names.DETACH: request}
+        self.api.patch(kube.pod_path(attach_pod.metadata), {"metadata": {"annotations": annotations}})
 
     def settle(self):
         for _ in range(8):
             self.agent.step()
 
     def _write(self):
-        assert any(each.in_use for each in self.holders.values()) or not (self.granted or self.open)
+        assert any(pod.in_use for pod in self.attach_pods.values()) or not (self.granted or self.open)
         if self.writes_left is not None:
             self.writes_left -= 1
             if not self.writes_left:
                 raise Killed
 
     def live(self):
-        return [msgspec.convert(msgspec.to_builtins(self.target), pod_cache.Pod), *self.holders.values()]
+        return [msgspec.convert(msgspec.to_builtins(self.target), pod_cache.Pod), *self.attach_pods.values()]
 
     def warn(self, pod, reason, message):
         self.events.append((pod.metadata.name, reason))
@@ -119,7 +118,7 @@ class Node:
 @pytest.mark.parametrize("writes", range(1, 20))
 def test_an_agent_that_is_killed_after_any_write_leaves_the_next_enough(writes):
     node = Node()
-    holder = node.attach()
+    attach_pod = node.attach()
 
     def settle():
         with contextlib.suppress(Killed):
@@ -131,28 +130,28 @@ def test_an_agent_that_is_killed_after_any_write_leaves_the_next_enough(writes):
 
     node.writes_left = writes if writes < 8 else None
     settle()
-    assert (node.granted, node.state_of(holder).devices) == (True, ("/dev/nvidia0",))
+    assert (node.granted, node.state_of(attach_pod).devices) == (True, ("/dev/nvidia0",))
     node.open, node.writes_left = True, writes - 7 if writes >= 8 else None
-    node.detach(holder, "force 1")
+    node.detach(attach_pod, "force 1")
     settle()
-    assert (node.granted, node.open, node.holders) == (False, False, {})
+    assert (node.granted, node.open, node.attach_pods) == (False, False, {})
 
 
-def test_nothing_is_granted_before_the_kubelet_has_admitted_the_holder():
+def test_nothing_is_granted_before_the_kubelet_has_admitted_the_attach_pod():
     node = Node()
-    holder = node.attach(admitted=False)
+    attach_pod = node.attach(admitted=False)
     node.settle()
-    assert (node.granted, node.holders[holder.metadata.uid].in_use) == (False, False)
+    assert (node.granted, node.attach_pods[attach_pod.metadata.uid].in_use) == (False, False)
 
 
-def test_an_expired_holder_keeps_its_share_until_the_card_is_closed():
+def test_an_expired_attach_pod_keeps_its_share_until_the_card_is_closed():
     node = Node()
-    holder = node.attach(4000)
+    attach_pod = node.attach(4000)
     node.settle()
     node.open = True
-    node.api.patch(kube.pod_path(holder.metadata), {"status": {"phase": "Failed"}})
+    node.api.patch(kube.pod_path(attach_pod.metadata), {"status": {"phase": "Failed"}})
     node.settle()
-    assert (node.granted, node.state_of(holder).users) == (False, (USER,))
+    assert (node.granted, node.state_of(attach_pod).users) == (False, (USER,))
     assert node.events == [("notebook", "CardStillOpen")]
     with pytest.raises(allocations.Refusal, match="held by other pods"):
         capacity_check.grant(
@@ -160,10 +159,10 @@ def test_an_expired_holder_keeps_its_share_until_the_card_is_closed():
         )
     node.open = False
     node.settle()
-    assert node.holders == {}
+    assert node.attach_pods == {}
 
 
-def test_the_card_stays_while_another_holder_has_it_and_both_count_under_the_target():
+def test_the_card_stays_while_another_attach_pod_has_it_and_both_count_under_the_target():
     node = Node()
     first, _ = node.attach(1000), node.attach(500)
     node.settle()
@@ -175,15 +174,15 @@ def test_the_card_stays_while_another_holder_has_it_and_both_count_under_the_tar
     )
     node.client.delete_pod(first.metadata)
     node.settle()
-    assert (node.granted, len(node.holders)) == (True, 1)
+    assert (node.granted, len(node.attach_pods)) == (True, 1)
 
 
 @pytest.mark.parametrize("restarted", [False, True])
-def test_a_holder_that_vanishes_takes_its_card_along(restarted):
+def test_an_attach_pod_that_vanishes_takes_its_card_along(restarted):
     node = Node()
-    holder = node.attach()
+    attach_pod = node.attach()
     node.settle()
-    node.api.remove(kube.pod_path(holder.metadata))
+    node.api.remove(kube.pod_path(attach_pod.metadata))
     if restarted:
         node.restart()
     node.settle()
@@ -192,22 +191,22 @@ def test_a_holder_that_vanishes_takes_its_card_along(restarted):
 
 def test_a_failure_is_told_once_and_mended_when_it_can_be():
     node = Node()
-    holder, node.fault = node.attach(), "its /dev is nodev"
+    attach_pod, node.fault = node.attach(), "its /dev is nodev"
     node.settle()
-    assert (node.state_of(holder).problem, len(node.events)) == ("its /dev is nodev", 1)
+    assert (node.state_of(attach_pod).problem, len(node.events)) == ("its /dev is nodev", 1)
     node.fault = None
     node.settle()
-    assert node.state_of(holder).state == "attached"
+    assert node.state_of(attach_pod).state == "attached"
 
 
 def test_an_attachment_that_fails_can_still_be_detached():
     node = Node()
-    holder = node.attach()
+    attach_pod = node.attach()
     node.settle()
     node.fault = "nvidia-uvm is gone"
-    node.detach(holder, "1")
+    node.detach(attach_pod, "1")
     node.settle()
-    assert (node.granted, node.holders) == (False, {})
+    assert (node.granted, node.attach_pods) == (False, {})
 
 
 def test_a_sweep_that_fails_is_tried_again():
@@ -233,10 +232,10 @@ def test_a_pod_that_was_never_attachable_keeps_the_cards_that_it_has(change):
 
 def test_the_container_is_on_record_before_it_is_granted_anything():
     node = Node()
-    holder = node.attach()
+    attach_pod = node.attach()
     while not node.granted:
-        assert node.state_of(holder).state == ""
-        noted = node.state_of(holder).container_id
+        assert node.state_of(attach_pod).state == ""
+        noted = node.state_of(attach_pod).container_id
         node.agent.step()
     assert noted == "one"
 
@@ -248,7 +247,7 @@ def test_force_kills_nothing_on_a_kept_card_whose_use_is_unknown():
     node.open = True
     node.detach(first, "force 1")
     node.settle()
-    assert (node.open, len(node.holders)) == (True, 1)
+    assert (node.open, len(node.attach_pods)) == (True, 1)
 
 
 def test_a_card_that_has_failed_is_known_by_where_it_was_put():

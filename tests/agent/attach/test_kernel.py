@@ -16,8 +16,9 @@ from typing import NoReturn
 
 import pytest
 
-from agent.attach import bpf, bpf_allow, device_nodes, groups
+from agent.attach import bpf, bpf_allow, device_nodes
 from agent.attach.containers import Container, Containers
+from agent.cgroup import cgroup_tree
 from agent.model.devices import Device, DeviceError
 from deploy.local.sandbox import linux
 from gpuslice.api import records
@@ -147,7 +148,7 @@ def hierarchy(unified: bool) -> Path | None:
 
 
 def remove(top: Path) -> None:
-    for group in reversed(groups.subtree(top)):
+    for group in reversed(cgroup_tree.subtree(top)):
         group.rmdir()
 
 
@@ -184,7 +185,7 @@ def test_only_what_is_unwanted_goes(node: Node) -> None:
     process = node.start(node.group())
     node.container().match([CARD, TWIN, MAPPABLE], [])
     node.container().match([TWIN], [CARD, TWIN])
-    assert [process.opens(each.name) for each in (CARD, TWIN, MAPPABLE)] == ["ENOENT", "ok", "ok"]
+    assert [process.opens(device.name) for device in (CARD, TWIN, MAPPABLE)] == ["ENOENT", "ok", "ok"]
     node.container().match([], [TWIN])
     assert (process.allowed(), process.opens(MAPPABLE.name)) == (False, "ok")
 
@@ -392,8 +393,8 @@ def test_only_users_are_listed_and_ended(node: Node) -> None:
     stranger = node.start(node.group("k8s.io/{other}", restricted=False))
     idle.do("node('/card', 10, 229); os.open('/card', os.O_PATH)")
     mapper.do("node('/card', 1, 5); map_only('/card'); os.unlink('/card')")
-    for each in (opener, stranger):
-        each.do("node('/card', 10, 229); os.open('/card', os.O_RDWR); os.rename('/card', '/notes')")
+    for member in (opener, stranger):
+        member.do("node('/card', 10, 229); os.open('/card', os.O_RDWR); os.rename('/card', '/notes')")
     opener.do(r"libc.prctl(15, b'train\n\x1b\xff')")
     threaded.do("node('/card', 10, 229); ready = threading.Event()")
     threaded.do(  # a thread with descriptors of its own
@@ -402,10 +403,10 @@ def test_only_users_are_listed_and_ended(node: Node) -> None:
     )
     devices, also = [CARD, MAPPABLE], [named.pid, stranger.pid]
     users = node.container().users(devices, also)
-    assert {user.pid for user in users} == {each.pid for each in (mapper, threaded, named, opener)}
+    assert {user.pid for user in users} == {member.pid for member in (mapper, threaded, named, opener)}
     assert records.User(opener.pid, "train???") in users
     node.container().end(devices, also)
-    assert {each.child.wait() for each in (mapper, threaded, named, opener)} == {-signal.SIGKILL}
+    assert {member.child.wait() for member in (mapper, threaded, named, opener)} == {-signal.SIGKILL}
     assert (idle.run("pass"), stranger.run("pass")) == ("ok", "ok")
 
 
@@ -416,7 +417,7 @@ def test_a_user_has_the_pid_that_its_container_sees(node: Node) -> None:
     parent.do("node('/card', 10, 229); os.open('/card', os.O_RDWR); linux.unshare(linux.NEW_PIDS)")
     parent.do("r, w = os.pipe(); child = os.fork() or (os.close(w), os.read(r, 1), os._exit(0))")
     node.cleanup.callback(parent.do, "os.close(w); os.waitpid(child, 0)")
-    assert {user.pid for user in node.container().users([CARD])} == groups.pids(group)
+    assert {user.pid for user in node.container().users([CARD])} == cgroup_tree.pids(group)
     (node.top / "cgroup.procs").write_text(str(parent.pid))
     assert [user.pid for user in node.container().users([CARD])] == [1]
 

@@ -81,7 +81,7 @@ class Machine:
     def left_out(self):
         self.handover.before_start(allocations.NOTHING)  # looks at the node now, and not within a second
         reading = self.handover.withhold(cards.Reading(self.cards))
-        return {each.uuid: each.reason for each in reading.left_out}
+        return {entry.uuid: entry.reason for entry in reading.left_out}
 
     def grant(self, *given):
         shares = tuple(records.Share(card.uuid, 100) for card in given)
@@ -99,7 +99,7 @@ def machine(tmp_path):
 
 
 def paths(found):
-    return [(each.container_path, each.host_path) for each in found]
+    return [(edit.container_path, edit.host_path) for edit in found]
 
 
 @pytest.mark.parametrize("file", ["etc/cdi/nvidia.json", "run/cdi/nvidia.yaml"])

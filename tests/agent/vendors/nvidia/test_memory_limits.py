@@ -81,9 +81,9 @@ class Node:
         self._state.write_text(f"0\n{A} ,{text} A10\n{B} , A10")
         assert self.driver.nvmlInitWithFlags(0) == 0
 
-    def step(self, *tenants, after=1, known=True):
+    def step(self, *containers, after=1, known=True):
         self.now += after
-        self.limits.step(CARDS, tenants if known else None)
+        self.limits.step(CARDS, containers if known else None)
 
     def grant(self, *shares, uid=None, container="main", promised=True):
         """Makes the pod's group too, with a sandbox."""
@@ -99,28 +99,28 @@ class Node:
         group = self.groups[key] = self.top / pod / self._container.format(id=key)
         group.mkdir(parents=True)
         (group / "cgroup.events").write_text("populated 1\nfrozen 0\n")
-        return limiters.Tenant(helpers.pod("train"), grant.container, key, True, grant)
+        return limiters.GpuContainer(helpers.pod("train"), grant.container, key, True, grant)
 
     def run(self, *shares, **options):
         return self.start(self.grant(*shares, **options))
 
-    def group(self, tenant):
-        return self.groups[tenant.container_id]
+    def group(self, container):
+        return self.groups[container.container_id]
 
-    def end(self, tenant):
-        (self.group(tenant) / "cgroup.events").write_text("populated 0\nfrozen 0\n")
+    def end(self, container):
+        (self.group(container) / "cgroup.events").write_text("populated 0\nfrozen 0\n")
 
-    def mib(self, tenant, card=A):
-        limit = nvml_limits.Library().read(card, self.group(tenant))
+    def mib(self, container, card=A):
+        limit = nvml_limits.Library().read(card, self.group(container))
         assert limit.soft == 0
         return None if limit == limit_calls.NO_LIMIT else limit.hard / units.MIB
 
-    def meddle(self, tenant, mib):
-        nvml_limits.Library().write(A, self.group(tenant), limit_calls.Limit(0, mib * units.MIB))
+    def meddle(self, container, mib):
+        nvml_limits.Library().write(A, self.group(container), limit_calls.Limit(0, mib * units.MIB))
 
-    def allocates(self, tenant, mib):
+    def allocates(self, container, mib):
         size = ctypes.c_ulonglong(mib * units.MIB)
-        return self.driver.standin_allocate(A.encode(), bytes(self.group(tenant)), size) == 0
+        return self.driver.standin_allocate(A.encode(), bytes(self.group(container)), size) == 0
 
     @property
     def calls(self):
@@ -136,11 +136,11 @@ def node(request, tmp_path, built, monkeypatch):
 
 
 def threads(name):
-    return sum(each.name == name for each in threading.enumerate())
+    return sum(thread.name == name for thread in threading.enumerate())
 
 
 def complaints(caplog):
-    return [each.getMessage() for each in caplog.records if each.levelno >= logging.WARNING]
+    return [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
 
 
 def test_a_card_is_covered_only_after_a_probe_that_leaves_nothing_behind(node):
@@ -164,18 +164,18 @@ def test_a_card_is_covered_only_after_a_probe_that_leaves_nothing_behind(node):
 )
 def test_a_card_that_fails_the_probe_is_logged_once_and_covered_when_cured(node, caplog, traits, fix):
     node.traits(traits)
-    tenant = node.run(helpers.share(100), promised=False)
+    container = node.run(helpers.share(100), promised=False)
     for _ in range(3):
-        node.step(tenant, after=memory_limits.PROBE_SECONDS)
+        node.step(container, after=memory_limits.PROBE_SECONDS)
     assert (node.limits.covers(A), node.limits.covers(B)) == (False, True)
     assert node.limits.equip([helpers.share(100), helpers.share(100, uuid=B)]) is None
     (line,) = complaints(caplog)
     assert A in line
     assert fix in line
     node.traits()
-    node.step(tenant, after=memory_limits.PROBE_SECONDS)
+    node.step(container, after=memory_limits.PROBE_SECONDS)
     assert node.limits.covers(A)
-    assert (node.mib(tenant), node.warnings) == (100, [])
+    assert (node.mib(container), node.warnings) == (100, [])
 
 
 @pytest.mark.parametrize("node", [{"source": "nvml"}], indirect=True)
@@ -236,10 +236,15 @@ def test_the_toolkits_variables_are_never_too_low(node, sizes, limit):
 
 
 @pytest.mark.parametrize("node", [{"layout": name} for name in LAYOUTS], indirect=True, ids=LAYOUTS)
-def test_each_container_is_held_to_its_own_share_of_each_card(node):
+def test_each_container_is_limited_to_its_own_share_of_each_card(node):
     one, other = node.run(helpers.share(100), helpers.share(4096, uuid=B)), node.run(helpers.share(200))
     node.step(one, other)
-    assert [node.mib(each, card) for each in (one, other) for card in (A, B)] == [100, 4096, 200, None]
+    assert [node.mib(user, card) for user in (one, other) for card in (A, B)] == [
+        100,
+        4096,
+        200,
+        None,
+    ]
     assert [node.allocates(one, mib) for mib in (60, 60, 40)] == [True, False, True]
     assert not node.warnings
 
@@ -267,8 +272,8 @@ def test_containers_that_start_in_quick_succession_get_their_own_limits(node):
     for grant in (first, node.grant(helpers.share(200), uid=first.uid, container="other")):
         node.limits.before_start(grant)
         started.append(node.start(grant))
-    helpers.until(lambda: all(node.mib(each) for each in started))
-    assert [node.mib(each) for each in started] == [100, 200]
+    helpers.until(lambda: all(node.mib(container) for container in started))
+    assert [node.mib(container) for container in started] == [100, 200]
 
 
 @pytest.mark.parametrize("shares", [(), (helpers.share(300, uuid=B),)])
@@ -300,63 +305,63 @@ def test_a_new_container_id_is_limited_without_an_announcement(node):
 
 
 def test_a_changed_limit_is_put_back_and_the_driver_is_left_alone_between_checks(node):
-    tenant = node.run(helpers.share(100))
-    node.meddle(tenant, 4000)  # as the hook would, for a pod that overrides the variable
-    node.step(tenant)
-    assert node.mib(tenant) == 100
-    node.meddle(tenant, 4000)
+    container = node.run(helpers.share(100))
+    node.meddle(container, 4000)  # as the hook would, for a pod that overrides the variable
+    node.step(container)
+    assert node.mib(container) == 100
+    node.meddle(container, 4000)
     calls = node.calls
-    node.step(tenant)
+    node.step(container)
     assert node.calls == calls
-    node.step(tenant, after=memory_limits.RECHECK_SECONDS)
-    assert node.mib(tenant) == 100
+    node.step(container, after=memory_limits.RECHECK_SECONDS)
+    assert node.mib(container) == 100
 
 
 @pytest.mark.parametrize("traits", [f"set={NO_PERMISSION}", f"set={NOT_SUPPORTED}", "deaf=1"])
 def test_a_failure_warns_once_spares_the_other_card_and_is_retried(node, traits):
     node.step()
     node.traits(traits)
-    tenant = node.run(helpers.share(100), helpers.share(200, uuid=B))
+    container = node.run(helpers.share(100), helpers.share(200, uuid=B))
     for _ in range(3):
-        node.step(tenant, after=memory_limits.PROBE_SECONDS)
+        node.step(container, after=memory_limits.PROBE_SECONDS)
     ((pod, reason, message),) = node.warnings
-    assert (pod, reason, node.mib(tenant, B)) == (tenant.pod, "LimitNotSet", 200)
+    assert (pod, reason, node.mib(container, B)) == (container.pod, "LimitNotSet", 200)
     assert A in message
     node.traits()
-    node.step(tenant, after=memory_limits.RETRY_SECONDS)
-    assert node.mib(tenant) == 100
+    node.step(container, after=memory_limits.RETRY_SECONDS)
+    assert node.mib(container) == 100
 
 
 def test_a_container_already_over_its_share_is_reported(node):
-    tenant = node.run(helpers.share(100))
-    node.meddle(tenant, 4000)
-    assert node.allocates(tenant, 500)
-    node.step(tenant)
+    container = node.run(helpers.share(100))
+    node.meddle(container, 4000)
+    assert node.allocates(container, 500)
+    node.step(container)
     assert "more than its share" in node.warnings[0][2]
 
 
 def test_a_missing_cgroup_is_reported_only_once_the_status_had_time_to_catch_up(node):
-    tenant = node.run(helpers.share(100))._replace(container_id="f" * 64)
-    node.step(tenant)
+    container = node.run(helpers.share(100))._replace(container_id="f" * 64)
+    node.step(container)
     assert not node.warnings
     for _ in range(2):
-        node.step(tenant, after=memory_limits.GRACE_SECONDS)
-    assert ["its cgroup is not under" in each[2] for each in node.warnings] == [True]
+        node.step(container, after=memory_limits.GRACE_SECONDS)
+    assert ["its cgroup is not under" in warning[2] for warning in node.warnings] == [True]
 
 
-def test_the_limit_is_cleared_once_the_tenant_and_its_processes_are_known_to_be_gone(node):
-    tenant = node.run(helpers.share(100))
-    node.step(tenant)
+def test_the_limit_is_cleared_once_the_container_and_its_processes_are_known_to_be_gone(node):
+    container = node.run(helpers.share(100))
+    node.step(container)
     node.step(after=memory_limits.RECHECK_SECONDS)
-    assert node.mib(tenant) == 100
-    node.end(tenant)
+    assert node.mib(container) == 100
+    node.end(container)
     node.step(known=False)
-    assert node.mib(tenant) == 100
+    assert node.mib(container) == 100
     node.traits(f"set={NO_PERMISSION}")
     node.step()
     node.traits()
     node.step()
-    assert node.mib(tenant) is None
+    assert node.mib(container) is None
 
 
 def test_limits_outlive_the_agent_and_the_next_one_clears_them(node):
@@ -389,7 +394,7 @@ def test_a_card_that_hangs_costs_one_thread_and_no_other_card(node, monkeypatch)
         for _ in range(4):
             node.step(stuck, other, after=memory_limits.RETRY_SECONDS)
         assert (node.limits.covers(A), node.mib(other, B), threads("nvml-limit")) == (False, 200, 1)
-        assert ["hangs" in each[2] for each in node.warnings] == [True]
+        assert ["hangs" in warning[2] for warning in node.warnings] == [True]
     finally:
         node.traits()
     helpers.until(lambda: not threads("nvml-limit"))
@@ -402,12 +407,12 @@ def test_the_kubelets_calls_do_not_wait_for_a_step_that_hangs(node):
     node.restart(patience=3600)
     node.step()
     node.traits("hang=9")
-    tenant, calls = node.run(helpers.share(100)), node.calls
-    step = threading.Thread(target=node.step, args=(tenant,))
+    container, calls = node.run(helpers.share(100)), node.calls
+    step = threading.Thread(target=node.step, args=(container,))
     step.start()
     try:
         helpers.until(lambda: node.calls > calls)
-        node.limits.before_start(tenant.grant)
+        node.limits.before_start(container.grant)
         assert node.limits.covers(B)
         assert node.limits.equip([helpers.share(100, uuid=B)])
     finally:
@@ -417,19 +422,19 @@ def test_the_kubelets_calls_do_not_wait_for_a_step_that_hangs(node):
 
 def test_a_guess_never_raises_the_limit_that_the_toolkit_has_set(node):
     node.step()
-    tenant = node.run(helpers.share(100))
-    node.meddle(tenant, 100)
-    wider = allocations.Grant(uid=tenant.grant.uid, shares=(helpers.share(900),))
+    container = node.run(helpers.share(100))
+    node.meddle(container, 100)
+    wider = allocations.Grant(uid=container.grant.uid, shares=(helpers.share(900),))
     node.limits._guess(
-        cgroup_watcher.Found(grant=wider, container_id=tenant.container_id, group=node.group(tenant))
+        cgroup_watcher.Found(grant=wider, container_id=container.container_id, group=node.group(container))
     )
-    assert node.mib(tenant) == 100
+    assert node.mib(container) == 100
 
 
 def test_a_container_sized_by_the_whole_card_is_not_limited_later(node):
     grant = node.grant(helpers.share(100), promised=False)
-    tenant = node.start(
+    container = node.start(
         msgspec.structs.replace(grant, variables=(("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.1"),))
     )
-    node.step(tenant)
-    assert (node.limits.covers(A), node.mib(tenant)) == (True, None)
+    node.step(container)
+    assert (node.limits.covers(A), node.mib(container)) == (True, None)

@@ -9,6 +9,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+from logging import WARNING
 
 import pytest
 
@@ -23,11 +24,11 @@ CARD, OTHER = helpers.CARD.uuid, helpers.OTHER_CARD.uuid
 SHARE = helpers.share(2048, core=30)
 
 
-def tenant(name, running=True, held=(records.MPS,), uuid=CARD):
+def container(name, running=True, held=(records.MPS,), uuid=CARD):
     pod = helpers.pod(name)
     shares = (helpers.share(2048, uuid=uuid),)
     grant = allocations.Grant(uid=pod.metadata.uid, container="main", shares=shares, means=held)
-    return limiters.Tenant(pod, "main", "id", running, grant)
+    return limiters.GpuContainer(pod, "main", "id", running, grant)
 
 
 def alive(pid):
@@ -43,7 +44,7 @@ class Node:
         self.program = root / mps_daemon.PROGRAM
         self.pipe = self.directory / CARD / "pipe"
         self.says = {CARD: True, OTHER: False}
-        self.tenants = []
+        self.containers = []
         self.warned = []
         self.now = 0.0
         self.driver = "535"
@@ -78,9 +79,9 @@ class Node:
 
     def step(self, after=0.0):
         self.now += after
-        self.mps.step((helpers.CARD, helpers.OTHER_CARD), self.tenants)
+        self.mps.step((helpers.CARD, helpers.OTHER_CARD), self.containers)
         self.pod_goes_on = self.pod and self.pod.step()
-        self.mps.step((helpers.CARD, helpers.OTHER_CARD), self.tenants)
+        self.mps.step((helpers.CARD, helpers.OTHER_CARD), self.containers)
 
     def until(self, condition):
         helpers.until(lambda: self.step() or condition())
@@ -110,16 +111,15 @@ def node(monkeypatch):
         made.end_pod()
 
 
-def problems(caplog, part=mps_service):
-    warnings = (each for each in caplog.records if (each.levelname, each.name) == ("WARNING", part.__name__))
-    return [each.getMessage() for each in warnings]
+def problems(caplog, module=mps_service):
+    return [text for name, level, text in caplog.record_tuples if (name, level) == (module.__name__, WARNING)]
 
 
 def test_only_a_wanted_card_gets_a_daemon_and_it_sees_only_that_card(node):
     node.step()
     assert not node.mps.covers(CARD)  # it has not answered yet
     node.cover()
-    assert [(each["flags"], each["cards"]) for each in node.starts()] == [(["-f", "-M"], CARD)]
+    assert [(start["flags"], start["cards"]) for start in node.starts()] == [(["-f", "-M"], CARD)]
     assert not node.mps.covers(OTHER)
     assert {path.name for path in node.directory.iterdir()} == {CARD, mps_files.LOCK}
     assert stat.S_IMODE(node.pipe.stat().st_mode) == 0o1777
@@ -130,7 +130,7 @@ def test_a_container_gets_its_limits_and_only_its_own_cards_pipe(node):
     node.cover()
     node.cover(OTHER)
     pipe = str(node.pipe)
-    assert node.mps.equip([SHARE]) == limiters.Equipment(
+    assert node.mps.equip([SHARE]) == limiters.Edits(
         {
             "CUDA_MPS_PIPE_DIRECTORY": pipe,
             "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "30",
@@ -149,7 +149,7 @@ def test_a_container_gets_its_limits_and_only_its_own_cards_pipe(node):
 def test_an_older_program_runs_with_the_flag_that_it_knows(node, monkeypatch, caplog, age, flags):
     monkeypatch.setenv("MPS_STAND_IN", age)
     node.cover()
-    assert [each["flags"] for each in node.starts()] == [flags]
+    assert [start["flags"] for start in node.starts()] == [flags]
     assert ["one user ID at a time" in line for line in problems(caplog)] == [True] * (flags == ["-f"])
 
 
@@ -165,11 +165,11 @@ def test_a_daemon_that_cannot_start_is_reported_once_and_tried_again(node, caplo
     spoil(node)
     for _ in range(4):
         node.step(after=mps_service.MAX_BACKOFF_SECONDS)
-    for part in (mps_service, mps):
-        assert [text in line for line in problems(caplog, part)] == [True]
+    for module in (mps_service, mps):
+        assert [text in line for line in problems(caplog, module)] == [True]
     assert node.mps.equip([SHARE]) is None
     with pytest.raises(allocations.Refusal, match=f"would run uncapped.*{text}"):
-        node.mps.before_start(tenant("a").grant)
+        node.mps.before_start(container("a").grant)
     node.install()
     if node.pipe.is_file():
         node.pipe.unlink()
@@ -200,17 +200,17 @@ def test_a_directory_too_long_for_a_socket_is_reported(node, caplog):
     assert "choose a shorter MPS directory" in problems(caplog)[0]
 
 
-def test_a_crashed_daemon_is_restarted_in_place_and_its_running_tenants_are_told_once(node):
+def test_a_crashed_daemon_is_restarted_in_place_and_its_running_containers_are_told_once(node):
     node.cover()
-    node.tenants = [tenant("a"), tenant("waiting", running=False), tenant("plain", held=())]
+    node.containers = [container("a"), container("waiting", running=False), container("plain", held=())]
     mounted = os.open(node.pipe, os.O_RDONLY)
     node.crash()
     with pytest.raises(allocations.Refusal):
-        node.mps.before_start(tenant("waiting").grant)
+        node.mps.before_start(container("waiting").grant)
     node.step()
     assert not node.mps.covers(CARD)
     node.cover()
-    node.mps.before_start(tenant("waiting").grant)
+    node.mps.before_start(container("waiting").grant)
     assert node.warned == [("a", "MpsRestarted")]
     assert stat.S_ISSOCK(os.stat("control", dir_fd=mounted).st_mode)
     os.close(mounted)
@@ -218,7 +218,7 @@ def test_a_crashed_daemon_is_restarted_in_place_and_its_running_tenants_are_told
 
 def test_a_hung_daemon_is_restarted_but_not_for_one_missed_answer(node, monkeypatch):
     node.cover()
-    node.tenants, hung = [tenant("a")], node.pid()
+    node.containers, hung = [container("a")], node.pid()
     os.kill(hung, signal.SIGSTOP)
     with monkeypatch.context() as patch:
         patch.setattr(mps_daemon, "ANSWER_SECONDS", 0.05)
@@ -232,16 +232,16 @@ def test_a_hung_daemon_is_restarted_but_not_for_one_missed_answer(node, monkeypa
 
 
 @pytest.mark.parametrize("fault", ["", "stubborn"])
-def test_an_unwanted_daemon_stays_until_its_last_tenant_has_gone(node, monkeypatch, fault):
+def test_an_unwanted_daemon_stays_until_its_last_container_has_gone(node, monkeypatch, fault):
     monkeypatch.setenv("MPS_STAND_IN", fault)
     monkeypatch.setattr(mps_daemon, "END_SECONDS", 0.5)
     node.cover()
     pid, node.says[CARD] = node.pid(), False
-    for node.tenants in ([tenant("a")], None):
+    for node.containers in ([container("a")], None):
         node.step()
         assert node.mps.equip([SHARE]) is None
-        node.mps.before_start(tenant("a").grant)
-    node.tenants = [tenant("plain", held=())]
+        node.mps.before_start(container("a").grant)
+    node.containers = [container("plain", held=())]
     node.step()
     helpers.until(lambda: not alive(pid))
     assert not (node.directory / CARD).exists()
@@ -255,22 +255,22 @@ def test_a_daemon_stays_for_a_container_that_was_just_equipped(node):
     assert alive(node.pid())
 
 
-def test_a_new_agent_leaves_the_daemon_and_its_tenants_alone(node):
+def test_a_new_agent_leaves_the_daemon_and_its_containers_alone(node):
     node.cover()
-    node.tenants = [tenant("a")]
+    node.containers = [container("a")]
     node.mps.stop()
     node.step(after=3600)
     node.new_agent()
     assert node.mps.covers(CARD)
-    node.mps.before_start(tenant("new").grant)
+    node.mps.before_start(container("new").grant)
     node.step()
     assert (alive(node.pid()), len(node.starts()), node.warned) == (True, 1, [])
 
 
 @pytest.mark.parametrize("gently", [True, False])
-def test_a_new_mps_pod_restarts_the_daemon_in_place_and_the_tenants_are_told_once(node, gently):
+def test_a_new_mps_pod_restarts_the_daemon_in_place_and_the_containers_are_told_once(node, gently):
     node.cover()
-    node.tenants, mounted = [tenant("a")], node.pipe.stat().st_ino
+    node.containers, mounted = [container("a")], node.pipe.stat().st_ino
     node.end_pod(gently)
     node.step()
     assert (alive(node.pid()), node.mps.covers(CARD)) == (False, False)
@@ -279,13 +279,23 @@ def test_a_new_mps_pod_restarts_the_daemon_in_place_and_the_tenants_are_told_onc
     assert (node.warned, node.pipe.stat().st_ino) == ([("a", "MpsRestarted")], mounted)
 
 
+def test_a_daemon_that_outlives_the_process_that_started_it_keeps_its_clients(node):
+    node.cover()
+    node.containers, killed = [container("a")], node.pod
+    node.lock.close()
+    node.new_pod()
+    node.cover()
+    assert (alive(node.pid()), len(node.starts()), node.warned) == (True, 1, [])
+    killed.stop()
+
+
 def test_without_the_mps_pod_no_level_is_claimed_and_everyone_is_told_why(node, caplog):
     node.end_pod()
     node.step()
     assert (node.mps.starting(CARD), problems(caplog, mps)) == (True, [])
     node.step(after=mps.POD_SECONDS)
     assert (node.mps.starting(CARD), node.mps.covers(CARD), node.starts()) == (False, False, [])
-    told, waiting = [], tenant("a")
+    told, waiting = [], container("a")
     card_levels = enforcement.Levels([node.mps], warn=lambda *event: told.append(event[1:]))
     assert card_levels.equip(waiting.pod, waiting.grant, [helpers.CARD]).means == ()
     with pytest.raises(allocations.Refusal) as refusal:
@@ -308,9 +318,9 @@ def test_the_daemon_of_an_agent_that_runs_its_own_is_left_alone_until_that_agent
     node.pod.step()
     assert not mps_daemon.Daemon(own.home, CARD).alive  # restarting it is that agent's job
     node.new_agent()
-    node.says[CARD], node.tenants = None, [tenant("old")]
+    node.says[CARD], node.containers = None, [container("old")]
     node.cover()
-    node.mps.before_start(tenant("old").grant)
+    node.mps.before_start(container("old").grant)
     assert node.warned == [("old", "MpsRestarted")]
 
 
@@ -318,7 +328,7 @@ def test_a_pod_that_is_cut_off_from_the_driver_takes_no_clients_and_ends_after_i
     node.cover()
     client = node.directory / CARD / "log" / "client"
     client.touch()
-    node.tenants, node.driver = [tenant("a")], "550"
+    node.containers, node.driver = [container("a")], "550"
     node.step()
     assert (node.pod_goes_on, alive(node.pid()), node.warned) == (True, True, [])
     assert "has changed since the MPS pod started" in node.mps.obstacle([SHARE])
@@ -329,7 +339,7 @@ def test_a_pod_that_is_cut_off_from_the_driver_takes_no_clients_and_ends_after_i
 
 def test_the_drivers_state_is_its_version_and_the_access_to_it(tmp_path):
     states = {mps_service.driver_state(tmp_path)}
-    for name, text in (("dev/nvidiactl", ""), *(("sys/module/nvidia/version", each) for each in "12")):
+    for name, text in (("dev/nvidiactl", ""), *(("sys/module/nvidia/version", version) for version in "12")):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
         states.add(mps_service.driver_state(tmp_path))
@@ -356,17 +366,17 @@ def test_a_card_that_is_let_go_while_no_mps_pod_runs_leaves_nothing(node):
     assert not (node.directory / CARD).exists()
 
 
-def test_a_daemon_lost_while_no_agent_ran_is_told_only_to_the_tenants_from_before(node):
+def test_a_daemon_lost_while_no_agent_ran_is_told_only_to_the_containers_from_before(node):
     node.cover()
     node.mps.stop()
     node.crash()
     node.until(lambda: len(node.starts()) == 2 and mps_files.status(node.pipe.parent).answering)
     node.new_agent()
-    node.says, node.tenants = {CARD: None, OTHER: None}, None
+    node.says, node.containers = {CARD: None, OTHER: None}, None
     node.cover()
-    new = tenant("new")
+    new = container("new")
     node.mps.before_start(new.grant)
-    node.tenants = [tenant("old"), new]
+    node.containers = [container("old"), new]
     node.step()
     node.step()
     assert node.warned == [("old", "MpsRestarted")]
@@ -375,13 +385,13 @@ def test_a_daemon_lost_while_no_agent_ran_is_told_only_to_the_tenants_from_befor
 
 def test_a_new_agent_knows_that_a_daemon_is_unwanted(node):
     node.cover()
-    node.says[CARD], node.tenants = False, [tenant("a")]
+    node.says[CARD], node.containers = False, [container("a")]
     node.step()
     node.mps.stop()
     node.new_agent()
     node.says[CARD] = None
     node.step()
-    node.mps.before_start(tenant("a").grant)
+    node.mps.before_start(container("a").grant)
     assert (node.mps.covers(CARD), len(node.starts()), node.warned) == (False, 1, [])
 
 
@@ -408,7 +418,7 @@ def test_a_planted_link_does_not_end_another_cards_daemon(node):
     (node.pipe / "control").symlink_to(node.directory / OTHER / "pipe" / "control")
     node.says[CARD] = False
     node.step()
-    node.mps.before_start(tenant("a", uuid=OTHER).grant)
+    node.mps.before_start(container("a", uuid=OTHER).grant)
     assert (node.pipe.exists(), len(node.starts(OTHER))) == (False, 1)
 
 
@@ -418,7 +428,7 @@ def test_a_daemon_that_misses_the_agents_question_is_not_claimed_until_it_answer
     with monkeypatch.context() as patch:
         patch.setattr(mps_daemon, "ANSWER_SECONDS", 0.05)
         with pytest.raises(allocations.Refusal, match="does not answer"):
-            node.mps.before_start(tenant("a").grant)
+            node.mps.before_start(container("a").grant)
         node.step()
         assert not node.mps.covers(CARD)
     os.kill(node.pid(), signal.SIGCONT)

@@ -79,9 +79,9 @@ def test_the_real_daemon_outlasts_agents_is_restarted_and_ends_with_its_pod(dire
 @pytest.mark.long
 def test_with_the_charts_capabilities_the_real_daemon_runs_a_server_for_another_user(directory, program):
     rendered = charts.render(manifests.helm_environment(), "1.34.0", "--show-only=templates/mps.yaml")
-    (spec,) = (each["spec"]["template"]["spec"] for each in rendered if each["kind"] == "DaemonSet")
+    (spec,) = (item["spec"]["template"]["spec"] for item in rendered if item["kind"] == "DaemonSet")
     added = spec["containers"][0]["securityContext"]["capabilities"]["add"]
-    bounding = ",".join(["-all", *(f"+{each.lower()}" for each in added)])
+    bounding = ",".join(["-all", *(f"+{name.lower()}" for name in added)])
     # The real server ends at once without a card.
     program.with_name("nvidia-cuda-mps-server").write_text("#!/bin/sh\nexec sleep 600\n")
     program.with_name("nvidia-cuda-mps-server").chmod(0o755)

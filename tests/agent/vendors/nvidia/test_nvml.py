@@ -64,8 +64,8 @@ class Machine:
     def problems(self, *lines, **options):
         """Of the unhealthy cards. The others must be a and b, which always stay listed."""
         found = self.read(*lines, **options).cards
-        assert sorted(each.uuid for each in found) == ["a", "b"]
-        return {each.uuid: each.problem for each in found if not each.healthy}
+        assert sorted(card.uuid for card in found) == ["a", "b"]
+        return {card.uuid: card.problem for card in found if not card.healthy}
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_a_card_offers_its_total_minus_reserved_memory_rounded_down(machine):
 
 def test_links_and_numa_nodes_are_published(machine):
     found = machine.read(card("a", group=1), card("b", group=0), card("c", group=1), card("d")).cards
-    assert [(each.nvlink, each.numa) for each in found] == [(0, 1), (None, 0), (0, 1), (None, None)]
+    assert [(card.nvlink, card.numa) for card in found] == [(0, 1), (None, 0), (0, 1), (None, None)]
 
 
 def test_unified_memory_vgpu_and_mig(machine):
@@ -99,7 +99,7 @@ def test_unified_memory_vgpu_and_mig(machine):
         card("whole", "A100", mig=0),
     )
     host_mib = int(pathlib.Path("/proc/meminfo").read_text().split()[1]) // 1024
-    sizes = {each.uuid: each.memory_mib for each in reading.cards if each.healthy}
+    sizes = {card.uuid: card.memory_mib for card in reading.cards if card.healthy}
     assert sizes == {"unified": host_mib, "guest": 4096, "whole": 1024}
     mig, blind = reading.left_out
     assert (mig.uuid, mig.model, blind.uuid) == ("mig", "A100", "blind")
@@ -151,10 +151,10 @@ def test_without_a_recovery_action_a_card_stays_out_until_its_memory_is_repaired
 
 def test_a_card_whose_compute_mode_forbids_sharing_is_not_offered_until_that_is_undone(machine):
     reading = machine.read(card("prohibited", mode=2), card("exclusive", mode=3), A)
-    assert (len(reading.cards), [each.uuid for each in reading.offered]) == (3, ["a"])
-    for each in reading.left_out:
-        assert f"nvidia-smi -i {each.uuid} -c 0" in each.reason
-    assert [each.reason == card_health.exclusive(each.uuid) for each in reading.left_out] == [False, True]
+    assert (len(reading.cards), [card.uuid for card in reading.offered]) == (3, ["a"])
+    for entry in reading.left_out:
+        assert f"nvidia-smi -i {entry.uuid} -c 0" in entry.reason
+    assert [entry.reason == card_health.exclusive(entry.uuid) for entry in reading.left_out] == [False, True]
     assert len(machine.read(card("prohibited"), card("exclusive"), A).offered) == 3
 
 
@@ -201,7 +201,7 @@ def test_a_driver_that_fails_takes_every_card_out(machine):
 
 def test_a_card_that_never_answered_is_left_out_alone(machine):
     reading = machine.read(card("a", handle=LOST), B)
-    assert [each.uuid for each in reading.cards] == ["b"]
+    assert [card.uuid for card in reading.cards] == ["b"]
     assert "card 0 does not answer: GPU is lost" in reading.left_out[0].reason
 
 
