@@ -1,14 +1,14 @@
-"""Starts the agent's parts in order, and runs them until it is told to stop."""
+"""Builds the agent around one `NodeState`, starts its loops, and serves the kubelet until told to stop."""
 
 import contextlib
-import fcntl
-import logging
+import functools
 import pathlib
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
 
-from agent import metrics
+from agent import detect, metrics
 from agent.attach import controller
 from agent.controllers import (
     capacity_publisher,
@@ -21,149 +21,138 @@ from agent.controllers import (
 )
 from agent.deviceplugin import allocate, plugin, shutdown
 from agent.handover import injector
-from agent.model import cards, limiters
-from agent.node import events, kubelet, pod_cache, rpc
+from agent.node import events, files, kubelet, pod_cache
+from agent.node.state import NodeState
 from agent.prepare import enforcement
-from gpuslice.api import names, records
+from gpuslice import errors
+from gpuslice.api import names
 from gpuslice.k8s import kube
 from gpuslice.server import addresses, healthz
-from policies.api import policy_set
 from policies.cache import policy_informer
-
-log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
 _SOCKET_SECONDS = 5.0  # a kubelet that is just starting opens its sockets by then
 
-# Given a card's rules, which are None until they are known, it makes the means, strongest first.
-MakeMeans = Callable[
-    [Callable[[records.Card], policy_set.CardRules | None], events.Reporter], Sequence[limiters.Means]
-]
 
-
-class StartError(Exception):
+class StartError(errors.UserError):
     """The agent cannot run here. The text says what to do."""
 
 
-def run(
+def serve(
     *,
     api: kube.Client,
     node: str,
-    source: cards.Source,
+    hardware: detect.Hardware,
     paths: kubelet.Paths,
     state_dir: pathlib.Path,
     health_address: addresses.Address,
     stopped: threading.Event,
-    totals_under: policy_informer.Follower | None = None,
     policies: policy_informer.Follower | None = None,
-    meter: cards.Meter | None = None,
-    make_means: MakeMeans = lambda *_: (),
+    totals_under: policy_informer.Follower | None = None,
     namespace: str = names.NAMESPACE,
     own_pod: str | None = None,
-    attaching: controller.Machine | None = None,
+    attach: bool = False,
     handover: injector.Handover | None = None,
 ) -> None:
-    """With `totals_under`, the node advertises its totals under those policies."""
-    node_pods = pod_cache.NodePods(api, node)
-    reporter = events.Reporter(api, node)
-    judge = watchdog.Watchdog(api, reporter, lambda: policies.current if policies else policy_set.PolicySet())
-    enforcer = usage_monitor.Enforcer(
-        meter, lambda: publisher.current(), node_pods, kubelet.Kubelet(paths), judge
-    )
+    """With `totals_under`, the node's status shows the capacity that its cards have under those policies."""
+    state = NodeState(pod_cache.NodePods(api, node), policies)
+    node_kubelet, reporter = kubelet.Kubelet(paths), events.Reporter(api, node)
 
-    def rules_for(card: records.Card) -> policy_set.CardRules | None:
-        if not (policies and policies.synced.is_set() and publisher.node):
-            return None
-        return policies.current.rules_for(publisher.node.metadata.labels, card)
-
-    card_levels = enforcement.Levels(make_means(rules_for, reporter), enforcer.watches, warn=reporter.warn)
-    operator_plugin = other_plugins.OperatorPlugin(api)
-    others = other_plugins.Rivals(
+    # Which cards are offered, and at which levels.
+    operator = other_plugins.OperatorPlugin(api)
+    others = other_plugins.OtherPlugins(
         paths,
         state_dir / "rivals.json",
-        lambda: publisher.node,
-        node_pods.unfinished,
-        operator_plugin=operator_plugin.is_enabled,
+        lambda: state.node,
+        state.pods.unfinished,
+        operator_plugin=operator.is_enabled,
     )
-    withhold_unfit = handover.withhold if handover else lambda reading: reading
-    publisher: inventory.Publisher = inventory.Publisher(
-        api,
-        node,
-        source,
-        lambda: not (stopped.is_set() or plugins.not_ready() or operator_plugin.not_ready()),
-        lambda reading: card_levels.label(withhold_unfit(others.withhold(reading))),
-        attaching is not None,
+    limiters = hardware.make_means(state.rules_for, reporter)
+    levels = enforcement.Levels(limiters, state.is_watched, warn=reporter.warn)
+    state.card_filters = [others.withhold, *([handover.withhold] if handover else []), levels.label]
+
+    # What the kubelet calls.
+    new_allocator = functools.partial(
+        allocate.Allocator,
+        node_kubelet,
+        state.pods,
+        state.current_cards,
+        allocate.Timeouts(),
+        levels,
         handover,
     )
-    if not publisher.reading.cards:
-        log.warning("this node has no usable card; check nvidia-smi or the --cards file")
-    _require_sockets(paths, stopped)
-    slots = plugin.Plugin(
-        paths,
-        lambda: allocate.Admission(
-            kubelet.Kubelet(paths), node_pods, publisher.current, allocate.Patience(), card_levels, handover
-        ),
+    resources = [plugin.Plugin(paths, new_allocator)]
+    if attach and handover:
+        resources.append(plugin.Plugin(paths, lambda: injector.DriverOnly(handover), plugin.DRIVER))
+    plugins = plugin.Plugins(resources)
+
+    # The loops.
+    def takes_pods() -> bool:
+        return not (stopped.is_set() or plugins.not_ready() or operator.not_ready())
+
+    publisher = inventory.Publisher(
+        api, node, hardware.source, takes_pods, attaches=attach, handover=handover, state=state
     )
-    driver = (
-        [plugin.Plugin(paths, lambda: injector.DriverOnly(handover), plugin.DRIVER)]
-        if attaching and handover
-        else []
+    judge = watchdog.Watchdog(api, reporter, state.policies)
+    monitor = usage_monitor.UsageMonitor(
+        hardware.meter, state.current_cards, state.pods, node_kubelet, judge, state
     )
-    plugins: plugin.Plugins = plugin.Plugins([slots, *driver])
+    starts = [
+        publisher.start,
+        capacity_publisher.CapacityPublisher(api, publisher, state.pods, totals_under).start,
+        health_events.HealthEvents(api, lambda: state.detected.cards, state.pods.live).start,
+    ]
+    if hardware.meter:
+        lease = usage_lease.LeaseWriter(
+            api, namespace, node, lambda: state.usage, lambda: state.pods.named(f"{namespace}/{own_pod}")
+        )
+        starts.append(lease.start)
+    if attach:
+        machine = hardware.for_attaching()
+        attacher = controller.Reconciler(
+            api, state.pods, node_kubelet.entries, state.current_cards, lambda: state.usage, reporter, machine
+        )
+        starts.append(attacher.start)
 
     def not_ready() -> str | None:
-        return plugins.not_ready() or operator_plugin.not_ready() or publisher.not_ready()
+        return plugins.not_ready() or operator.not_ready() or publisher.not_ready()
 
+    # Start in order, and undo it in reverse. The loops outlast `stopped`, since draining needs them.
+    _require_sockets(paths, stopped)
     with contextlib.ExitStack() as stack:
-        page = metrics.page(node, lambda: publisher.latest, node_pods, lambda: enforcer.usage)
-        stack.enter_context(_status_port(health_address, not_ready, lambda: enforcer.usage, page))
+        stack.enter_context(_status_port(health_address, node, state, not_ready))
         stack.enter_context(_sole_agent(state_dir, stopped))
         if stopped.is_set():
             return
-        publisher.current()  # before registering, which makes the kubelet rewrite its checkpoint
-        stack.callback(node_pods.watch.start().stop)
+        state.current_cards()  # before registering, which makes the kubelet rewrite its checkpoint
         ended = threading.Event()
-        stack.callback(card_levels.stop)
-        stack.callback(ended.set)
-        enforcer.start(card_levels.means, ended)
-        publisher.start(ended)
-        capacity_publisher.Advertiser(api, publisher, node_pods, totals_under).start(ended)
-        health_events.Alerts(api, lambda: publisher.reading.cards, node_pods.live).start(ended)
-        if meter:
-            key = f"{namespace}/{own_pod}"
-            usage_lease.Reporter(
-                api, namespace, node, lambda: enforcer.usage, lambda: node_pods.named(key)
-            ).start(ended)
-        if attaching:
-            entries = kubelet.Kubelet(paths).entries
-            controller.Reconciler(
-                api, node_pods, entries, publisher.current, lambda: enforcer.usage, reporter, attaching
-            ).start(ended)
-        stack.callback(publisher.watch.stop)
-        stack.callback(operator_plugin.stop)
-        stack.callback(plugins.stop)
-        # Registering waits for no watch: containers must restart while the API server is away.
+        stack.callback(state.pods.watch.start().stop)
+        for stop in (levels.stop, ended.set, publisher.watch.stop, operator.stop, plugins.stop):
+            stack.callback(stop)
+        monitor.start(limiters, ended)
+        for start in starts:
+            start(ended)
+        plugins.start(ended)  # It waits for no watch: containers must restart while the API server is away.
+        # Polled, because a signal handler that sets an Event can deadlock with a wait for it on this thread.
         while not stopped.is_set():
-            try:
-                plugins.keep_registered()
-            except rpc.RpcError as error:
-                raise StartError(str(error)) from error
+            _check(plugins)
             time.sleep(_TICK_SECONDS)
-        if publisher.node:
-            shutdown.serve_out(
-                lambda: publisher.published_draining, node_pods.starting, plugins.keep_registered
-            )
+        if state.node:
+            shutdown.drain(lambda: publisher.published_draining, state.pods.starting, lambda: _check(plugins))
+
+
+def _check(plugins: plugin.Plugins) -> None:
+    if plugins.failure:
+        raise StartError(str(plugins.failure)) from plugins.failure
 
 
 @contextlib.contextmanager
 def _status_port(
-    address: addresses.Address,
-    not_ready: Callable[[], str | None],
-    usage: Callable[[], object],
-    metrics_page: Callable[[], bytes],
+    address: addresses.Address, node: str, state: NodeState, not_ready: Callable[[], str | None]
 ) -> Iterator[None]:
+    page = metrics.page(node, lambda: state.latest, state.pods, lambda: state.usage)
     try:
-        server = healthz.serve(address, not_ready, {"/usage": usage}, metrics_page)
+        server = healthz.serve(address, not_ready, {"/usage": lambda: state.usage}, page)
     except OSError as error:
         problem = f"cannot listen on {address}: {error.strerror}; pass another --health-listen"
         raise StartError(problem) from error
@@ -187,25 +176,10 @@ def _require_sockets(paths: kubelet.Paths, stopped: threading.Event) -> None:
             raise StartError(f"cannot reach {socket}: {error.strerror}; run the agent as root") from error
 
 
-@contextlib.contextmanager
-def _sole_agent(state_dir: pathlib.Path, stopped: threading.Event) -> Iterator[None]:
-    """Waits for an earlier agent to end, whose leaving would make the kubelet drop this one too."""
+def _sole_agent(state_dir: pathlib.Path, stopped: threading.Event) -> BinaryIO:
+    """Waits for an earlier agent to end. If it ended later, the kubelet would drop this one too."""
     path = state_dir / "agent.lock"
     try:
-        state_dir.mkdir(parents=True, exist_ok=True)
-        file = path.open("a")
+        return files.wait_for_lock(path, stopped, "agent")
     except OSError as error:
         raise StartError(f"cannot write {path}: {error.strerror}; pass a writable --state-dir") from error
-
-    def locked() -> bool:
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        return False
-
-    with file:
-        if not locked():
-            log.warning("another agent holds %s; waiting for it to end", path)
-            while not stopped.is_set() and not locked():
-                time.sleep(_TICK_SECONDS)
-        yield

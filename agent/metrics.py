@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Callable, Iterator, Sequence
 
-from agent.model import cards
+from agent.model import allocations, cards
 from agent.node import pod_cache
 from gpuslice.api import attachments, pod_allocations, records, usage_reports
 from gpuslice.server import metrics
@@ -32,7 +32,8 @@ def page(
         found = reading()
         yield from _of_cards(node, found)
         if node_pods.listed:  # before that, every card would look free
-            placed = list(_placed(node_pods.live()))
+            holding = (pod for pod in node_pods.live() if pod.gpu_containers and not pod.released)
+            placed = [(pod, placement) for pod in holding if (placement := allocations.placement(pod))]
             yield from _of_grants(node, found, placed)
             yield from _of_use(node, found, placed, usage())
 
@@ -40,7 +41,7 @@ def page(
 
 
 def _of_cards(node: str, reading: cards.Reading) -> Iterator[metrics.Family]:
-    offered: dict[metrics.Labels, records.Card] = {(node, each.uuid): each for each in reading.offered}
+    offered: dict[metrics.Labels, records.Card] = {(node, card.uuid): card for card in reading.offered}
     yield metrics.gauge(
         "card_info",
         "An offered card, with its level of enforcement.",
@@ -50,22 +51,13 @@ def _of_cards(node: str, reading: cards.Reading) -> Iterator[metrics.Family]:
     healthy = {key: card.healthy for key, card in offered.items()}
     yield metrics.gauge("card_healthy", "1 if the card is healthy, else 0.", _CARD, healthy)
     sizes = {key: (card.memory_mib, pod_allocations.WHOLE_CORE) for key, card in offered.items()}
-    yield from _pair("card", "capacity", "that the card has", _CARD, sizes)
+    yield from _gauges("card", "capacity", "that the card has", _CARD, sizes)
     yield metrics.gauge(
         "card_left_out",
         "Cards that are on the node and not offered. Some have no UUID.",
         (*_CARD, "model"),
-        collections.Counter((node, each.uuid, each.model) for each in reading.left_out),
+        collections.Counter((node, card.uuid, card.model) for card in reading.left_out),
     )
-
-
-def _placed(live: Sequence[pod_cache.Pod]) -> Iterator[tuple[pod_cache.Pod, records.Placement]]:
-    for pod in live:
-        if pod.gpu_containers and not pod.released:
-            try:
-                yield pod, pod_allocations.placement_of(pod)
-            except records.RecordError:
-                continue
 
 
 def _of_grants(node: str, reading: cards.Reading, placed: _Placed) -> Iterator[metrics.Family]:
@@ -79,10 +71,10 @@ def _of_grants(node: str, reading: cards.Reading, placed: _Placed) -> Iterator[m
         for name in set(pod.gpu_containers) - _done(pod):
             for share in placement.containers[name]:
                 container = attachment.container if attachment else name
-                key = (node, share.uuid, pod.metadata.namespace, _tenant(pod), container)
+                key = (node, share.uuid, pod.metadata.namespace, _pod_name(pod), container)
                 _add(of_containers, key, share.memory_mib, share.core)
-    yield from _pair("card", "granted", "that pods hold of the card", _CARD, on_cards)
-    yield from _pair("container", "granted", "granted to the container", _CONTAINER, of_containers)
+    yield from _gauges("card", "granted", "that pods hold of the card", _CARD, on_cards)
+    yield from _gauges("container", "granted", "granted to the container", _CONTAINER, of_containers)
 
 
 def _of_use(
@@ -97,20 +89,21 @@ def _of_use(
         if use.uuid in offered:
             _add(on_cards, (node, use.uuid), use.used_mib, use.used_core)
         if use.granted_mib and (pod := by_uid.get(use.uid)):
-            key = (node, use.uuid, pod.metadata.namespace, _tenant(pod), use.container)
+            key = (node, use.uuid, pod.metadata.namespace, _pod_name(pod), use.container)
             of_containers[key] = (use.used_mib, use.used_core)
     on_cards = {key: (mib, min(core, pod_allocations.WHOLE_CORE)) for key, (mib, core) in on_cards.items()}
-    yield from _pair("card", "used", "that all processes use of the card", _CARD, on_cards)
-    yield from _pair("container", "used", "that the container uses", _CONTAINER, of_containers)
+    yield from _gauges("card", "used", "that all processes use of the card", _CARD, on_cards)
+    yield from _gauges("container", "used", "that the container uses", _CONTAINER, of_containers)
 
 
 def _done(pod: pod_cache.Pod) -> set[str]:
     """The plain init containers that have ended."""
-    plain = (each.name for each in pod.spec.init_containers if each.restart_policy != "Always")
+    plain = (spec.name for spec in pod.spec.init_containers if spec.restart_policy != "Always")
     return {name for name in plain if "terminated" in pod.status_of(name).state}
 
 
-def _tenant(pod: pod_cache.Pod) -> str:
+def _pod_name(pod: pod_cache.Pod) -> str:
+    """An attach pod's share is shown under the name of its target."""
     attachment = attachments.of(pod)
     return attachment.pod if attachment else pod.metadata.name
 
@@ -120,7 +113,7 @@ def _add(amounts: _Amounts, key: metrics.Labels, mib: int, core: int) -> None:
     amounts[key] = (before[0] + mib, before[1] + core)
 
 
-def _pair(
+def _gauges(
     subject: str, state: str, meaning: str, labels: Sequence[str], amounts: _Amounts
 ) -> Iterator[metrics.Family]:
     memory = {key: mib * units.MIB for key, (mib, _) in amounts.items()}

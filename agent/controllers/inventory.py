@@ -1,5 +1,6 @@
-"""Keeps the node's inventory annotation equal to its cards, with no write while it is."""
+"""Reads the node's cards, and writes them to its inventory annotation whenever the two differ."""
 
+import functools
 import logging
 import threading
 import urllib.parse
@@ -7,16 +8,21 @@ from collections.abc import Callable
 
 from agent.handover import injector
 from agent.model import cards
+from agent.node import pod_cache
+from agent.node.state import NodeState
+from gpuslice import errors
 from gpuslice.api import names, objects, records
 from gpuslice.k8s import informer, kube
+from gpuslice.server import logs, loops
 
 log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 0.1
+_encode = functools.lru_cache(maxsize=1)(records.encode)
 
 
 class Publisher:
-    """`reading` is the last good one. Making one fails if there is no first."""
+    """Writes `node` and `detected` of the state. Without a `state`, it makes one that `withhold` filters."""
 
     def __init__(
         self,
@@ -27,39 +33,49 @@ class Publisher:
         withhold: Callable[[cards.Reading], cards.Reading] = lambda reading: reading,
         attaches: bool = False,
         handover: injector.Handover | None = None,
+        state: NodeState | None = None,
     ) -> None:
-        self._handover = handover
-        self._attaches = attaches
-        self.reading = source.read()
-        self.latest = cards.Reading(())  # what `current` last gave, for readers that must change nothing
-        self._withhold = withhold
+        if not state:
+            state = NodeState(pod_cache.NodePods(api, node))
+            state.card_filters = [withhold]
+        state.detected = source.read()
+        if not state.detected.cards:
+            log.warning("this node has no usable card; check nvidia-smi or the --cards file")
+        self.state = state
         self._api = api
-        self._serving = serving
         self._name = node
         self._source = source
-        self.node: objects.Node | None = None
+        self._serving = serving
+        self._attaches = attaches
+        self._handover = handover
         self._written: tuple[objects.Node, str] | None = None
-        self._encoded: tuple[records.Inventory | None, str] = (None, "")
-        self._problems: dict[str, str | None] = {}
+        self._failure = ""  # of the last write
+        self._problems = logs.Problems(log)
         self.watch = informer.Watch(
             api, "/api/v1/nodes", objects.Node, self, {"fieldSelector": f"metadata.name={node}"}
         )
 
+    @property
+    def node(self) -> objects.Node | None:
+        return self.state.node
+
+    @property
+    def reading(self) -> cards.Reading:
+        return self.state.detected
+
     def current(self) -> cards.Reading:
-        """The reading, with the cards that other plugins have at this moment left out."""
-        found = self.latest = self._withhold(self.reading)
-        return found
+        return self.state.current_cards()
 
     def put(self, node: objects.Node, /) -> None:
-        self.node = node
+        self.state.node = node
 
     def remove(self, node: objects.Object, /) -> None:
         if self.node and self.node.metadata.uid == node.metadata.uid:
-            self.node = None
+            self.state.node = None
 
     @property
     def published_draining(self) -> bool:
-        """Whether the API server has shown that this node is marked."""
+        """Whether the API server shows this node as draining."""
         try:
             text = self.node.metadata.annotations[names.INVENTORY] if self.node else ""
             return records.decode(records.Inventory, text).draining
@@ -70,61 +86,46 @@ class Publisher:
         if not self.node:
             return f"node {self._name!r} has not been seen in the API; check --node"
         if names.INVENTORY not in self.node.metadata.annotations or self.published_draining:
-            return self._problems.get("publish") or "the inventory is not published yet"
+            return self._failure or "the inventory is not published yet"
         return None
 
     def start(self, stopped: threading.Event) -> None:
-        """Reading and publishing have a thread each, so that neither waits for the other's peer."""
-
-        def keep_reading() -> None:
-            while not stopped.wait(self._source.poll_seconds):
-                self.read()
-
-        def keep_publishing() -> None:
-            while not stopped.wait(_CHECK_SECONDS):
-                self.publish()
-
+        """There are two loops, so that a slow driver and a slow API server do not hold each other up."""
         self.watch.start()
-        for loop in (keep_reading, keep_publishing):
-            threading.Thread(target=loop, name=loop.__name__, daemon=True).start()
+        loops.Loop("reading the cards", self.read, stopped, self._source.poll_seconds).start()
+        loops.Loop("publishing the inventory", self._publish_or_back_off, stopped, _CHECK_SECONDS).start()
 
     def read(self) -> None:
         try:
-            self.reading = self._source.read()
-            self._note("read", None)
+            self.state.detected = self._source.read()
+            self._problems.report(None)
         except cards.CardsError as error:
-            self._note("read", f"keeping the last good cards: {error}")
+            self._problems.report(f"keeping the last good cards: {error}")
 
     def publish(self) -> None:
-        node, found = self.node, self.current()
+        try:
+            self._write(self.node, self.current())
+            self._failure = ""
+        except kube.ApiError as error:
+            self._failure = f"cannot publish the inventory on node {self._name!r}: {error}"
+
+    def _publish_or_back_off(self) -> None:
+        self.publish()
+        if self._failure:
+            raise errors.UserError(self._failure)
+
+    def _write(self, node: objects.Node | None, found: cards.Reading) -> None:
         modes = (self._handover.mode, self._handover.detected) if self._handover else ("", "")
-        text = self._encode(
+        text = _encode(
             records.Inventory(found.offered, not self._serving(), found.left_out, self._attaches, *modes)
         )
-        if not node:
-            return
         # Until the watch brings a newer node, it is our last write that stands.
         written = self._written[1] if self._written and self._written[0] is node else None
-        if text == (written or node.metadata.annotations.get(names.INVENTORY)):
+        if not node or text == (written or node.metadata.annotations.get(names.INVENTORY)):
             return
-        try:
-            path = f"/api/v1/nodes/{urllib.parse.quote(self._name, safe='')}"
-            self._api.annotate(path, {names.INVENTORY: text})
-        except kube.ApiError as error:
-            self._note("publish", f"cannot publish the inventory on node {self._name!r}: {error}")
-            return
+        path = f"/api/v1/nodes/{urllib.parse.quote(self._name, safe='')}"
+        self._api.annotate(path, {names.INVENTORY: text})
         self._written = (node, text)
-        self._note("publish", None)
         log.info("published an inventory of %d cards", len(found.offered))
         for card in found.left_out:
             log.warning("card %s is left out: %s", card.uuid or "without a UUID", card.reason)
-
-    def _encode(self, inventory: records.Inventory) -> str:
-        if inventory != self._encoded[0]:
-            self._encoded = (inventory, records.encode(inventory))
-        return self._encoded[1]
-
-    def _note(self, step: str, problem: str | None) -> None:
-        if problem and problem != self._problems.get(step):
-            log.warning("%s", problem)
-        self._problems[step] = problem

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from agent.model import cards
-from agent.node import kubelet
+from agent.node import files, kubelet
 from gpuslice.api import names, objects, records
 from gpuslice.k8s import informer, kube
+from gpuslice.server import logs
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +21,7 @@ GRACE_SECONDS = 300.0  # as long as the kubelet itself waits for a plugin to com
 _OPERATOR_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 _HAND_OVER = (
     "to hand it over, remove that plugin from this node (GPU Operator: set devicePlugin.enabled=false, "
-    "or label the node "
-    f"{_OPERATOR_LABEL}=false), and gpuslice takes the card 5 minutes later"
+    f"or label the node {_OPERATOR_LABEL}=false), and gpuslice takes the card 5 minutes later"
 )
 
 
@@ -41,7 +41,7 @@ class OperatorPlugin:
         self._uids.discard(item.metadata.uid)
 
     def is_enabled(self) -> bool:
-        """Only agents that are asked this begin to watch."""
+        """The watch starts at the first call, so only nodes with the operator's label have one."""
         if not self._started:
             self._started = True
             self._watch.start()
@@ -59,8 +59,8 @@ class OperatorPlugin:
         self._watch.stop()
 
 
-class Rivals:
-    """`memory` keeps the claims, which the checkpoint forgets at a reboot until the plugin is back."""
+class OtherPlugins:
+    """The file `memory` keeps each plugin's cards, as the checkpoint forgets them at a reboot."""
 
     def __init__(
         self,
@@ -78,20 +78,22 @@ class Rivals:
         self._unfinished = unfinished
         self._clock = clock
         self._lock = threading.Lock()
-        self._content: bytes | None = None
-        self._problem = ""
+        self._saved = kubelet.Saved()
+        self._problems = logs.Problems(log)
         self._registered: dict[str, frozenset[str]] = {}
         self._held: list[tuple[str, str, frozenset[str]]] = []  # resource, pod UID and cards
-        self._remembered = _recall(memory)
-        self._claims = dict(self._remembered)
-        self._seen_at = dict.fromkeys(self._claims, clock())
+        self._remembered = _read_memory(memory)
+        self._served = dict(self._remembered)
+        self._seen_at = dict.fromkeys(self._served, clock())
 
     def withhold(self, reading: cards.Reading) -> cards.Reading:
         with self._lock:
             self._load()
-            claims, held = self._in_force(), self._held
+            served, held = self._still_served(), self._held
             node = self._node()
-            coming = node and node.metadata.labels.get(_OPERATOR_LABEL) == "true" and self._operator_plugin()
+            expected = (
+                node and node.metadata.labels.get(_OPERATOR_LABEL) == "true" and self._operator_plugin()
+            )
         reasons: dict[str, str] = {}
         unfinished = self._unfinished() if held else None
         for resource, uid, uuids in held:
@@ -99,10 +101,10 @@ class Rivals:
                 reason = f"a pod still holds it as {resource}; let pod {uid} end, or delete it"
                 reasons |= dict.fromkeys(uuids, reason)
         # On a new node the operator's plugin registers long after we could have filled the cards.
-        if coming:
+        if expected:
             reason = f"the GPU Operator runs NVIDIA's device plugin here; {_HAND_OVER}"
             reasons |= dict.fromkeys((card.uuid for card in reading.cards), reason)
-        for resource, uuids in sorted(claims.items()):
+        for resource, uuids in sorted(served.items()):
             # Some plugins name cards in a way of their own, and then any card may be meant.
             unnamed = resource.startswith("nvidia.com/gpu") and not any(map(_is_uuid, uuids))
             for card in reading.cards:
@@ -119,16 +121,14 @@ class Rivals:
 
     def _load(self) -> None:
         try:
-            content = kubelet.read(self._paths)
-            if content == self._content and not self._problem:
-                return
-            saved = kubelet.decode(self._paths, content)
+            saved = kubelet.checkpoint(self._paths)
         except kubelet.KubeletError as error:
-            if str(error) != self._problem:
-                log.warning("keeping what was known of other device plugins: %s", error)
-            self._problem = str(error)
+            self._problems.report(f"keeping what was known of other device plugins: {error}")
             return
-        self._content, self._problem = content, ""
+        self._problems.report(None)
+        if saved == self._saved:
+            return
+        self._saved = saved
         self._registered = {
             resource: _uuids(ids)
             for resource, ids in (saved.registered or {}).items()
@@ -140,22 +140,22 @@ class Rivals:
             if entry.resource not in names.NODE_RESOURCES
         ]
 
-    def _in_force(self) -> dict[str, frozenset[str]]:
+    def _still_served(self) -> dict[str, frozenset[str]]:
         now, node = self._clock(), self._node()
         for resource, uuids in self._registered.items():
             # The checkpoint can outlast a plugin, but the node's allocatable drops as soon as it goes.
             alive = not node or node.status.allocatable.get(resource, "0") != "0"
-            if alive or uuids != self._claims.get(resource):
-                self._claims[resource], self._seen_at[resource] = uuids, now
-        claims = {
+            if alive or uuids != self._served.get(resource):
+                self._served[resource], self._seen_at[resource] = uuids, now
+        served = {
             resource: uuids
-            for resource, uuids in self._claims.items()
+            for resource, uuids in self._served.items()
             if now - self._seen_at[resource] < GRACE_SECONDS
         }
-        if claims != self._remembered:
-            self._remembered = claims
-            _remember(self._memory, claims)
-        return claims
+        if served != self._remembered:
+            self._remembered = served
+            _write_memory(self._memory, served)
+        return served
 
 
 def _is_uuid(device_id: str) -> bool:
@@ -163,10 +163,10 @@ def _is_uuid(device_id: str) -> bool:
 
 
 def _uuids(device_ids: Iterable[str]) -> frozenset[str]:
-    return frozenset(each.partition("::")[0] for each in device_ids)  # a replica is UUID::n
+    return frozenset(device_id.partition("::")[0] for device_id in device_ids)  # a replica is UUID::n
 
 
-def _recall(path: pathlib.Path) -> dict[str, frozenset[str]]:
+def _read_memory(path: pathlib.Path) -> dict[str, frozenset[str]]:
     try:
         return msgspec.json.decode(path.read_bytes(), type=dict[str, frozenset[str]])
     except FileNotFoundError:
@@ -176,10 +176,8 @@ def _recall(path: pathlib.Path) -> dict[str, frozenset[str]]:
         return {}
 
 
-def _remember(path: pathlib.Path, claims: dict[str, frozenset[str]]) -> None:
-    draft = path.with_suffix(".new")
+def _write_memory(path: pathlib.Path, served: dict[str, frozenset[str]]) -> None:
     try:
-        draft.write_bytes(msgspec.json.encode(claims))
-        draft.replace(path)
+        files.write_atomically(path, msgspec.json.encode(served))
     except OSError as error:
         log.warning("cannot write %s: %s; pass a writable --state-dir", path, error.strerror)

@@ -12,6 +12,7 @@ from typing import Any
 
 from gpuslice.api import names, objects, usage_reports
 from gpuslice.k8s import kube
+from gpuslice.server import logs, loops
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ _ARRIVAL_SECONDS, _CHANGE_SECONDS, _RENEW_SECONDS = 2.0, 10.0, 60.0
 _CHECK_SECONDS = 1.0
 
 
-class Reporter:
+class LeaseWriter:
     def __init__(
         self,
         api: kube.Client,
@@ -29,35 +30,32 @@ class Reporter:
         measured: Callable[[], usage_reports.Usage],
         owner: Callable[[], objects.Pod | None] = lambda: None,
     ) -> None:
-        """The Lease goes with its `owner`, the agent's own pod."""
+        """The Lease is deleted with its `owner`, the agent's own pod."""
         self._api = api
         self._leases = usage_reports.leases(namespace)
         self._node = node
         self._measured = measured
         self._owner = owner
         self._written = usage_reports.Usage()
-        self._written_at = self._failed_at = float("-inf")
-        self._problem = ""
+        self._written_at = self._not_before = float("-inf")
+        self._problems = logs.Problems(log)
 
     def start(self, stopped: threading.Event) -> None:
-        def run() -> None:
-            while not stopped.wait(_CHECK_SECONDS):
-                self.step(time.monotonic())
-
-        threading.Thread(target=run, name="usage", daemon=True).start()
+        self._not_before = time.monotonic() + _CHECK_SECONDS  # by when the node's pods are usually listed
+        loops.Loop("publishing usage", lambda: self.step(time.monotonic()), stopped, _CHECK_SECONDS).start()
 
     def step(self, now: float) -> None:
         usage = self._measured()
-        if now - self._failed_at < _CHANGE_SECONDS or now - self._written_at < self._pause(usage):
+        if now < self._not_before or now - self._written_at < self._pause(usage):
             return
         try:
             self._write(usage)
         except kube.ApiError as error:
-            if str(error) != self._problem:
-                log.warning("cannot publish usage, so `gpuslice top` lacks this node: %s", error)
-            self._problem, self._failed_at = str(error), now
+            self._problems.report(f"cannot publish usage, so `gpuslice top` lacks this node: {error}")
+            self._not_before = now + _CHANGE_SECONDS
             return
-        self._written, self._written_at, self._problem = usage, now, ""
+        self._written, self._written_at = usage, now
+        self._problems.report(None)
 
     def _pause(self, usage: usage_reports.Usage) -> float:
         if usage == self._written:
@@ -86,4 +84,4 @@ class Reporter:
 
 def _outline(usage: usage_reports.Usage) -> object:
     uses = (*usage.containers, *usage.strays)
-    return usage.cards, [(each.uid, each.container, each.uuid, each.used_mib > 0) for each in uses]
+    return usage.cards, [(use.uid, use.container, use.uuid, use.used_mib > 0) for use in uses]

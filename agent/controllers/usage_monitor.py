@@ -1,4 +1,4 @@
-"""Once a second: measures the cards, lets the watchdog judge, and lets each means catch up."""
+"""Measures the usage of the cards once a second, and passes it to the watchdog and to each limiter."""
 
 import functools
 import logging
@@ -10,16 +10,20 @@ from agent.cgroup import cgroup_paths
 from agent.controllers import container_usage, watchdog
 from agent.model import cards, limiters
 from agent.node import kubelet, pod_cache
+from agent.node.state import NodeState
 from gpuslice.api import usage_reports
+from gpuslice.server import logs, loops
 
 log = logging.getLogger(__name__)
 
 STEP_SECONDS = 1.0
-_LAPSE_SECONDS = 30.0  # a card that has been measured stays `watched` through a shorter silence
-_OURS = cgroup_paths.Place()
+_LAPSE_SECONDS = 30.0  # a card that has been measured stays `watched` through a shorter gap
+_LIMITER = cgroup_paths.Place()  # stands for a process that belongs to a limiter's own pod
 
 
-class Enforcer:
+class UsageMonitor:
+    """Writes `usage` and `watched_until` of the state."""
+
     def __init__(
         self,
         meter: cards.Meter | None,
@@ -27,94 +31,96 @@ class Enforcer:
         node_pods: pod_cache.NodePods,
         node: kubelet.Kubelet,
         judge: watchdog.Watchdog,
+        state: NodeState | None = None,
     ) -> None:
-        self.usage = usage_reports.Usage()
+        self._state = state or NodeState(node_pods)
+        self._state.watched_until = {} if meter else None
         self._meter = meter
         self._reading = reading
         self._pods = node_pods
         self._kubelet = node
         self._watchdog = judge
-        self._tenants: Sequence[limiters.Tenant] | None = None
-        self._unwatched_from: dict[str, float] = {}
+        self._containers: Sequence[limiters.Tenant] | None = None
+        self._problems = logs.Problems(log)
         self._measured: set[str] = set()
         self._places: dict[int, cgroup_paths.Place | None] = {}
         self._unseen: set[int] = set()
         self._other_pods: list[limiters.InAnotherPod] = []
 
+    @property
+    def usage(self) -> usage_reports.Usage:
+        return self._state.usage
+
     def watches(self, uuid: str) -> bool:
-        since = self._unwatched_from.get(uuid)
-        return self._meter is not None and (since is None or time.monotonic() < since)
+        return self._state.is_watched(uuid)
 
     def start(self, all_means: Sequence[limiters.Means], stopped: threading.Event) -> None:
-        """Each has a thread of its own, so that a call that hangs in one holds up no other."""
-        self._other_pods = [each for each in all_means if isinstance(each, limiters.InAnotherPod)]
+        """Each limiter has a loop of its own, so that a call that hangs in one holds up no other."""
+        self._other_pods = [limiter for limiter in all_means if isinstance(limiter, limiters.InAnotherPod)]
         self.measure()
-        steps = {each.level: functools.partial(self._follow, each) for each in all_means}
-        for name, step in {"watchdog": self._watch, **steps}.items():
-            threading.Thread(target=_repeat, args=(step, stopped), name=name, daemon=True).start()
+        loops.Loop("watching usage", self._watch, stopped, STEP_SECONDS).start()
+        for limiter in all_means:
+            step = functools.partial(self._update, limiter)
+            loops.Loop(f"limiting at level {limiter.level}", step, stopped, STEP_SECONDS).start()
 
     def measure(self) -> None:
         reading = self._reading()
         processes = self._meter.processes([card.uuid for card in reading.cards]) if self._meter else {}
-        pids = [each.pid for on_card in processes.values() for each in on_card]
+        pids = [process.pid for on_card in processes.values() for process in on_card]
         places = self._places = {pid: self._places.get(pid) or self._place(pid) for pid in pids}
         # A process that has just ended is out of sight once. One that stays so is in another PID namespace.
         unseen, before = {pid for pid, place in places.items() if place is None}, self._unseen
         self._unseen = unseen
-        blind = {
-            uuid for uuid, its in processes.items() if unseen and {each.pid for each in its} & unseen & before
+        unclear = {
+            uuid
+            for uuid, on_card in processes.items()
+            if unseen and {process.pid for process in on_card} & unseen & before
         }
-        self._note_silence(reading, processes.keys() - blind)
+        self._note_unmeasured(reading, processes.keys() - unclear)
         if not self._pods.listed:
             return
         live = self._pods.live()
         try:
-            holders = self._tenants = container_usage.tenants(live, self._kubelet.entries())
+            containers = self._containers = container_usage.tenants(live, self._kubelet.entries())
+            self._problems.report(None)
         except kubelet.KubeletError as error:
-            if self._tenants is not None:
-                log.warning("usage is judged by the placements: %s", error)
-            holders, self._tenants = container_usage.tenants(live, ()), None
-        visible = {uuid: its for uuid, its in processes.items() if uuid not in blind}
+            self._problems.report(f"usage is compared with the pods' placements for now: {error}")
+            containers, self._containers = container_usage.tenants(live, ()), None
+        visible = {uuid: on_card for uuid, on_card in processes.items() if uuid not in unclear}
         found = container_usage.measure(
-            visible, lambda pid: None if places[pid] is _OURS else places[pid], live, holders
+            visible, lambda pid: None if places[pid] is _LIMITER else places[pid], live, containers
         )
         for use in (*found.containers, *found.strays):
             for pid in use.pids if use.used_mib > use.granted_mib else ():
-                places.pop(pid, None)  # a PID can be used again, so an offender's are read anew each time
-        elsewhere = {each.uuid for each in reading.left_out}  # another plugin says who may use those
-        strays = tuple(each for each in found.strays if each.uuid not in elsewhere)
-        self.usage = usage_reports.Usage(found.cards, found.containers, strays)
+                places.pop(pid, None)  # PIDs are reused, so check these again before blaming a pod
+        elsewhere = {card.uuid for card in reading.left_out}  # another plugin says who may use those
+        strays = tuple(use for use in found.strays if use.uuid not in elsewhere)
+        self._state.usage = usage_reports.Usage(found.cards, found.containers, strays)
 
     def _place(self, pid: int) -> cgroup_paths.Place | None:
-        return _OURS if any(each.owns(pid) for each in self._other_pods) else cgroup_paths.of_process(pid)
+        if any(limiter.owns(pid) for limiter in self._other_pods):
+            return _LIMITER
+        return cgroup_paths.of_process(pid)
 
     def _watch(self) -> None:
         self.measure()
         live = {pod.metadata.uid: pod for pod in self._pods.live()}
         self._watchdog.step(self.usage, live, time.monotonic())
 
-    def _follow(self, which: limiters.Means) -> None:
-        which.step(self._reading().cards, self._tenants)
+    def _update(self, limiter: limiters.Means) -> None:
+        limiter.step(self._reading().cards, self._containers)
 
-    def _note_silence(self, reading: cards.Reading, answered: set[str]) -> None:
-        now = time.monotonic()
-        silent = {card.uuid for card in reading.cards} - answered
-        for uuid in silent - self._unwatched_from.keys() if self._meter else ():
+    def _note_unmeasured(self, reading: cards.Reading, answered: set[str]) -> None:
+        before, now = self._state.watched_until, time.monotonic()
+        if before is None:
+            return
+        unmeasured = {card.uuid for card in reading.cards} - answered
+        for uuid in unmeasured - before.keys():
             log.warning(
                 "card %s is not watched: the driver lists no usage, or processes that are not this node's",
                 uuid,
             )
-        self._unwatched_from = {
-            uuid: self._unwatched_from.get(uuid, now + _LAPSE_SECONDS * (uuid in self._measured))
-            for uuid in silent
+        self._state.watched_until = {
+            uuid: before.get(uuid, now + _LAPSE_SECONDS * (uuid in self._measured)) for uuid in unmeasured
         }
         self._measured = answered
-
-
-def _repeat(step: Callable[[], None], stopped: threading.Event) -> None:
-    while not stopped.is_set():
-        try:
-            step()
-        except Exception:
-            log.exception("a step of %s failed", threading.current_thread().name)
-        stopped.wait(STEP_SECONDS)

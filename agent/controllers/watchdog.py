@@ -20,7 +20,7 @@ EVICTED = "EvictedOverShare"
 BLOCKED = "EvictionBlocked"
 
 _REPORT_SECONDS = 2.0
-_OWNERLESS_SECONDS = 30.0  # a new container's ID reaches its pod's status well before this
+_NO_POD_SECONDS = 30.0  # a new container's ID reaches its pod's status well before this
 _REPEAT_SECONDS = 1800.0  # the API server keeps an Event for an hour
 _RETRY_SECONDS = 10.0
 _LONGEST_STEP_SECONDS = 3.0  # nothing is known of the rest of a longer gap
@@ -30,8 +30,8 @@ _Key = tuple[str, str, str]
 
 
 @dataclasses.dataclass
-class _Offence:
-    """Time over the share adds up and time within it pays back, so a short dip buys no new grace."""
+class _Excess:
+    """Time over the share is added and time within it subtracted, so a short dip does not reset it."""
 
     seconds: float = 0.0
     reported_at: float | None = None
@@ -47,7 +47,7 @@ class Watchdog:
         self._api = api
         self._reporter = reporter
         self._policies = policies
-        self._offences: dict[_Key, _Offence] = {}
+        self._excesses: dict[_Key, _Excess] = {}
         self._last_step: float | None = None
 
     def step(self, usage: usage_reports.Usage, pods: Mapping[str, objects.Pod], now: float) -> None:
@@ -65,13 +65,13 @@ class Watchdog:
             ):
                 key = (use.uid, use.container, use.uuid)
                 over.add(key)
-                offence = self._offences.setdefault(key, _Offence(-elapsed))
-                offence.seconds = min(offence.seconds + elapsed, max(policy.grace, _patience(pod)))
-                self._act(offence, use, pod, policy, now)
-        for key in self._offences.keys() - over:
-            self._offences[key].seconds -= elapsed
-            if self._offences[key].seconds <= 0:
-                del self._offences[key]
+                excess = self._excesses.setdefault(key, _Excess(-elapsed))
+                excess.seconds = min(excess.seconds + elapsed, max(policy.grace, _delay(pod)))
+                self._act(excess, use, pod, policy, now)
+        for key in self._excesses.keys() - over:
+            self._excesses[key].seconds -= elapsed
+            if self._excesses[key].seconds <= 0:
+                del self._excesses[key]
 
     def _policy(self, pod: objects.Pod | None, *, attached: bool) -> schema.PlacementPolicy | None:
         """None for a pod that may use any card. Only a pod that holds a share is ever evicted."""
@@ -88,29 +88,29 @@ class Watchdog:
 
     def _act(
         self,
-        offence: _Offence,
+        excess: _Excess,
         use: usage_reports.Use,
         pod: objects.Pod | None,
         policy: schema.PlacementPolicy,
         now: float,
     ) -> None:
-        if offence.evicted or (pod and pod.metadata.deletion_timestamp):
+        if excess.evicted or (pod and pod.metadata.deletion_timestamp):
             return
-        overdue = policy.enforce == "evict" and offence.seconds >= policy.grace
-        if (overdue or offence.seconds >= _patience(pod)) and _due(offence.reported_at, _REPEAT_SECONDS, now):
+        overdue = policy.enforce == "evict" and excess.seconds >= policy.grace
+        if (overdue or excess.seconds >= _delay(pod)) and _due(excess.reported_at, _REPEAT_SECONDS, now):
             reason, message = OVER_SHARE if use.granted_mib else NOT_GRANTED, _report(use, policy)
             if (
                 self._reporter.warn(pod, reason, message)
                 if pod
                 else self._reporter.warn_node(reason, message)
             ):
-                offence.reported_at, offence.refusal = now, None
-        if pod and overdue and _due(offence.refused_at, _RETRY_SECONDS, now):
-            self._evict(offence, use, pod, policy, now)
+                excess.reported_at, excess.refusal = now, None
+        if pod and overdue and _due(excess.refused_at, _RETRY_SECONDS, now):
+            self._evict(excess, use, pod, policy, now)
 
     def _evict(
         self,
-        offence: _Offence,
+        excess: _Excess,
         use: usage_reports.Use,
         pod: objects.Pod,
         policy: schema.PlacementPolicy,
@@ -119,34 +119,35 @@ class Watchdog:
         try:
             self._api.evict(pod.metadata)
         except kube.ApiError as error:
-            offence.refused_at = now
+            excess.refused_at = now
             metrics.BLOCKED.inc()
             cause = "A disruption budget protects the pod" if error.status == 429 else "The eviction failed"
             message = (
-                f"{_fact(use)}. {cause}, so it keeps running, and its neighbours may run out of memory. "
+                f"{_describe(use)}. {cause}, so it keeps running, and its neighbours may run out of memory. "
                 f"The agent tries again every {_RETRY_SECONDS:g} s while this lasts. "
                 f"The API server said: {error}"
             )
-            if offence.refusal != error.status and self._reporter.warn(pod, BLOCKED, message):
-                offence.refusal = error.status
+            if excess.refusal != error.status and self._reporter.warn(pod, BLOCKED, message):
+                excess.refusal = error.status
             return
-        offence.evicted = True
+        excess.evicted = True
         metrics.EVICTED.inc()
-        self._reporter.warn(pod, EVICTED, f"{_fact(use)}, so policy {policy.name!r} evicts the pod")
+        self._reporter.warn(pod, EVICTED, f"{_describe(use)}, so policy {policy.name!r} evicts the pod")
 
 
-def _patience(pod: objects.Pod | None) -> float:
-    return _REPORT_SECONDS if pod else _OWNERLESS_SECONDS
+def _delay(pod: objects.Pod | None) -> float:
+    """How long the excess must last before it is reported."""
+    return _REPORT_SECONDS if pod else _NO_POD_SECONDS
 
 
 def _due(last: float | None, seconds: float, now: float) -> bool:
     return last is None or now - last >= seconds
 
 
-def _fact(use: usage_reports.Use) -> str:
+def _describe(use: usage_reports.Use) -> str:
     used = f"{units.format_mib(use.used_mib)} of card {use.uuid}"
     if not use.container:
-        return f"Processes of no pod (PID {', '.join(map(str, use.pids[:_NAMED_PIDS]))}) use {used}"
+        return f"Processes outside any pod (PID {', '.join(map(str, use.pids[:_NAMED_PIDS]))}) use {used}"
     granted = f"and was granted {units.format_mib(use.granted_mib)}"
     return (
         f"Container {use.container} uses {used}, {granted if use.granted_mib else 'which it was not given'}"
@@ -155,8 +156,10 @@ def _fact(use: usage_reports.Use) -> str:
 
 def _report(use: usage_reports.Use, policy: schema.PlacementPolicy) -> str:
     if not use.container:
-        return f"{_fact(use)}. gpuslice counts that as free; end them, or set a CardPolicy's reserve"
-    fix = "Ask for more, or use less" if use.granted_mib else "Ask for a share of it, or leave it alone"
+        return f"{_describe(use)}. gpuslice counts that as free; end them, or set a CardPolicy's reserve"
+    fix = "Request more GPU memory, or use less" if use.granted_mib else "Request a share, or stop using it"
     if policy.enforce != "evict":
-        return f"{_fact(use)}. {fix}"
-    return f"{_fact(use)}. {fix}: policy {policy.name!r} evicts after {units.format_seconds(policy.grace)}"
+        return f"{_describe(use)}. {fix}"
+    return (
+        f"{_describe(use)}. {fix}: policy {policy.name!r} evicts after {units.format_seconds(policy.grace)}"
+    )

@@ -1,4 +1,4 @@
-"""Answers Allocate and PreStartContainer: gathers the facts, and asks again until they are enough."""
+"""Answers Allocate and PreStartContainer: finds out which container is meant, and prepares its share."""
 
 import logging
 import threading
@@ -21,7 +21,7 @@ _FIRST_PAUSE_SECONDS = 0.01  # what the pod-resources socket needs to allow one 
 _LONGEST_PAUSE_SECONDS = 0.25
 
 
-class Patience(NamedTuple):
+class Timeouts(NamedTuple):
     """In seconds from the start of a call. The kubelet admits nothing else meanwhile."""
 
     for_watch: float = 0.05
@@ -33,7 +33,7 @@ class _Undecided(Exception):
     """The facts may be clear in a moment."""
 
 
-class Admission:
+class Allocator:
     """Serves one run of the kubelet, since the next may admit the same pods again."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Admission:
         node: kubelet.Kubelet,
         node_pods: pod_cache.NodePods,
         reading: Callable[[], cards.Reading],
-        patience: Patience,
+        patience: Timeouts,
         card_levels: enforcement.Levels | None = None,
         handover: injector.Handover | None = None,
     ) -> None:
@@ -50,7 +50,7 @@ class Admission:
         self._kubelet = node
         self._pods = node_pods
         self._reading = reading
-        self._patience = patience
+        self._timeouts = patience
         self._lock = threading.Lock()
         # These two only save waiting for a pod's last status to reach the API server.
         self._recorded: set[str] = set()
@@ -67,9 +67,9 @@ class Admission:
             while True:
                 waited = time.monotonic() - start
                 try:
-                    return self._attempt(settled=waited >= self._patience.for_rejections)
+                    return self._attempt(settled=waited >= self._timeouts.for_rejections)
                 except (_Undecided, kubelet.KubeletError, kube.ApiError) as error:
-                    if time.monotonic() - start >= self._patience.in_all:
+                    if time.monotonic() - start >= self._timeouts.in_all:
                         raise allocations.Refusal(
                             f"cannot tell which container is being admitted: {error}; create the pod again, "
                             "and if this repeats, read the log of the gpuslice agent on this node"
@@ -82,14 +82,14 @@ class Admission:
             entries = self._kubelet.entries()
         except kubelet.KubeletError as error:
             raise allocations.Refusal(f"{error}; check the agent's --kubelet-dir and its mounts") from error
-        allocations.verify(device_ids, entries)
-        for entry in (each for each in entries if each.device_ids.intersection(device_ids)):
+        starting = allocations.verify(device_ids, entries)
+        for entry in starting:
             # The kubelet may have dropped its answer by now, and would start it without its limits.
             if self._pods.is_deleted(entry.uid):
                 raise allocations.Refusal(f"the pod of container {entry.container!r} has been deleted")
             if self._handover:
                 self._handover.before_start(entry.grant)
-        self._levels.before_start(allocations.widest(device_ids, entries))
+        self._levels.before_start(allocations.widest(device_ids, starting))
 
     def _attempt(self, *, settled: bool) -> allocations.Grant:
         listed = self._kubelet.listed()
@@ -100,8 +100,8 @@ class Admission:
         self, listed: list[pod_views.Listed], entries: list[allocations.Entry]
     ) -> allocations.Grant | None:
         """The usual path. It can only grant: any other outcome may come from a watch that is behind."""
-        view = self._pods.watched({each.key for each in listed}, self._patience.for_watch)
-        found = identity.identify(listed, entries, self._with_memory(view, entries))
+        view = self._pods.watched({pod.key for pod in listed}, self._timeouts.for_watch)
+        found = identity.identify(listed, entries, self._with_history(view, entries))
         if not isinstance(found, identity.Admitted) or found.doubt or not self._pods.confirms(found.pod):
             return None
         try:
@@ -113,7 +113,7 @@ class Admission:
         self, listed: list[pod_views.Listed], entries: list[allocations.Entry], *, settled: bool
     ) -> allocations.Grant:
         view = self._pods.current()
-        found = identity.identify(listed, entries, self._with_memory(view, entries), settled=settled)
+        found = identity.identify(listed, entries, self._with_history(view, entries), settled=settled)
         if isinstance(found, identity.Departed):
             log.info("gave no card to a pod that is deleted or finished: %s", " or ".join(found.keys))
             return allocations.NOTHING
@@ -133,26 +133,27 @@ class Admission:
     def _grant(
         self, found: identity.Admitted, view: pod_views.View, entries: list[allocations.Entry]
     ) -> allocations.Grant:
-        now = self._reading()
+        reading = self._reading()
         grant = capacity_check.grant(
             found.pod,
             found.container,
-            cards=now.cards,
+            cards=reading.cards,
             pods=view.pods,
             entries=entries,
-            left_out=now.left_out,
-            positions=now.positions,
+            left_out=reading.left_out,
+            positions=reading.positions,
         )
-        grant = self._levels.equip(found.pod, grant, now.cards)
+        grant = self._levels.equip(found.pod, grant, reading.cards)
         if self._handover:
             grant = self._handover.equip(grant)
         shares = ", ".join(
-            f"{each.memory_mib} MiB and {each.core} core of {each.uuid}" for each in grant.shares
+            f"{share.memory_mib} MiB and {share.core}% of the compute of {share.uuid}"
+            for share in grant.shares
         )
         log.info("container %s gets %s", found.container, shares, extra=logs.about(found.pod))
         return grant
 
-    def _with_memory(self, view: pod_views.View, entries: list[allocations.Entry]) -> pod_views.View:
+    def _with_history(self, view: pod_views.View, entries: list[allocations.Entry]) -> pod_views.View:
         """Adds the pods that were refused here, and those whose devices the kubelet has taken back."""
         live = {pod.metadata.uid for pod in view.pods}
         holding = {entry.uid for entry in entries}

@@ -5,14 +5,15 @@ import pathlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-import msgspec
+from msgspec import structs
 
 from agent import metrics
 from agent.model import allocations
-from agent.node import kubelet, proto, rpc
+from agent.node import kubelet, kubelet_api, rpc
 from gpuslice.api import names
+from gpuslice.server import logs, loops
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +21,10 @@ SOCKET_NAME = "gpuslice.sock"
 # The kubelet keeps these IDs across reboots, so they never change. Far more than a node has containers.
 SLOT_IDS = tuple(f"slot-{number}" for number in range(4096))
 
+_OPTIONS = kubelet_api.DevicePluginOptions(pre_start_required=True)
+_CHECK_SECONDS = 0.1
 _REGISTER_SECONDS = 15.0
-_DIAL_BACK_SECONDS = 3.0  # from registering until the kubelet follows the slots
+_DIAL_BACK_SECONDS = 3.0  # from registering until the kubelet calls ListAndWatch
 
 
 class Resource(NamedTuple):
@@ -34,8 +37,8 @@ SLOTS = Resource(names.SLOT, SOCKET_NAME, SLOT_IDS)
 DRIVER = Resource(names.DRIVER, "gpuslice-driver.sock", tuple(f"driver-{number}" for number in range(1024)))
 
 
-class Admitter(Protocol):
-    """Both raise `grants.Refusal`."""
+class Handler(Protocol):
+    """Answers for one resource. Both methods raise `allocations.Refusal`."""
 
     def allocate(self, device_ids: Sequence[str]) -> allocations.Grant: ...
 
@@ -45,69 +48,55 @@ class Admitter(Protocol):
 class _Endpoint:
     """One socket, served to one run of the kubelet."""
 
-    def __init__(self, socket: pathlib.Path, ids: Sequence[str], admit: Admitter) -> None:
+    def __init__(self, socket: pathlib.Path, ids: Sequence[str], handler: Handler) -> None:
         self._ids = ids
         self.followed = threading.Event()
         self.dropped = threading.Event()
-        self._admit = admit
+        self._handler = handler
         self.server = rpc.Server(
             socket,
-            proto.DEVICE_PLUGIN,
+            kubelet_api.DEVICE_PLUGIN,
             {
-                "GetDevicePluginOptions": rpc.Unary(proto.Empty, lambda _: _options()),
-                "ListAndWatch": rpc.Stream(proto.Empty, self._list_and_watch),
-                "Allocate": rpc.Unary(proto.AllocateRequest, self._allocate),
-                "PreStartContainer": rpc.Unary(proto.DeviceIds, self._pre_start),
+                "GetDevicePluginOptions": rpc.Unary(kubelet_api.Empty, lambda _: _OPTIONS),
+                "ListAndWatch": rpc.Stream(kubelet_api.Empty, self._list_and_watch),
+                "Allocate": rpc.Unary(kubelet_api.AllocateRequest, self._allocate),
+                "PreStartContainer": rpc.Unary(kubelet_api.PreStartContainerRequest, self._pre_start),
             },
         )
 
-    def _list_and_watch(self, _: Any, gone: threading.Event) -> Iterator[Any]:
+    def _list_and_watch(self, _: object, gone: threading.Event) -> Iterator[kubelet_api.ListAndWatchResponse]:
+        devices = [kubelet_api.Device(ID=device_id, health=kubelet_api.HEALTHY) for device_id in self._ids]
         try:
-            yield proto.DeviceList(
-                devices=[proto.Device(id=each, health=proto.HEALTHY) for each in self._ids]
-            )
+            yield kubelet_api.ListAndWatchResponse(devices=devices)
             self.followed.set()
             gone.wait()
         finally:
             self.dropped.set()
 
-    def _allocate(self, request: Any) -> Any:
-        start, timer = time.perf_counter(), metrics.REFUSED
+    def _allocate(self, request: kubelet_api.AllocateRequest) -> kubelet_api.AllocateResponse:
+        start, timer, containers = time.perf_counter(), metrics.REFUSED, request.container_requests
         try:
-            answer = self._answer(request)
+            if len(containers) != 1:
+                raise _failure(f"the kubelet asked for {len(containers)} containers in one call, not 1")
+            response = _response(self._handler.allocate(list(containers[0].devices_ids)))
             timer = metrics.GRANTED
-            return answer
+            return kubelet_api.AllocateResponse(container_responses=[response])
+        except allocations.Refusal as refusal:
+            raise _failure(str(refusal)) from refusal
         finally:
             timer.observe(time.perf_counter() - start)
 
-    def _answer(self, request: Any) -> Any:
-        if len(request.containers) != 1:
-            raise _failure(f"the kubelet asked for {len(request.containers)} containers in one call, not 1")
+    def _pre_start(self, request: kubelet_api.PreStartContainerRequest) -> kubelet_api.Empty:
         try:
-            grant = self._admit.allocate(list(request.containers[0].ids))
+            self._handler.pre_start(list(request.devices_ids))
         except allocations.Refusal as refusal:
             raise _failure(str(refusal)) from refusal
-        edits = allocations.all_edits(grant)
-        answer = proto.Answer(
-            variables=dict(edits.env),
-            mounts=[msgspec.structs.asdict(each) for each in edits.mounts],
-            devices=[{**msgspec.structs.asdict(each), "permissions": "rw"} for each in edits.devices],
-            cdi_devices=[{"name": name} for name in edits.cdi_devices],
-            annotations={allocations.ANNOTATION: allocations.encode(grant)},
-        )
-        return proto.AllocateResponse(containers=[answer])
-
-    def _pre_start(self, request: Any) -> Any:
-        try:
-            self._admit.pre_start(list(request.ids))
-        except allocations.Refusal as refusal:
-            raise _failure(str(refusal)) from refusal
-        return proto.Empty()
+        return kubelet_api.Empty()
 
 
 class Plugin:
     def __init__(
-        self, paths: kubelet.Paths, new_admission: Callable[[], Admitter], resource: Resource = SLOTS
+        self, paths: kubelet.Paths, new_admission: Callable[[], Handler], resource: Resource = SLOTS
     ) -> None:
         self._paths = paths
         self._resource = resource
@@ -116,6 +105,7 @@ class Plugin:
         self._endpoint: _Endpoint | None = None
         self._registered_at = 0.0
         self._problem = "the kubelet has not been reached yet"
+        self._problems = logs.Problems(log)
 
     def not_ready(self) -> str | None:
         endpoint = self._endpoint
@@ -133,21 +123,29 @@ class Plugin:
             self._note(f"nothing listens at {self._paths.registration}")
             return
         self._endpoint = _Endpoint(self._socket, self._resource.ids, self._new_admission())
-        request = proto.Registration(
-            version=proto.API_VERSION,
+        request = kubelet_api.RegisterRequest(
+            version=kubelet_api.API_VERSION,
             endpoint=self._socket.name,
-            resource=self._resource.name,
-            options=_options(),
+            resource_name=self._resource.name,
+            options=_OPTIONS,
         )
         try:
             socket = self._paths.registration
-            rpc.call(socket, proto.REGISTRATION, "Register", request, proto.Empty, seconds=_REGISTER_SECONDS)
+            rpc.call(
+                socket,
+                kubelet_api.REGISTRATION,
+                "Register",
+                request,
+                kubelet_api.Empty,
+                seconds=_REGISTER_SECONDS,
+            )
         except rpc.RpcError as error:
             self.stop()
             self._note(str(error))
             return
         self._registered_at = time.monotonic()
-        self._problem = "it does not follow the slots"
+        self._problem = "it has not asked for the list of devices"
+        self._problems.report(None)
         log.info("registered %s with the kubelet", self._resource.name)
 
     def stop(self) -> None:
@@ -162,28 +160,50 @@ class Plugin:
         return ignored or endpoint.dropped.is_set() or not self._socket.exists()
 
     def _note(self, problem: str) -> None:
-        if problem != self._problem:
-            log.warning("waiting for the kubelet: %s", problem)
         self._problem = problem
+        self._problems.report(f"waiting for the kubelet: {problem}")
 
 
-class Plugins(NamedTuple):
-    members: Sequence[Plugin]
+class Plugins:
+    """Keeps all the agent's plugins registered."""
+
+    def __init__(self, members: Sequence[Plugin]) -> None:
+        self._members = members
+        self._lock = threading.Lock()  # so that none registers again after `stop`
+        self.failure: rpc.RpcError | None = None  # a socket cannot be served, which no retry would cure
 
     def not_ready(self) -> str | None:
-        return next(filter(None, (member.not_ready() for member in self.members)), None)
+        return next(filter(None, (member.not_ready() for member in self._members)), None)
 
-    def keep_registered(self) -> None:
-        for member in self.members:
-            member.keep_registered()
+    def start(self, stopped: threading.Event) -> None:
+        loops.Loop("registering with the kubelet", self._step, stopped, _CHECK_SECONDS).start()
+
+    def _step(self) -> None:
+        with self._lock:
+            try:
+                for member in self._members:
+                    member.keep_registered()
+            except rpc.RpcError as error:
+                self.failure = error
 
     def stop(self) -> None:
-        for member in self.members:
-            member.stop()
+        with self._lock:
+            for member in self._members:
+                member.stop()
+            self._members = ()
 
 
-def _options() -> Any:
-    return proto.Options(pre_start_required=True)
+def _response(grant: allocations.Grant) -> kubelet_api.ContainerAllocateResponse:
+    edits = allocations.all_edits(grant)
+    return kubelet_api.ContainerAllocateResponse(
+        envs=dict(edits.env),
+        mounts=[kubelet_api.Mount(**structs.asdict(mount)) for mount in edits.mounts],
+        devices=[
+            kubelet_api.DeviceSpec(**structs.asdict(device), permissions="rw") for device in edits.devices
+        ],
+        cdi_devices=[kubelet_api.CDIDevice(name=name) for name in edits.cdi_devices],
+        annotations={allocations.ANNOTATION: allocations.encode(grant)},
+    )
 
 
 def _failure(reason: str) -> rpc.RpcError:

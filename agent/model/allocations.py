@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from agent.model import container_edits
-from gpuslice.api import names, records
+from gpuslice.api import names, objects, pod_allocations, records
 
 ANNOTATION = names.PREFIX + "grant"
 
@@ -20,17 +20,17 @@ class Refusal(Exception):
 
 
 class Grant(records.Value, frozen=True, omit_defaults=False):
-    """Outlives the agent that wrote it, so it changes by the rules of the records."""
+    """One container's allocation. A later agent must read it, so fields may be added but never renamed."""
 
     v: Literal[1] = 1
     uid: str = ""
     container: str = ""
     shares: tuple[records.Share, ...] = ()
     compatible: tuple[tuple[str, str], ...] = ()  # the variables of other tools, with their values
-    variables: tuple[tuple[str, str], ...] = ()  # for frameworks and for the `means`
+    variables: tuple[tuple[str, str], ...] = ()  # for frameworks and for the limiters
     mounts: tuple[tuple[str, str], ...] = ()  # the path in the container, and the node's
-    means: tuple[str, ...] = ()  # the levels, beyond being watched, at which it is held to its share
-    for_another: bool = False  # it is a holder's, whose own container gets no card
+    means: tuple[str, ...] = ()  # the levels of the limiters that keep it within its share
+    for_another: bool = False  # it is an attach pod's, whose own container gets no card
     handover: str = ""  # the mode in which `edits` were made
     edits: container_edits.ContainerEdits = container_edits.ContainerEdits()
 
@@ -48,7 +48,21 @@ class Entry(NamedTuple):
 
     @property
     def rightful(self) -> bool:
+        """Whether the grant was made for this very container."""
         return (self.grant.uid, self.grant.container) == (self.uid, self.container)
+
+
+def placement(pod: objects.Pod) -> records.Placement | None:
+    """None for a pod whose placement is missing or unreadable."""
+    try:
+        return pod_allocations.placement_of(pod)
+    except records.RecordError:
+        return None
+
+
+def placed_cards(pod: objects.Pod) -> set[str]:
+    found = placement(pod)
+    return {share.uuid for shares in found.containers.values() for share in shares} if found else set()
 
 
 def variables(grant: Grant) -> dict[str, str]:
@@ -67,7 +81,7 @@ def variables(grant: Grant) -> dict[str, str]:
 
 def all_edits(grant: Grant) -> container_edits.ContainerEdits:
     """The share's variables and mounts, with what the node needs to give the container its cards."""
-    mounts = tuple(container_edits.Mount(*each) for each in grant.mounts)
+    mounts = tuple(container_edits.Mount(*paths) for paths in grant.mounts)
     return container_edits.ContainerEdits(tuple(variables(grant).items()), mounts) + grant.edits
 
 
@@ -83,17 +97,20 @@ def decode(text: str) -> Grant:
         return NOTHING
 
 
-def verify(device_ids: Sequence[str], entries: Iterable[Entry]) -> None:
-    """Refuses unless all containers with these IDs hold their own grants.
+def _with_devices(device_ids: Sequence[str], entries: Iterable[Entry]) -> list[Entry]:
+    """There may be several, of one pod: the kubelet passes an init container's ID on to the next."""
+    return [entry for entry in entries if entry.device_ids.intersection(device_ids)]
 
-    There may be several, of one pod: the kubelet hands an init container's ID on.
-    """
-    holders = [entry for entry in entries if entry.device_ids.intersection(device_ids)]
-    if not holders:
+
+def verify(device_ids: Sequence[str], entries: Iterable[Entry]) -> list[Entry]:
+    """Returns the containers with these IDs, and refuses unless each has the grant that was meant for it."""
+    found = _with_devices(device_ids, entries)
+    if not found:
         raise Refusal(
-            f"the kubelet records no holder of {', '.join(device_ids)}; delete the pod and create it again"
+            f"the kubelet has no record of a container with {', '.join(device_ids)}; "
+            "delete the pod and create it again"
         )
-    for entry in holders:
+    for entry in found:
         if not entry.grant.shares:
             raise Refusal(
                 f"container {entry.container!r} got no card, because at admission its pod was deleted, "
@@ -104,17 +121,20 @@ def verify(device_ids: Sequence[str], entries: Iterable[Entry]) -> None:
                 f"container {entry.container!r} of pod {entry.uid} holds the share of container "
                 f"{entry.grant.container!r} of pod {entry.grant.uid}; delete the pod and create it again"
             )
+    return found
 
 
 def widest(device_ids: Sequence[str], entries: Iterable[Entry]) -> Grant:
     """A grant that is enough for whichever of the containers with these IDs is about to start."""
-    held = [entry.grant for entry in entries if entry.device_ids.intersection(device_ids)]
-    if len(held) == 1:
-        return held[0]
-    by_size = sorted((share for each in held for share in each.shares), key=lambda share: share.memory_mib)
+    grants = [entry.grant for entry in _with_devices(device_ids, entries)]
+    if len(grants) == 1:
+        return grants[0]
+    by_size = sorted(
+        (share for grant in grants for share in grant.shares), key=lambda share: share.memory_mib
+    )
     return Grant(
-        uid=held[0].uid,
+        uid=grants[0].uid,
         shares=tuple({share.uuid: share for share in by_size}.values()),
-        mounts=tuple(mount for each in held for mount in each.mounts),
-        means=tuple({level: None for each in held for level in each.means}),
+        mounts=tuple(mount for grant in grants for mount in grant.mounts),
+        means=tuple({level: None for grant in grants for level in grant.means}),
     )

@@ -37,7 +37,7 @@ class ContainerEdits(records.Value, frozen=True):
 
     @property
     def card_nodes(self) -> set[str]:
-        return {each.container_path for each in self.devices if CARD_NODE.fullmatch(each.container_path)}
+        return {node.container_path for node in self.devices if CARD_NODE.fullmatch(node.container_path)}
 
 
 def node_of(card: records.Card) -> str | None:

@@ -1,6 +1,7 @@
-"""The agent's Events, each also logged."""
+"""Records the agent's Events, and logs them too."""
 
 import logging
+import time
 
 from gpuslice.api import objects
 from gpuslice.k8s import kube
@@ -10,6 +11,8 @@ log = logging.getLogger(__name__)
 
 SOURCE = "gpuslice-agent"
 
+_SLOW_SECONDS = 5.0
+
 
 class Reporter:
     """Never raises. Each method says whether the Event was stored."""
@@ -18,6 +21,7 @@ class Reporter:
         self._api = api
         # `kubectl describe node` also looks for the name in the place of the UID, as the kubelet writes it.
         self._node = objects.Metadata(name=node, uid=node)
+        self._paused_until = 0.0
 
     def warn(self, pod: objects.Pod, reason: str, message: str) -> bool:
         log.warning("%s: %s", reason, message, extra=logs.about(pod))
@@ -28,9 +32,14 @@ class Reporter:
         return self._store("Node", self._node, reason, message)
 
     def _store(self, kind: str, about: objects.Metadata, reason: str, message: str) -> bool:
+        if (start := time.monotonic()) < self._paused_until:
+            return False
         try:
             self._api.event(kind, about, reason=reason, message=message, source=SOURCE)
         except kube.ApiError as error:
             log.warning("cannot record that as an Event: %s", error)
+            # A loop that sat through one timeout for each of many pods would count as dead.
+            if time.monotonic() - start > _SLOW_SECONDS:
+                self._paused_until = time.monotonic() + _SLOW_SECONDS
             return False
         return True

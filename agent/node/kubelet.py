@@ -1,18 +1,21 @@
 """What the kubelet tells about its pods, through the pod-resources socket and its device checkpoint."""
 
+import copy
+import functools
 import pathlib
 from typing import NamedTuple
 
 import msgspec
 
 from agent.model import allocations, pod_views
-from agent.node import proto, rpc
+from agent.node import kubelet_api, rpc
+from gpuslice import errors
 from gpuslice.api import names
 
 _CALL_SECONDS = 3.0
 
 
-class KubeletError(Exception):
+class KubeletError(errors.UserError):
     """The kubelet cannot be asked just now."""
 
 
@@ -36,7 +39,9 @@ class Paths(NamedTuple):
         return self.root / "pod-resources" / "kubelet.sock"
 
 
-class SavedEntry(msgspec.Struct):
+class SavedEntry(msgspec.Struct, dict=True):
+    """The devices of one resource that one container was given."""
+
     uid: str = msgspec.field(name="PodUID")
     container: str = msgspec.field(name="ContainerName")
     resource: str = msgspec.field(name="ResourceName")
@@ -45,7 +50,13 @@ class SavedEntry(msgspec.Struct):
 
     @property
     def device_ids(self) -> list[str]:
-        return [each for ids in self.ids_by_numa_node.values() for each in ids]
+        return [device_id for ids in self.ids_by_numa_node.values() for device_id in ids]
+
+    @functools.cached_property
+    def with_grant(self) -> allocations.Entry:
+        answer = kubelet_api.ContainerAllocateResponse.FromString(self.answer or b"")
+        grant = allocations.decode(answer.annotations.get(allocations.ANNOTATION, ""))
+        return allocations.Entry(self.uid, self.container, frozenset(self.device_ids), grant)
 
 
 class Saved(msgspec.Struct):
@@ -57,56 +68,40 @@ class _Checkpoint(msgspec.Struct):
     data: Saved = msgspec.field(name="Data")
 
 
-def saved_entries(paths: Paths) -> list[SavedEntry]:
-    return checkpoint(paths).entries or []
-
-
 def checkpoint(paths: Paths) -> Saved:
     """The kubelet replaces the file after each container that it serves, before it asks for the next."""
-    return decode(paths, read(paths))
-
-
-def read(paths: Paths) -> bytes | None:
-    """Only the content tells of a change, as the file's inode, size and time can all repeat."""
     try:
-        return paths.checkpoint.read_bytes()
+        saved = _decode(paths.checkpoint.read_bytes())
     except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise _unreadable(paths, error) from error
+        return Saved()
+    except (OSError, msgspec.DecodeError) as error:
+        raise KubeletError(f"cannot read the kubelet's checkpoint {paths.checkpoint}: {error}") from error
+    return Saved(copy.copy(saved.entries), copy.copy(saved.registered))  # which the caller may change
 
 
-def decode(paths: Paths, content: bytes | None) -> Saved:
-    try:
-        return Saved() if content is None else msgspec.json.decode(content, type=_Checkpoint).data
-    except msgspec.DecodeError as error:
-        raise _unreadable(paths, error) from error
+@functools.lru_cache(maxsize=1)
+def _decode(content: bytes) -> Saved:
+    """Cached by content, because a new file can have the same inode, size and time as the old."""
+    return msgspec.json.decode(content, type=_Checkpoint).data
 
 
-def _unreadable(paths: Paths, error: Exception) -> KubeletError:
-    return KubeletError(f"cannot read the kubelet's checkpoint {paths.checkpoint}: {error}")
+def saved_entries(paths: Paths) -> list[SavedEntry]:
+    return checkpoint(paths).entries or []
 
 
 class Kubelet:
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
-        self._last: tuple[bytes | None, list[allocations.Entry]] = (None, [])  # one value, for threads
 
     def entries(self) -> list[allocations.Entry]:
-        """Decodes only new content."""
-        content, (known, entries) = read(self._paths), self._last
-        if content != known:
-            saved = decode(self._paths, content).entries or ()
-            entries = [_entry(each) for each in saved if each.resource == names.SLOT]
-            self._last = (content, entries)
-        return list(entries)
+        """The containers that gpuslice has served."""
+        return [saved.with_grant for saved in saved_entries(self._paths) if saved.resource == names.SLOT]
 
     def listed(self) -> list[pod_views.Listed]:
-        socket = self._paths.pod_resources
+        socket, service = self._paths.pod_resources, kubelet_api.POD_RESOURCES
+        request, kind = kubelet_api.Empty(), kubelet_api.ListPodResourcesResponse
         try:
-            reply = rpc.call(
-                socket, proto.POD_RESOURCES, "List", proto.Empty(), proto.PodList, seconds=_CALL_SECONDS
-            )
+            reply = rpc.call(socket, service, "List", request, kind, seconds=_CALL_SECONDS)
         except rpc.RpcError as error:
             raise KubeletError(f"the kubelet does not list its pods at {socket}: {error}") from error
         return [
@@ -114,19 +109,12 @@ class Kubelet:
                 key=f"{pod.namespace}/{pod.name}",
                 containers=frozenset(container.name for container in pod.containers),
                 device_ids=frozenset(
-                    each
+                    device_id
                     for container in pod.containers
-                    for held in container.devices
-                    if held.resource == names.SLOT
-                    for each in held.ids
+                    for devices in container.devices
+                    if devices.resource_name == names.SLOT
+                    for device_id in devices.device_ids
                 ),
             )
-            for pod in reply.pods
+            for pod in reply.pod_resources
         ]
-
-
-def _entry(saved: SavedEntry) -> allocations.Entry:
-    text = proto.Answer.FromString(saved.answer or b"").annotations.get(allocations.ANNOTATION, "")
-    return allocations.Entry(
-        saved.uid, saved.container, frozenset(saved.device_ids), allocations.decode(text)
-    )

@@ -1,4 +1,4 @@
-"""The pods of this node: a mirror kept by a watch, and reads from the API for when that may be behind."""
+"""Caches the pods of this node from a watch, and reads them from the API server when that may be behind."""
 
 import itertools
 import threading
@@ -73,7 +73,9 @@ class Pod(objects.Pod):
         )
 
     def status_of(self, container: str) -> ContainerStatus:
-        return next((each for each in self.statuses if each.name == container), ContainerStatus(container))
+        return next(
+            (status for status in self.statuses if status.name == container), ContainerStatus(container)
+        )
 
 
 class NodePods:
@@ -134,15 +136,13 @@ class NodePods:
         if not self.listed:
             return None
         running = [pod.metadata for pod in self.live() if not pod.finished]
-        return {each.uid for each in running} | {each.annotations.get(_MIRROR, each.uid) for each in running}
+        return {meta.uid for meta in running} | {meta.annotations.get(_MIRROR, meta.uid) for meta in running}
 
     def starting(self) -> list[str]:
         """The pods with a GPU container that has yet to be created, for which the kubelet calls the agent."""
-        with self._changed:
-            pods = list(self._live.values())
         return [
             pod.key
-            for pod in pods
+            for pod in self.live()
             if not (pod.finished or pod.metadata.deletion_timestamp or pod.in_use)
             and not all(pod.status_of(name).container_id for name in pod.gpu_containers)
         ]
@@ -158,7 +158,7 @@ class NodePods:
             return _view([*self._live.values()], [*self._deleted.values()], dict(self._changed_at))
 
     def current(self) -> pod_views.View:
-        """Asks the API. The answer is not merged into the mirror, where older events would undo it."""
+        """Asks the API. The answer is not merged into the cache, where older events would undo it."""
         with self._changed:
             known = self._live | self._deleted
             changed_at, watched_live = dict(self._changed_at), set(self._live)

@@ -1,14 +1,19 @@
-"""The one adapter to gRPC: calls and servers on Unix sockets, with messages from `wire`."""
+"""Makes and serves gRPC calls on Unix sockets. No other module imports gRPC."""
 
+import contextlib
 import os
 import pathlib
 import socket as sockets
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import grpc
+
+from agent.node import kubelet_api
+
+Reply = TypeVar("Reply", bound=kubelet_api.Message)
 
 _LONGEST_SOCKET_PATH = 107
 _THREADS = 16
@@ -40,8 +45,13 @@ def _serialize(message: Any) -> bytes:
     return bytes(message.SerializeToString())
 
 
-def _channel(socket: pathlib.Path) -> grpc.Channel:
-    return grpc.insecure_channel(f"unix:{socket}", _OPTIONS)
+@contextlib.contextmanager
+def _channel(socket: pathlib.Path) -> Iterator[grpc.Channel]:
+    try:
+        with grpc.insecure_channel(f"unix:{socket}", _OPTIONS) as channel:
+            yield channel
+    except grpc.RpcError as error:
+        raise RpcError(error.details()) from error
 
 
 def listens(socket: pathlib.Path) -> bool:
@@ -57,21 +67,17 @@ def _check_length(socket: pathlib.Path) -> None:
         raise RpcError(f"{socket} is over {_LONGEST_SOCKET_PATH} bytes long; use a shorter --kubelet-dir")
 
 
-def call(socket: pathlib.Path, service: str, method: str, request: Any, reply: Any, *, seconds: float) -> Any:
+def call(
+    socket: pathlib.Path, service: str, method: str, request: Any, reply: type[Reply], *, seconds: float
+) -> Reply:
     """Connects anew each time, which is cheap on a Unix socket and never meets a dead peer's connection."""
     with _channel(socket) as channel:
-        try:
-            return channel.unary_unary(f"/{service}/{method}", _serialize, reply.FromString)(request, seconds)
-        except grpc.RpcError as error:
-            raise RpcError(error.details()) from error
+        return channel.unary_unary(f"/{service}/{method}", _serialize, reply.FromString)(request, seconds)
 
 
 def follow(socket: pathlib.Path, service: str, method: str, request: Any, reply: Any) -> Iterator[Any]:
     with _channel(socket) as channel:
-        try:
-            yield from channel.unary_stream(f"/{service}/{method}", _serialize, reply.FromString)(request)
-        except grpc.RpcError as error:
-            raise RpcError(error.details()) from error
+        yield from channel.unary_stream(f"/{service}/{method}", _serialize, reply.FromString)(request)
 
 
 def _handler(method: Unary | Stream) -> "grpc.RpcMethodHandler[Any, Any]":

@@ -1,7 +1,6 @@
-"""The last check that a card is not handed out twice, made on the node and apart from the extender."""
+"""Checks on the node, without trusting the extender, that no share of a card is handed out twice."""
 
 import collections
-import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 
 from agent.model import allocations
@@ -9,7 +8,7 @@ from agent.prepare import dialect_env
 from gpuslice.api import names, objects, pod_allocations, records
 from gpuslice.text import spelling
 
-_NAMED_HOLDERS = 5
+_NAMED_PODS = 5
 _RECREATE = (
     f"create the pod again without spec.nodeName, so that the {names.SCHEDULER} scheduler places it, "
     f"and leave its {names.PLACEMENT} annotation alone"
@@ -47,7 +46,9 @@ def grant(
         if entry.rightful:
             given[entry.uid][entry.container] = entry.grant.shares
     pods = list(pods)
-    given |= _of_holders(pods)
+    for other in pods:  # The kubelet forgets an attach pod when it ends, while its card may still be open.
+        if other.in_use and (attached := allocations.placement(other)):
+            given[other.metadata.uid] = attached.containers
     uid = pod.metadata.uid
     wanted = _holding(pod, {**placement.containers, **given[uid]})
     held = {share.uuid for shares in given[uid].values() for share in shares}
@@ -85,26 +86,16 @@ def check(
                 f"card {spelling.quote(uuid)} is not on this node, which has "
                 f"{', '.join(memory_mib) or 'none'}; {_RECREATE}"
             )
-        holders = {key: holding[uuid] for key, holding in others.items() if uuid in holding}
-        used = pod_allocations.total(holders.values())
+        on_card = {key: holding[uuid] for key, holding in others.items() if uuid in holding}
+        used = pod_allocations.total(on_card.values())
         limit = (overcommit or {}).get(uuid) or records.Limit(memory_mib[uuid], pod_allocations.WHOLE_CORE)
         if used.memory_mib + load.memory_mib > limit.memory_mib or used.core + load.core > limit.core:
-            named = f" ({', '.join(sorted(holders)[:_NAMED_HOLDERS])})" if holders else ""
+            named = f" ({', '.join(sorted(on_card)[:_NAMED_PODS])})" if on_card else ""
             raise allocations.Refusal(
-                f"the pod needs {load.memory_mib} MiB and {load.core} core of card {uuid}, which has "
-                f"{limit.memory_mib} MiB and {limit.core} core, with {used.memory_mib} MiB and "
-                f"{used.core} core held by other pods{named}; {_RECREATE}"
+                f"the pod needs {load.memory_mib} MiB and {load.core}% of the compute of card {uuid}, "
+                f"which has {limit.memory_mib} MiB and {limit.core}%, with {used.memory_mib} MiB and "
+                f"{used.core}% held by other pods{named}; {_RECREATE}"
             )
-
-
-def _of_holders(pods: Iterable[objects.Pod]) -> dict[str, dict[str, tuple[records.Share, ...]]]:
-    """The kubelet forgets a holder when it ends, and its card may still be open."""
-    found = {}
-    for pod in pods:
-        if pod.in_use:
-            with contextlib.suppress(records.RecordError):
-                found[pod.metadata.uid] = pod_allocations.placement_of(pod).containers
-    return found
 
 
 def _holding(pod: objects.Pod, shares: Mapping[str, tuple[records.Share, ...]]) -> Holding:

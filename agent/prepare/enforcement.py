@@ -1,4 +1,4 @@
-"""Which means hold containers to their shares on each card, and what a container is started with for them."""
+"""Tracks which limiters work on each card, and adds their variables and mounts to a container."""
 
 import contextlib
 import posixpath
@@ -15,7 +15,7 @@ from gpuslice.api import frameworks as framework_names
 
 NOT_HELD = "LevelMissed"
 
-_PATIENCE_SECONDS = 4.0  # for a means that is still starting
+_WAIT_SECONDS = 4.0  # for a limiter that is still starting
 _PAUSE_SECONDS = 0.05
 
 
@@ -24,7 +24,7 @@ class Levels:
         self,
         strongest_first: Sequence[limiters.Means] = (),
         watched: Callable[[str], bool] = lambda _: False,
-        patience_seconds: float = _PATIENCE_SECONDS,
+        patience_seconds: float = _WAIT_SECONDS,
         warn: Callable[[objects.Pod, str, str], object] = lambda *_: None,
     ) -> None:
         self._warn = warn
@@ -34,7 +34,7 @@ class Levels:
         self._last: tuple[object, cards.Reading] | None = None
 
     def of(self, uuid: str) -> tuple[str, ...]:
-        found = tuple(each.level for each in self.means if each.covers(uuid))
+        found = tuple(limiter.level for limiter in self.means if limiter.covers(uuid))
         return (*found, records.WATCHED) if self._watched(uuid) else found
 
     def label(self, reading: cards.Reading) -> cards.Reading:
@@ -43,8 +43,8 @@ class Levels:
         last = self._last
         if last is None or last[0] != (reading, levels):
             labelled = tuple(
-                msgspec.structs.replace(card, level="".join(its[:1]), also=its[1:])
-                for card, its in zip(reading.cards, levels, strict=True)
+                msgspec.structs.replace(card, level="".join(own[:1]), also=own[1:])
+                for card, own in zip(reading.cards, levels, strict=True)
             )
             left_out = tuple(card for card in reading.left_out if not self._can_share(card, labelled))
             last = self._last = ((reading, levels), reading._replace(cards=labelled, left_out=left_out))
@@ -55,40 +55,40 @@ class Levels:
     ) -> allocations.Grant:
         """Refuses if a card has lost the level that the pod's policy required when it was placed."""
         required = pod_allocations.placement_of(pod).level
-        self._await(required, grant.shares)
+        self._wait_for(required, grant.shares)
         if attachments.of(pod):
             return msgspec.structs.replace(grant, for_another=True)
         container = next(
-            each for each in (*pod.spec.init_containers, *pod.spec.containers) if each.name == grant.container
+            spec for spec in (*pod.spec.init_containers, *pod.spec.containers) if spec.name == grant.container
         )
         known = (
             container if isinstance(container, pod_cache.Container) else pod_cache.Container(container.name)
         )
-        equipment = self._equipment(pod, known, grant.shares, required)
+        additions = self._additions(pod, known, grant.shares, required)
         variables = framework_env.variables(
             grant.shares,
             found,
             wanted=_frameworks(pod),
-            own=[each.name for each in known.env],
+            own=[variable.name for variable in known.env],
             unseen=bool(known.env_from),
-            limited=records.DRIVER in equipment,
+            limited=records.DRIVER in additions,
         )
         mounts: dict[str, str] = {}
-        for each in equipment.values():
-            variables |= each.variables
-            mounts |= each.mounts
+        for added in additions.values():
+            variables |= added.variables
+            mounts |= added.mounts
         return msgspec.structs.replace(
-            grant, variables=tuple(variables.items()), mounts=tuple(mounts.items()), means=tuple(equipment)
+            grant, variables=tuple(variables.items()), mounts=tuple(mounts.items()), means=tuple(additions)
         )
 
     def before_start(self, grant: allocations.Grant) -> None:
-        for each in self.means:
-            if each.level in grant.means:
-                each.before_start(grant)
+        for limiter in self.means:
+            if limiter.level in grant.means:
+                limiter.before_start(grant)
 
     def stop(self) -> None:
-        for each in self.means:
-            each.stop()
+        for limiter in self.means:
+            limiter.stop()
 
     def _can_share(self, left_out: records.LeftOut, found: Sequence[records.Card]) -> bool:
         """Whether a limiter lets containers share this card, although it admits only one process."""
@@ -99,43 +99,43 @@ class Levels:
             if limiter.level in levels
         )
 
-    def _equipment(
+    def _additions(
         self, pod: objects.Pod, container: pod_cache.Container, shares: Sequence[records.Share], required: str
     ) -> dict[str, limiters.Equipment]:
-        own_paths = {posixpath.normpath(each.mount_path) for each in container.volume_mounts}
+        own_paths = {posixpath.normpath(mount.mount_path) for mount in container.volume_mounts}
         found = {}
-        for each in self.means:
-            given = each.equip(shares)
+        for limiter in self.means:
+            given = limiter.equip(shares)
             if given is not None and own_paths.isdisjoint(given.mounts):
-                found[each.level] = given
+                found[limiter.level] = given
                 continue
             if given is not None:
                 path = min(own_paths.intersection(given.mounts))
                 problem = (
-                    f"it mounts its own {path}, and level {each.level} needs that path; remove the mount"
+                    f"it mounts its own {path}, and level {limiter.level} needs that path; remove the mount"
                 )
-            elif any(each.starting(share.uuid) for share in shares):
-                problem = f"level {each.level} was not up in time; create the pod again to have it"
-            elif isinstance(each, limiters.InAnotherPod) and (obstacle := each.obstacle(shares)):
-                problem = f"level {each.level} is down: {obstacle}"
+            elif any(limiter.starting(share.uuid) for share in shares):
+                problem = f"level {limiter.level} was not ready in time; create the pod again to have it"
+            elif isinstance(limiter, limiters.InAnotherPod) and (obstacle := limiter.obstacle(shares)):
+                problem = f"level {limiter.level} is down: {obstacle}"
             else:
                 continue
-            if each.level == required:
+            if limiter.level == required:
                 raise allocations.Refusal(problem)
-            self._warn(pod, NOT_HELD, f"Container {container.name} is not held at every level: {problem}")
+            self._warn(pod, NOT_HELD, f"Container {container.name} starts without a limit: {problem}")
         return found
 
-    def _await(self, level: str, shares: Sequence[records.Share]) -> None:
+    def _wait_for(self, level: str, shares: Sequence[records.Share]) -> None:
         deadline = time.monotonic() + self._patience_seconds
         while True:
-            short = [each.uuid for each in shares if level and level not in self.of(each.uuid)]
-            starting = any(each.starting(share.uuid) for each in self.means for share in shares)
-            if not (short or starting) or time.monotonic() >= deadline:
+            lacking = [share.uuid for share in shares if level and level not in self.of(share.uuid)]
+            starting = any(limiter.starting(share.uuid) for limiter in self.means for share in shares)
+            if not (lacking or starting) or time.monotonic() >= deadline:
                 break
             time.sleep(_PAUSE_SECONDS)
-        if short:
+        if lacking:
             raise allocations.Refusal(
-                f"its policy requires level {level}, which card {short[0]} has lost since the pod was "
+                f"its policy requires level {level}, which card {lacking[0]} has lost since the pod was "
                 "placed; create the pod again, and read the log of the gpuslice agent on this node"
             )
 

@@ -28,15 +28,15 @@ def variables(
     Where it is `limited` by the driver, the card seems the size of the share, so no fraction is set.
     """
     size_mib = {card.uuid: card.memory_mib for card in cards}
-    parts = [
-        _pool_mib(each) / size_mib[each.uuid] for each in shares if each.memory_mib < size_mib[each.uuid]
+    fractions = [
+        _pool_mib(share) / size_mib[share.uuid] for share in shares if share.memory_mib < size_mib[share.uuid]
     ]
-    if not parts:
+    if not fractions:
         return {}
-    fraction = f"{max(int(min(parts) * 10_000), 1) / 10_000:.4f}"
+    fraction = f"{max(int(min(fractions) * 10_000), 1) / 10_000:.4f}"
     found: dict[str, str] = {}
     if frameworks.JAX in wanted and not {limiters.JAX_FRACTION, _JAX_NEWER_FRACTION}.intersection(own):
-        # Emptying the newer name takes back an image's value, which is a part of the whole card.
+        # Emptying the newer name takes back an image's value, which is a fraction of the whole card.
         capped = {limiters.JAX_FRACTION: fraction, _JAX_NEWER_FRACTION: ""}
         found |= {_JAX_PREALLOCATE: "false"} if unseen or limited else capped
     if frameworks.TENSORFLOW in wanted:

@@ -6,6 +6,7 @@ import threading
 
 import click
 
+from agent import public
 from cli import options
 from gpuslice.api import records
 from gpuslice.server import addresses
@@ -33,7 +34,7 @@ _CDI_DIRS = (pathlib.Path("/etc/cdi"), pathlib.Path("/var/run/cdi"))
     default="/var/lib/gpuslice",
     help="Holds the lock that keeps two agents from serving one node.",
 )
-@click.option("--node-totals", is_flag=True, help="Advertise memory, core and the rest in the node's status.")
+@click.option("--node-totals", is_flag=True, help="Show GPU memory and compute as capacity of the node.")
 @click.option(
     "--cgroup-root",
     type=_PATH,
@@ -69,8 +70,8 @@ _CDI_DIRS = (pathlib.Path("/etc/cdi"), pathlib.Path("/var/run/cdi"))
     default="",
     help="The driver on a node without NVIDIA's toolkit. Mount it into the agent at /usr/local/nvidia.",
 )
-@click.option("--attach", is_flag=True, help="Give running containers their holders' cards. Needs privilege.")
-@click.option("--pod", metavar="NAME", help="Its own pod, with which its report of usage is removed.")
+@click.option("--attach", is_flag=True, help="Attach cards to running containers. Needs privilege.")
+@click.option("--pod", metavar="NAME", help="The agent's pod, which owns its usage report.")
 @options.namespace
 @options.health_listen(default=":8082")
 @options.kubeconfig
@@ -91,11 +92,7 @@ def command(
     cdi_dirs: tuple[pathlib.Path, ...] = _CDI_DIRS,
     driver_dir: str = "",
 ) -> None:
-    """Publish a node's cards, hand each container its share, and hold it to that."""
-    from agent import detect, main
-    from agent.handover import injector, node_facts
-    from agent.model import cards
-    from agent.node import kubelet
+    """Publish a node's cards, hand each container its share, and keep it within that share."""
     from gpuslice.k8s import kube
     from gpuslice.server import logs
     from policies.cache import policy_informer
@@ -108,28 +105,23 @@ def command(
     stopped = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopped.set())
-    try:
-        machine = detect.Hardware(cards_file, node, cgroup_root, mps_dir.absolute())
-        machine.source.read()  # a fault in the cards is named before any in the cluster
-        api = kube.connect(kubeconfig)
-        policies = policy_informer.follow(api, namespace, cards_only=True)
-        seen = node_facts.Node(cdi_dirs, driver_dir, machine.driver_version)
-        main.run(
-            api=api,
-            node=node,
-            source=machine.source,
-            paths=kubelet.Paths(kubelet_dir.absolute()),
-            state_dir=state_dir,
-            health_address=health_listen,
-            stopped=stopped,
-            totals_under=policies if node_totals else None,
-            policies=policies,
-            meter=machine.meter,
-            make_means=machine.make_means,
-            namespace=namespace,
-            own_pod=pod,
-            attaching=machine.for_attaching() if attach else None,
-            handover=injector.Handover(seen, "" if handover == "auto" else handover, stopped.set),
-        )
-    except (cards.CardsError, kube.ApiError, main.StartError) as error:
-        raise click.ClickException(str(error)) from error
+    hardware = public.detect.Hardware(cards_file, node, cgroup_root, mps_dir.absolute())
+    hardware.source.read()  # so that a fault in the cards is named before any in the cluster
+    api = kube.connect(kubeconfig)
+    policies = policy_informer.follow(api, namespace, cards_only=True)
+    facts = public.node_facts.Node(cdi_dirs, driver_dir, hardware.driver_version)
+    public.main.serve(
+        api=api,
+        node=node,
+        hardware=hardware,
+        paths=public.kubelet.Paths(kubelet_dir.absolute()),
+        state_dir=state_dir,
+        health_address=health_listen,
+        stopped=stopped,
+        policies=policies,
+        totals_under=policies if node_totals else None,
+        namespace=namespace,
+        own_pod=pod,
+        attach=attach,
+        handover=public.injector.Handover(facts, "" if handover == "auto" else handover, stopped.set),
+    )

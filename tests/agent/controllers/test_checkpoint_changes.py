@@ -13,7 +13,7 @@ def test_a_rival_is_seen_although_inode_time_and_size_repeat(tmp_path):
     paths = kubelet.Paths(tmp_path)
     paths.plugins.mkdir()
     reading = cards.Reading((builders.card("GPU-a"), builders.card("GPU-b")))
-    others = other_plugins.Rivals(paths, tmp_path / "rivals.json", lambda: None, set)
+    others = other_plugins.OtherPlugins(paths, tmp_path / "rivals.json", lambda: None, set)
 
     def offered_once_it_serves(uuid):
         paths.checkpoint.write_text(json.dumps({"Data": {"RegisteredDevices": {"nvidia.com/gpu": [uuid]}}}))

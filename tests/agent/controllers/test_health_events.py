@@ -19,7 +19,7 @@ class Node:
             helpers.pod("done", "Succeeded"),
             helpers.pod("plain", main=None),
         ]
-        self._alerts = health_events.Alerts(self.api.client, lambda: self._cards, lambda: pods)
+        self._alerts = health_events.HealthEvents(self.api.client, lambda: self._cards, lambda: pods)
 
     @property
     def events(self):

@@ -26,7 +26,7 @@ class Node:
 
     def restart_agent(self):
         memory = self.paths.root / "rivals.json"
-        self.rivals = other_plugins.Rivals(
+        self.rivals = other_plugins.OtherPlugins(
             self.paths, memory, lambda: self.node, lambda: self.unfinished, lambda: self.now
         )
 

@@ -22,7 +22,9 @@ class Node:
     def __init__(self):
         self.now, self.calls, self.api = 0, [], fake_api.Server()
         self.api.before = lambda request: request.verb == "patch" and self.calls.append(self.now)
-        self._reporter = usage_lease.Reporter(self.api.client, "ns", "n", lambda: self.usage, lambda: OWNER)
+        self._reporter = usage_lease.LeaseWriter(
+            self.api.client, "ns", "n", lambda: self.usage, lambda: OWNER
+        )
 
     @property
     def lease(self):

@@ -9,7 +9,7 @@ import pytest
 
 from agent.deviceplugin import allocate, plugin
 from agent.model import cards
-from agent.node import kubelet, proto
+from agent.node import kubelet, kubelet_api
 from deploy.local.standin import devices
 from gpuslice.api import names
 from tests import fake_api
@@ -23,7 +23,7 @@ class Node:
         self.paths = kubelet.Paths(root)
         self.pods = helpers.Watched()
         self.api = self.pods.api
-        self.patience = allocate.Patience(for_watch=0, in_all=PATIENCE_SECONDS)
+        self.patience = allocate.Timeouts(for_watch=0, in_all=PATIENCE_SECONDS)
         self.running = contextlib.ExitStack()
         self.plugin = None
         self.restart_kubelet()
@@ -42,7 +42,7 @@ class Node:
         mirror = self.pods.mirror
         self.plugin = plugin.Plugin(
             self.paths,
-            lambda: allocate.Admission(
+            lambda: allocate.Allocator(
                 kubelet.Kubelet(self.paths), mirror, lambda: cards.Reading((helpers.CARD,)), self.patience
             ),
         )
@@ -144,7 +144,7 @@ def test_an_answer_that_the_kubelet_did_not_save_is_given_again(node):
 
 
 def test_a_rejection_is_awaited_and_not_guessed_at(node):
-    node.patience = allocate.Patience(0, PATIENCE_SECONDS, PATIENCE_SECONDS)
+    node.patience = allocate.Timeouts(0, PATIENCE_SECONDS, PATIENCE_SECONDS)
     node.restart_agent()
     rejected = node.pods.put(helpers.pod("rejected", main=1))
     node.reject(rejected)
@@ -156,7 +156,7 @@ def test_a_rejection_is_awaited_and_not_guessed_at(node):
 
 
 def test_lasting_ambiguity_fails_with_both_names(node):
-    node.patience = allocate.Patience(0, 0, 0)
+    node.patience = allocate.Timeouts(0, 0, 0)
     node.restart_agent()
     node.reject(node.pods.put(helpers.pod("a")))
     with pytest.raises(devices.DeviceError, match="default/a and default/b all wait for a card"):
@@ -176,20 +176,20 @@ def test_a_stale_watch_does_not_serve_the_placement_of_a_namesake(node):
     assert node.run(node.pods.put(helpers.pod("p", main=2))) == {"main": 2}
 
 
-def test_room_is_found_when_the_watch_missed_the_holder_leaving(node):
-    holder = node.pods.put(helpers.pod("holder", main=4096))
-    node.run(holder)
+def test_room_is_found_when_the_watch_missed_a_pod_leaving(node):
+    first = node.pods.put(helpers.pod("first", main=4096))
+    node.run(first)
     pod = node.pods.put(helpers.pod("p", main=4096))
     node.api.watching = False
-    node.pods.remove(holder)
+    node.pods.remove(first)
     assert node.run(pod) == {"main": 4096}
 
 
-def test_a_holder_that_the_watch_missed_still_counts(node):
+def test_a_pod_that_the_watch_missed_still_counts(node):
     node.api.watching = False
-    node.run(node.pods.put(helpers.pod("holder", main=4096)))
+    node.run(node.pods.put(helpers.pod("first", main=4096)))
     node.api.watching = True
-    with pytest.raises(devices.DeviceError, match="default/holder"):
+    with pytest.raises(devices.DeviceError, match="default/first"):
         node.run(node.pods.put(helpers.pod("p")))
 
 
@@ -203,8 +203,11 @@ def test_a_departed_pod_is_admitted_without_a_card_and_cannot_start(node, fate):
     if fate == "deleted":
         node.pods.remove(pod)
     node.kubelet.admit(pod)
-    answers = [proto.Answer.FromString(each.answer) for each in kubelet.saved_entries(node.paths)[1:]]
-    assert [dict(each.variables) for each in answers] == [{names.VISIBLE_DEVICES: "void"}] * 2
+    answers = [
+        kubelet_api.ContainerAllocateResponse.FromString(saved.answer)
+        for saved in kubelet.saved_entries(node.paths)[1:]
+    ]
+    assert [dict(answer.envs) for answer in answers] == [{names.VISIBLE_DEVICES: "void"}] * 2
     with pytest.raises(devices.DeviceError, match="got no card"):
         node.kubelet.start(pod.metadata.uid, "a")
 
@@ -239,21 +242,6 @@ def test_an_unreadable_checkpoint_stops_a_start(node):
     node.paths.checkpoint.write_text("{")
     with pytest.raises(devices.DeviceError, match="cannot read the kubelet's checkpoint"):
         node.kubelet.start(pod.metadata.uid, "main")
-
-
-def test_field_numbers_are_the_kubelets():
-    """Both sides here share `wire`, so only bytes can show a wrong number."""
-    answer = proto.Answer(variables={"k": "v"}, annotations={"a": "b"})
-    assert answer.SerializeToString() == b"\n\x06\n\x01k\x12\x01v\x22\x06\n\x01a\x12\x01b"
-    pod = proto.PodList.FromString(b"\n\x13\n\x01p\x12\x01n\x1a\x0b\n\x01c\x12\x06\n\x01r\x12\x01d").pods[0]
-    held = pod.containers[0].devices[0]
-    assert (pod.name, pod.namespace, pod.containers[0].name, held.resource, held.ids) == (
-        "p",
-        "n",
-        "c",
-        "r",
-        ["d"],
-    )
 
 
 def test_a_container_of_a_deleted_pod_does_not_start(node):

@@ -37,3 +37,11 @@ def test_entries_follow_the_content_of_the_checkpoint(tmp_path):
             asked.entries()
     paths.checkpoint.unlink()
     assert asked.entries() == []
+
+
+def test_a_caller_cannot_change_what_the_next_one_reads(tmp_path):
+    paths = kubelet.Paths(tmp_path)
+    paths.plugins.mkdir()
+    save(paths, "a")
+    kubelet.checkpoint(paths).entries.clear()
+    assert len(kubelet.checkpoint(paths).entries) == 1

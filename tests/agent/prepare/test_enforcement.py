@@ -127,7 +127,7 @@ def test_a_card_with_processes_out_of_sight_is_not_watched(monkeypatch):
             return {"GPU-a": [cards.Process(2**30, 100)], "GPU-b": []}
 
     monkeypatch.setattr(usage_monitor, "_LAPSE_SECONDS", 0)
-    enforcer = usage_monitor.Enforcer(
+    enforcer = usage_monitor.UsageMonitor(
         Meter(), lambda: cards.Reading(tuple(CARDS)), pod_cache.NodePods(None, "n"), None, None
     )
     for watched in (True, False):
@@ -176,7 +176,7 @@ def test_a_card_whose_processes_the_driver_never_lists_is_not_watched():
         def processes(self, uuids):
             return {"GPU-a": []}
 
-    enforcer = usage_monitor.Enforcer(
+    enforcer = usage_monitor.UsageMonitor(
         Meter(), lambda: cards.Reading(tuple(CARDS)), pod_cache.NodePods(None, "n"), None, None
     )
     enforcer.measure()
