@@ -76,6 +76,7 @@ def test_the_cases_set_every_field_of_every_message():
                 for inner in [value] if hasattr(value, "ListFields") else value:
                     yield from fields_set(inner)
 
-    descriptors = [kind.DESCRIPTOR for kind in vars(api).values() if hasattr(kind, "SerializeToString")]
+    public = [kind for name, kind in vars(api).items() if not name.startswith("_")]
+    descriptors = [kind.DESCRIPTOR for kind in public if hasattr(kind, "SerializeToString")]
     declared = {field.full_name for descriptor in descriptors for field in descriptor.fields}
     assert {name for message, _ in CASES for name in fields_set(message)} == declared
