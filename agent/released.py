@@ -9,7 +9,7 @@ from agent.attach import controller
 from agent.model import cards, limiters, vendor
 from agent.node import events
 
-MakeMeans = Callable[[vendor.RulesFor, events.Reporter], Sequence[limiters.Means]]
+MakeMeans = Callable[[vendor.RulesFor, events.Reporter], Sequence[limiters.Limiter]]
 
 
 def run(

@@ -16,7 +16,7 @@ _NO_POD: _Owner = ("", "")
 
 def tenants(
     node_pods: Sequence[pod_cache.Pod], entries: Iterable[allocations.Entry]
-) -> list[limiters.Tenant]:
+) -> list[limiters.GpuContainer]:
     """The containers with a share, by the kubelet's record or, where it has lost that, by the placement."""
     recorded = {(entry.uid, entry.container): entry.grant for entry in entries if entry.rightful}
     found = []
@@ -33,7 +33,7 @@ def tenants(
             if grant and (more := attached.get(uid, {}).get(name)):
                 grant = msgspec.structs.replace(grant, shares=attachments.summed([*grant.shares, *more]))
             if grant:
-                found.append(limiters.Tenant(pod, name, status.bare_id, status.running, grant))
+                found.append(limiters.GpuContainer(pod, name, status.bare_id, status.running, grant))
     return found
 
 
@@ -51,7 +51,7 @@ def measure(
     processes: Mapping[str, Sequence[cards.Process]],
     place_of: Callable[[int], cgroup_paths.Place | None],
     node_pods: Sequence[pod_cache.Pod],
-    holders: Iterable[limiters.Tenant],
+    holders: Iterable[limiters.GpuContainer],
 ) -> usage_reports.Usage:
     keys = {pod.metadata.uid: pod.key for pod in node_pods}
     owners = {status.bare_id: (pod.metadata.uid, status.name) for pod in node_pods for status in pod.statuses}

@@ -40,7 +40,7 @@ class UsageMonitor:
         self._pods = node_pods
         self._kubelet = node
         self._watchdog = judge
-        self._containers: Sequence[limiters.Tenant] | None = None
+        self._containers: Sequence[limiters.GpuContainer] | None = None
         self._problems = logs.Problems(log)
         self._measured: set[str] = set()
         self._places: dict[int, cgroup_paths.Place | None] = {}
@@ -54,7 +54,7 @@ class UsageMonitor:
     def watches(self, uuid: str) -> bool:
         return self._state.is_watched(uuid)
 
-    def start(self, all_means: Sequence[limiters.Means], stopped: threading.Event) -> None:
+    def start(self, all_means: Sequence[limiters.Limiter], stopped: threading.Event) -> None:
         """Each limiter has a loop of its own, so that a call that hangs in one holds up no other."""
         self._other_pods = [limiter for limiter in all_means if isinstance(limiter, limiters.InAnotherPod)]
         self.measure()
@@ -107,7 +107,7 @@ class UsageMonitor:
         live = {pod.metadata.uid: pod for pod in self._pods.live()}
         self._watchdog.step(self.usage, live, time.monotonic())
 
-    def _update(self, limiter: limiters.Means) -> None:
+    def _update(self, limiter: limiters.Limiter) -> None:
         limiter.step(self._reading().cards, self._containers)
 
     def _note_unmeasured(self, reading: cards.Reading, answered: set[str]) -> None:

@@ -22,7 +22,7 @@ _PAUSE_SECONDS = 0.05
 class Levels:
     def __init__(
         self,
-        strongest_first: Sequence[limiters.Means] = (),
+        strongest_first: Sequence[limiters.Limiter] = (),
         watched: Callable[[str], bool] = lambda _: False,
         patience_seconds: float = _WAIT_SECONDS,
         warn: Callable[[objects.Pod, str, str], object] = lambda *_: None,
@@ -101,7 +101,7 @@ class Levels:
 
     def _additions(
         self, pod: objects.Pod, container: pod_cache.Container, shares: Sequence[records.Share], required: str
-    ) -> dict[str, limiters.Equipment]:
+    ) -> dict[str, limiters.Edits]:
         own_paths = {posixpath.normpath(mount.mount_path) for mount in container.volume_mounts}
         found = {}
         for limiter in self.means:

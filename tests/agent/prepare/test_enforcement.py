@@ -30,11 +30,7 @@ class Means:
         return False
 
     def equip(self, shares):
-        return (
-            limiters.Equipment({self.level: "on"}, {"/pipe": "/node"})
-            if self.covers(shares[0].uuid)
-            else None
-        )
+        return limiters.Edits({self.level: "on"}, {"/pipe": "/node"}) if self.covers(shares[0].uuid) else None
 
     def before_start(self, grant):
         self.started.append(grant)
