@@ -14,7 +14,7 @@ _Owner = tuple[str, str]  # a pod's UID and a container's name
 _NO_POD: _Owner = ("", "")
 
 
-def tenants(
+def gpu_containers(
     node_pods: Sequence[pod_cache.Pod], entries: Iterable[allocations.Entry]
 ) -> list[limiters.GpuContainer]:
     """The containers with a share, by the kubelet's record or, where it has lost that, by the placement."""
@@ -75,12 +75,12 @@ def measure(
 
     granted = []
     unknown = {(pod.metadata.uid, name) for pod in node_pods for name in pod.gpu_containers}
-    for tenant in holders:
-        owner = (tenant.grant.uid, tenant.container)
+    for container in holders:
+        owner = (container.grant.uid, container.container)
         unknown.discard(owner)
-        for share in tenant.grant.shares:
+        for share in container.grant.shares:
             listed = running.pop((owner, share.uuid), ())
-            if listed or (tenant.running and share.uuid in processes):
+            if listed or (container.running and share.uuid in processes):
                 granted.append(use(owner, share, listed))
     strays = [
         use(owner, records.Share(uuid, 0), listed)

@@ -81,11 +81,11 @@ class UsageMonitor:
             return
         live = self._pods.live()
         try:
-            containers = self._containers = container_usage.tenants(live, self._kubelet.entries())
+            containers = self._containers = container_usage.gpu_containers(live, self._kubelet.entries())
             self._problems.report(None)
         except kubelet.KubeletError as error:
             self._problems.report(f"usage is compared with the pods' placements for now: {error}")
-            containers, self._containers = container_usage.tenants(live, ()), None
+            containers, self._containers = container_usage.gpu_containers(live, ()), None
         visible = {uuid: on_card for uuid, on_card in processes.items() if uuid not in unclear}
         found = container_usage.measure(
             visible, lambda pid: None if places[pid] is _LIMITER else places[pid], live, containers

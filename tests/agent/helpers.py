@@ -1,4 +1,4 @@
-"""Placed pods, and the agent's mirror of them."""
+"""Placed pods, and the agent's cache of them."""
 
 import itertools
 import time
@@ -54,10 +54,10 @@ def served(placed, *containers):
 
 
 def listed(placed, entries=()):
-    sidecars = [each for each in placed.spec.init_containers if each.restart_policy]
-    shown = frozenset(each.name for each in (*sidecars, *placed.spec.containers))
-    own = [each for each in entries if each.uid == placed.metadata.uid and each.container in shown]
-    return pod_views.Listed(placed.key, shown, frozenset().union(*(each.device_ids for each in own)))
+    sidecars = [container for container in placed.spec.init_containers if container.restart_policy]
+    shown = frozenset(container.name for container in (*sidecars, *placed.spec.containers))
+    own = [entry for entry in entries if entry.uid == placed.metadata.uid and entry.container in shown]
+    return pod_views.Listed(placed.key, shown, frozenset().union(*(entry.device_ids for entry in own)))
 
 
 def bound(placed):
@@ -68,7 +68,7 @@ def bound(placed):
 
 
 class Watched:
-    """The node's pods in `api`. A change returns once `mirror` has it, unless `api.watching` is off.
+    """The node's pods in `api`. A change returns once `cache` has it, unless `api.watching` is off.
 
     It needs the fixture `watches`.
     """
@@ -78,15 +78,15 @@ class Watched:
         self.restart()
 
     def restart(self):
-        """A new mirror, which stays empty until the next change."""
-        self.mirror, self._following = pod_cache.NodePods(self.api.client, "node"), False
+        """A new cache, which stays empty until the next change."""
+        self.cache, self._following = pod_cache.NodePods(self.api.client, "node"), False
 
     def follow(self):
         """The watch's first requests are left out of the record."""
         if not self._following:
             self._following = True
             self.api.requests.clear()
-            self.mirror.watch.start()
+            self.cache.watch.start()
             until(lambda: self.api.sent("watch"))
             self.api.requests.clear()
 
@@ -102,9 +102,9 @@ class Watched:
 
     def _change(self, write):
         self.follow()
-        before = self.mirror.version
+        before = self.cache.version
         write()
-        until(lambda: not self.api.watching or self.mirror.version > before)
+        until(lambda: not self.api.watching or self.cache.version > before)
 
 
 def until(condition):

@@ -17,7 +17,7 @@ class Node:
         self.reading, self.usage = READING, usage_reports.Usage()
         self.pods = helpers.Watched()
         self.pods.follow()
-        self.page = metrics.page("n", lambda: self.reading, self.pods.mirror, lambda: self.usage)
+        self.page = metrics.page("n", lambda: self.reading, self.pods.cache, lambda: self.usage)
 
 
 @pytest.fixture
@@ -81,11 +81,11 @@ def test_an_eviction_is_counted(node):
 def test_holders_add_up_under_their_target_and_a_lingering_one_still_counts(node):
     intent = records.Intent({"main": (records.Ask(1),)}, attach=records.Attachment("book", "uid-book", "lab"))
     for name, phase, in_use in (("a", "Running", True), ("b", "Failed", True), ("c", "Failed", False)):
-        holder = helpers.pod(name, phase, main=1000)
-        holder.metadata.labels = {names.HOLDER: "uid-book"}
-        holder.metadata.annotations[names.INTENT] = records.encode(intent)
-        holder.metadata.finalizers = (names.IN_USE,) * in_use
-        node.pods.put(holder)
+        attach_pod = helpers.pod(name, phase, main=1000)
+        attach_pod.metadata.labels = {names.HOLDER: "uid-book"}
+        attach_pod.metadata.annotations[names.INTENT] = records.encode(intent)
+        attach_pod.metadata.finalizers = (names.IN_USE,) * in_use
+        node.pods.put(attach_pod)
     use = usage_reports.Use("GPU-a", "default/book", "uid-book", "lab", 2000, 0, 700, 0)
     node.usage = usage_reports.Usage(("GPU-a",), (use,))
     assert values(node.page, "container_memory_granted_bytes", "pod", "container") == {"book/lab": 2000 * MIB}

@@ -34,8 +34,8 @@ def test_whatever_the_extender_grants_is_within_the_totals(policy):
         world = helpers.World(node("n", *cards), policy=f"kind: CardPolicy\n{policy}")
         kinds = [asking(rng) for _ in range(2)]
         while kinds:
-            each, written = kind = rng.choice(kinds)
-            if not world.filter(pod(each, strategy="binpack")).nodes:
+            request, written = kind = rng.choice(kinds)
+            if not world.filter(pod(request, strategy="binpack")).nodes:
                 kinds.remove(kind)
                 continue
             granted |= {name: granted[name] + amount for name, amount in written.items()}
@@ -43,11 +43,11 @@ def test_whatever_the_extender_grants_is_within_the_totals(policy):
         assert all(granted[name] <= advertised[name] for name in granted), (granted, advertised)
 
 
-def test_a_total_makes_room_for_the_tenants_of_a_vanished_card_and_falls_only_on_an_empty_node():
+def test_a_total_makes_room_for_the_pods_of_a_vanished_card_and_falls_only_on_an_empty_node():
     both = node("n", 4 * GI, 4 * GI)
-    tenant = pod(ask(3 * GI, uuids=("n-1",)))
-    tenant.spec.containers[0].resources.limits[names.MEMORY] = "3Gi"
-    live = [bound(tenant, *helpers.World(both).place(tenant))]
+    running = pod(ask(3 * GI, uuids=("n-1",)))
+    running.spec.containers[0].resources.limits[names.MEMORY] = "3Gi"
+    live = [bound(running, *helpers.World(both).place(running))]
 
     def memory(pods):
         return (

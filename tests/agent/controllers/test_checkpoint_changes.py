@@ -9,7 +9,7 @@ from agent.node import kubelet
 from tests import builders
 
 
-def test_a_rival_is_seen_although_inode_time_and_size_repeat(tmp_path):
+def test_another_plugin_is_seen_although_inode_time_and_size_repeat(tmp_path):
     paths = kubelet.Paths(tmp_path)
     paths.plugins.mkdir()
     reading = cards.Reading((builders.card("GPU-a"), builders.card("GPU-b")))

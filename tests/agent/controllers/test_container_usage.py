@@ -46,21 +46,22 @@ def started(name, **containers):
     """Each container's ID is NAME-CONTAINER."""
     plain = msgspec.to_builtins(helpers.pod(name, "Running", **containers))
     plain["status"]["containerStatuses"] = [
-        {"name": each, "containerID": f"containerd://{name}-{each}", "state": {"running": {}}}
-        for each in containers
+        {"name": container, "containerID": f"containerd://{name}-{container}", "state": {"running": {}}}
+        for container in containers
     ]
     return msgspec.convert(plain, pod_cache.Pod)
 
 
 def measure(live, places, **on_cards):
-    holders = container_usage.tenants(live, [entry for each in live for entry in helpers.served(each)])
-    processes = {f"GPU-{key}": [cards.Process(*each) for each in its] for key, its in on_cards.items()}
-    found = container_usage.measure(processes, places.get, live, holders)
+    containers = container_usage.gpu_containers(
+        live, [entry for pod in live for entry in helpers.served(pod)]
+    )
+    processes = {
+        f"GPU-{key}": [cards.Process(*fields) for fields in listed] for key, listed in on_cards.items()
+    }
+    found = container_usage.measure(processes, places.get, live, containers)
     return tuple(
-        [
-            (each.pod, each.container, each.uuid, each.granted_mib, each.used_mib, each.used_core)
-            for each in uses
-        ]
+        [(use.pod, use.container, use.uuid, use.granted_mib, use.used_mib, use.used_core) for use in uses]
         for uses in (found.containers, found.strays)
     )
 
@@ -86,7 +87,7 @@ def test_a_process_on_a_card_that_it_was_not_given_is_a_stray():
     live = [started("one", main=1000, web=None)]
     places = {1: inside("one-main"), 2: inside("one-web"), 3: cgroup_paths.Place()}
     assert measure(live, places, b=[(1, 10), (2, 20), (3, 30), (4, 40)]) == (
-        [],  # its own card did not answer, which is not the same as no use
+        [],  # listed own card did not answer, which is not the same as no use
         [
             ("default/one", "main", "GPU-b", 0, 10, 0),
             ("default/one", "web", "GPU-b", 0, 20, 0),
@@ -109,9 +110,9 @@ def test_a_container_that_the_kubelet_has_forgotten_is_no_stray(readable, grante
         {"GPU-a": [cards.Process(1, 100)]},
         lambda _: inside("one-main"),
         live,
-        container_usage.tenants(live, []),
+        container_usage.gpu_containers(live, []),
     )
-    assert ([each.granted_mib for each in found.containers], found.strays) == (granted, ())
+    assert ([use.granted_mib for use in found.containers], found.strays) == (granted, ())
 
 
 def test_a_process_uses_a_simulated_card_while_its_command_line_says_so():

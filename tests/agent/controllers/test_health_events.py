@@ -19,16 +19,16 @@ class Node:
             helpers.pod("done", "Succeeded"),
             helpers.pod("plain", main=None),
         ]
-        self._alerts = health_events.HealthEvents(self.api.client, lambda: self._cards, lambda: pods)
+        self._controller = health_events.HealthEvents(self.api.client, lambda: self._cards, lambda: pods)
 
     @property
     def events(self):
         stored = self.api.items("/api/v1/events")
-        return [(each["involvedObject"]["name"], each["reason"], each["message"]) for each in stored]
+        return [(event["involvedObject"]["name"], event["reason"], event["message"]) for event in stored]
 
     def has(self, *cards):
         self._cards = [*cards, helpers.OTHER_CARD]
-        self._alerts.step()
+        self._controller.step()
         return len(self.events)
 
 

@@ -26,7 +26,7 @@ class Node:
 
     def restart_agent(self):
         memory = self.paths.root / "rivals.json"
-        self.rivals = other_plugins.OtherPlugins(
+        self.others = other_plugins.OtherPlugins(
             self.paths, memory, lambda: self.node, lambda: self.unfinished, lambda: self.now
         )
 
@@ -41,7 +41,7 @@ class Node:
 
     def offered(self, later=0):
         self.now += later
-        return [card.uuid for card in self.rivals.withhold(READING).offered]
+        return [card.uuid for card in self.others.withhold(READING).offered]
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_a_served_card_is_left_out_with_the_way_to_hand_it_over(node, ids):
     assert node.offered() == ["GPU-a", "GPU-b"]
     node.save(ids)
     assert node.offered() == node.offered(later=9000) == ["GPU-b"]
-    (card,) = node.rivals.withhold(READING).left_out
+    (card,) = node.others.withhold(READING).left_out
     assert GPU in card.reason
     assert "nvidia.com/gpu.deploy.device-plugin=false" in card.reason
 
@@ -93,7 +93,7 @@ def test_an_unreadable_checkpoint_frees_nothing(node):
 
 def test_a_pod_bound_just_before_is_refused_unless_it_holds_the_card_already(node):
     node.save(["GPU-a"])
-    now, pod = node.rivals.withhold(READING), helpers.pod("p", one=1, two=2)
+    now, pod = node.others.withhold(READING), helpers.pod("p", one=1, two=2)
 
     def grant(entries):
         return capacity_check.grant(

@@ -39,7 +39,7 @@ class Node:
             )
             self._watchdog.step(found, {self.pod.metadata.uid: self.pod}, self.now)
             self.now += 1
-        return [each[:2] for each in self.events]
+        return [event[:2] for event in self.events]
 
 
 def test_by_default_an_offender_is_reported_once_and_stays():

@@ -23,7 +23,7 @@ class Node:
         self.paths = kubelet.Paths(root)
         self.pods = helpers.Watched()
         self.api = self.pods.api
-        self.patience = allocate.Timeouts(for_watch=0, in_all=PATIENCE_SECONDS)
+        self.timeouts = allocate.Timeouts(for_watch=0, in_all=PATIENCE_SECONDS)
         self.running = contextlib.ExitStack()
         self.plugin = None
         self.restart_kubelet()
@@ -39,11 +39,11 @@ class Node:
             self.plugin.stop()
             helpers.until(lambda: not self.kubelet.counts()[names.SLOT][1])
         self.pods.restart()
-        mirror = self.pods.mirror
+        cache = self.pods.cache
         self.plugin = plugin.Plugin(
             self.paths,
             lambda: allocate.Allocator(
-                kubelet.Kubelet(self.paths), mirror, lambda: cards.Reading((helpers.CARD,)), self.patience
+                kubelet.Kubelet(self.paths), cache, lambda: cards.Reading((helpers.CARD,)), self.timeouts
             ),
         )
         self._register()
@@ -144,7 +144,7 @@ def test_an_answer_that_the_kubelet_did_not_save_is_given_again(node):
 
 
 def test_a_rejection_is_awaited_and_not_guessed_at(node):
-    node.patience = allocate.Timeouts(0, PATIENCE_SECONDS, PATIENCE_SECONDS)
+    node.timeouts = allocate.Timeouts(0, PATIENCE_SECONDS, PATIENCE_SECONDS)
     node.restart_agent()
     rejected = node.pods.put(helpers.pod("rejected", main=1))
     node.reject(rejected)
@@ -156,7 +156,7 @@ def test_a_rejection_is_awaited_and_not_guessed_at(node):
 
 
 def test_lasting_ambiguity_fails_with_both_names(node):
-    node.patience = allocate.Timeouts(0, 0, 0)
+    node.timeouts = allocate.Timeouts(0, 0, 0)
     node.restart_agent()
     node.reject(node.pods.put(helpers.pod("a")))
     with pytest.raises(devices.DeviceError, match="default/a and default/b all wait for a card"):

@@ -40,8 +40,8 @@ class Clock:
 def test_it_marks_the_node_serves_a_bound_pod_and_then_ends(monkeypatch, caplog, watches):
     api, stopped, clock = fake_api.Server(), threading.Event(), Clock()
     api.put("/api/v1/nodes", {"metadata": {"name": "node"}})
-    mirror = pod_cache.NodePods(api.client, "node")
-    monkeypatch.setattr(pod_cache, "NodePods", lambda *_: mirror)  # to see when the agent knows of the pod
+    cache = pod_cache.NodePods(api.client, "node")
+    monkeypatch.setattr(pod_cache, "NodePods", lambda *_: cache)  # to see when the agent knows of the pod
     monkeypatch.setattr(shutdown, "time", clock)
     with tempfile.TemporaryDirectory() as directory:  # pytest's own directories are too long for a socket
         root = pathlib.Path(directory)
@@ -62,7 +62,7 @@ def test_it_marks_the_node_serves_a_bound_pod_and_then_ends(monkeypatch, caplog,
             helpers.until(lambda: manager.counts().get(names.SLOT) == (4096, 4096))
             pod = helpers.pod("bound", main=7)
             api.put("/api/v1/pods", helpers.bound(pod))
-            helpers.until(mirror.live)
+            helpers.until(cache.live)
             stopped.set()
             helpers.until(lambda: inventory(api).draining)
             clock.wait_for_a_whole_round()

@@ -30,7 +30,7 @@ def test_entries_follow_the_content_of_the_checkpoint(tmp_path):
     first = asked.entries().pop()
     assert asked.entries()[0] is first
     save(paths, "b")
-    assert [each.uid for each in asked.entries()] == ["b"]
+    assert [entry.uid for entry in asked.entries()] == ["b"]
     paths.checkpoint.write_text("")
     for _ in range(2):
         with pytest.raises(kubelet.KubeletError):

@@ -28,7 +28,9 @@ def grant(pod, container="main", others=(), entries=None):
 
 
 def peak(shape, uuid, field):
-    amount = {name: sum(getattr(s, field) for s in each if s.uuid == uuid) for name, each in shape.items()}
+    amount = {
+        name: sum(getattr(s, field) for s in shares if s.uuid == uuid) for name, shares in shape.items()
+    }
     init = amount.pop("init", 0)
     return max(init, sum(amount.values()))
 
@@ -40,7 +42,7 @@ def test_a_pod_is_served_exactly_when_every_card_has_room(arrivals):
     for number, shape in enumerate(arrivals):
         pod = helpers.pod(f"p{number}", **dict(sorted(shape.items())))
         fits = all(
-            sum(peak(each, card.uuid, field) for each in (*booked, shape)) <= limit
+            sum(peak(other, card.uuid, field) for other in (*booked, shape)) <= limit
             for card in CARDS
             for field, limit in (("memory_mib", card.memory_mib), ("core", 100))
         )
@@ -54,19 +56,19 @@ def test_a_pod_is_served_exactly_when_every_card_has_room(arrivals):
 
 
 def test_only_live_served_pods_take_room():
-    pod, holder = helpers.pod("new", main=4096), helpers.pod("holder", main=4096)
+    pod, first = helpers.pod("new", main=4096), helpers.pod("first", main=4096)
     assert grant(pod, others=[helpers.pod("done", "Succeeded", main=4096)]).shares
-    assert grant(pod, others=[holder], entries=[]).shares
-    assert grant(pod, entries=helpers.served(holder)).shares
+    assert grant(pod, others=[first], entries=[]).shares
+    assert grant(pod, entries=helpers.served(first)).shares
 
 
 def test_a_terminating_holder_counts_whatever_its_annotation_now_says():
-    holder = helpers.pod("holder", main=4096)
-    entries = helpers.served(holder)
-    holder.metadata.annotations.clear()
-    holder.metadata.deletion_timestamp = "2030-01-01T00:00:00Z"
-    with pytest.raises(allocations.Refusal, match=r"4096 MiB and 0% held by other pods \(default/holder\)"):
-        grant(helpers.pod("new"), others=[holder], entries=entries)
+    first = helpers.pod("first", main=4096)
+    entries = helpers.served(first)
+    first.metadata.annotations.clear()
+    first.metadata.deletion_timestamp = "2030-01-01T00:00:00Z"
+    with pytest.raises(allocations.Refusal, match=r"4096 MiB and 0% held by other pods \(default/first\)"):
+        grant(helpers.pod("new"), others=[first], entries=entries)
 
 
 @pytest.mark.parametrize(

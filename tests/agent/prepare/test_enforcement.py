@@ -19,7 +19,7 @@ NO_GRAB = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 PYTORCH = {"PYTORCH_CUDA_ALLOC_CONF": "per_process_memory_fraction:0.2180"}
 
 
-class Means:
+class Limiter:
     def __init__(self, level, *uuids):
         self.level, self.uuids, self.started = level, set(uuids), []
 
@@ -36,11 +36,11 @@ class Means:
         self.started.append(grant)
 
 
-class Sharing(Means):
+class Sharing(Limiter):
     shares_exclusive = mps.Mps.shares_exclusive
 
 
-def equipped(*all_means, wanted=None, level="", **fields):
+def equipped(*all_limiters, wanted=None, level="", **fields):
     plain = msgspec.to_builtins(helpers.pod("p", main=5000))
     plain["spec"]["containers"][0] |= fields
     plain["metadata"]["annotations"] = {
@@ -48,7 +48,7 @@ def equipped(*all_means, wanted=None, level="", **fields):
         names.PLACEMENT: records.encode(records.Placement({"main": (share(5000),)}, level=level)),
     }
     grant = allocations.Grant(uid="u", container="main", shares=(share(5000),))
-    return enforcement.Levels(all_means, lambda _: True, 0).equip(
+    return enforcement.Levels(all_limiters, lambda _: True, 0).equip(
         msgspec.convert(plain, pod_cache.Pod), grant, CARDS
     )
 
@@ -86,26 +86,26 @@ def test_the_fraction_leaves_room_for_the_context_on_every_card(mibs, fraction):
 
 
 def test_under_the_drivers_limit_no_fraction_is_set():
-    grant = equipped(Means("driver", "GPU-a"), Means("mps"), wanted=("jax", "pytorch"))
+    grant = equipped(Limiter("driver", "GPU-a"), Limiter("mps"), wanted=("jax", "pytorch"))
     assert (dict(grant.variables), grant.means) == (NO_GRAB | {"driver": "on"}, ("driver",))
     assert allocations.decode(allocations.encode(grant)) == grant
 
 
 def test_a_card_that_has_lost_the_required_level_is_refused():
-    assert equipped(Means("mps", "GPU-a"), level="mps").mounts == (("/pipe", "/node"),)
+    assert equipped(Limiter("mps", "GPU-a"), level="mps").mounts == (("/pipe", "/node"),)
     with pytest.raises(allocations.Refusal, match="requires level mps, which card GPU-a has lost"):
-        equipped(Means("mps"), level="mps")
+        equipped(Limiter("mps"), level="mps")
 
 
 def test_a_containers_own_mount_is_not_covered_over():
     own = {"volumeMounts": [{"mountPath": "/pipe/"}]}
-    assert equipped(Means("mps", "GPU-a"), **own).means == ()
+    assert equipped(Limiter("mps", "GPU-a"), **own).means == ()
     with pytest.raises(allocations.Refusal, match="mounts its own /pipe"):
-        equipped(Means("mps", "GPU-a"), level="mps", **own)
+        equipped(Limiter("mps", "GPU-a"), level="mps", **own)
 
 
 def test_allocate_waits_for_a_means_that_is_starting():
-    class Slow(Means):
+    class Slow(Limiter):
         def starting(self, uuid):
             self.started.append(uuid)
             self.uuids = {uuid} if len(self.started) > 2 else set()
@@ -123,43 +123,43 @@ def test_a_card_with_processes_out_of_sight_is_not_watched(monkeypatch):
             return {"GPU-a": [cards.Process(2**30, 100)], "GPU-b": []}
 
     monkeypatch.setattr(usage_monitor, "_LAPSE_SECONDS", 0)
-    enforcer = usage_monitor.UsageMonitor(
+    monitor = usage_monitor.UsageMonitor(
         Meter(), lambda: cards.Reading(tuple(CARDS)), pod_cache.NodePods(None, "n"), None, None
     )
     for watched in (True, False):
-        enforcer.measure()
-        assert (enforcer.watches("GPU-a"), enforcer.watches("GPU-b")) == (watched, True)
+        monitor.measure()
+        assert (monitor.watches("GPU-a"), monitor.watches("GPU-b")) == (watched, True)
 
 
-def test_only_the_means_that_equipped_a_container_see_it_start():
-    driver, other = Means("driver"), Means("mps")
+def test_only_the_limiters_that_equipped_a_container_see_it_start():
+    driver, other = Limiter("driver"), Limiter("mps")
     enforcement.Levels([driver, other]).before_start(allocations.Grant(means=("mps",)))
     assert (len(driver.started), len(other.started)) == (0, 1)
 
 
 def test_containers_with_one_device_id_start_with_the_larger_share():
     entries = [
-        each._replace(device_ids=frozenset("1"))
-        for each in helpers.served(helpers.pod("p", init=900, main=100))
+        entry._replace(device_ids=frozenset("1"))
+        for entry in helpers.served(helpers.pod("p", init=900, main=100))
     ]
     assert allocations.widest(["1"], entries).shares == (share(900),)
 
 
 def test_an_exclusive_card_is_offered_only_while_mps_serves_it():
     exclusive = tuple(
-        records.LeftOut(each.uuid, each.model, card_health.exclusive(each.uuid)) for each in CARDS
+        records.LeftOut(card.uuid, card.model, card_health.exclusive(card.uuid)) for card in CARDS
     )
-    labeller = enforcement.Levels([Means("driver", "GPU-b"), Sharing("mps", "GPU-a")])
-    assert [each.uuid for each in labeller.label(cards.Reading(tuple(CARDS), exclusive)).offered] == ["GPU-a"]
+    labeller = enforcement.Levels([Limiter("driver", "GPU-b"), Sharing("mps", "GPU-a")])
+    assert [card.uuid for card in labeller.label(cards.Reading(tuple(CARDS), exclusive)).offered] == ["GPU-a"]
     taken = records.LeftOut("GPU-a", "", "another device plugin serves it")
     assert not labeller.label(cards.Reading(tuple(CARDS), (*exclusive, taken))).offered
 
 
-def test_a_card_is_labelled_with_the_strongest_means_and_the_others():
-    driver = Means("driver", "GPU-a")
-    labeller = enforcement.Levels([driver, Means("mps", "GPU-a")], lambda uuid: uuid == "GPU-a")
+def test_a_card_is_labelled_with_the_strongest_level_and_the_others():
+    driver = Limiter("driver", "GPU-a")
+    labeller = enforcement.Levels([driver, Limiter("mps", "GPU-a")], lambda uuid: uuid == "GPU-a")
     reading = cards.Reading(tuple(CARDS))
-    assert [(each.level, each.also) for each in labeller.label(reading).cards] == [
+    assert [(card.level, card.also) for card in labeller.label(reading).cards] == [
         ("driver", ("mps", "watched")),
         ("", ()),
     ]
@@ -172,11 +172,11 @@ def test_a_card_whose_processes_the_driver_never_lists_is_not_watched():
         def processes(self, uuids):
             return {"GPU-a": []}
 
-    enforcer = usage_monitor.UsageMonitor(
+    monitor = usage_monitor.UsageMonitor(
         Meter(), lambda: cards.Reading(tuple(CARDS)), pod_cache.NodePods(None, "n"), None, None
     )
-    enforcer.measure()
-    assert (enforcer.watches("GPU-a"), enforcer.watches("GPU-b")) == (True, False)
+    monitor.measure()
+    assert (monitor.watches("GPU-a"), monitor.watches("GPU-b")) == (True, False)
 
 
 def test_a_grant_of_the_first_release_still_opens():
