@@ -67,7 +67,9 @@ def test_a_terminating_holder_counts_whatever_its_annotation_now_says():
     entries = helpers.served(first)
     first.metadata.annotations.clear()
     first.metadata.deletion_timestamp = "2030-01-01T00:00:00Z"
-    with pytest.raises(allocations.Refusal, match=r"4096 MiB and 0% held by other pods \(default/first\)"):
+    with pytest.raises(
+        allocations.Refusal, match=r"4096 MiB and 0 core held by other pods \(default/first\)"
+    ):
         grant(helpers.pod("new"), others=[first], entries=entries)
 
 
