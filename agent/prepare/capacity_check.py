@@ -92,9 +92,9 @@ def check(
         if used.memory_mib + load.memory_mib > limit.memory_mib or used.core + load.core > limit.core:
             named = f" ({', '.join(sorted(on_card)[:_NAMED_PODS])})" if on_card else ""
             raise allocations.Refusal(
-                f"the pod needs {load.memory_mib} MiB and {load.core} core (percent of compute) of card {uuid}, "
-                f"which has {limit.memory_mib} MiB and {limit.core} core, with {used.memory_mib} MiB and "
-                f"{used.core} core held by other pods{named}; {_RECREATE}"
+                f"the pod needs {load.memory_mib} MiB and {load.core} core (percent of compute) of card "
+                f"{uuid}, which has {limit.memory_mib} MiB and {limit.core} core, with {used.memory_mib} MiB "
+                f"and {used.core} core held by other pods{named}; {_RECREATE}"
             )
 
 
