@@ -60,12 +60,20 @@ class Follower:
         self._labels = namespaces.Labels(api, watched=not cards_only)
         self._archive = last_good.Archive(api, namespace)
         self._unsaved = threading.Event()
+        self._stopped = threading.Event()
+        self._stop_syncing = threading.Event()
         self._config_map_watch: informer.Watch[store.ConfigMap] | None = None
         labels = _Guarded[objects.Object](self._labels, self._changing)
         self._namespace_watch = informer.Watch(api, namespaces.PATH, objects.Object, labels)
         if not cards_only:
             self._namespace_watch.start()
-        loops.Loop("reading the policies", self._sync, stopped=self.synced, every=0).start()
+        loops.Loop("reading the policies", self._sync, self._stop_syncing, every=0).start()
+
+    def stop(self) -> None:
+        for event in (self._stopped, self._stop_syncing, self._unsaved):
+            event.set()
+        for watch in filter(None, (self._namespace_watch, self._config_map_watch)):
+            watch.stop()
 
     @property
     def problems(self) -> dict[str, str]:
@@ -100,8 +108,9 @@ class Follower:
             log.info("waiting for the list of namespaces, since a policy matches by their labels")
             return
         self.synced.set()
+        self._stop_syncing.set()
         if self._event_source:
-            loops.Loop(f"saving ConfigMap {last_good.NAME}", self._save, threading.Event(), every=0).start()
+            loops.Loop(f"saving ConfigMap {last_good.NAME}", self._save, self._stopped, every=0).start()
 
     def _save(self) -> None:
         with self._lock:

@@ -43,6 +43,8 @@ def check(module, name, arguments):
         return
     signature = inspect.signature(found)
     instance = ["self"] * ("self" in signature.parameters)
+    if instance and "." not in name and inspect.isfunction(found):
+        arguments = arguments[1:]  # A function that became a method of its first argument.
     for positional, keywords in calls(arguments):
         bound = signature.bind(*instance, *positional, **{word: word for word in keywords})
         swapped = [

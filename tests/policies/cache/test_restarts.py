@@ -1,10 +1,12 @@
 """What is known when a watch has only just begun: saved policies, and namespaces not seen yet."""
 
+import threading
+
 import pytest
 
 from gpuslice.api import objects
 from policies.api import policy_set, schema
-from policies.cache import last_good, namespaces, store
+from policies.cache import last_good, namespaces, policy_informer, store
 from tests import fake_api
 from tests.policies.cache.test_store import config_map, in_force
 
@@ -63,3 +65,18 @@ def test_only_labels_that_a_policy_asks_for_matter(by_label):
     assert labels.that_matter(by_label) is before
     labels.put(objects.Object(objects.Metadata(name="a", labels={"x": "z"})))
     assert (before, labels.that_matter(by_label)) == ({"a": {"x": "y"}}, {})
+
+
+def test_a_stopped_informer_ends_its_loops():
+    api = fake_api.Server()
+    before = set(threading.enumerate())
+    policies = policy_informer.follow(api.client, "ns", event_source="test")
+    assert policies.synced.wait(30)
+    for path in ("*/configmaps", "*/namespaces"):
+        api.tell_watches(fake_api.BOOKMARK, path)
+    policies.stop()
+    api.tell_watches(fake_api.CUT)
+    for thread in set(threading.enumerate()) - before:
+        if not thread.name.startswith("Thread-"):  # those are the fake server's
+            thread.join(30)
+            assert not thread.is_alive(), thread.name
