@@ -1,20 +1,36 @@
-"""Simulated cards, from a YAML file that may be edited while the agent runs."""
+"""Reads simulated cards from a YAML file that may be edited while the agent runs."""
 
 import pathlib
 import re
 import uuid
-from collections.abc import Sequence
+from typing import Annotated
 
+import msgspec
 import yaml
 
 from agent.model import cards
 from gpuslice.api import records
 from gpuslice.text import spelling, units, yaml_reader
+from policies.codec import decoder
 
-_EXAMPLE = "{model: NVIDIA A10, memory: 24Gi}"
 _UUID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}", re.ASCII)
-_NUMBERS = ("nvlink", "numa", "minor")
 _RUNTIME_WORDS = ("all", "none", "void")  # these and plain numbers mean something else to NVIDIA's runtime
+_Text = Annotated[str, msgspec.Meta(min_length=1)]
+_Number = Annotated[int, msgspec.Meta(ge=0, le=999)]
+
+
+class _Card(msgspec.Struct):
+    model: _Text
+    memory: _Text  # unlike a size in a policy, it is rounded down, and may be plain bytes
+    uuid: _Text | None = None
+    healthy: _Text = "true"  # unlike in a policy, YAML's yes, no, on and off count too
+    nvlink: _Number | None = None
+    numa: _Number | None = None
+    minor: _Number | None = None
+
+
+class _Document(msgspec.Struct):
+    cards: tuple[_Card, ...]
 
 
 class File:
@@ -40,92 +56,41 @@ class File:
 
 
 def parse(content: bytes | str, source: str, node: str) -> tuple[records.Card, ...]:
-    roots = yaml_reader.compose(content, source)
+    roots, reader = yaml_reader.compose(content, source), decoder.Reader(source)
     if len(roots) != 1:
-        problem = f"it holds {len(roots)} documents; write one, such as cards: [{_EXAMPLE}]"
+        problem = f"it holds {len(roots)} documents; write one, such as cards: [{{model: A10, memory: 24Gi}}]"
         raise yaml_reader.DocumentError(source, None, problem)
-    items = _fields(roots[0], source, required=["cards"], example=f"cards: [{_EXAMPLE}]")["cards"]
-    if not isinstance(items, yaml.SequenceNode):
-        raise _fault(source, items, f"cards must be a list, such as [{_EXAMPLE}]")
-    if len(items.value) > records.MAX_CARDS:
-        raise _fault(source, items, f"{len(items.value)} cards are too many; keep {records.MAX_CARDS}")
+    written = reader.document(roots[0], _Document, besides=()).cards
+    _, items = reader.entries(roots[0], "")["cards"]
+    if len(written) > records.MAX_CARDS:
+        raise reader.error(items, "", f"{len(written)} cards are too many; keep {records.MAX_CARDS}")
     found: dict[str, records.Card] = {}
-    for position, item in enumerate(items.value):
-        card = _card(item, source, f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{position}.{node}')}")
+    for position, (entry, item) in enumerate(zip(written, items.value, strict=True)):
+        card = _card(entry, f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{position}.{node}')}", reader, item)
         if card.minor is not None and any(other.minor == card.minor for other in found.values()):
-            raise _fault(source, item, f"two cards have the minor {card.minor}; change one")
+            raise reader.error(item, "", f"two cards have the minor {card.minor}; change one")
         if found.setdefault(card.uuid, card) is not card:
-            raise _fault(source, item, f"two cards have the uuid {card.uuid!r}; change or remove one")
+            raise reader.error(item, "", f"two cards have the uuid {card.uuid!r}; change or remove one")
     return tuple(found.values())
 
 
-def _card(item: yaml.Node, source: str, default_uuid: str) -> records.Card:
-    fields = _fields(item, source, required=["model", "memory"], optional=["uuid", "healthy", *_NUMBERS])
-    name = _text(fields["uuid"], source, "uuid") if "uuid" in fields else default_uuid
+def _card(entry: _Card, default_uuid: str, reader: decoder.Reader, item: yaml.Node) -> records.Card:
+    def invalid(key: str, problem: str) -> yaml_reader.DocumentError:
+        _, value = reader.entries(item, "")[key]
+        return reader.error(value, f"cards.{key}", f"{spelling.quote(value.value)} {problem}")
+
+    name, size = entry.uuid or default_uuid, entry.memory
     if not _UUID.fullmatch(name) or name.isdecimal() or name in _RUNTIME_WORDS:
-        problem = f"uuid {spelling.quote(name)} cannot name a card; write one like GPU-1a2b, or leave it out"
-        raise _fault(source, fields["uuid"], problem)
-    healthy = yaml_reader.construct(fields["healthy"], source) if "healthy" in fields else True
-    if not isinstance(healthy, bool):
-        raise _fault(source, fields["healthy"], f"healthy is {spelling.quote(healthy)}; write true or false")
-    model = _text(fields["model"], source, "model")
-    nvlink, numa, minor = (_number(fields[key], source, key) if key in fields else None for key in _NUMBERS)
-    problem = "" if healthy else "the cards file says healthy: false"
-    memory_mib = _memory_mib(fields["memory"], source)
-    return records.Card(name, model, memory_mib, healthy, nvlink, numa, problem, minor=minor)
-
-
-def _number(value: yaml.Node, source: str, key: str) -> int:
-    text = _text(value, source, key)
-    if not re.fullmatch(r"[0-9]{1,3}", text):
-        raise _fault(source, value, f"{key} is {spelling.quote(text)}; write a number such as 0")
-    return int(text)
-
-
-def _memory_mib(value: yaml.Node, source: str) -> int:
-    text = _text(value, source, "memory")
+        raise invalid("uuid", "cannot name a card; write one like GPU-1a2b, or leave it out")
+    if (healthy := yaml.SafeLoader.bool_values.get(entry.healthy.lower())) is None:
+        raise invalid("healthy", "is not valid; write true or false")
     try:
-        mib = units.parse_quantity(text) // units.MIB
+        mib = units.parse_quantity(size) // units.MIB
     except units.QuantityError as error:
-        raise _fault(
-            source, value, f"memory {spelling.quote(text)} is not a quantity, such as 24Gi"
-        ) from error
+        raise invalid("memory", "is not a quantity; write one such as 24Gi") from error
     if not 1 <= mib <= records.MAX_MIB:
-        fix = (
-            f"did you mean {text}Mi?" if text.isdecimal() and not mib and int(text) else "write it like 24Gi"
-        )
-        raise _fault(source, value, f"memory {text!r} is not between 1Mi and 1Pi; {fix}")
-    return mib
-
-
-def _text(value: yaml.Node, source: str, key: str) -> str:
-    if not isinstance(value, yaml.ScalarNode) or yaml_reader.is_null(value) or not value.value.strip():
-        raise _fault(source, value, f"{key} needs one plain value, as in {_EXAMPLE}")
-    return str(value.value).strip()
-
-
-def _fields(
-    item: yaml.Node,
-    source: str,
-    *,
-    required: Sequence[str],
-    optional: Sequence[str] = (),
-    example: str = _EXAMPLE,
-) -> dict[str, yaml.Node]:
-    if not isinstance(item, yaml.MappingNode):
-        raise _fault(source, item, f"expected keys and values, such as {example}")
-    yaml_reader.construct(item, source)  # also folds `<<` merges into the node
-    valid = [*required, *optional]
-    for key, _ in item.value:
-        if key.value not in valid:
-            problem = f"unknown key {spelling.quote(key.value)}; {spelling.advice(key.value, valid)}"
-            raise _fault(source, key, problem)
-    fields = {key.value: value for key, value in item.value}
-    for name in required:
-        if name not in fields:
-            raise _fault(source, item, f"{name} is missing; add it, as in {example}")
-    return fields
-
-
-def _fault(source: str, where: yaml.Node, problem: str) -> yaml_reader.DocumentError:
-    return yaml_reader.DocumentError(source, yaml_reader.line_of(where), problem)
+        lacks_unit = size.isdecimal() and not mib and int(size)
+        fix = f"did you mean {size}Mi?" if lacks_unit else "write it like 24Gi"
+        raise invalid("memory", f"is not between 1Mi and 1Pi; {fix}")
+    problem = "" if healthy else "the cards file says healthy: false"
+    return records.Card(name, entry.model, mib, healthy, entry.nvlink, entry.numa, problem, minor=entry.minor)
