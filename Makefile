@@ -8,20 +8,24 @@ unexport CMD NAME ARGS MAKEFLAGS
 MAKEOVERRIDES :=
 export GPUSLICE_SHELL_COMMAND := $(value CMD)
 
+# Containers often set this. With it, each of the tests' many Pythons would take seconds to compile its imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 # NODE counts only on the command line: npm exports one, the path of its node program.
 ifneq ($(origin NODE),command line)
 unexport NODE
 endif
 
-# Each of the two processes holds one cluster at a time: see tests/lanes.py.
-PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
+# At most two processes hold a cluster, and each holds one at a time: see tests/lanes.py.
+PYTEST := $(BIN)/pytest --dist=loadgroup
 
-.PHONY: help bench demo test test-long test-image test-vm lint manifests shell
+.PHONY: help bench demo test test-long test-all test-image test-vm lint manifests shell
 
 help:
 	@echo "make demo              run the examples on a local cluster and show who got what"
 	@echo "make test [ARGS=...]   run the quick tests, or any that ARGS name; ARGS go to pytest"
 	@echo "make test-long         run the other tests; ARGS go to pytest"
+	@echo "make test-all          run both together, which is quicker than one after the other"
 	@echo "make test-image        build the image and run the chart from it"
 	@echo "make test-vm           run a node with cgroup v2 and systemd in a qemu guest"
 	@echo "make lint              check style, types and layers"
@@ -38,10 +42,14 @@ shell: .venv/.has-cluster
 	@exec $(BIN)/python -m deploy.local shell -- "$$GPUSLICE_SHELL_COMMAND"
 
 test: .venv/.has-dev
-	@exec $(PYTEST) --quick $(value ARGS)
+	@exec $(PYTEST) --numprocesses=2 --quick $(value ARGS)
 
 test-long: .venv/.has-dev
-	@exec $(PYTEST) -m long $(value ARGS)
+	@exec $(PYTEST) --numprocesses=2 -m long $(value ARGS)
+
+# The third process runs the tests that need no cluster, while the other two wait for theirs.
+test-all: .venv/.has-dev
+	@exec $(PYTEST) --numprocesses=3 $(value ARGS)
 
 test-image: .venv/.has-dev
 	@exec $(BIN)/python -m deploy.image $(value ARGS)

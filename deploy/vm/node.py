@@ -7,7 +7,6 @@ import os
 import shutil
 import socket
 import tarfile
-import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -73,11 +72,7 @@ class _Runner(runner.Runner):
     def wait(
         self, goal: str, reached: Callable[[], object], *needed: str, seconds: float = runner.WAIT_SECONDS
     ) -> None:
-        def seldom() -> bool:
-            if not (done := bool(reached())):
-                time.sleep(runner.POLL_SECONDS * SLOWDOWN)
-            return done
-
+        seldom = runner.slowed(reached, runner.POLL_SECONDS * SLOWDOWN)
         super().wait(goal, seldom, *{*needed, guest.PROCESS}, seconds=seconds * SLOWDOWN)
 
 

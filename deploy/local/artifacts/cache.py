@@ -1,9 +1,10 @@
 """Downloads kept between runs. An entry is either complete or built again."""
 
 import fcntl
+import hashlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 
@@ -11,8 +12,10 @@ def root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "gpuslice"
 
 
-def entry(name: str, build: Callable[[Path], None]) -> Path:
-    """Return the entry's directory, calling `build` on it if no earlier call finished."""
+def entry(name: str, build: Callable[[Path], None], inputs: Sequence[str] = ()) -> Path:
+    """Return the entry's directory, calling `build` on it if no earlier call with these inputs finished."""
+    if inputs:
+        name += "-" + hashlib.sha256("\0".join(inputs).encode()).hexdigest()[:12]
     directory = root() / name
     # A marker and not a rename, because conda packages record the path they were installed at.
     complete = directory / ".complete"

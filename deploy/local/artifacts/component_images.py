@@ -3,7 +3,6 @@ copy of this Python, and kube-scheduler from the cluster's own binary."""
 
 import compileall
 import functools
-import hashlib
 import importlib.metadata
 import re
 import shutil
@@ -18,7 +17,7 @@ from pathlib import Path
 
 from packaging import requirements
 
-from deploy.local import layout, messages
+from deploy.local import layout, messages, programs
 from deploy.local.artifacts import cache, images
 
 GPUSLICE = "local/gpuslice"
@@ -39,7 +38,10 @@ _NOT_NEEDED = shutil.ignore_patterns(
     "lib2to3",
     "config-*",
     "__pycache__",
+    "_tkinter.*",
 )
+# It only reads kubeconfigs, which no pod has. Every cluster would have to unpack its 1,700 files.
+_UNUSED_IN_PODS = "kubernetes"
 _ENVIRONMENT = (
     "PATH=/usr/local/bin",
     "PYTHONHOME=/usr/local",
@@ -51,7 +53,10 @@ _ENVIRONMENT = (
 
 def write_gpuslice(target: Path, tag: str) -> None:
     sources = sorted(
-        path for name in PACKAGES for path in (layout.CHECKOUT / name).rglob("*.*") if path.suffix != ".pyc"
+        path
+        for name in PACKAGES
+        for path in (layout.CHECKOUT / name).rglob("*.*")
+        if "__pycache__" not in path.parts
     )
     files = [*sources, *(layout.CHECKOUT / name for name in _BUILD_FILES)]
     wheel = _layer("wheel", [sys.version, *(f"{path}{path.read_text()}" for path in files)], _wheel)
@@ -64,17 +69,19 @@ def write_gpuslice(target: Path, tag: str) -> None:
 
 
 def write_scheduler(target: Path, program: Path, tag: str) -> None:
-    layer = _layer(
-        "scheduler", [str(program), tag], lambda root: _copy(program, root / "usr/local/bin/kube-scheduler")
-    )
-    # On the Python layer, which has the system's loader.
-    images.write(target, f"{SCHEDULER}:{tag}", [_python_layer(), layer], {"Env": _ENVIRONMENT})
+    def fill(root: Path) -> None:
+        _copy(program, root / "usr/local/bin/kube-scheduler")
+        # It needs the system's loader, which ldd lists only for a program that also has libraries.
+        _copy_libraries([program, Path("/bin/sh")], root)
+
+    layer = _layer("scheduler", [str(program), tag], fill)
+    images.write(target, f"{SCHEDULER}:{tag}", [layer], {"Env": _ENVIRONMENT})
 
 
 @functools.cache
 def _python_layer() -> images.Layer:
-    needed = _dependencies("gpuslice")
-    versions = sorted(f"{each.name} {each.version}" for each in needed)
+    needed = [package for package in _dependencies("gpuslice") if package.name != _UNUSED_IN_PODS]
+    versions = sorted(f"{package.name} {package.version}" for package in needed)
     return _layer("python", [sys.version, *versions], lambda root: _base(root, needed))
 
 
@@ -85,18 +92,16 @@ def _layer(name: str, inputs: Iterable[str], fill: Callable[[Path], None]) -> im
             fill(Path(root))
             for top in Path(root).iterdir():
                 tar.add(top, top.name, filter=_readable)
-        with (directory / "layer.tar").open("rb") as file:
-            (directory / "digest").write_text(hashlib.file_digest(file, "sha256").hexdigest())
+        (directory / "digest").write_text(images.read_layer(directory / "layer.tar").sha256)
 
-    key = hashlib.sha256("\0".join([Path(__file__).read_text(), *inputs]).encode()).hexdigest()[:12]
-    directory = cache.entry(f"layer-{name}-{key}", build)
+    directory = cache.entry(f"layer-{name}", build, [Path(__file__).read_text(), *inputs])
     return images.Layer(directory / "layer.tar", (directory / "digest").read_text())
 
 
 def _readable(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.uid = member.gid = 0
     member.mode = 0o755
-    member.mtime = int(member.mtime)  # as compiled files record it, and without an extended header for each
+    member.mtime = int(member.mtime)  # as compiled files record it, and without an extended header
     return member
 
 
@@ -136,11 +141,7 @@ def _wheel(root: Path) -> None:
         for name in _BUILD_FILES:
             _copy(layout.CHECKOUT / name, source / name)
         script = "import sys; from setuptools import build_meta; build_meta.build_wheel(sys.argv[1])"
-        result = subprocess.run(
-            [sys.executable, "-c", script, work], cwd=source, capture_output=True, text=True
-        )
-        if result.returncode != 0:
-            raise messages.ClusterError(f"cannot build the wheel:\n{result.stderr.strip()}")
+        programs.run([sys.executable, "-c", script, work], "cannot build the wheel", cwd=source)
         with zipfile.ZipFile(next(Path(work).glob("*.whl"))) as wheel:
             wheel.extractall(root / _SITE)
     (root / _SITE / "gpuslice-command").write_text(
@@ -149,8 +150,8 @@ def _wheel(root: Path) -> None:
     compileall.compile_dir(root, quiet=2, stripdir=str(root), prependdir="/")
 
 
-def _copy_libraries(programs: list[Path], root: Path) -> None:
-    listing = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
+def _copy_libraries(binaries: list[Path], root: Path) -> None:
+    listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True).stdout
     for name, path in set(re.findall(r"^\s+(?:(\S+) => )?(/\S+) \(", listing, re.MULTILINE)):
         if not Path(path).is_relative_to(root):
             # The loader has no other name than its path, which is written into each program.

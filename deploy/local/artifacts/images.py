@@ -33,13 +33,17 @@ class Layer(NamedTuple):
     sha256: str
 
 
+def read_layer(archive: Path) -> Layer:
+    with archive.open("rb") as file:
+        return Layer(archive, hashlib.file_digest(file, "sha256").hexdigest())
+
+
 def write_box(target: Path, busybox: Path, name: str) -> None:
     listed = subprocess.run([busybox, "--list"], check=True, capture_output=True, text=True)
-    files = layer(busybox.read_bytes(), listed.stdout.split())
     with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(files)
+        Path(file.name).write_bytes(layer(busybox.read_bytes(), listed.stdout.split()))
         config = {"Env": ["PATH=/bin", *VARIANTS[name]], "Cmd": ["sh", "-c", IDLE]}
-        write(target, name, [Layer(Path(file.name), hashlib.sha256(files).hexdigest())], config)
+        write(target, name, [read_layer(Path(file.name))], config)
 
 
 def layer(busybox: bytes, applets: Iterable[str]) -> bytes:
@@ -64,13 +68,13 @@ def write(target: Path, name: str, layers: Sequence[Layer], config: Mapping[str,
         "os": "linux",
         "architecture": ARCHITECTURES.get(platform.machine(), platform.machine()),
         "config": config,
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{each.sha256}" for each in layers]},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}" for _, digest in layers]},
     }
-    files = [f"{each.sha256}.tar" for each in layers]
+    files = [f"{digest}.tar" for _, digest in layers]
     manifest = [{"RepoTags": [FULL_NAME.replace(NAME, name)], "Config": "config.json", "Layers": files}]
     with tarfile.open(target, mode="w") as tar:
-        for each, file in zip(layers, files, strict=True):
-            tar.add(each.archive, file)
+        for archive, digest in layers:
+            tar.add(archive, f"{digest}.tar")
         _add_file(tar, "config.json", json.dumps(description).encode())
         _add_file(tar, "manifest.json", json.dumps(manifest).encode())
 

@@ -24,6 +24,7 @@ _STATUS_PORTS = {"webhook": 8080, "extender": 8081, "agent": 8082}
 _NOWHERE = "local.gpuslice.io/stopped"
 _TAG = "local"
 _MOST_RESTARTS = 2
+_ROLLOUT_POLL_SECONDS = 0.25  # Listing the pods more often takes the CPU that they need to start.
 
 
 class Release:
@@ -80,7 +81,9 @@ class Release:
     def wait_ready(self) -> None:
         try:
             for component in set(COMPONENTS.values()):
-                rolled_out = functools.partial(self._is_rolled_out, component)
+                rolled_out = runner.slowed(
+                    functools.partial(self._is_rolled_out, component), _ROLLOUT_POLL_SECONDS
+                )
                 self._processes.wait(f"gpuslice-{component} to be ready", rolled_out, "kubelet", "containerd")
             self._processes.wait("a scheduler to lead", self.leader, "kubelet")
         except messages.ClusterError as error:

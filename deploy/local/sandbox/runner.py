@@ -25,6 +25,17 @@ LOG_TAIL_LINES = 20
 Command = Sequence[str | Path]
 
 
+def slowed(reached: Callable[[], object], seconds: float) -> Callable[[], bool]:
+    """The same check for `Runner.wait`, with this much more time between two tries."""
+
+    def check() -> bool:
+        if not (done := bool(reached())):
+            time.sleep(seconds)
+        return done
+
+    return check
+
+
 class Runner:
     def __init__(self, *, path: str, isolated: bool, keep_logs: Path | None = None) -> None:
         self.state = layout.new_state()

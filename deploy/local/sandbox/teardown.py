@@ -6,7 +6,7 @@ import time
 from deploy.local import layout
 from deploy.local.sandbox import children
 
-FOUNDATION = ("kubelet", "containerd", "apiserver", "etcd")  # In the order they stop.
+FOUNDATION = ("kubelet", "containerd", "apiserver", "etcd")  # They stop last.
 PATIENCE_SECONDS = 3
 SERVER_PATIENCE_SECONDS = 0.5  # Given longer, gunicorn only waits for idle connections.
 POD_DELETION_SECONDS = 30
@@ -22,8 +22,9 @@ def run(processes: children.Children, state: layout.State) -> None:
     if "containerd" in processes.running and (left := _containers()):
         _output(*CTR, "tasks", "delete", "--force", *left)
         _await_no_containers(processes, PATIENCE_SECONDS)
-    for name in FOUNDATION:
-        processes.stop([name], patience=PATIENCE_SECONDS)
+    processes.stop(["containerd"], patience=PATIENCE_SECONDS)
+    # The API server would take many seconds to drain, for the sake of data that is about to be removed.
+    processes.stop(FOUNDATION, patience=0)
 
 
 def _delete_pods(state: layout.State) -> bool:
