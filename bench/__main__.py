@@ -12,14 +12,16 @@ from gpuslice.text import spelling, yaml_reader
 
 
 def benchmarks() -> dict[str, click.Command]:
-    names = [each.name for each in pkgutil.iter_modules(bench.__path__) if not each.name.startswith("_")]
+    names = [
+        module.name for module in pkgutil.iter_modules(bench.__path__) if not module.name.startswith("_")
+    ]
     modules = {name.replace("_", "-"): importlib.import_module(f"bench.{name}") for name in names}
     return {name: module.command for name, module in modules.items() if hasattr(module, "command")}
 
 
 def run_all(known: dict[str, click.Command], traces: str | None) -> None:
     for name, command in known.items():
-        option = next((each for each in command.params if each.name == "traces"), None)
+        option = next((param for param in command.params if param.name == "traces"), None)
         if option and option.required and not traces:
             click.echo(f"{name}: skipped, as it needs a directory of traces; pass --traces DIR", err=True)
             continue

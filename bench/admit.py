@@ -40,8 +40,8 @@ def _rate(local: cluster.Cluster, rules: list[dict[str, Any]], count: int, *, ad
 )
 def command(pods: int, rounds: int) -> None:
     with cluster.running(cluster.Options(node=False)) as local:
-        for part in ("scheduler", "default-scheduler", "extender"):
-            local.kill(part)
+        for component in ("scheduler", "default-scheduler", "extender"):
+            local.kill(component)
         port = local.processes.port()
         local.processes.launch(
             "idle", idle.command_line(port, "--tls-dir", local.processes.state.directory / "webhook")
@@ -58,10 +58,10 @@ def command(pods: int, rounds: int) -> None:
         for _ in range(rounds):
             for name, rules in variants.items():
                 rates[name].append(_rate(local, rules, pods, admitted=name == "ours"))
-    mean = {name: round(statistics.harmonic_mean(each), 1) for name, each in rates.items()}
+    mean = {name: round(statistics.harmonic_mean(samples), 1) for name, samples in rates.items()}
     ratios = {
         "ratio": mean["ours"] / mean["baseline"],
         "ratioToNoWebhook": mean["ours"] / mean["noWebhook"],
     }
     result = {"benchmark": "admit", "podsPerSecond": mean}
-    click.echo(json.dumps(result | {name: round(each, 2) for name, each in ratios.items()}))
+    click.echo(json.dumps(result | {name: round(ratio, 2) for name, ratio in ratios.items()}))

@@ -71,16 +71,16 @@ def _report(pods: list[dict[str, Any]], listing: pathlib.Path) -> set[_User]:
 def _metered(local: cluster.Cluster) -> set[_User]:
     with contextlib.suppress(messages.ClusterError):
         return {
-            _User(each["pod"].rpartition("/")[2], each["container"], each["uuid"], each["usedMiB"])
-            for each in json.loads(local.get("agent", "/usage"))["containers"]
+            _User(use["pod"].rpartition("/")[2], use["container"], use["uuid"], use["usedMiB"])
+            for use in json.loads(local.get("agent", "/usage"))["containers"]
         }
     return set()
 
 
 def _cpu_seconds(container: dict[str, Any]) -> float:
-    """Of every process in the container, and of their children that have ended."""
+    """The CPU time of every process in the container, and of their children that have ended."""
     stats = [(cgroup_paths.PROC / str(pid) / "stat").read_text() for pid in _pids(container)]
-    ticks = sum(int(each) for stat in stats for each in stat.rpartition(")")[2].split()[11:15])
+    ticks = sum(int(field) for stat in stats for field in stat.rpartition(")")[2].split()[11:15])
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
@@ -93,7 +93,7 @@ def _pids(container: dict[str, Any]) -> list[int]:
 def _seconds_to_report(
     local: cluster.Cluster, pod: dict[str, Any], uuid: str, listing: pathlib.Path
 ) -> float:
-    """From a container going over its share until the API server has the Event."""
+    """The time from a container going over its share until the API server has the Event."""
     standin_agent.report(listing, [(uuid, _pids(_statuses(pod)[0])[0], 2 * _SHARE_MIB)])
     began = time.monotonic()
     query = {"fieldSelector": f"reason={watchdog.OVER_SHARE}"}
@@ -125,7 +125,7 @@ def command(cards: int, containers: int, seconds: int) -> None:
         metered = len(users & before & _metered(local))
         peak_kib = sum(int(standin_agent.status(pid, "VmHWM")[0]) for pid in _pids(agent))
         first = (pods[0]["metadata"]["name"], _statuses(pods[0])[0]["name"])
-        uuid = next(each.uuid for each in users if each[:2] == first)
+        uuid = next(user.uuid for user in users if user[:2] == first)
         reported = _seconds_to_report(local, pods[0], uuid, listing)
     sizes = {"cards": cards, "containers": containers, "metered": metered, "seconds": seconds}
     figures = {
@@ -135,4 +135,6 @@ def command(cards: int, containers: int, seconds: int) -> None:
     }
     click.echo(json.dumps({"benchmark": "agent", **sizes, **figures}))
     if metered != containers:
-        raise click.ClickException(f"only {metered} of {containers} were metered, so the figures are void")
+        raise click.ClickException(
+            f"only {metered} of {containers} were metered, so the figures do not count"
+        )

@@ -16,8 +16,8 @@ from gpuslice.api import names
 @click.option("--pods", type=click.IntRange(min=1), default=100_000)
 def command(nodes: int, pods: int) -> None:
     with cluster.running(cluster.Options(node=False)) as local:
-        for part in ("webhook", "extender", "scheduler", "default-scheduler", "controller-manager"):
-            local.kill(part)
+        for component in ("webhook", "extender", "scheduler", "default-scheduler", "controller-manager"):
+            local.kill(component)
         local.api.delete(names.WEBHOOK_CONFIGURATIONS[0])  # the pods are made as they would be once bound
         scale.for_each(lambda number: local.api.create("/api/v1/nodes", scale.node(number)), range(nodes))
         scale.for_each(
@@ -29,6 +29,6 @@ def command(nodes: int, pods: int) -> None:
         local.processes.wait("the extender", lambda: local.is_ready("extender"), "extender", seconds=600)
         seconds = time.monotonic() - began
         peak_mib = memory.resident_mib(local, "extender", "VmHWM")
-        booked = len(json.loads(local.get("extender", "/ledger"))["claims"])
-    result = {"benchmark": "restart", "nodes": nodes, "pods": booked}
+        counted = len(json.loads(local.get("extender", "/ledger"))["claims"])
+    result = {"benchmark": "restart", "nodes": nodes, "pods": counted}
     click.echo(json.dumps(result | {"readySeconds": round(seconds, 1), "peakMiB": peak_mib}))

@@ -60,10 +60,10 @@ def command(nodes: int, pods: int, rounds: int) -> None:
                     local.processes.wait("the extender", lambda: local.is_ready("extender"), "extender")
                 rates[name].append(_rate(local, pods, port, config))
                 click.echo(f"{name}: {rates[name][-1]:.0f} pods a second", err=True)
-    mean = {name: round(statistics.harmonic_mean(each), 1) for name, each in rates.items()}
+    mean = {name: round(statistics.harmonic_mean(samples), 1) for name, samples in rates.items()}
     ratios = {
         "ratio": mean["ours"] / mean["baseline"],
         "ratioToNoExtender": mean["ours"] / mean["noExtender"],
     }
     result = {"benchmark": "schedule", "nodes": nodes, "pods": pods, "podsPerSecond": mean}
-    click.echo(json.dumps(result | {name: round(each, 2) for name, each in ratios.items()}))
+    click.echo(json.dumps(result | {name: round(ratio, 2) for name, ratio in ratios.items()}))

@@ -11,7 +11,7 @@ from deploy.local import cluster
 from deploy.local.artifacts import images
 from gpuslice.api import names
 
-_CALM_SECONDS = 3  # for the kubelet to clear up after the last round
+_SETTLE_SECONDS = 3  # for the kubelet to clear up after the last round
 
 
 def _seconds(local: cluster.Cluster, count: int, limits: dict[str, str]) -> float:
@@ -32,7 +32,7 @@ def _seconds(local: cluster.Cluster, count: int, limits: dict[str, str]) -> floa
     local.api.delete(scale.PODS)
     while local.api.get(scale.PODS)["items"]:
         time.sleep(0.5)
-    time.sleep(_CALM_SECONDS)
+    time.sleep(_SETTLE_SECONDS)
     return seconds
 
 

@@ -24,10 +24,10 @@ _GPUSLICE = pathlib.Path(sys.executable).with_name("gpuslice")
 
 @contextlib.contextmanager
 def large_cluster(nodes: int = 1000, pods: int = 10_000) -> Iterator[cluster.Cluster]:
-    """Each node has a usage report, which is fresh for `usages.STALE_SECONDS` from the start of the block."""
+    """Each node has a usage report, which is fresh for `STALE_SECONDS` from the start of the block."""
     with cluster.running(cluster.Options(node=False)) as local:
-        for part in ("webhook", "extender", "scheduler", "default-scheduler", "controller-manager"):
-            local.kill(part)
+        for component in ("webhook", "extender", "scheduler", "default-scheduler", "controller-manager"):
+            local.kill(component)
         local.api.delete(names.WEBHOOK_CONFIGURATIONS[0])  # the pods are made as they would be once bound
         scale.for_each(lambda number: local.api.create("/api/v1/nodes", scale.node(number)), range(nodes))
         uses = collections.defaultdict[str, list[usage_reports.Use]](list)
@@ -51,17 +51,17 @@ def _uses(pod: scale.Manifest, uid: str) -> list[usage_reports.Use]:
     placement = records.decode(records.Placement, pod["metadata"]["annotations"][names.PLACEMENT])
     return [
         usage_reports.Use(
-            each.uuid,
+            share.uuid,
             key,
             uid,
             container,
-            each.memory_mib,
-            each.core,
-            each.memory_mib * 2 // 3,
-            each.core // 2,
+            share.memory_mib,
+            share.core,
+            share.memory_mib * 2 // 3,
+            share.core // 2,
         )
         for container, shares in placement.containers.items()
-        for each in shares
+        for share in shares
     ]
 
 

@@ -1,4 +1,4 @@
-# One image for all parts of gpuslice. From the checkout's root:
+# One image for all components of gpuslice. From the checkout's root:
 #   docker build -f deploy/Dockerfile -t IMAGE .
 # BASE needs python3 (3.11 or newer) with venv, libstdc++, and glibc, which NVIDIA's libraries use.
 ARG BASE=python:3.11-slim

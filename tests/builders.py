@@ -24,7 +24,7 @@ def card(uuid, mib=24 * GI, model="NVIDIA A10", healthy=True, **more):
 
 def node(name, *cards, labels=None, taints=(), allocatable=None):
     """A card may be given as its size alone."""
-    cards = [card(f"{name}-{n}", each) if isinstance(each, int) else each for n, each in enumerate(cards)]
+    cards = [card(f"{name}-{n}", given) if isinstance(given, int) else given for n, given in enumerate(cards)]
     annotations = {names.INVENTORY: records.encode(records.Inventory(tuple(cards)))}
     metadata = objects.Metadata(name=name, uid=f"uid-{name}", annotations=annotations, labels=labels or {})
     spec = objects.NodeSpec(taints=[objects.Taint("key", effect) for effect in taints])
@@ -45,7 +45,7 @@ def pod(
         restart = "Always" if roles.get(container) == "sidecar" else ""
         built = objects.Container(container, objects.Resources(limits={names.SLOT: "1"}), restart)
         (spec.init_containers if container in roles else spec.containers).append(built)
-    record = records.Intent({key: tuple(each) for key, each in containers.items()}, **intent)
+    record = records.Intent({key: tuple(asks) for key, asks in containers.items()}, **intent)
     metadata = objects.Metadata(
         name=name or f"pod-{serial}",
         namespace=namespace,

@@ -13,7 +13,8 @@ SUITE = {
     "pytest.ini": "[pytest]\nmarkers =\n  cluster\n  long\n",
     "conftest.py": """
 import contextlib, pytest
-from deploy.local import cluster as local_cluster, runner
+from deploy.local import cluster as local_cluster
+from deploy.local.sandbox import runner
 pytest_plugins = ["tests.lanes"]
 
 def note(text):

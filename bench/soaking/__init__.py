@@ -1,1 +1,1 @@
-"""The soak's parts: the load, the faults, a proxy that breaks calls, and the checker."""
+"""What `soak` is made of: the load, the faults, a proxy that breaks calls, and the checker."""

@@ -30,7 +30,7 @@ class Checker:
         self.refused_by_kubelet: dict[str, str] = {}
         self._cards = cards
         self._shares: dict[str, dict[str, list[dict[str, Any]]]] = {}
-        self._holding: dict[str, Amounts] = {}
+        self._allocated: dict[str, Amounts] = {}
         self._checked: set[str] = set()
 
     def replace(self, pods: Iterable[Pod]) -> None:
@@ -38,7 +38,7 @@ class Checker:
         current = {pod["metadata"]["uid"]: pod for pod in pods}
         for uid in self.pods.keys() - current.keys():
             self.see("DELETED", self.pods[uid])
-        for pod in sorted(current.values(), key=lambda each: not _finished(each)):
+        for pod in sorted(current.values(), key=lambda listed: not _finished(listed)):
             self.see("MODIFIED", pod)
 
     def see(self, change: str, pod: Pod) -> None:
@@ -47,13 +47,13 @@ class Checker:
         if pod["spec"].get("nodeName") and uid not in self._shares:
             self._shares[uid] = json.loads(annotations[_PLACEMENT])["containers"]
             if not _finished(pod):
-                self._book(uid)
+                self._allocate(uid)
         if uid in self._shares and uid not in self._checked:
             self._check_containers(uid, pod)
         if pod["status"].get("reason") == "UnexpectedAdmissionError":
             self.refused_by_kubelet[uid] = pod["status"]["message"]
         if change == "DELETED" or _finished(pod):
-            self._holding.pop(uid, None)
+            self._allocated.pop(uid, None)
         if change == "DELETED":
             del self.pods[uid]
             self._shares.pop(uid, None)
@@ -61,14 +61,16 @@ class Checker:
 
     def leaked(self, claims: Iterable[Mapping[str, Any]]) -> set[str]:
         """The pods for which the extender's ledger differs from what is really held."""
-        booked = {
-            each["uid"]: {
-                uuid: (load["memoryMiB"], load["core"]) for uuid, load in (each["cards"] or {}).items()
+        in_ledger = {
+            claim["uid"]: {
+                uuid: (load["memoryMiB"], load["core"]) for uuid, load in (claim["cards"] or {}).items()
             }
-            for each in claims
+            for claim in claims
         }
         return {
-            uid for uid in booked.keys() | self._holding.keys() if booked.get(uid) != self._holding.get(uid)
+            uid
+            for uid in in_ledger.keys() | self._allocated.keys()
+            if in_ledger.get(uid) != self._allocated.get(uid)
         }
 
     def stuck(self) -> set[str]:
@@ -77,7 +79,7 @@ class Checker:
         free: dict[tuple[str, str], list[tuple[int, int]]] = collections.defaultdict(list)
         for uuid, (node, group, mib) in self._cards.items():
             free[group, node].append((mib - used[uuid][0], 100 - used[uuid][1]))
-        unstarted = {uid for uid in self._holding if self.pods[uid]["status"].get("phase") == "Pending"}
+        unstarted = {uid for uid in self._allocated if self.pods[uid]["status"].get("phase") == "Pending"}
         return unstarted | {
             uid
             for uid, pod in self.pods.items()
@@ -88,19 +90,19 @@ class Checker:
 
     def _used(self) -> dict[str, list[int]]:
         used = {uuid: [0, 0] for uuid in self._cards}
-        for holding in self._holding.values():
-            for uuid, (mib, core) in holding.items():
+        for amounts in self._allocated.values():
+            for uuid, (mib, core) in amounts.items():
                 used[uuid][0] += mib
                 used[uuid][1] += core
         return used
 
-    def _book(self, uid: str) -> None:
-        holding = self._holding[uid] = {}
+    def _allocate(self, uid: str) -> None:
+        amounts = self._allocated[uid] = {}
         for share in (share for shares in self._shares[uid].values() for share in shares):
-            mib, core = holding.get(share["uuid"], (0, 0))
-            holding[share["uuid"]] = (mib + share["memoryMiB"], core + share["core"])
+            mib, core = amounts.get(share["uuid"], (0, 0))
+            amounts[share["uuid"]] = (mib + share["memoryMiB"], core + share["core"])
         used = self._used()
-        if any(used[uuid][0] > self._cards[uuid][2] or used[uuid][1] > 100 for uuid in holding):
+        if any(used[uuid][0] > self._cards[uuid][2] or used[uuid][1] > 100 for uuid in amounts):
             self.over_committed.add(uid)
 
     def _check_containers(self, uid: str, pod: Pod) -> None:
@@ -140,12 +142,12 @@ def _seen_inside(pod: Pod) -> dict[str, list[str]]:
     """A real container leaves its variables as its termination message."""
     if recorded := pod["metadata"].get("annotations", {}).get(_RECORDED):
         return {
-            name: [found.get(each, UNSET) for each in VARIABLES]
+            name: [found.get(variable, UNSET) for variable in VARIABLES]
             for name, found in json.loads(recorded).items()
         }
     messages = {
-        each["name"]: each["state"].get("terminated", {}).get("message", "")
-        for each in pod["status"].get("containerStatuses", ())
+        status["name"]: status["state"].get("terminated", {}).get("message", "")
+        for status in pod["status"].get("containerStatuses", ())
     }
     return {name: text.split()[1:] for name, text in messages.items() if text.startswith("saw")}
 

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator, Mapping
 from bench.soaking import checker, load
 from bench.support import scale
 from deploy.local import cluster, layout, messages
-from deploy.local.components import card_files
+from deploy.local.gpu_node import card_files
 from gpuslice.api import names, records
 from gpuslice.k8s import kube
 
-OUR_PARTS = ("webhook", "extender", "agent")
+OUR_COMPONENTS = ("webhook", "extender", "agent")
 _LONG_PAUSE_SECONDS = 12  # longer than the API server waits for the webhook, or the agent for the kubelet
 _POLICIES = f"/api/v1/namespaces/{names.NAMESPACE}/configmaps"
 _HEAD = "apiVersion: gpuslice.io/v1\nname: soak\n"
@@ -30,8 +30,8 @@ _EDITS = (
 )
 
 
-def _process(part: str, node: str) -> str:
-    return f"{part}-{node}" if part in ("agent", "kubelet") and node != layout.NODE else part
+def _process(component: str, node: str) -> str:
+    return f"{component}-{node}" if component in ("agent", "kubelet") and node != layout.NODE else component
 
 
 class Faults:
@@ -44,7 +44,7 @@ class Faults:
         seed: int,
     ) -> None:
         self.done: collections.Counter[str] = collections.Counter()
-        self.spare_our_parts = False  # from being killed, while their memory is measured
+        self.spare_our_components = False  # from being killed, while their memory is measured
         self._local = local
         self._load = pods
         self._cards = cards
@@ -61,53 +61,53 @@ class Faults:
             "pod record corrupt": self._corrupt_pod,
             "node record corrupt": self._corrupt_node,
         }
-        self._deck: list[str] = []
+        self._upcoming: list[str] = []
         local.api.create(_POLICIES, {"metadata": {"name": "soak", "labels": {names.POLICY: "true"}}})
         local.api.delete(
             "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/gpuslice-records"
         )
 
     def inject(self) -> None:
-        """Deals from a shuffled deck, so that every kind comes up in each 31."""
-        if not self._deck:
-            parts = (*OUR_PARTS, "scheduler", "kubelet", "apiserver")
-            self._deck = [
+        """Takes the next of a shuffled list of 31, so that every kind of fault comes up."""
+        if not self._upcoming:
+            components = (*OUR_COMPONENTS, "scheduler", "kubelet", "apiserver")
+            self._upcoming = [
                 *self._kinds,
                 *self._kinds,
-                *(f"{part} {how}" for part in parts for how in ("killed", "paused")),
+                *(f"{component} {how}" for component in components for how in ("killed", "paused")),
             ]
-            self._deck.append("extender killed")
-            self._rng.shuffle(self._deck)
-        kind = self._deck.pop()
-        if not (self.spare_our_parts and kind in (f"{part} killed" for part in OUR_PARTS)):
+            self._upcoming.append("extender killed")
+            self._rng.shuffle(self._upcoming)
+        kind = self._upcoming.pop()
+        if not (
+            self.spare_our_components and kind in (f"{component} killed" for component in OUR_COMPONENTS)
+        ):
             self.cause(kind)
 
     def cause(self, kind: str) -> None:
         """Returns once the cluster has recovered, or the next fault would trip over what this one left."""
         act = self._kinds.get(kind) or functools.partial(self._interrupt, *kind.split())
         happened = act() is not False
-        self._persist(self._local.wait_ready)
+        self._retry(self._local.wait_ready)
         self.done[kind] += happened
 
     def label(self, node: str) -> None:
         labels = {checker.GROUP: load.REAL if node == layout.NODE else load.STANDIN}
-        self._persist(
-            lambda: self._local.api.patch(f"/api/v1/nodes/{node}", {"metadata": {"labels": labels}})
-        )
+        self._retry(lambda: self._local.api.patch(f"/api/v1/nodes/{node}", {"metadata": {"labels": labels}}))
 
-    def _interrupt(self, part: str, how: str) -> bool:
+    def _interrupt(self, component: str, how: str) -> bool:
         node = self._rng.choice([layout.NODE, self._standin_node()])
-        name = _process(part, node)
+        name = _process(component, node)
         if how == "paused":
             with self._paused(name):
                 time.sleep(_LONG_PAUSE_SECONDS if self._rng.random() < 0.15 else 0)
             return True
         self._local.kill(name)
-        if part == "kubelet":
+        if component == "kubelet":
             # As the node lifecycle controller would. Else the node seems ready before its kubelet is.
             unknown = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
-            self._persist(lambda: self._local.api.patch(f"/api/v1/nodes/{node}/status", unknown))
-        self._linger()
+            self._retry(lambda: self._local.api.patch(f"/api/v1/nodes/{node}/status", unknown))
+        self._wait_a_moment()
         self._local.start(name)
         return True
 
@@ -116,7 +116,7 @@ class Faults:
         self._local.processes.send(name, signal.SIGSTOP)
         try:
             yield
-            self._linger()
+            self._wait_a_moment()
         finally:
             self._local.processes.send(name, signal.SIGCONT)
 
@@ -140,29 +140,29 @@ class Faults:
         node = self._standin_node()
         # As a collection, since that is no error when an earlier try has landed unanswered.
         named = {"fieldSelector": f"metadata.name={node}"}
-        self._persist(lambda: self._local.api.delete("/api/v1/nodes", named))
+        self._retry(lambda: self._local.api.delete("/api/v1/nodes", named))
         self._local.stop(f"kubelet-{node}")
         self._local.start(f"kubelet-{node}")
         self.label(node)
 
     def _fail_card(self) -> None:
         node = self._rng.choice(list(self._cards))
-        cards = [dict(each) for each in self._cards[node]]
+        cards = [dict(card) for card in self._cards[node]]
         self._rng.choice(cards)["healthy"] = False
-        self._persist(lambda: self._local.set_cards(cards, node))
-        self._linger()
-        self._persist(lambda: self._local.set_cards(self._cards[node], node))
+        self._retry(lambda: self._local.set_cards(cards, node))
+        self._wait_a_moment()
+        self._retry(lambda: self._local.set_cards(self._cards[node], node))
 
     def _edit_policy(self) -> None:
         self._set_policy(self._rng.choice(_EDITS))
-        self._linger()
+        self._wait_a_moment()
         self._set_policy(_NO_RULES)
 
     def _set_policy(self, text: str) -> None:
-        self._persist(lambda: self._local.api.patch(f"{_POLICIES}/soak", {"data": {"policy.yaml": text}}))
+        self._retry(lambda: self._local.api.patch(f"{_POLICIES}/soak", {"data": {"policy.yaml": text}}))
 
     def _corrupt_pod(self) -> bool:
-        running = [each for each in self._load.pods() if each["status"].get("phase") == "Running"]
+        running = [pod for pod in self._load.pods() if pod["status"].get("phase") == "Running"]
         for pod in self._rng.sample(running, len(running)):
             path = f"{scale.PODS}/{pod['metadata']['name']}"
             try:
@@ -170,7 +170,7 @@ class Faults:
             except kube.ApiError as error:
                 if error.definite:  # it has just gone; any other failure may have landed
                     continue
-            self._linger()
+            self._wait_a_moment()
             self._load.remove([pod])
             return True
         return False
@@ -179,15 +179,15 @@ class Faults:
         node = self._rng.choice(list(self._cards))
         corrupt = {names.INVENTORY: '{"v":1,"cards":[{}]}'}
         with self._paused(_process("agent", node)):  # or it would mend the record at once
-            self._persist(lambda: self._local.api.annotate(f"/api/v1/nodes/{node}", corrupt))
+            self._retry(lambda: self._local.api.annotate(f"/api/v1/nodes/{node}", corrupt))
 
     def _standin_node(self) -> str:
         return self._rng.choice([node for node in self._cards if node != layout.NODE])
 
-    def _linger(self) -> None:
+    def _wait_a_moment(self) -> None:
         time.sleep(self._rng.uniform(0.3, 1.5))
 
-    def _persist(self, call: Callable[[], object]) -> None:
+    def _retry(self, call: Callable[[], object]) -> None:
         """Tries until the API server answers, and until the agent has mended a corrupt inventory."""
         errors: list[Exception] = []
 

@@ -19,20 +19,20 @@ from gpuslice.k8s import kube
 
 REAL, STANDIN = "node-1", "others"  # the two groups of nodes
 _LIVE_PODS = {REAL: 5, STANDIN: 150}  # a real container costs about twenty times the CPU
-_REAL_PART = 0.03
+_REAL_FRACTION = 0.03
 _VARIABLES = " ".join(f"${{{name}:-{checker.UNSET}}}" for name in checker.VARIABLES)
 _REPORT = f'echo "saw {_VARIABLES}" >/dev/termination-log'
 _TICK_SECONDS = 0.05
-_WAITING_AT_CALM = 20
+_WAITING_WHEN_FULL = 20
 _BATCH = 8
-_PATIENCE_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 
 
 def _wait(goal: str, reached: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not reached():
         if time.monotonic() > deadline:
-            raise messages.ClusterError(f"gave up waiting for {goal} after {_PATIENCE_SECONDS} s")
+            raise messages.ClusterError(f"gave up waiting for {goal} after {_TIMEOUT_SECONDS} s")
         time.sleep(_TICK_SECONDS)
 
 
@@ -42,7 +42,7 @@ class Load:
         self.created: collections.Counter[str] = collections.Counter()
         self.failure: BaseException | None = None
         self._api = api
-        self._judge = judge
+        self._checker = judge
         self._rng = random.Random(seed)
         self._serial = 0
         self._due: dict[str, float] = {}  # by UID: when to delete it
@@ -58,11 +58,11 @@ class Load:
         if self.failure:
             raise self.failure
         with self.lock:
-            return list(self._judge.pods.values())
+            return list(self._checker.pods.values())
 
     def fill(self) -> None:
         """Adds lasting pods until some must wait, and then makes room for a few of those."""
-        while len(self.waiting()) < _WAITING_AT_CALM or not self._all_tried():
+        while len(self.waiting()) < _WAITING_WHEN_FULL or not self._all_tried():
             self._add_batch()
             _wait("the scheduler to have tried every pod", self._all_tried)
         running = [pod for pod in self.pods() if pod["status"].get("phase") == "Running"]
@@ -93,13 +93,13 @@ class Load:
         ]
         live = collections.Counter(pod["spec"]["nodeSelector"][checker.GROUP] for pod in pods)
         groups = [STANDIN] * min(_LIVE_PODS[STANDIN] - live[STANDIN], _BATCH)
-        if live[REAL] < _LIVE_PODS[REAL] and self.created[REAL] <= _REAL_PART * self.created.total() + 5:
+        if live[REAL] < _LIVE_PODS[REAL] and self.created[REAL] <= _REAL_FRACTION * self.created.total() + 5:
             groups.append(REAL)
         for group in groups:
             self._serial += 1
             work.append(self._pool.submit(self.create, self.manifest(f"p{self._serial}", group, self._rng)))
-        for each in work:
-            each.result()
+        for call in work:
+            call.result()
         self._due = {
             uid: self._due[uid] for uid in self._due.keys() & {pod["metadata"]["uid"] for pod in pods}
         }
@@ -192,7 +192,7 @@ class Load:
     def _list(self) -> str:
         listed = self._api.get(scale.PODS)
         with self.lock:
-            self._judge.replace(listed["items"])
+            self._checker.replace(listed["items"])
         return str(listed["metadata"]["resourceVersion"])
 
     def _watch(self, version: str) -> str:
@@ -202,6 +202,6 @@ class Load:
             if event["type"] == "ERROR":
                 return ""
             with self.lock:
-                self._judge.see(event["type"], event["object"])
+                self._checker.see(event["type"], event["object"])
             version = event["object"]["metadata"]["resourceVersion"]
         return version

@@ -1,6 +1,6 @@
-"""Stands between gpuslice's parts and the local API server, and breaks their calls when told to.
+"""Stands between gpuslice's components and the local API server, and breaks their calls when told to.
 
-POST /fault/cut       ends every watch in mid-air
+POST /fault/cut       ends every watch in the middle of a line
 POST /fault/expire    ends every watch with 410, which forces a new list
 POST /fault/lose      lets the next Binding land and time out, while the watches lag; answers whether one came
 """
@@ -52,7 +52,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: _Server
-    last_words = _chunk(b"")
+    last_chunk = _chunk(b"")
 
     def setup(self) -> None:
         super().setup()
@@ -73,14 +73,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             "Authorization": f"Bearer {self.server.token}",
             "Content-Type": self.headers["Content-Type"],
         }
-        is_doomed = self.path.endswith("/binding") and self.server.answers_to_lose.acquire(blocking=False)
-        if is_doomed:
+        loses_answer = self.path.endswith("/binding") and self.server.answers_to_lose.acquire(blocking=False)
+        if loses_answer:
             self.server.lagging_until = time.monotonic() + _LAG_SECONDS
         self.upstream.request(self.command, self.path, body, headers)
         response = self.upstream.getresponse()
         if "watch=true" in self.path and response.status == 200:
             self._stream(response)
-        elif is_doomed and response.status < 300:
+        elif loses_answer and response.status < 300:
             self.server.lost.set()
             time.sleep(_HANG_SECONDS)
             self.close_connection = True
@@ -101,7 +101,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return happened
         watches = list(self.server.watches)
         for watch in watches:
-            watch.last_words = _chunk(_GONE) if fault == "expire" else _chunk(_GONE)[:20]
+            watch.last_chunk = _chunk(_GONE) if fault == "expire" else _chunk(_GONE)[:20]
             with contextlib.suppress(OSError, AttributeError, TypeError):
                 socket.socket.shutdown(watch.upstream.sock, socket.SHUT_RDWR)
         return bool(watches)
@@ -119,7 +119,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
                 self.wfile.write(_chunk(line))
         finally:
             self.server.watches.discard(self)
-            self.wfile.write(self.last_words)
+            self.wfile.write(self.last_chunk)
 
 
 if __name__ == "__main__":

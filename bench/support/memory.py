@@ -1,4 +1,4 @@
-"""How much memory a part of the local cluster has, seen from the host."""
+"""Measures the memory of a component of the local cluster, from the host."""
 
 import contextlib
 import pathlib
@@ -8,7 +8,7 @@ from deploy.local import cluster
 
 
 def resident_mib(local: cluster.Cluster, part: str, field: str = "VmRSS") -> int:
-    """Of all the part's processes. Pages that gunicorn's two share count twice."""
+    """Sums the component's processes. Pages that gunicorn's two share count twice."""
     total = 0
     for process in pathlib.Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):

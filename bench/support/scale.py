@@ -26,7 +26,7 @@ def node_name(number: int) -> str:
 def cards(number: int) -> tuple[records.Card, ...]:
     model, gib = _MODELS[number % len(_MODELS)]
     uuids = (uuid.uuid5(uuid.NAMESPACE_DNS, f"{index}.{number}") for index in range(CARDS_PER_NODE))
-    return tuple(records.Card(f"GPU-{each}", model, gib * 1024, healthy=True) for each in uuids)
+    return tuple(records.Card(f"GPU-{digits}", model, gib * 1024, healthy=True) for digits in uuids)
 
 
 def node(number: int) -> Manifest:
@@ -43,23 +43,23 @@ def mixed_pod(rng: random.Random, name: str, *, shares_only: bool = False) -> Ma
     """One of some 60 shapes: mostly a part of a card, some whole cards, some two containers or one model."""
     kind = rng.random() * (0.8 if shares_only else 1)
     if kind < 0.5:
-        asks = [
+        gpu_limits = [
             {
                 names.MEMORY: rng.choice(["1Gi", "2Gi", "4Gi", "6Gi"]),
                 names.CORE: rng.choice(["0", "10", "25"]),
             }
         ]
     elif kind < 0.72:
-        asks = [{names.PERCENT: rng.choice(["10", "20", "25", "50"])}]
+        gpu_limits = [{names.PERCENT: rng.choice(["10", "20", "25", "50"])}]
     elif kind < 0.8:
-        asks = [{names.MEMORY: rng.choice(["2Gi", "8Gi"])}, {names.MEMORY: "1Gi"}]
+        gpu_limits = [{names.MEMORY: rng.choice(["2Gi", "8Gi"])}, {names.MEMORY: "1Gi"}]
     else:
-        asks = [{names.CARDS: rng.choice(["1", "1", "1", "2", "4"])}]
+        gpu_limits = [{names.CARDS: rng.choice(["1", "1", "1", "2", "4"])}]
     large = rng.random() < 0.5
     host = {"cpu": "2" if large else "500m", "memory": "8Gi" if large else "2Gi"}
     containers = [
-        {"name": f"c{n}", "image": images.NAME, "resources": {"limits": ask, "requests": ask | host}}
-        for n, ask in enumerate(asks)
+        {"name": f"c{n}", "image": images.NAME, "resources": {"limits": limits, "requests": limits | host}}
+        for n, limits in enumerate(gpu_limits)
     ]
     annotations = {names.MODELS: "A10,L4"} if 0.5 <= kind < 0.56 else {}
     metadata = {"name": name, "namespace": "default", "labels": {"app": "bench"}, "annotations": annotations}

@@ -9,7 +9,7 @@ from typing import Any
 
 from agent.cgroup import cgroup_paths
 from deploy.local import cluster, layout
-from deploy.local.components import charts, helm_release
+from deploy.local.components import helm_release
 from gpuslice.api import names
 from gpuslice.text import units
 
@@ -32,10 +32,12 @@ def running(local: cluster.Cluster, uuids: Sequence[str], card_mib: int) -> Iter
     usual = local.api.get(_DAEMON_SET)["spec"]["template"]["spec"]
     spec = copy.deepcopy(usual)
     (agent,) = spec["containers"]
-    agent["args"] = [each for each in agent["args"] if not each.startswith(("--cards", "--attach"))]
+    agent["args"] = [arg for arg in agent["args"] if not arg.startswith(("--cards", "--attach"))]
     # As the chart installs it by default. The local cluster's is privileged, to attach cards.
-    rendered = charts.render(local.shell_environment(), local.api.get("/version")["gitVersion"])
-    daemon_sets = {each["metadata"]["name"]: each for each in rendered if each["kind"] == "DaemonSet"}
+    rendered = local.render_chart()
+    daemon_sets = {
+        document["metadata"]["name"]: document for document in rendered if document["kind"] == "DaemonSet"
+    }
     default = daemon_sets["gpuslice-agent"]["spec"]["template"]["spec"]
     agent["securityContext"] = default["containers"][0]["securityContext"]
     usual_mps = local.api.get(_MPS_DAEMON_SET)["spec"]["template"]["spec"]
@@ -52,7 +54,7 @@ def running(local: cluster.Cluster, uuids: Sequence[str], card_mib: int) -> Iter
 
     try:
         roll_out(_with_standins(spec, state), _with_standins(usual_mps, state))
-        local.processes.wait("the cards", lambda: [each.uuid for each in local.inventory().cards] == uuids)
+        local.processes.wait("the cards", lambda: [card.uuid for card in local.inventory().cards] == uuids)
         yield state.with_suffix(".processes")
     finally:
         roll_out(usual, usual_mps)
@@ -75,13 +77,13 @@ def _with_standins(usual: dict[str, Any], state: pathlib.Path) -> dict[str, Any]
 
 
 def mps_pod(local: cluster.Cluster) -> dict[str, Any] | None:
-    """The node's, if it runs and is not ending."""
+    """The node's MPS pod, if it runs and is not ending."""
     pods = local.api.get(helm_release.PODS, {**_MPS_PODS, "fieldSelector": "status.phase=Running"})["items"]
-    return next((each for each in pods if "deletionTimestamp" not in each["metadata"]), None)
+    return next((pod for pod in pods if "deletionTimestamp" not in pod["metadata"]), None)
 
 
 def replace_mps_pod(local: cluster.Cluster) -> None:
-    """By deleting it, as an administrator does, once its controller has seen the present template."""
+    """Deletes it, as an administrator does, once its controller has seen the present template."""
 
     def seen() -> bool:
         found = local.api.get(_MPS_DAEMON_SET)
@@ -101,7 +103,7 @@ def report(listing: pathlib.Path, uses: Iterable[tuple[str, int, int]]) -> None:
 
 
 def pids(container_status: dict[str, Any]) -> list[int]:
-    """Of a container's processes, oldest first."""
+    """The PIDs of a container's processes, oldest first."""
     wanted = container_status["containerID"].rpartition("/")[2]
     every = sorted(int(path.name) for path in cgroup_paths.PROC.glob("[0-9]*"))
     return [pid for pid in every if (place := cgroup_paths.of_process(pid)) and wanted in place.container_ids]

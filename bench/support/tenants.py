@@ -31,7 +31,11 @@ def _admit(text: bytes) -> Any:
 def bound(rng: random.Random, nodes: int, count: int) -> Iterator[scale.Manifest]:
     """Scattered at random, so that nearly no two nodes are alike. Each tenth node stays empty."""
     cards = [scale.cards(number) for number in range(nodes)]
-    free = {card.uuid: (card.memory_mib, pod_allocations.WHOLE_CORE) for each in cards for card in each}
+    free = {
+        card.uuid: (card.memory_mib, pod_allocations.WHOLE_CORE)
+        for node_cards in cards
+        for card in node_cards
+    }
     occupied = [number for number in range(nodes) if number % 10 != 9]
     made = 0
     while made < count:
@@ -42,15 +46,15 @@ def bound(rng: random.Random, nodes: int, count: int) -> Iterator[scale.Manifest
         shares: dict[str, tuple[records.Share, ...]] = {
             name: (
                 records.Share(
-                    card.uuid, ask.memory_mib or card.memory_mib * ask.memory_percent // 100, ask.core
+                    card.uuid, want.memory_mib or card.memory_mib * want.memory_percent // 100, want.core
                 ),
             )
-            for name, (ask,) in intent.containers.items()
+            for name, (want,) in intent.containers.items()
         }
         memory, core = free[card.uuid]
         left = (
-            memory - sum(each.memory_mib for (each,) in shares.values()),
-            core - sum(each.core for (each,) in shares.values()),
+            memory - sum(share.memory_mib for (share,) in shares.values()),
+            core - sum(share.core for (share,) in shares.values()),
         )
         if min(left) >= 0:
             free[card.uuid] = left

@@ -1,6 +1,5 @@
 """Builds deploy/Dockerfile with buildah, which needs no daemon, on a base that needs no registry."""
 
-import hashlib
 import shutil
 import ssl
 import subprocess
@@ -31,13 +30,12 @@ def debian_base() -> str:
             f'--customize-hook=cd "$1" && rm -f {_MACHINE_FILES}',
             *(_SUITE, files),
         )
-        with files.open("rb") as file:
-            layer = images.Layer(files, hashlib.file_digest(file, "sha256").hexdigest())
+        layer = images.read_layer(files)
         images.write(directory / "base.tar", "local/base:1", [layer], {"Env": ["PATH=/usr/sbin:/usr/bin"]})
         files.unlink()
 
-    key = hashlib.sha256(f"{_SUITE} {_PACKAGES}".encode()).hexdigest()[:12]
-    return f"docker-archive:{cache.entry(f'base-{key}', build) / 'base.tar'}"
+    directory = cache.entry("base", build, [f"{_SUITE} {_PACKAGES}"])
+    return f"docker-archive:{directory / 'base.tar'}"
 
 
 def write(target: Path, base: str) -> None:

@@ -1,17 +1,16 @@
 """`make test-image`: builds deploy/Dockerfile, installs the chart from that image and runs the demo."""
 
 import argparse
+import functools
 import shutil
-import signal
 import sys
 import tempfile
 from pathlib import Path
 
 from deploy import image
 from deploy.local import cluster, demo, messages, shell
-from deploy.local.components import kubelets
+from deploy.local.components import containerd
 from gpuslice.api import names
-from gpuslice.k8s import kube
 from gpuslice.text import units
 
 # As OpenShift runs a pod: a user that the image does not know, in the root group.
@@ -22,10 +21,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m deploy.image", description=__doc__)
     parser.add_argument("--base", help="the base image, as buildah names it; else mmdebstrap makes one")
     arguments = parser.parse_args()
-    for number in shell.STOP_SIGNALS:
-        signal.signal(number, lambda received, _: sys.exit(shell.SIGNALLED + received))
-
-    try:
+    with shell.exiting_cleanly():
         options = cluster.Options(kubelet="real")
         with tempfile.TemporaryDirectory() as work:
             archive = Path(work, "image.tar")
@@ -35,26 +31,19 @@ def main() -> int:
                 _install(running, archive)
                 demo.run(running)
         return 0
-    except (messages.ClusterError, kube.ApiError) as error:
-        messages.say(str(error))
-        return 1
 
 
 def _install(local: cluster.Cluster, archive: Path) -> None:
     assert local.release
     local.release.uninstall()
-
-    def copy(target: Path) -> None:
-        shutil.copyfile(archive, target)
-
-    kubelets.load_image(local.processes, copy)
+    containerd.load_image(local.processes, functools.partial(shutil.copyfile, archive))
     messages.say(f"installing the chart from {image.REPOSITORY}:{image.TAG}")
     local.release.apply(f"--set=image.repository={image.REPOSITORY},image.tag={image.TAG}")
     local.wait_ready()
     messages.say("restarting the webhook and the scheduler under another user ID")
     deployments = f"/apis/apps/v1/namespaces/{names.NAMESPACE}/deployments"
-    for each in local.api.get(deployments)["items"]:
-        local.api.patch(f"{deployments}/{each['metadata']['name']}", _ANY_USER)
+    for deployment in local.api.get(deployments)["items"]:
+        local.api.patch(f"{deployments}/{deployment['metadata']['name']}", _ANY_USER)
     local.wait_ready()
 
 

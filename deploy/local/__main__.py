@@ -1,12 +1,10 @@
 """The commands behind `make demo` and `make shell`."""
 
 import argparse
-import signal
 import sys
 import time
 
 from deploy.local import cluster, demo, messages, shell
-from gpuslice.k8s import kube
 
 
 def main() -> int:
@@ -19,10 +17,7 @@ def main() -> int:
     run.add_argument("--bare", action="store_true", help="Kubernetes alone, without gpuslice")
     run.add_argument("command", nargs="?", default="")
     arguments = parser.parse_args()
-    for number in shell.STOP_SIGNALS:
-        signal.signal(number, lambda received, _: sys.exit(shell.SIGNALLED + received))
-
-    try:
+    with shell.exiting_cleanly():
         options = cluster.Options(bare=arguments.bare)
         messages.say(f"starting Kubernetes {options.version}")
         began = time.monotonic()
@@ -35,9 +30,6 @@ def main() -> int:
                 return 0
             finally:
                 messages.say("stopping")
-    except (messages.ClusterError, kube.ApiError) as error:
-        messages.say(str(error))
-        return 1
 
 
 if __name__ == "__main__":

@@ -8,11 +8,12 @@ import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from deploy.local import layout, messages, preflight
 from deploy.local.artifacts import images, tools
-from deploy.local.components import as_processes, card_files, control_plane, helm_release, kubelets, nodes
-from deploy.local.gpu_node import kinds, provision
+from deploy.local.components import as_processes, charts, containerd, control_plane, helm_release, nodes
+from deploy.local.gpu_node import card_files, kinds, provision
 from deploy.local.sandbox import runner
 from gpuslice.api import names, records
 from gpuslice.k8s import kube
@@ -41,12 +42,12 @@ class Options:
     node_kind: str = dataclasses.field(default_factory=lambda: os.environ.get("NODE", ""))
     keep_logs: Path | None = dataclasses.field(default_factory=_kept_logs_from_environment)
     bare: bool = False  # Kubernetes alone, without gpuslice.
-    chart: bool = True  # Without it the parts are processes on the real kubelet too, and restart sooner.
+    chart: bool = True  # Without it the components are always plain processes, which restart sooner.
     node: bool = True  # Without a node there is no kubelet, and so no need for root or namespaces.
 
 
 class Cluster:
-    """A `part` is webhook, extender, scheduler, agent or kubelet, or any other name in `processes`."""
+    """A `part` names a component: webhook, extender, scheduler, agent, kubelet or another in `processes`."""
 
     def __init__(
         self, options: Options, processes: runner.Runner, prefix: Path, runtime: tools.Runtime | None
@@ -55,28 +56,28 @@ class Cluster:
         self.real_kubelet = runtime is not None
         self.kubeconfig = processes.state.kubeconfig
         self._programs = prefix / "bin"
-        self.equipment = provision.Equipment(processes, options.node_kind) if runtime else None
-        kind = self.equipment.kind if self.equipment else None
+        self.provisioner = provision.Provisioner(processes, options.node_kind) if runtime else None
+        kind = self.provisioner.kind if self.provisioner else None
         if runtime:
-            kubelets.start_containerd(processes, prefix, kind)
+            containerd.start(processes, prefix, kind)
         self.api = control_plane.start(processes)
         if kind and kind.has_operator:
             runtime_class = {"metadata": {"name": kinds.HANDLER}, "handler": kinds.HANDLER}
             self.api.create("/apis/node.k8s.io/v1/runtimeclasses", runtime_class)
-        self._parts = None if options.bare else as_processes.Parts(processes, self.api)
-        self._nodes = nodes.Nodes(processes, self.api, self._parts)
+        self._components = None if options.bare else as_processes.Components(processes, self.api)
+        self._nodes = nodes.Nodes(processes, self.api, self._components)
         self.release: helm_release.Release | None = None  # set where gpuslice runs as the chart's pods
         as_pods = options.chart and runtime is not None
-        if self._parts and not as_pods:
-            self._parts.install(self.shell_environment())
+        if self._components and not as_pods:
+            self._components.install(self.shell_environment())
         node = (
             self._nodes.add(
-                layout.NODE, options.cards, runtime, own_agent=not as_pods, equipment=self.equipment
+                layout.NODE, options.cards, runtime, own_agent=not as_pods, provisioner=self.provisioner
             )
             if options.node
             else None
         )
-        if self._parts and as_pods and node:
+        if self._components and as_pods and node:
             self.release = helm_release.Release(processes, self.api, self.shell_environment(), self._programs)
             self.release.install(node, kind)
 
@@ -85,10 +86,10 @@ class Cluster:
         control_plane.wait_ready(self.processes, self.api)
         if self.release:
             self.release.wait_ready()
-        elif self._parts:
-            self._parts.wait_ready()
+        elif self._components:
+            self._components.wait_ready()
         self._nodes.wait_ready()
-        if self._parts:
+        if self._components:
             self.processes.wait("the webhook to admit a GPU pod", self._admits_gpu_pods)
 
     def shell_environment(self) -> dict[str, str]:
@@ -119,6 +120,10 @@ class Cluster:
             raise messages.ClusterError(f"kubectl {' '.join(map(str, args))}: {result.stderr.strip()}")
         return result
 
+    def render_chart(self, *options: str) -> list[dict[str, Any]]:
+        """The chart's objects for this cluster's Kubernetes version. The options go to `helm template`."""
+        return charts.render(self.shell_environment(), self.api.get("/version")["gitVersion"], *options)
+
     def environment(self, namespace: str, pod: str, container: str) -> dict[str, str]:
         """The variables that a container sees. One that has finished must have printed `env`."""
         found = self.api.get(f"/api/v1/namespaces/{namespace}/pods/{pod}")
@@ -148,25 +153,25 @@ class Cluster:
         return set(re.findall(r"/dev/nvidia\d+", printed.stdout))
 
     def kill(self, part: str) -> None:
-        """SIGKILL all of the part's processes, and keep it down until `start`."""
-        self._keeper_of(part).kill(part)
+        """SIGKILL all of the component's processes, and keep it down until `start`."""
+        self._manager_of(part).kill(part)
 
     def stop(self, part: str) -> None:
-        self._keeper_of(part).stop(part)
+        self._manager_of(part).stop(part)
 
     def start(self, part: str) -> None:
-        """Start the part again unless it runs. Follow with `wait_ready`."""
+        """Start the component again unless it runs. Follow with `wait_ready`."""
         if not self.processes.is_running(part):
-            self._keeper_of(part).start(part)
+            self._manager_of(part).start(part)
 
     def log(self, part: str) -> str:
-        return self._keeper_of(part).log(part)
+        return self._manager_of(part).log(part)
 
     def get(self, part: str, path: str) -> str:
-        """The body of a GET on the part's health port. Any answer but 200 is a ClusterError."""
-        if not self._parts:
+        """GET this path on the component's health port. Any answer but 200 is a ClusterError."""
+        if not self._components:
             raise messages.ClusterError(f"a bare cluster has no {part}: start it without bare=True")
-        return (self.release if self.release and part in helm_release.COMPONENTS else self._parts).get(
+        return (self.release if self.release and part in helm_release.COMPONENTS else self._components).get(
             part, path
         )
 
@@ -186,7 +191,7 @@ class Cluster:
         self._nodes.set_cards(node, cards)
 
     def add_node(self, name: str, cards: card_files.Cards) -> None:
-        """Add a stand-in node and wait until it is ready. Its parts are agent-NAME and kubelet-NAME."""
+        """Add a stand-in node and wait until it is ready. It runs as agent-NAME and kubelet-NAME."""
         self._nodes.add(name, cards)
         self._nodes.wait_ready(name)
 
@@ -196,12 +201,12 @@ class Cluster:
             raise messages.ClusterError(f"{name} stays: only a node from add_node can be removed")
         self._nodes.remove(name)
 
-    def _keeper_of(self, part: str) -> helm_release.Release | runner.Runner:
+    def _manager_of(self, part: str) -> helm_release.Release | runner.Runner:
         return self.release if self.release and part in helm_release.COMPONENTS else self.processes
 
     def _admits_gpu_pods(self) -> bool:
-        asking = {"name": "main", "image": images.NAME, "resources": {"limits": {names.PERCENT: 1}}}
-        body = {"metadata": {"generateName": "ready-"}, "spec": {"containers": [asking]}}
+        container = {"name": "main", "image": images.NAME, "resources": {"limits": {names.PERCENT: 1}}}
+        body = {"metadata": {"generateName": "ready-"}, "spec": {"containers": [container]}}
         try:
             pod = self.api.create("/api/v1/namespaces/default/pods", body, {"dryRun": "All"})
         except kube.ApiError as error:

@@ -64,10 +64,10 @@ def run(local: cluster.Cluster) -> None:
 def containers_of(pod: Mapping[str, Any]) -> list[Container]:
     name, spec = pod["metadata"]["name"], pod["spec"]
     early = [
-        Container(name, each["name"], "sidecar" if each.get("restartPolicy") == "Always" else "init")
-        for each in spec.get("initContainers", [])
+        Container(name, init["name"], "sidecar" if init.get("restartPolicy") == "Always" else "init")
+        for init in spec.get("initContainers", [])
     ]
-    return early + [Container(name, each["name"]) for each in spec["containers"]]
+    return early + [Container(name, app["name"]) for app in spec["containers"]]
 
 
 def rows(
@@ -85,7 +85,7 @@ def rows(
     if uuids != names.NO_DEVICES:
         try:
             lists = (uuids, variables[names.MEMORY_VARIABLE], variables[names.CORE_VARIABLE])
-            shares = zip(*(each.split(",") for each in lists), strict=True)
+            shares = zip(*(text.split(",") for text in lists), strict=True)
             found = [(*who, *_share(cards[uuid], int(mib), int(core))) for uuid, mib, core in shares]
         except (KeyError, ValueError) as error:
             raise messages.ClusterError(f"{place} holds no share of a card: {variables}") from error
@@ -107,12 +107,12 @@ def _show_enforcement(local: cluster.Cluster) -> None:
         found = local.api.get(
             f"/api/v1/namespaces/{NAMESPACE}/events", {"fieldSelector": "source=gpuslice-agent"}
         )
-        ordered = sorted(found["items"], key=lambda each: int(each["metadata"]["resourceVersion"]))
-        return [(each["involvedObject"]["name"], each["reason"], each["message"]) for each in ordered]
+        ordered = sorted(found["items"], key=lambda event: int(event["metadata"]["resourceVersion"]))
+        return [(event["involvedObject"]["name"], event["reason"], event["message"]) for event in ordered]
 
     local.processes.wait(
         "the greedy pod to be evicted",
-        lambda: any(each[1] == watchdog.EVICTED for each in events()),
+        lambda: any(row[1] == watchdog.EVICTED for row in events()),
         seconds=START_SECONDS,
     )
     print("Pods greedy and modest were granted 1Gi each, under a policy with `enforce: evict`:\n")
@@ -138,6 +138,9 @@ def _pods(local: cluster.Cluster) -> list[dict[str, Any]]:
 def _all_run(local: cluster.Cluster) -> bool:
     # Deployments first: once they are available, none of their pods is still to be made.
     deployments = local.api.get(f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments")["items"]
-    if any(each["status"].get("availableReplicas", 0) < each["spec"]["replicas"] for each in deployments):
+    if any(
+        deployment["status"].get("availableReplicas", 0) < deployment["spec"]["replicas"]
+        for deployment in deployments
+    ):
         return False
     return all(pod["status"]["phase"] in ("Running", "Succeeded") for pod in _pods(local))

@@ -36,7 +36,7 @@ class State:
 
     @property
     def parts_kubeconfig(self) -> Path:
-        """For gpuslice's parts as plain processes. A copy, so that they alone can be sent through a proxy."""
+        """For components that are plain processes. A copy, so that they alone can go through a proxy."""
         return self.directory / "parts-kubeconfig"
 
     @property
@@ -47,13 +47,16 @@ class State:
         return self.logs / f"{name}.log"
 
     def write(self, name: str, content: str | bytes) -> Path:
-        """Replace a file in one step, since a running process may be reading it."""
-        path = self.directory / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.draft")
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        draft.replace(path)
-        return path
+        return replace_file(self.directory / name, content)
+
+
+def replace_file(path: Path, content: str | bytes, mode: int = 0o644) -> Path:
+    """Write it in one step, since a running process may be reading it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_bytes(content.encode() if isinstance(content, str) else content)
+    draft.chmod(mode)
+    return draft.replace(path)
 
 
 def temporary_directory() -> Path:
@@ -62,7 +65,7 @@ def temporary_directory() -> Path:
 
 
 def new_state() -> State:
-    """Name a state directory. The keeper makes it, so that it never exists with nobody to remove it."""
+    """Name a state directory. The launcher makes it, so it never exists with nobody to remove it."""
     return State(temporary_directory() / f"gpuslice-{secrets.token_hex(4)}")
 
 

@@ -1,4 +1,4 @@
-"""A real Prometheus in the local cluster, set up from the chart's objects as the Operator would."""
+"""Runs a real Prometheus in the local cluster, set up from the chart's objects as the Operator would."""
 
 import contextlib
 import json
@@ -12,8 +12,7 @@ import yaml
 
 from deploy.local import cluster, messages
 from deploy.local.artifacts import tools
-from deploy.local.components import charts
-from deploy.local.sandbox import loopback
+from deploy.local.sandbox import http_client
 
 NAME = "prometheus"
 _HTTP_SECONDS = 30
@@ -27,11 +26,11 @@ class Server:
 
     def query(self, expression: str) -> list[tuple[dict[str, str], float]]:
         found = self.get(f"query?{urllib.parse.urlencode({'query': expression})}")["result"]
-        return [(each["metric"], float(each["value"][1])) for each in found]
+        return [(sample["metric"], float(sample["value"][1])) for sample in found]
 
     def get(self, path: str) -> Any:
         """`path` is under /api/v1."""
-        body = loopback.get(self._port, f"/api/v1/{path}", _HTTP_SECONDS, server="Prometheus", asked=path)
+        body = http_client.get(self._port, f"/api/v1/{path}", _HTTP_SECONDS, server="Prometheus", asked=path)
         return json.loads(body)["data"]
 
     def is_ready(self) -> bool:
@@ -46,9 +45,8 @@ def running(local: cluster.Cluster, interval: str = "1s") -> Iterator[Server]:
     """It finds gpuslice only where that runs as the chart's pods."""
     processes, state = local.processes, local.processes.state
     values = f"podMonitor.enabled=true,podMonitor.interval={interval},alerts.enabled=true".split(",")
-    version = local.api.get("/version")["gitVersion"]
-    rendered = charts.render(local.shell_environment(), version, *(f"--set=monitoring.{v}" for v in values))
-    by_kind = {each["kind"]: each for each in rendered}
+    rendered = local.render_chart(*(f"--set=monitoring.{value}" for value in values))
+    by_kind = {document["kind"]: document for document in rendered}
     rules = state.write("prometheus/rules.yaml", yaml.safe_dump(by_kind["PrometheusRule"]["spec"]))
     config = {
         "global": {"evaluation_interval": interval},
@@ -91,6 +89,6 @@ def _scrape_config(monitor: Mapping[str, Any], kubeconfig: str) -> dict[str, Any
             *(keep(f"pod_label_{key}", value) for key, value in selector.items()),
             keep("pod_container_port_name", endpoint["port"]),
             *({"source_labels": [_META + source], "target_label": label} for label, source in copied.items()),
-            *({_RENAMED.get(key, key): each[key] for key in each} for each in endpoint["relabelings"]),
+            *({_RENAMED.get(key, key): rule[key] for key in rule} for rule in endpoint["relabelings"]),
         ],
     }

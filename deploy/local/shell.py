@@ -1,16 +1,30 @@
-"""Runs the user's command, or a shell, against the cluster."""
+"""Runs the user's command, or a shell, against the cluster, and handles the signals that stop it."""
 
 import contextlib
 import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
 
 from deploy.local import messages
+from gpuslice.k8s import kube
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 SIGNALLED = 128  # A shell's status for a process that a signal ended is this plus the signal.
+
+
+@contextlib.contextmanager
+def exiting_cleanly() -> Iterator[None]:
+    """For a whole command: a stop signal unwinds the block, and an expected error is printed as it is."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda received, _: sys.exit(SIGNALLED + received))
+    try:
+        yield
+    except (messages.ClusterError, kube.ApiError) as error:
+        messages.say(str(error))
+        sys.exit(1)
 
 
 def run(command: str, environment: Mapping[str, str]) -> int:

@@ -1,29 +1,20 @@
 """The command behind `make test-vm`."""
 
 import argparse
-import signal
 import sys
 import time
 
 from deploy.local import messages, shell
 from deploy.vm import checks, node
-from gpuslice.k8s import kube
 
 
 def main() -> int:
     description = "Check gpuslice on a node with cgroup v2 and the systemd cgroup driver, in a qemu guest."
     argparse.ArgumentParser(prog="python -m deploy.vm", description=description).parse_args()
-    for number in shell.STOP_SIGNALS:
-        signal.signal(number, lambda received, _: sys.exit(shell.SIGNALLED + received))
-
     began = time.monotonic()
-    try:
-        with node.running() as (local, guest):
-            messages.say(f"ready in {time.monotonic() - began:.0f} s")
-            checks.Checks(local, guest).run()
-    except (messages.ClusterError, kube.ApiError) as error:
-        messages.say(str(error))
-        return 1
+    with shell.exiting_cleanly(), node.running() as (local, guest):
+        messages.say(f"ready in {time.monotonic() - began:.0f} s")
+        checks.Checks(local, guest).run()
     messages.say(f"all checks passed in {time.monotonic() - began:.0f} s")
     return 0
 

@@ -43,7 +43,9 @@ class Checks:
 
     def check_node(self) -> None:
         run = self._shell.run
-        versions = run("for each in systemctl containerd runc kubelet; do $each --version | head -n 1; done")
+        versions = run(
+            "for program in systemctl containerd runc kubelet; do $program --version | head -n 1; done"
+        )
         print(f"\nLinux {run('uname -r')}\n{versions}\n")
         expect("systemd is PID 1", run("cat /proc/1/comm"), "systemd")
         expect("the node has cgroup v2", run("stat --file-system --format=%T /sys/fs/cgroup"), "cgroup2fs")
@@ -113,7 +115,7 @@ class Checks:
         after = (self._opens("borrower"), self._opens("owner"))
         expect("another reload changes nothing for either", after, (driver_only, own))
         statuses = self._pod(_POD)["status"]["containerStatuses"]
-        expect("neither container restarted", [each["restartCount"] for each in statuses], [0, 0])
+        expect("neither container restarted", [status["restartCount"] for status in statuses], [0, 0])
 
     def _attach(self, container: str, share: str) -> set[str]:
         said = self._local.kubectl("gpuslice", "attach", _POD, "-c", container, share, _TIMEOUT).stdout
@@ -139,11 +141,11 @@ class Checks:
         """Also through nodes that it makes in /dev/made, which only its cgroup can stop."""
         cards = [devices.card(card["minor"]) for card in node.CARDS]
         make = "; ".join(
-            f"mknod /dev/made/{each} c {devices.MAJOR} {devices.CONSOLES[each]}" for each in cards
+            f"mknod /dev/made/{card} c {devices.MAJOR} {devices.CONSOLES[card]}" for card in cards
         )
         script = f"""
             [ -d /dev/made ] || {{ mkdir /dev/made; {make}; }}
-            for each in {_CONTROL} /dev/nvidia[0-9]* /dev/made/*; do if true <$each; then echo $each; fi; done
+            for path in {_CONTROL} /dev/nvidia[0-9]* /dev/made/*; do if true <$path; then echo $path; fi; done
         """
         return set(self._inside(container, script).split())
 
@@ -173,6 +175,6 @@ def _both_ways(path: str) -> set[str]:
 
 def _scope(pod: dict[str, Any], container: str) -> str:
     (found,) = (
-        each["containerID"] for each in pod["status"]["containerStatuses"] if each["name"] == container
+        status["containerID"] for status in pod["status"]["containerStatuses"] if status["name"] == container
     )
     return f"cri-containerd-{found.removeprefix('containerd://')}.scope"

@@ -56,10 +56,9 @@ class Shell:
 def boot(processes: runner.Runner, system: Path, files: Sequence[Path], connection: socket.socket) -> Shell:
     """The files become the guest's /dev/vda, /dev/vdb and so on. No write reaches them or the system."""
     for command in (f"tuntap add {_TAP} mode tap", f"link set {_TAP} master node0 up"):
-        if not processes.succeeds("tap", ["ip", *command.split()]):
-            raise processes.failure("cannot connect the guest to the cluster's network", "tap")
+        processes.run("tap", ["ip", *command.split()], "cannot connect the guest to the cluster's network")
     port = processes.state.directory / "shell.sock"
-    drives = [f"file={each},format=raw,if=virtio,snapshot=on" for each in files]
+    drives = [f"file={file},format=raw,if=virtio,snapshot=on" for file in files]
     processes.launch(
         PROCESS,
         [

@@ -15,8 +15,8 @@ import yaml
 
 from deploy.local import cluster, layout, messages, preflight
 from deploy.local.artifacts import component_images, images, tools
-from deploy.local.components import card_files, charts, control_plane, kubelets
-from deploy.local.gpu_node import devices, minors
+from deploy.local.components import containerd, control_plane, kubelets
+from deploy.local.gpu_node import card_files, devices, minors
 from deploy.local.sandbox import runner
 from deploy.vm import disk, guest
 from gpuslice.api import names
@@ -40,16 +40,6 @@ stats_collect_period = 600
 runtime_type = "io.containerd.runc.v2"
 options = {{ SystemdCgroup = true }}
 """
-_KUBELET = {
-    "apiVersion": "kubelet.config.k8s.io/v1beta1",
-    "kind": "KubeletConfiguration",
-    "cgroupDriver": "systemd",
-    # Its port exists only in the cluster's own network.
-    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
-    "authorization": {"mode": "AlwaysAllow"},
-    "makeIPTablesUtilChains": False,
-    "resolvConf": "",
-}
 _NETWORK = {
     "cniVersion": "0.4.0",
     "name": "local",
@@ -120,13 +110,16 @@ def _check_host() -> None:
 
 def _write_images(processes: runner.Runner, prefix: Path, runtime: tools.Runtime) -> Path:
     """A disk with containerd's state. An emulated processor would take minutes to unpack the images."""
-    kubelets.start_containerd(processes, prefix)
-    kubelets.load_image(processes, lambda file: images.write_box(file, runtime.busybox, images.NAME))
-    kubelets.load_image(processes, lambda file: component_images.write_gpuslice(file, _TAG))
+    containerd.start(processes, prefix)
+    containerd.load_image(processes, lambda file: images.write_box(file, runtime.busybox, images.NAME))
+    containerd.load_image(processes, lambda file: component_images.write_gpuslice(file, _TAG))
     processes.stop("containerd")
     target = processes.state.directory / "images.ext4"
-    if not processes.succeeds("mke2fs", ["mke2fs", "-t", "ext4", "-d", _CONTAINERD_STATE, target, "8G"]):
-        raise processes.failure("cannot put the images on a disk", "mke2fs")
+    processes.run(
+        "mke2fs",
+        ["mke2fs", "-t", "ext4", "-d", _CONTAINERD_STATE, target, "8G"],
+        "cannot put the images on a disk",
+    )
     return target
 
 
@@ -138,7 +131,7 @@ def _write_files(state: layout.State, prefix: Path, runtime: tools.Runtime) -> P
         "etc/hosts": "127.0.0.1 localhost\n",
         "etc/containerd/config.toml": _CONTAINERD,
         "etc/cni/net.d/local.conflist": json.dumps(_NETWORK),
-        "etc/kubernetes/kubelet.yaml": yaml.safe_dump(_KUBELET),
+        "etc/kubernetes/kubelet.yaml": yaml.safe_dump(kubelets.BASE_CONFIG | {"cgroupDriver": "systemd"}),
         "etc/kubernetes/kubeconfig": yaml.safe_dump(kubeconfig),
         "etc/gpuslice/cards.yaml": card_files.dump(CARDS),
     }
@@ -161,8 +154,11 @@ def _write_files(state: layout.State, prefix: Path, runtime: tools.Runtime) -> P
 
 
 def _start_kubelet(processes: runner.Runner, shell: guest.Shell) -> None:
-    if not processes.succeeds("route", ["ip", "route", "add", layout.POD_NETWORK, "via", ADDRESS]):
-        raise processes.failure("cannot add a route to the guest's pods", "route")
+    processes.run(
+        "route",
+        ["ip", "route", "add", layout.POD_NETWORK, "via", ADDRESS],
+        "cannot add a route to the guest's pods",
+    )
     # Like NVIDIA's, these have no links in /dev/char, for lack of which systemd has been known to lose cards.
     for name in (*devices.SHARED, *(devices.card(card["minor"]) for card in CARDS)):
         shell.run(f"mknod -m 666 /dev/{name} c {devices.MAJOR} {devices.CONSOLES[name]}")
@@ -185,17 +181,15 @@ def _start_agent(local: cluster.Cluster) -> None:
         f"image.repository={component_images.GPUSLICE},image.tag={_TAG},attach.enabled=true,"
         f"agent.simulatedCardsDir=/etc/gpuslice,agent.nodeSelector.kubernetes\\.io/hostname={layout.NODE}"
     )
-    rendered = charts.render(
-        local.shell_environment(), local.api.get("/version")["gitVersion"], f"--set={values}"
-    )
+    rendered = local.render_chart(f"--set={values}")
     wanted = [
-        each
-        for each in rendered
-        if each["metadata"]["name"] == "gpuslice-agent" or each["kind"] == "PriorityClass"
+        document
+        for document in rendered
+        if document["metadata"]["name"] == "gpuslice-agent" or document["kind"] == "PriorityClass"
     ]
-    for each in wanted:
-        if each["kind"] == "DaemonSet":
-            _slow_probes(each["spec"]["template"]["spec"])
+    for document in wanted:
+        if document["kind"] == "DaemonSet":
+            _slow_probes(document["spec"]["template"]["spec"])
     local.kubectl("apply", "--filename=-", input=yaml.safe_dump_all(wanted))
 
     def offers_cards() -> bool:

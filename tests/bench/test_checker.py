@@ -80,8 +80,8 @@ def test_a_planted_over_commitment(judge):
 
 
 def test_a_planted_stuck_pod(judge):
-    for each in (pod("x", 3000, "a"), pod("y", 3000, "b"), pod("fits", 1000), pod("does-not", 2000)):
-        judge.see("ADDED", each)
+    for added in (pod("x", 3000, "a"), pod("y", 3000, "b"), pod("fits", 1000), pod("does-not", 2000)):
+        judge.see("ADDED", added)
     judge.see("ADDED", pod("never-starts", 1, "a", phase="Pending"))
     assert judge.stuck() == {"fits", "never-starts"}
 
@@ -89,8 +89,8 @@ def test_a_planted_stuck_pod(judge):
 def test_the_checker_imports_only_the_standard_library():
     nodes = ast.walk(ast.parse(pathlib.Path(checker.__file__).read_text()))
     modules = {
-        getattr(each, "module", None) or each.names[0].name
-        for each in nodes
-        if isinstance(each, ast.Import | ast.ImportFrom)
+        getattr(node, "module", None) or node.names[0].name
+        for node in nodes
+        if isinstance(node, ast.Import | ast.ImportFrom)
     }
     assert modules == {"collections", "collections.abc", "json", "typing"}

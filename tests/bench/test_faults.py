@@ -53,9 +53,9 @@ class SlowCluster:
             raise records.RecordError("Object missing required field `uuid`")
 
     def start(self, name):
-        if (part := name.partition("-")[0]) != "agent":
-            self.pending[part] = LAG
-        if part == "kubelet":  # it registers its node
+        if (component := name.partition("-")[0]) != "agent":
+            self.pending[component] = LAG
+        if component == "kubelet":  # it registers its node
             self._server.put("/api/v1/nodes", {"metadata": {"name": name.partition("-")[2]}})
 
     def kill(self, *_):
@@ -101,7 +101,7 @@ def test_an_inventory_that_is_never_mended_fails_the_soak(cluster, breaker):
 
 
 def test_only_what_has_stopped_dwindling_counts_as_lasting(monkeypatch):
-    clock = itertools.count(step=soak._CALM_SECONDS / 3)
+    clock = itertools.count(step=soak._SETTLE_SECONDS / 3)
     monkeypatch.setattr(soak, "time", types.SimpleNamespace(monotonic=clock.__next__, sleep=lambda _: None))
     dwindling = [set(range(count)) for count in range(20, 0, -1)]
     assert soak._lasting(iter([*dwindling, set()]).__next__) == set()

@@ -16,7 +16,7 @@ NAME = "zz-injector"  # webhooks run in the order of their names
 @contextlib.contextmanager
 def injecting(api, directory, containers):
     """The API server must share this process's loopback."""
-    patch = [{"op": "add", "path": "/spec/containers/-", "value": each} for each in containers]
+    patch = [{"op": "add", "path": "/spec/containers/-", "value": container} for container in containers]
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):

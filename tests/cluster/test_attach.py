@@ -46,7 +46,7 @@ def holders(space):
 
 
 def restarts(space):
-    return [each["restartCount"] for each in space.pods()["notebook"]["status"]["containerStatuses"]]
+    return [status["restartCount"] for status in space.pods()["notebook"]["status"]["containerStatuses"]]
 
 
 def keep_open(space):
@@ -165,8 +165,8 @@ def test_an_alias_and_plain_yaml_and_the_garbage_collector(space):
     until(lambda: "orphan" not in space.pods(), "the garbage collector")
     owner = space.pods()["notebook"]["metadata"]["uid"]
     assert [
-        (each["metadata"]["ownerReferences"][0]["uid"], each["metadata"].get("deletionTimestamp"))
-        for each in holders(space).values()
+        (attach_pod["metadata"]["ownerReferences"][0]["uid"], attach_pod["metadata"].get("deletionTimestamp"))
+        for attach_pod in holders(space).values()
     ] == [(owner, None)] * 2
 
 
@@ -212,8 +212,8 @@ def test_who_and_what_is_refused(space, notebook, tmp_path):
     )
     gpuslice(space, "attach", "notebook", "--memory=1Gi", user)
     states = [
-        records.decode(records.Attached, each["metadata"]["annotations"][names.ATTACHED])
-        for each in holders(space).values()
+        records.decode(records.Attached, attach_pod["metadata"]["annotations"][names.ATTACHED])
+        for attach_pod in holders(space).values()
     ]
-    assert [each.devices for each in states] == [(CARD,)] * 2
+    assert [state.devices for state in states] == [(CARD,)] * 2
     gpuslice(space, "detach", "notebook", user)

@@ -23,7 +23,7 @@ def preempted(space, count):
     """The Event is written after the eviction, and may come after the preemptor's start too."""
 
     def victims():
-        return {each["involvedObject"]["name"] for each in space.events(reason="Preempted")}
+        return {event["involvedObject"]["name"] for event in space.events(reason="Preempted")}
 
     workspace.until(lambda: len(victims()) >= count, "the Events")
     return victims()
@@ -79,7 +79,7 @@ def test_preemption_on_a_fragmented_node_spares_a_budget_and_keeps_the_room(spac
     space.why_waiting("rival")
     space.run(pod("urgent", container(memory="6Gi"), priorityClassName=urgent))
     assert space.sees("urgent") == [(uuids[1], 6144, 0)]
-    left = {name: workspace.phase(each) for name, each in space.pods().items() if name != "victim"}
+    left = {name: workspace.phase(live) for name, live in space.pods().items() if name != "victim"}
     assert left == {"protected": "Running", "rival": "Pending", "urgent": "Running"}
     assert preempted(space, 1) == {"victim"}
 

@@ -81,8 +81,8 @@ def controller(cluster):
         cluster.kubectl(
             "wait",
             "--for=condition=Established",
-            f"--timeout={workspace.PATIENCE_SECONDS}s",
-            *(f"crd/{each}.cert-manager.io" for each in KINDS),
+            f"--timeout={workspace.TIMEOUT_SECONDS}s",
+            *(f"crd/{kind}.cert-manager.io" for kind in KINDS),
         )
         yield playing
     finally:
@@ -98,7 +98,7 @@ def test_the_webhook_serves_the_issued_secret_and_a_renewal_keeps_the_ca(space, 
     cluster, api = space.cluster, space.api
     cluster.release.apply()  # tls.mode is auto, which now finds cert-manager
     certificates = api.get(f"{OBJECTS}/certificates")["items"]
-    root, leaf = sorted(certificates, key=lambda each: not each["spec"].get("isCA"))
+    root, leaf = sorted(certificates, key=lambda certificate: not certificate["spec"].get("isCA"))
     controller.issue(root["metadata"]["name"])
     controller.issue(leaf["metadata"]["name"])
     trusted = controller.inject()
@@ -117,7 +117,7 @@ def test_the_webhook_serves_the_issued_secret_and_a_renewal_keeps_the_ca(space, 
         assert cluster.processes.succeeds("handshake", [sys.executable, "-c", connect])
         return "serving the renewed certificate" in api.text(f"{helm_release.PODS}/{name}/log")
 
-    replicas = [each["metadata"]["name"] for each in cluster.release.pods("webhook")]
+    replicas = [replica["metadata"]["name"] for replica in cluster.release.pods("webhook")]
     workspace.until(
         lambda: (
             len(api.get(helm_release.PODS, {"labelSelector": "app.kubernetes.io/component=webhook"})["items"])

@@ -43,5 +43,5 @@ def test_a_card_that_is_filled_and_freed_200_times_leaks_nothing(space):
             space.delete(name, force=ending == "force-deleted")
 
     workspace.until(lambda: not space.ledger(), lambda: f"an empty ledger: {space.ledger()}")
-    assert [each["message"] for each in space.events(reason="UnexpectedAdmissionError")] == []
+    assert [event["message"] for event in space.events(reason="UnexpectedAdmissionError")] == []
     assert json.loads(space.cluster.get("extender", "/ledger"))["started"] == started

@@ -46,7 +46,7 @@ def variables(name, index):
 
 def test_every_dialect_at_once(space):
     uuids = space.use_cards(*({"model": model, "memory": f"{gib}Gi"} for model, gib in CARDS))
-    pods = [yaml.safe_load((EXAMPLES / f"{each.name}.yaml").read_text()) for each in builtin.ALL]
+    pods = [yaml.safe_load((EXAMPLES / f"{dialect.name}.yaml").read_text()) for dialect in builtin.ALL]
     for pod in pods:
         pod["spec"]["automountServiceAccountToken"] = False
         pod["spec"]["containers"][0]["command"] = ["sh", "-c", workspace.RUN]

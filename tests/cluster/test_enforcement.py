@@ -15,7 +15,7 @@ CARD, CAPPED = "GPU-standin", "GPU-capped"
 
 def used(space):
     found = json.loads(space.cluster.get("agent", "/usage"))["containers"]
-    return {each["pod"].removeprefix(f"{space.name}/"): each["usedMiB"] for each in found}
+    return {usage["pod"].removeprefix(f"{space.name}/"): usage["usedMiB"] for usage in found}
 
 
 def levels(space):
@@ -23,7 +23,7 @@ def levels(space):
 
 
 def told(space, reason):
-    return {each["involvedObject"]["name"]: each["message"] for each in space.events(reason=reason)}
+    return {event["involvedObject"]["name"]: event["message"] for event in space.events(reason=reason)}
 
 
 def test_a_budget_delays_an_eviction_and_a_stray_is_reported(space):
@@ -78,9 +78,9 @@ def test_through_nvml_only_the_lasting_offender_is_evicted_and_mps_serves_one_ca
 def check_the_watchdog(space, listing):
     evicting = f"match: {{namespaces: [{space.name}]}}\nenforce: evict\n"
     space.set_policy(evicting + "grace: 1h")  # The spike must end within it, however long that takes here.
-    each = container(memory="1Gi")
+    main = container(memory="1Gi")
     running = space.run(
-        *(pod(name, each, annotations={names.UUIDS: CARD}) for name in ("hog", "neighbour", "spike"))
+        *(pod(name, main, annotations={names.UUIDS: CARD}) for name in ("hog", "neighbour", "spike"))
     )
     space.environment("hog")
     hog, neighbour, spike = (live["status"]["containerStatuses"][0] for live in running)

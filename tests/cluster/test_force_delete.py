@@ -55,9 +55,11 @@ def test_a_pod_that_is_force_deleted_while_the_agent_is_slow_has_its_own_card_or
 
 def is_being_admitted(space):
     known = space.api.get("/api/v1/nodes/node-1/proxy/pods")["items"]
-    return space.pods()["web-0"]["metadata"]["uid"] in {each["metadata"]["uid"] for each in known}
+    return space.pods()["web-0"]["metadata"]["uid"] in {live["metadata"]["uid"] for live in known}
 
 
 def with_init(space, state):
     live = space.pods()["web-0"]
-    return any(state in each["state"] for each in live["status"].get("initContainerStatuses", ())) and live
+    return (
+        any(state in status["state"] for status in live["status"].get("initContainerStatuses", ())) and live
+    )

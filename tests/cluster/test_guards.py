@@ -115,8 +115,10 @@ def test_a_container_that_asks_sees_its_own_card_whatever_its_variables_say(spac
 
     assert len(space.check_placement(*space.run(build("guarded")))) == 3
     unguarded = dry_run(space, build("unguarded"))
-    for each, original in zip(unguarded["spec"]["containers"], build("")["spec"]["containers"], strict=True):
-        each["env"] = original.get("env", [])
+    for changed, original in zip(
+        unguarded["spec"]["containers"], build("")["spec"]["containers"], strict=True
+    ):
+        changed["env"] = original.get("env", [])
     with webhook_off(space):
         space.run(unguarded)
     assert [space.environment("unguarded", name)[names.VISIBLE_DEVICES] for name in ("env", "from")] == [

@@ -32,7 +32,7 @@ def test_a_gpu_pod_starts_beside_a_finished_job_and_a_rejected_pod(versioned):
         space.create(pod(name, container(memory="222Mi"), nodeSelector={"no-such": "label"}))
         space.api.bind(objects.Metadata(name=name, namespace=space.name), "node-1", annotations)
     rejected = space.wait("misfit", "unplaced", phases=("Failed",))
-    assert [each["status"]["reason"] for each in rejected] == ["NodeAffinity", "UnexpectedAdmissionError"]
+    assert [live["status"]["reason"] for live in rejected] == ["NodeAffinity", "UnexpectedAdmissionError"]
 
     for live in space.run(*(pod(f"new-{n}", container(memory=f"{333 + n}Mi")) for n in range(3))):
         wanted = workspace.record(live, names.INTENT)["containers"]["main"][0]["memoryMiB"]

@@ -33,9 +33,9 @@ def with_local_images(text, version):
 def with_simulated_cards(text, directory):
     objects = list(filter(None, yaml.safe_load_all(text)))
     (agent,) = (
-        each["spec"]["template"]["spec"]
-        for each in objects
-        if (each["kind"], each["metadata"]["name"]) == ("DaemonSet", "gpuslice-agent")
+        document["spec"]["template"]["spec"]
+        for document in objects
+        if (document["kind"], document["metadata"]["name"]) == ("DaemonSet", "gpuslice-agent")
     )
     agent["volumes"].append({"name": "cards", "hostPath": {"path": str(directory)}})
     agent["containers"][0]["volumeMounts"].append({"name": "cards", "mountPath": "/etc/gpuslice"})

@@ -58,7 +58,7 @@ def logged(space, part, live):
         json.loads(line) for line in space.cluster.log(part).splitlines() if live["metadata"]["uid"] in line
     ]
     about = (part, f"{space.name}/{live['metadata']['name']}")
-    return " ".join(each["message"] for each in lines if (each["part"], each.get("pod")) == about)
+    return " ".join(line["message"] for line in lines if (line["part"], line.get("pod")) == about)
 
 
 def test_prometheus_and_the_logs_follow_pods_from_creation_to_deletion(space, server):

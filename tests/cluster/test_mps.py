@@ -48,11 +48,11 @@ def test_upgrading_the_agent_leaves_mps_running_and_deleting_the_mps_pod_upgrade
 
     def upgrade(mark):
         values = f"driverDir={driver}", "simulatedCardsDir=", f"podAnnotations.upgrade={mark}"
-        cluster.release.apply(*(f"--set=agent.{each}" for each in values), "--set=mps.shmSize=16Mi")
+        cluster.release.apply(*(f"--set=agent.{setting}" for setting in values), "--set=mps.shmSize=16Mi")
         cluster.release.wait_ready()
 
     def covered():
-        return [(each.uuid, each.level) for each in cluster.inventory().cards] == [(CARD, "mps")]
+        return [(card.uuid, card.level) for card in cluster.inventory().cards] == [(CARD, "mps")]
 
     def shell(name, script):
         return cluster.kubectl("exec", "-n", space.name, name, "--", "sh", "-c", script).stdout.strip()
@@ -71,7 +71,7 @@ def test_upgrading_the_agent_leaves_mps_running_and_deleting_the_mps_pod_upgrade
         return standin_agent.pids(standin_agent.mps_pod(cluster)["status"]["containerStatuses"][0])
 
     upgrade("first")
-    assert [each.uuid for each in cluster.inventory().cards] == [CARD], cluster.inventory()
+    assert [card.uuid for card in cluster.inventory().cards] == [CARD], cluster.inventory()
     standin_agent.replace_mps_pod(cluster)
     space.set_policy("mps: true", "capped", "CardPolicy")
     until(covered, lambda: f"MPS: {cluster.inventory()}\n{cluster.release.log('agent')}")
@@ -102,7 +102,7 @@ def test_upgrading_the_agent_leaves_mps_running_and_deleting_the_mps_pod_upgrade
     impostor = next(pid for pid in its if standin_agent.status(pid, "Name") == [SERVER[:15]])
     on_node = standin_agent.status(impostor, "NSpid")[-2]
     (driver / "state.processes").write_text(f"{CARD} C {server} 30 5\n{CARD} M {on_node} 500 5\n")
-    until(lambda: 500 in [each["usedMiB"] for each in usage().get("containers", ())], "the client's use")
+    until(lambda: 500 in [client["usedMiB"] for client in usage().get("containers", ())], "the client's use")
     assert not usage().get("strays")
     assert not space.events(reason="MpsRestarted")
 

@@ -9,8 +9,7 @@ import pytest
 
 from deploy.local import cluster as local_cluster
 from deploy.local import demo
-from deploy.local.components import card_files
-from deploy.local.gpu_node import devices, kinds, specs
+from deploy.local.gpu_node import card_files, cdi_specs, devices, kinds
 from gpuslice.api import names
 from tests import lanes
 from tests.cluster.workspace import container, pod, record, until
@@ -50,7 +49,7 @@ def has(cluster, namespace, name, which="main"):
     assert numbers("opens /dev/nvidia") == numbers("is /dev/nvidia"), said
     assert not re.search("^is /dev/nvidia-caps", said, re.MULTILINE), "it has the rights to manage MIG"
     library = "".join(re.findall(r"^library (.*)", said, re.MULTILINE))
-    assert not library or f"libcuda.so.{specs.DRIVER_VERSION}" in said
+    assert not library or f"libcuda.so.{cdi_specs.DRIVER_VERSION}" in said
     return Has(numbers("is /dev/nvidia"), numbers("opens /dev/own"), "opens /dev/nvidiactl" in said, library)
 
 
@@ -62,7 +61,7 @@ def minors_of(cluster, live, which="main"):
 def install(cluster, *settings):
     """Upgrades the release to these settings, unless it has them."""
     if settings != getattr(cluster, "settings", ()):
-        cluster.release.apply(*(f"--set={each}" for each in settings))
+        cluster.release.apply(*(f"--set={setting}" for setting in settings))
         cluster.settings = settings
     cluster.wait_ready()
 
@@ -89,7 +88,7 @@ def unguarded(cluster, variable, **spec):
 
     def state():
         statuses = cluster.api.get(f"{pods}/{name}")["status"].get("containerStatuses", ())
-        return next((each["state"] for each in statuses if "waiting" not in each["state"]), None)
+        return next((status["state"] for status in statuses if "waiting" not in status["state"]), None)
 
     try:
         yield name, until(state, f"{name} to start or fail")
@@ -133,7 +132,7 @@ class EveryNode:
 
         space.run(pod("notebook", container(extra=CUDA), annotations=ATTACHABLE))
         assert has(space.cluster, space.name, "notebook") == self.given()
-        (card,) = (each for each in space.cluster.inventory().cards if "T4" in each.model)
+        (card,) = (card for card in space.cluster.inventory().cards if "T4" in card.model)
         assert run("attach", "notebook", "--memory=1Gi", "--model=T4") == self.given(frozenset([card.minor]))
         assert run("detach", "notebook") == self.given()
 
@@ -141,7 +140,7 @@ class EveryNode:
         (agent,) = cluster.release.pods("agent")
         nodes = ["/dev/nvidiactl", *(f"/dev/nvidia{card.minor}" for card in cluster.inventory().cards)]
         paths = [*nodes, f"{self.library}/libnvidia-ml.so.1"]
-        script = f"import os; [os.open(each, os.O_RDONLY | os.O_NOCTTY) for each in {paths}]"
+        script = f"import os; [os.open(path, os.O_RDONLY | os.O_NOCTTY) for path in {paths}]"
         cluster.kubectl(
             "exec", "-n", names.NAMESPACE, agent["metadata"]["name"], "--", "python3", "-c", script
         )
@@ -217,22 +216,25 @@ class WithOurSpec:
             cluster.stop("agent")
         try:
             assert cluster.processes.succeeds("empty", ["sh", "-c", f"rm {OUR_SPEC} && rm -f /var/run/cdi/*"])
-            cluster.equipment.install()
+            cluster.provisioner.install()
             for live in space.pods().values():
                 cluster.release.signal(live, "SIGKILL")
             if agent == "restarted":
                 failed = {"gpu", "idle"}.issubset
-                until(lambda: failed(each.split(":")[0] for each in space.warnings()), "the kubelet to try")
+                until(
+                    lambda: failed(warning.split(":")[0] for warning in space.warnings()),
+                    "the kubelet to try",
+                )
         finally:
             cluster.start("agent")
             cluster.wait_ready()
 
         def run_again():
             statuses = [live["status"]["containerStatuses"][0] for live in space.pods().values()]
-            return all(each["restartCount"] and "running" in each["state"] for each in statuses)
+            return all(status["restartCount"] and "running" in status["state"] for status in statuses)
 
         until(run_again, lambda: f"the containers to run again: {space.warnings()}")
-        assert not [each for each in space.warnings() if "CDI" in each]
+        assert not [warning for warning in space.warnings() if "CDI" in warning]
         assert has(cluster, space.name, "gpu") == self.given(minors_of(cluster, gpu))
         assert has(cluster, space.name, "idle") == self.given()
 

@@ -19,7 +19,7 @@ def test_killing_a_part_during_a_burst_gives_no_container_a_wrong_card(space, pa
     cluster = space.cluster
     space.use_cards(*["1Gi"] * (BURST + 4))
     earlier = space.run(*(pod(f"earlier-{n}", container(memory="1Gi")) for n in range(3)))
-    kept = [space.check_placement(each) for each in earlier]
+    kept = [space.check_placement(live) for live in earlier]
 
     def burst():
         for n in range(BURST):
@@ -43,13 +43,13 @@ def test_killing_a_part_during_a_burst_gives_no_container_a_wrong_card(space, pa
     # The kubelet fails a pod for good if it meets it while the agent is not registered.
     ends = ("Running",) if part == "extender" else ("Running", "Failed")
     settled = space.wait(*(f"burst-{n}" for n in range(BURST)), phases=ends)
-    running = [each for each in settled if workspace.phase(each) == "Running"]
+    running = [live for live in settled if workspace.phase(live) == "Running"]
     running += space.run(pod("later", container(memory="1Gi")))
-    for live, before in zip(space.wait(*(each["metadata"]["name"] for each in earlier)), kept, strict=True):
+    for live, before in zip(space.wait(*(live["metadata"]["name"] for live in earlier)), kept, strict=True):
         assert live["status"]["containerStatuses"][0]["restartCount"] == 0
         assert space.check_placement(live) == before
     seen = [*kept, *map(space.check_placement, running)]
-    assert set(collections.Counter(each["main"][0][0] for each in seen).values()) == {1}
+    assert set(collections.Counter(shares["main"][0][0] for shares in seen).values()) == {1}
 
 
 def test_with_every_part_down_a_plain_pod_starts_and_a_gpu_pod_is_refused(space):

@@ -14,13 +14,13 @@ from bench import page as browsing
 from cli.cluster import model
 from cli.page import feed, server
 from gpuslice.api import names, records
-from tests.cluster.workspace import PATIENCE_SECONDS, container, pod
+from tests.cluster.workspace import TIMEOUT_SECONDS, container, pod
 
 pytestmark = pytest.mark.long
 
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>"
 
-expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+expect.set_options(timeout=TIMEOUT_SECONDS * 1000)
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +42,11 @@ def page(browser):
     """Fails the test on any error in the console, any dialog, and any request to a second origin."""
     errors, origins = [], set()
     made = browser.new_page(viewport={"width": 1440, "height": 900}, color_scheme="light")
-    made.set_default_timeout(PATIENCE_SECONDS * 1000)
-    made.on("console", lambda each: each.type == "error" and errors.append((each.text, each.location["url"])))
+    made.set_default_timeout(TIMEOUT_SECONDS * 1000)
+    made.on(
+        "console",
+        lambda message: message.type == "error" and errors.append((message.text, message.location["url"])),
+    )
     made.on("pageerror", lambda error: errors.append((str(error), "")))
     made.on("dialog", lambda dialog: (errors.append((dialog.message, "")), dialog.dismiss()))
     made.on("request", lambda request: origins.add(urllib.parse.urlsplit(request.url).netloc))
@@ -197,7 +200,9 @@ def test_every_state_is_said_in_words(page):
 
 
 def test_a_large_map_is_drawn_in_part_and_works_by_keyboard(page):
-    nodes = [model.Node(name=f"n{number}", cards=[card(each) for each in range(8)]) for number in range(300)]
+    nodes = [
+        model.Node(name=f"n{number}", cards=[card(index) for index in range(8)]) for number in range(300)
+    ]
     with showing(page, nodes) as view:
         for _ in ("search", "namespace", "model", "problems", "theme", "map"):
             page.keyboard.press("Tab")
@@ -234,7 +239,7 @@ def test_a_large_map_is_drawn_in_part_and_works_by_keyboard(page):
 def test_waiting_pods_are_one_tab_stop_whose_focus_outlives_an_update(page):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     with showing(page, []) as view:
-        view.pods = [model.Pod(namespace="n", name=each, uid=each, phase="", created="") for each in "abc"]
+        view.pods = [model.Pod(namespace="n", name=name, uid=name, phase="", created="") for name in "abc"]
         view.changed()
         expect(page.locator("#waiting li")).to_have_count(3)
         page.focus("#theme")

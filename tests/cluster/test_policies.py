@@ -13,7 +13,7 @@ pytestmark = pytest.mark.long
 
 def cards_of(space, *pod_names):
     running = space.run(*(pod(name, container(memory="1Gi")) for name in pod_names))
-    return {space.check_placement(each)["main"][0][0] for each in running}
+    return {space.check_placement(live)["main"][0][0] for live in running}
 
 
 def test_an_edit_from_binpack_to_spread_moves_the_next_pods(space):
@@ -56,7 +56,7 @@ def test_limits_survive_a_bad_edit_and_a_restart(space):
         cluster.wait_ready()
     assert "line 5: strategy: 'sprad' is not valid; did you mean 'spread'?" in events[-1]["message"]
     assert "allows 2Gi" in space.apply(pod("big", container(memory="3Gi")), check=False).stderr
-    assert cards_of(space, "a") == {each.uuid for each in cluster.inventory().cards if "A100" in each.model}
+    assert cards_of(space, "a") == {card.uuid for card in cluster.inventory().cards if "A100" in card.model}
 
 
 def test_a_policy_follows_the_label_of_a_namespace(space):

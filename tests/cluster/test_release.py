@@ -48,7 +48,7 @@ def repeating(action, pause, most=math.inf):
 def own_pods(cluster):
     """But for the MPS pod, which an upgrade leaves running."""
     query = {"labelSelector": "app.kubernetes.io/component!=mps"}
-    return {each["metadata"]["uid"] for each in cluster.api.get(helm_release.PODS, query)["items"]}
+    return {live["metadata"]["uid"] for live in cluster.api.get(helm_release.PODS, query)["items"]}
 
 
 def all_serve(cluster, certificate):
@@ -57,7 +57,7 @@ def all_serve(cluster, certificate):
         "import ssl, sys; "
         "sys.exit(any(ssl.get_server_certificate((host, 10250)) != sys.argv[1] for host in sys.argv[2:]))"
     )
-    hosts = (each["status"]["podIP"] for each in cluster.release.pods("webhook"))
+    hosts = (replica["status"]["podIP"] for replica in cluster.release.pods("webhook"))
     return cluster.processes.succeeds("handshake", [sys.executable, "-c", script, certificate, *hosts])
 
 
@@ -133,9 +133,9 @@ def test_the_other_scheduler_takes_over_from_a_killed_leader(space):
     uuids = space.use_cards(*["1Gi"] * 12)
     leader = cluster.release.leader()
     (standby,) = (
-        each
-        for each in cluster.release.pods("scheduler")
-        if each["metadata"]["uid"] != leader["metadata"]["uid"]
+        replica
+        for replica in cluster.release.pods("scheduler")
+        if replica["metadata"]["uid"] != leader["metadata"]["uid"]
     )
     deployment = f"/apis/apps/v1/namespaces/{names.NAMESPACE}/deployments/gpuslice-scheduler"
     space.api.annotate(
@@ -159,7 +159,7 @@ def test_the_other_scheduler_takes_over_from_a_killed_leader(space):
         workspace.until(lambda: bound() >= 12, "the takeover")
         assert cluster.release.leader()["metadata"]["uid"] == standby["metadata"]["uid"]
         running = space.wait(*space.pods(fieldSelector="spec.nodeName=node-1"))
-        cards = collections.Counter(space.check_placement(each)["main"][0][0] for each in running)
+        cards = collections.Counter(space.check_placement(live)["main"][0][0] for live in running)
         assert cards == dict.fromkeys(uuids, 1)
     finally:
         space.api.patch(deployment, {"spec": {"replicas": 2}})
@@ -186,7 +186,7 @@ def test_a_card_fails_and_recovers_and_a_kubelet_restart_kills_no_pod(space, tot
     space.create(on(bad, "next"))
     assert "unhealthy" in space.why_waiting("next")
     events = workspace.until(lambda: space.events(reason="CardUnhealthy"), "the Event")
-    assert [each["involvedObject"]["name"] for each in events] == ["tenant"]
+    assert [event["involvedObject"]["name"] for event in events] == ["tenant"]
     space.use_cards(good, bad)
     running += space.wait("next")
 
@@ -194,8 +194,8 @@ def test_a_card_fails_and_recovers_and_a_kubelet_restart_kills_no_pod(space, tot
     cluster.kill("kubelet")
     cluster.start("kubelet")
     space.wait_for_restarted_kubelet()
-    for each in running:
-        assert_undisturbed(space, each)
+    for live in running:
+        assert_undisturbed(space, live)
     workspace.until(lambda: bool(advertised()) == totals, "the totals")
 
 

@@ -13,7 +13,7 @@ def test_forty_equal_pods_at_once_each_hold_their_own_placement(space):
     # A card each, so that any two pods that were mixed up would show.
     uuids = space.use_cards(*["1Gi"] * 40)
     running = space.run(*(pod(f"p{n}", container(memory="1Gi")) for n in range(40)))
-    seen = [space.check_placement(each)["main"] for each in running]
+    seen = [space.check_placement(live)["main"] for live in running]
     assert sorted(seen) == sorted([(uuid, 1024, 0)] for uuid in uuids)
 
 

@@ -52,7 +52,7 @@ def test_grants_use_and_reasons_are_shown_as_far_as_the_rights_go(space, tmp_pat
     space.run(pod("hog", container(script="exec use-gpu 2048", memory="1Gi"), labels={"a": "b"}))
     space.why_waiting("picky")
 
-    (tenant,) = until(lambda: [each for each in items(admin, "top", "-n", space.name) if each["over"]], "use")
+    (tenant,) = until(lambda: [row for row in items(admin, "top", "-n", space.name) if row["over"]], "use")
     assert (tenant["pod"], tenant["grantedMiB"], tenant["usedMiB"]) == ("hog", 1024, 2048)
     (node,) = items(admin, "nodes", "node-1")
     card = node["cards"][tenant["index"]]
@@ -60,10 +60,10 @@ def test_grants_use_and_reasons_are_shown_as_far_as_the_rights_go(space, tmp_pat
     assert card["usedMiB"] >= 2048  # an earlier test's container may be yet to end
     assert f"{space.name}/hog (1Gi, over)" in run(admin, "nodes").stdout
     assert items(admin, "nodes", "-l", "no=such") == []
-    assert [each["name"] for each in items(admin, "pods", "-A", "-l", "a=b")] == ["hog"]
+    assert [row["name"] for row in items(admin, "pods", "-A", "-l", "a=b")] == ["hog"]
 
     hog, picky = items(user, "pods")
-    assert [(each["grantedMiB"], each["usedMiB"]) for each in hog["shares"]] == [(1024, None)]
+    assert [(share["grantedMiB"], share["usedMiB"]) for share in hog["shares"]] == [(1024, None)]
     assert picky["reason"].endswith("node affinity/selector.")
     result = run(user, "nodes")
     assert f"{space.name}/hog (1Gi), ?" in result.stdout

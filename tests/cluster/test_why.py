@@ -21,7 +21,7 @@ def stuck(space, manifest, cause, in_event=None):
     space.create(manifest)
     until(
         lambda: any(
-            (in_event or cause) in each["message"] for each in space.events(reason="FailedScheduling")
+            (in_event or cause) in event["message"] for event in space.events(reason="FailedScheduling")
         ),
         space.warnings,
     )

@@ -15,11 +15,11 @@ IMAGE = "local/box:1"
 POLICIES = f"/api/v1/namespaces/{names.NAMESPACE}/configmaps"
 RUN = "env; echo started; trap 'exit 0' TERM; sleep 9999 & wait"
 FINISH = "env; echo started; exit 0"
-PATIENCE_SECONDS = 300
+TIMEOUT_SECONDS = 300
 _serial = itertools.count()
 
 
-def until(check, what, seconds=PATIENCE_SECONDS):
+def until(check, what, seconds=TIMEOUT_SECONDS):
     """The first true result of `check`. The limit is only there to end a test that hangs."""
     deadline, pause = time.monotonic() + seconds, 0.02
     while not (result := check()):
@@ -33,7 +33,7 @@ def container(name="main", script=RUN, *, limits=None, extra=None, **native):
     """`native` limits go by their short names: memory="1Gi", memory_percent=25."""
     limits = {
         **(limits or {}),
-        **{names.PREFIX + key.replace("_", "-"): each for key, each in native.items()},
+        **{names.PREFIX + key.replace("_", "-"): amount for key, amount in native.items()},
     }
     fields = {"name": name, "image": IMAGE, "command": ["sh", "-c", script], "resources": {"limits": limits}}
     return {**fields, **(extra or {})}
@@ -82,7 +82,7 @@ class Workspace:
 
     def create(self, *pods):
         with futures.ThreadPoolExecutor(16) as pool:
-            return list(pool.map(lambda each: self.api.create(self.path, each), pods))
+            return list(pool.map(lambda manifest: self.api.create(self.path, manifest), pods))
 
     def apply(self, manifest, *, check=True):
         return self.cluster.kubectl(
@@ -93,7 +93,7 @@ class Workspace:
         self.api.delete(f"{self.path}/{name}", {"gracePeriodSeconds": "0"} if force else None)
 
     def pods(self, **query):
-        return {each["metadata"]["name"]: each for each in self.api.get(self.path, query)["items"]}
+        return {live["metadata"]["name"]: live for live in self.api.get(self.path, query)["items"]}
 
     def events(self, **fields):
         selector = ",".join(f"{key}={value}" for key, value in fields.items())
@@ -111,16 +111,21 @@ class Workspace:
 
     def warnings(self):
         return sorted(
-            {f"{each['involvedObject']['name']}: {each['message']}" for each in self.events(type="Warning")}
+            {
+                f"{event['involvedObject']['name']}: {event['message']}"
+                for event in self.events(type="Warning")
+            }
         )
 
     def run(self, *pods):
-        return self.wait(*(each["metadata"]["name"] for each in self.create(*pods)))
+        return self.wait(*(live["metadata"]["name"] for live in self.create(*pods)))
 
     def why_waiting(self, name):
         def message():
             conditions = self.pods()[name]["status"].get("conditions", [])
-            return "".join(each["message"] for each in conditions if each.get("reason") == "Unschedulable")
+            return "".join(
+                condition["message"] for condition in conditions if condition.get("reason") == "Unschedulable"
+            )
 
         return until(message, f"{name} to be refused")
 
@@ -160,12 +165,12 @@ class Workspace:
         seen = {}
         for name, shares in record(live, names.PLACEMENT)["containers"].items():
             seen[name] = self.sees(live["metadata"]["name"], name)
-            assert seen[name] == [(each["uuid"], each["memoryMiB"], each["core"]) for each in shares]
+            assert seen[name] == [(share["uuid"], share["memoryMiB"], share["core"]) for share in shares]
         return seen
 
     def ledger(self):
         claims = json.loads(self.cluster.get("extender", "/ledger"))["claims"]
-        return [each for each in claims if each["cards"] != {}]
+        return [claim for claim in claims if claim["cards"] != {}]
 
     def wait_for_restarted_kubelet(self):
         """The node's status is the old kubelet's, so `wait_ready` alone would return too soon."""
@@ -176,13 +181,13 @@ class Workspace:
     def use_cards(self, *sizes):
         """Gives node-1 these cards until the test ends. A size alone is an A10."""
         self._cards = self._cards or [
-            {"model": each.model, "memory": f"{each.memory_mib}Mi", "uuid": each.uuid}
-            for each in self.cluster.inventory().cards
+            {"model": card.model, "memory": f"{card.memory_mib}Mi", "uuid": card.uuid}
+            for card in self.cluster.inventory().cards
         ]
         self.cluster.set_cards(
             [{"model": "NVIDIA A10", "memory": s} if isinstance(s, str) else s for s in sizes]
         )
-        return [each.uuid for each in self.cluster.inventory().cards]
+        return [card.uuid for card in self.cluster.inventory().cards]
 
     def set_policy(self, body, name="test", kind="PlacementPolicy", *, wait=True):
         """Stores a policy, and waits until it is in force. That needs the webhook and the scheduler."""
@@ -198,7 +203,7 @@ class Workspace:
             self._wait_for_policies()
 
     def _wait_for_policies(self):
-        """Edits arrive in order, so a part that applies a newer policy has all earlier edits too."""
+        """Edits arrive in order, so a component that applies a newer policy has all earlier edits."""
         name = f"newest-{next(_serial)}"
         labels = self.api.get(self.root)["metadata"]["labels"]
         rules = {
@@ -226,7 +231,8 @@ class Workspace:
 
         try:
             until(
-                lambda: all(name in each for each in self._refusals(probe("3Mi"))), "the webhook's policies"
+                lambda: all(name in refusal for refusal in self._refusals(probe("3Mi"))),
+                "the webhook's policies",
             )
             until(extender_has_it, "the extender's policies")
         finally:
@@ -242,12 +248,12 @@ class Workspace:
                 return [str(error)]
             return [""]
         review = json.loads(helpers.review(manifest, namespace=self.name, dryRun=True))
-        replicas = (each["metadata"]["name"] for each in self.cluster.release.pods("webhook"))
+        replicas = (live["metadata"]["name"] for live in self.cluster.release.pods("webhook"))
         answers = (
-            self.api.create(f"{helm_release.PODS}/https:{each}:10250/proxy/mutate", review)
-            for each in replicas
+            self.api.create(f"{helm_release.PODS}/https:{replica}:10250/proxy/mutate", review)
+            for replica in replicas
         )
-        return [each["response"].get("status", {}).get("message", "") for each in answers]
+        return [answer["response"].get("status", {}).get("message", "") for answer in answers]
 
     def close(self):
         for group, kinds in (

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from deploy.local import layout, messages
+from deploy.local import layout, messages, programs
 from deploy.local.artifacts import cache
 
 CHANNEL = "conda-forge"
@@ -94,20 +94,12 @@ def _install_kubernetes(version: str, prefix: Path) -> None:
     _install(f"Kubernetes {version}", specs, prefix, "the network and KUBERNETES_VERSION")
 
 
-def _install(what: str, specs: list[str], prefix: Path, suspects: str) -> None:
+def _install(what: str, specs: list[str], prefix: Path, likely_causes: str) -> None:
     messages.say(f"fetching {what} from {CHANNEL} into {prefix}")
     arguments = [CHANNEL, str(prefix), str(cache.root()), *specs]
     # It must not write on after this process, which holds the cache's lock, has been killed.
-    result = subprocess.run(
-        [*layout.ENDS_WITH_PARENT, sys.executable, "-m", "deploy.local.artifacts.conda", *arguments],
-        cwd=layout.CHECKOUT,
-        capture_output=True,
-        text=True,
-    )
-    if result.returncode != 0:
-        raise messages.ClusterError(
-            f"cannot fetch {what} from {CHANNEL}; check {suspects}:\n{result.stderr.strip()}"
-        )
+    command = [*layout.ENDS_WITH_PARENT, sys.executable, "-m", "deploy.local.artifacts.conda", *arguments]
+    programs.run(command, f"cannot fetch {what} from {CHANNEL}; check {likely_causes}", cwd=layout.CHECKOUT)
 
 
 def _containerd_dir() -> Path:
@@ -135,18 +127,18 @@ def _unpacked(
     package: str,
     program: str,
     user: str = "the real kubelet",
-    way_out: str = _OR_STANDIN,
+    alternative: str = _OR_STANDIN,
     *,
     suite: str | None = None,
 ) -> Path:
     if not _has_apt():
         raise messages.Unavailable(
-            f"{user} needs {package}: install it with the system's package manager{way_out}"
+            f"{user} needs {package}: install it with the system's package manager{alternative}"
         )
     try:
         return next(debian_package(package, suite=suite).glob(f"**/bin/{program}"))
     except messages.ClusterError as error:
-        raise messages.ClusterError(f"{error}\nInstall {package} yourself{way_out}.") from error
+        raise messages.ClusterError(f"{error}\nInstall {package} yourself{alternative}.") from error
 
 
 def _has_apt() -> bool:
@@ -159,25 +151,22 @@ def _system_suite() -> str:
 
 def _download(package: str, suite: str | None, component: str, directory: Path) -> None:
     def run(*command: str) -> str:
-        return subprocess.run(command, cwd=directory, check=True, capture_output=True, text=True).stdout
+        return programs.run(command, f"cannot fetch {package}", cwd=directory)
 
     messages.say(f"fetching {package} from the system's mirror into {directory}")
-    try:
-        with tempfile.TemporaryDirectory() as lists:
-            # Lists of our own, because the system's may be missing or stale, and are not ours to change.
-            options = [f"Dir::State::Lists={lists}", f"Dir::Cache={lists}"]
-            if suite or component != "main":
-                known = run("apt-get", "indextargets", "--no-release-info", "--format=$(RELEASE) $(REPO_URI)")
-                sources = directory / "sources.list"
-                sources.write_text(_source(known, suite, component))
-                options += [f"Dir::Etc::SourceList={sources}", "Dir::Etc::SourceParts=/dev/null"]
-            for action in (["update"], ["download", package]):
-                run("apt-get", *(f"--option={each}" for each in options), *action)
-        for archive in directory.glob("*.deb"):
-            run("dpkg", "-x", archive.name, ".")
-            archive.unlink()
-    except subprocess.CalledProcessError as error:
-        raise messages.ClusterError(f"cannot fetch {package}:\n{error.stderr.strip()}") from error
+    with tempfile.TemporaryDirectory() as lists:
+        # Lists of our own, because the system's may be missing or stale, and are not ours to change.
+        options = [f"Dir::State::Lists={lists}", f"Dir::Cache={lists}"]
+        if suite or component != "main":
+            known = run("apt-get", "indextargets", "--no-release-info", "--format=$(RELEASE) $(REPO_URI)")
+            sources = directory / "sources.list"
+            sources.write_text(_source(known, suite, component))
+            options += [f"Dir::Etc::SourceList={sources}", "Dir::Etc::SourceParts=/dev/null"]
+        for action in (["update"], ["download", package]):
+            run("apt-get", *(f"--option={option}" for option in options), *action)
+    for archive in directory.glob("*.deb"):
+        run("dpkg", "-x", archive.name, ".")
+        archive.unlink()
 
 
 def _source(known: str, suite: str | None, component: str) -> str:

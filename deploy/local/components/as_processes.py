@@ -1,4 +1,4 @@
-"""Runs gpuslice's parts as plain processes: without a real kubelet, or when asked to do without the chart."""
+"""Runs gpuslice's components as plain processes, when there is no real kubelet or `chart` is off."""
 
 import base64
 import functools
@@ -13,7 +13,7 @@ import yaml
 from certs import authority
 from deploy.local import messages
 from deploy.local.components import charts, kubelets
-from deploy.local.sandbox import loopback, runner
+from deploy.local.sandbox import http_client, runner
 from gpuslice.api import names
 from gpuslice.k8s import kube
 
@@ -23,7 +23,7 @@ HTTP_SECONDS = 10
 _APPLIED = re.compile(r"ConfigMap|.*WebhookConfiguration|ValidatingAdmissionPolicy(Binding)?")
 
 
-class Parts:
+class Components:
     def __init__(self, processes: runner.Runner, api: kube.Client) -> None:
         self._processes = processes
         self._api = api
@@ -53,8 +53,8 @@ class Parts:
         )
 
     def wait_ready(self) -> None:
-        for part in SERVERS:
-            self.wait_for(part)
+        for server in SERVERS:
+            self.wait_for(server)
 
     def wait_for(self, part: str) -> None:
         self._processes.wait(f"{part} to be ready", functools.partial(self.is_ready, part), part)
@@ -62,7 +62,7 @@ class Parts:
     def get(self, part: str, path: str) -> str:
         if part not in self._health_ports:
             raise messages.ClusterError(f"{part!r} has no health port: try {', '.join(self._health_ports)}")
-        return loopback.get(self._health_ports[part], path, HTTP_SECONDS, server=part, asked=f"GET {path}")
+        return http_client.get(self._health_ports[part], path, HTTP_SECONDS, server=part, asked=f"GET {path}")
 
     def _launch(self, name: str, *arguments: str | Path) -> None:
         self._health_ports[name] = self._processes.port()
@@ -88,12 +88,16 @@ class Parts:
     def _start_scheduler(self, rendered: list[dict[str, Any]]) -> None:
         state, address = self._processes.state, f"127.0.0.1:{self._processes.port()}"
         self._launch("extender", "extender", "--listen", address)
-        (text,) = (each["data"]["config.yaml"] for each in rendered if "config.yaml" in each.get("data", ()))
+        (text,) = (
+            document["data"]["config.yaml"]
+            for document in rendered
+            if "config.yaml" in document.get("data", ())
+        )
         config = yaml.safe_load(text)
         (pod,) = (
-            each["spec"]["template"]["spec"]
-            for each in rendered
-            if (each["kind"], each["metadata"]["name"]) == ("Deployment", "gpuslice-scheduler")
+            document["spec"]["template"]["spec"]
+            for document in rendered
+            if (document["kind"], document["metadata"]["name"]) == ("Deployment", "gpuslice-scheduler")
         )
         config.setdefault("clientConnection", {})["kubeconfig"] = str(state.inner_kubeconfig)
         config["extenders"][0]["urlPrefix"] = f"http://{address}"

@@ -1,13 +1,12 @@
 """Runs helm on the project's chart."""
 
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from deploy.local import layout, messages
+from deploy.local import layout, programs
 from gpuslice.api import names
 
 CHART = layout.CHECKOUT / "deploy" / "chart"
@@ -16,12 +15,7 @@ RELEASE = "gpuslice"
 
 def helm(environment: Mapping[str, str], *arguments: str | Path) -> str:
     command = ["helm", f"--namespace={names.NAMESPACE}", *arguments]
-    result = subprocess.run(
-        command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
-    if result.returncode != 0:
-        raise messages.ClusterError(f"helm {' '.join(map(str, arguments))}: {result.stderr.strip()}")
-    return result.stdout
+    return programs.run(command, f"helm {' '.join(map(str, arguments))}", env=environment)
 
 
 def render(environment: Mapping[str, str], version: str, *arguments: str) -> list[dict[str, Any]]:

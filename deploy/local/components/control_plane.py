@@ -1,7 +1,8 @@
-"""etcd, the API server, the controller manager and the default scheduler: all the real programs."""
+"""Starts the real etcd, API server, controller manager and default scheduler."""
 
 import functools
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,8 @@ API_SERVICE_PORT = 443
 ETCD_QUOTA_BYTES = 8 << 30  # Benchmarks store 100,000 pods.
 AUDIT_LOG = "audit.jsonl"  # in the state directory: what the chart's accounts asked for
 ACCOUNTS = {
-    part: f"system:serviceaccount:{names.NAMESPACE}:gpuslice-{part}"
-    for part in ("webhook", "scheduler", "agent")
+    component: f"system:serviceaccount:{names.NAMESPACE}:gpuslice-{component}"
+    for component in ("webhook", "scheduler", "agent")
 }
 
 
@@ -64,13 +65,13 @@ def start(processes: runner.Runner) -> kube.Client:
         ],
     )
     api = kube.connect(state.kubeconfig)
-    processes.wait("the API server to be ready", lambda: _is_ready(api), "etcd", "apiserver")
+    _wait_for_api_server(processes, api)
     _start_controllers(processes, signing_key, certificate)
     return api
 
 
 def wait_ready(processes: runner.Runner, api: kube.Client) -> None:
-    processes.wait("the API server to be ready", lambda: _is_ready(api), "etcd", "apiserver")
+    _wait_for_api_server(processes, api)
     # A pod is refused until the first exists, and cannot start until the second does.
     for needed in ("serviceaccounts/default", "configmaps/kube-root-ca.crt"):
         path = f"/api/v1/namespaces/default/{needed}"
@@ -85,12 +86,21 @@ def find(api: kube.Client, path: str) -> dict[str, Any]:
         return {}
 
 
-def _is_ready(api: kube.Client) -> bool:
-    try:
-        list(api.lines("/readyz", {}, silence_seconds=5))  # Not `get`: the answer is not JSON.
-    except kube.ApiError:
-        return False
-    return True
+def is_ready(found: Mapping[str, Any]) -> bool:
+    """Whether this pod or node has the condition Ready."""
+    conditions = found.get("status", {}).get("conditions", ())
+    return any((condition["type"], condition["status"]) == ("Ready", "True") for condition in conditions)
+
+
+def _wait_for_api_server(processes: runner.Runner, api: kube.Client) -> None:
+    def answers() -> bool:
+        try:
+            list(api.lines("/readyz", {}, silence_seconds=5))  # Not `get`: the answer is not JSON.
+        except kube.ApiError:
+            return False
+        return True
+
+    processes.wait("the API server to be ready", answers, "etcd", "apiserver")
 
 
 def _start_etcd(processes: runner.Runner) -> str:

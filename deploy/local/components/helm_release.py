@@ -1,4 +1,4 @@
-"""Runs gpuslice as users do: `helm install`, with its parts as pods on the real kubelet."""
+"""Runs gpuslice as users do: `helm install`, with its components as pods on the real kubelet."""
 
 import functools
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import yaml
 
 from deploy.local import messages
 from deploy.local.artifacts import component_images
-from deploy.local.components import charts, control_plane, kubelets
+from deploy.local.components import charts, containerd, control_plane, kubelets
 from deploy.local.gpu_node import kinds
 from deploy.local.sandbox import runner, teardown
 from gpuslice.api import names
@@ -18,10 +18,10 @@ from gpuslice.k8s import kube
 PODS = f"/api/v1/namespaces/{names.NAMESPACE}/pods"
 _APPS = f"/apis/apps/v1/namespaces/{names.NAMESPACE}"
 _LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{names.NAMESPACE}/leases/gpuslice-scheduler"
-# Each part is a container of that name, in the pods of this component.
+# For each container, the `app.kubernetes.io/component` label of the pods that have it.
 COMPONENTS = {"webhook": "webhook", "scheduler": "scheduler", "extender": "scheduler", "agent": "agent"}
 _STATUS_PORTS = {"webhook": 8080, "extender": 8081, "agent": 8082}
-_NOWHERE = "local.gpuslice.io/stopped"
+_STOPPED_LABEL = "local.gpuslice.io/stopped"  # No node has it, so a DaemonSet that selects it has no pod.
 _TAG = "local"
 _MOST_RESTARTS = 2
 _ROLLOUT_POLL_SECONDS = 0.25  # Listing the pods more often takes the CPU that they need to start.
@@ -38,9 +38,9 @@ class Release:
         self._values = processes.state.directory / "values.yaml"
         self._platform: list[str] = []
         version = api.get("/version")["gitVersion"].partition("+")[0].partition("-")[0]
-        kubelets.load_image(processes, functools.partial(component_images.write_gpuslice, tag=_TAG))
+        containerd.load_image(processes, functools.partial(component_images.write_gpuslice, tag=_TAG))
         scheduler = programs / "kube-scheduler"
-        kubelets.load_image(
+        containerd.load_image(
             processes, lambda target: component_images.write_scheduler(target, scheduler, version)
         )
 
@@ -87,28 +87,26 @@ class Release:
                 self._processes.wait(f"gpuslice-{component} to be ready", rolled_out, "kubelet", "containerd")
             self._processes.wait("a scheduler to lead", self.leader, "kubelet")
         except messages.ClusterError as error:
-            logs = (f"--- {part} ---\n{self.log(part)[-1500:]}" for part in COMPONENTS)
+            logs = (f"--- {name} ---\n{self.log(name)[-1500:]}" for name in COMPONENTS)
             raise messages.ClusterError("\n".join([str(error), *logs])) from error
 
     def pods(self, part: str) -> list[dict[str, Any]]:
         query = {"labelSelector": f"app.kubernetes.io/component={COMPONENTS[part]}"}
         return [
-            each
-            for each in self._api.get(PODS, query)["items"]
-            if "deletionTimestamp" not in each["metadata"]
+            pod for pod in self._api.get(PODS, query)["items"] if "deletionTimestamp" not in pod["metadata"]
         ]
 
     def leader(self) -> dict[str, Any] | None:
         holder = control_plane.find(self._api, _LEASE).get("spec", {}).get("holderIdentity") or ""
         return next(
-            (each for each in self.pods("scheduler") if holder.startswith(f"{each['metadata']['name']}_")),
+            (pod for pod in self.pods("scheduler") if holder.startswith(f"{pod['metadata']['name']}_")),
             None,
         )
 
-    def signal(self, pod: Mapping[str, Any], name: str, *parts: str) -> None:
+    def signal(self, pod: Mapping[str, Any], name: str, *containers: str) -> None:
         """Sends a signal such as SIGKILL to all processes of these containers, or of all of the pod's."""
         for status in _statuses(pod):
-            if "running" in status["state"] and (not parts or status["name"] in parts):
+            if "running" in status["state"] and (not containers or status["name"] in containers):
                 task = status["containerID"].rpartition("/")[2]
                 self._processes.succeeds(
                     "signal", [*teardown.CTR, "tasks", "kill", "--all", f"--signal={name}", task]
@@ -122,19 +120,19 @@ class Release:
 
     def stop(self, part: str, *, grace_seconds: int | None = None) -> None:
         component = COMPONENTS[part]
-        self._switch(component, on=False)
+        self._set_running(component, on=False)
         query = {"labelSelector": f"app.kubernetes.io/component={component}"}
         grace = {} if grace_seconds is None else {"gracePeriodSeconds": str(grace_seconds)}
         self._processes.wait(f"{part} to end", lambda: not self._api.delete(PODS, query | grace)["items"])
 
     def start(self, part: str) -> None:
-        self._switch(COMPONENTS[part], on=True)
+        self._set_running(COMPONENTS[part], on=True)
 
     def log(self, part: str) -> str:
-        """Of the containers that run now."""
+        """Return the logs of the containers that run now."""
         return "".join(
-            self._text(f"{PODS}/{each['metadata']['name']}/log", {"container": part}, "")
-            for each in self.pods(part)
+            self._text(f"{PODS}/{pod['metadata']['name']}/log", {"container": part}, "")
+            for pod in self.pods(part)
         )
 
     def get(self, part: str, path: str) -> str:
@@ -151,10 +149,10 @@ class Release:
                 raise messages.ClusterError(f"GET {path}: {error}") from error
             return otherwise
 
-    def _switch(self, component: str, *, on: bool) -> None:
+    def _set_running(self, component: str, *, on: bool) -> None:
         path = _workload(component)
         if component == "agent":
-            selector = {_NOWHERE: None if on else "true"}
+            selector = {_STOPPED_LABEL: None if on else "true"}
             self._api.patch(path, {"spec": {"template": {"spec": {"nodeSelector": selector}}}})
             return
         replicas = self._replicas.setdefault(component, self._api.get(path)["spec"]["replicas"])
@@ -167,26 +165,15 @@ class Release:
             return False
         wanted = workload["spec"].get("replicas", 1)
         pods = self.pods(component)
-        for each in pods:
-            if any(status["restartCount"] > _MOST_RESTARTS for status in _statuses(each)):
-                raise messages.ClusterError(f"pod {each['metadata']['name']} keeps failing")
-        ready = [
-            each for each in pods if {"type": "Ready", "status": "True"}.items() <= _condition(each).items()
-        ]
-        return bool(
-            len(pods)
-            == len(ready)
-            == wanted
-            == status.get("updatedReplicas", status.get("updatedNumberScheduled"))
-        )
+        for pod in pods:
+            if any(status["restartCount"] > _MOST_RESTARTS for status in _statuses(pod)):
+                raise messages.ClusterError(f"pod {pod['metadata']['name']} keeps failing")
+        updated = status.get("updatedReplicas", status.get("updatedNumberScheduled"))
+        return len(pods) == wanted == updated and all(map(control_plane.is_ready, pods))
 
 
 def _statuses(pod: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())]
-
-
-def _condition(pod: Mapping[str, Any]) -> dict[str, Any]:
-    return next((each for each in pod["status"].get("conditions", ()) if each["type"] == "Ready"), {})
 
 
 def _workload(component: str) -> str:

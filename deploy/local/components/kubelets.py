@@ -2,20 +2,27 @@
 
 import dataclasses
 import functools
-import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import yaml
 
 from deploy.local import layout
 from deploy.local.artifacts import images, tools
-from deploy.local.gpu_node import files, kinds
-from deploy.local.sandbox import runner, teardown
+from deploy.local.components import containerd
+from deploy.local.gpu_node import kinds
+from deploy.local.sandbox import runner
 
 REAL_DIRECTORY = Path("/var/lib/kubelet")
-_SHIM = "io.containerd.runc.v2"
+BASE_CONFIG = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    # Its port exists only in the cluster's own network.
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
+    "makeIPTablesUtilChains": False,
+    "resolvConf": "",
+}
 _RESIZING_IS_LOCKED = 35  # the minor release from which its feature gate cannot be turned off
 
 
@@ -47,53 +54,14 @@ def start_standin(processes: runner.Runner, node: Node) -> None:
     )
 
 
-def start_containerd(processes: runner.Runner, prefix: Path, kind: kinds.Kind | None = None) -> None:
-    state = processes.state
-    addresses = {"type": "host-local", "subnet": layout.POD_NETWORK, "routes": [{"dst": "0.0.0.0/0"}]}
-    bridge = {"type": "bridge", "bridge": "pods0", "isGateway": True, "ipam": addresses}
-    network = {"cniVersion": "0.4.0", "name": "local", "plugins": [bridge]}
-    network_file = state.write("cni/local.conflist", json.dumps(network))
-    config = f"""
-        version = 2
-        # It would make /opt/containerd on the host.
-        disabled_plugins = ["io.containerd.internal.v1.opt"]
-
-        [plugins."io.containerd.grpc.v1.cri"]
-        sandbox_image = "{images.FULL_NAME}"
-        cni = {{ bin_dir = {json.dumps(str(prefix / "lib/cni"))}, conf_dir = "{network_file.parent}" }}
-        enable_cdi = true
-        # These need rights or kernel features that a nested host may lack.
-        disable_apparmor = true
-        disable_hugetlb_controller = true
-        restrict_oom_score_adj = true
-    """
-    if kind and kind.toolkit:
-        config += f"""
-        [plugins."io.containerd.grpc.v1.cri".containerd]
-        default_runtime_name = "{kinds.HANDLER if kind.toolkit.is_default else "runc"}"
-
-        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
-        runc = {{ runtime_type = "{_SHIM}" }}
-        {kinds.HANDLER} = {{ runtime_type = "{_SHIM}", options = {{ BinaryName = "{files.RUNTIME}" }} }}
-        """
-    processes.launch("containerd", ["containerd", "--config", state.write("containerd.toml", config)])
-
-
-def load_image(processes: runner.Runner, write: Callable[[Path], None]) -> None:
-    archive = processes.state.directory / "image.tar"
-    write(archive)
-    processes.wait("containerd", lambda: "successfully booted" in processes.log("containerd"), "containerd")
-    if not processes.succeeds("image-import", [*teardown.CTR, "images", "import", archive]):
-        raise processes.failure("containerd did not take an image", "image-import", "containerd")
-    archive.unlink()
-
-
 def start_real(
     processes: runner.Runner, runtime: tools.Runtime, minor: int = 34, kind: kinds.Kind | None = None
 ) -> None:
     state = processes.state
     for name in images.VARIANTS:
-        load_image(processes, functools.partial(images.write_box, busybox=runtime.busybox, name=name))
+        containerd.load_image(
+            processes, functools.partial(images.write_box, busybox=runtime.busybox, name=name)
+        )
     config = _kubelet_config(minor) | ({"registerWithTaints": [kinds.TAINT]} if kind else {})
     labels = [f"--node-labels={key}={value}" for key, value in kind.labels.items()] if kind else []
     processes.launch(
@@ -110,13 +78,9 @@ def start_real(
 
 def _kubelet_config(minor: int) -> dict[str, object]:
     return {
-        "apiVersion": "kubelet.config.k8s.io/v1beta1",
-        "kind": "KubeletConfiguration",
+        **BASE_CONFIG,
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
-        # Its port exists only in the cluster's own network.
-        "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
-        "authorization": {"mode": "AlwaysAllow"},
-        # The machine is the host's: the kubelet must not manage its memory, disk or firewall.
+        # The machine is the host's: the kubelet must not manage its memory or disk.
         "cgroupsPerQOS": False,
         # Without pod cgroups, the kubelet panics if it takes a force-deleted pod for a resized one.
         "featureGates": {"InPlacePodVerticalScaling": False} if minor < _RESIZING_IS_LOCKED else {},
@@ -126,8 +90,6 @@ def _kubelet_config(minor: int) -> dict[str, object]:
         "evictionHard": {"memory.available": "1Mi"},
         "localStorageCapacityIsolation": False,
         "imageGCHighThresholdPercent": 100,
-        "makeIPTablesUtilChains": False,
-        "resolvConf": "",
         "volumePluginDir": str(REAL_DIRECTORY / "volume-plugins"),
         # A device plugin's resource reaches the node's status only with the next update.
         "nodeStatusUpdateFrequency": "1s",

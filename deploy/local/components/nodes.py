@@ -1,14 +1,14 @@
-"""The cluster's nodes: each a kubelet, and with gpuslice an agent and its simulated cards."""
+"""Adds and removes nodes. A node is a kubelet and, with gpuslice, an agent and its simulated cards."""
 
 import functools
 import http
 import itertools
 from typing import Any
 
-from deploy.local import messages
+from deploy.local import layout, messages
 from deploy.local.artifacts import tools
-from deploy.local.components import as_processes, card_files, control_plane, kubelets
-from deploy.local.gpu_node import provision
+from deploy.local.components import as_processes, control_plane, kubelets
+from deploy.local.gpu_node import card_files, provision
 from deploy.local.sandbox import runner
 from gpuslice.api import names, records
 from gpuslice.k8s import kube
@@ -16,15 +16,15 @@ from gpuslice.k8s import kube
 
 class Nodes:
     def __init__(
-        self, processes: runner.Runner, api: kube.Client, installed: as_processes.Parts | None
+        self, processes: runner.Runner, api: kube.Client, installed: as_processes.Components | None
     ) -> None:
         self._processes = processes
         self._api = api
-        self._parts = installed
+        self._components = installed
         self._nodes: dict[str, kubelets.Node] = {}
         self._with_own_agent: set[str] = set()
         self._numbers = itertools.count(1)
-        self._equipment: dict[str, provision.Equipment] = {}
+        self._provisioners: dict[str, provision.Provisioner] = {}
 
     def add(
         self,
@@ -33,34 +33,34 @@ class Nodes:
         runtime: tools.Runtime | None = None,
         *,
         own_agent: bool = True,
-        equipment: provision.Equipment | None = None,
+        provisioner: provision.Provisioner | None = None,
     ) -> kubelets.Node:
-        """With a runtime the node gets the real kubelet, else the stand-in. `own_agent` is a process."""
+        """A runtime gives the node the real kubelet, not the stand-in. `own_agent` runs outside a pod."""
         if name in self._nodes:
             raise messages.ClusterError(f"there is already a node {name!r}: choose another name")
         # Numbered, because a node's name may be too long for the path of a socket.
         files = self._processes.state.directory / f"node{next(self._numbers)}"
         node = kubelets.Node(name, kubelets.REAL_DIRECTORY if runtime else files / "kubelet", files)
         self._nodes[name] = node
-        if equipment:
-            self._equipment[name] = equipment
+        if provisioner:
+            self._provisioners[name] = provisioner
         self._write_cards(node, cards)
         (files / "agent").mkdir()
         if runtime:
             minor = int(self._api.get("/version")["minor"].rstrip("+"))
-            kubelets.start_real(self._processes, runtime, minor, equipment.kind if equipment else None)
+            kubelets.start_real(self._processes, runtime, minor, provisioner.kind if provisioner else None)
         else:
             kubelets.start_standin(self._processes, node)
-        if self._parts and own_agent:
+        if self._components and own_agent:
             # The agent needs the kubelet's sockets at its start.
             self._wait_for_kubelet(node)
-            self._parts.start_agent(node)
+            self._components.start_agent(node)
             self._with_own_agent.add(name)
         return node
 
     def remove(self, name: str) -> None:
         node = self._node(name)
-        if self._parts:
+        if self._components:
             self._processes.stop(node.process("agent"))
         self._processes.stop(node.process("kubelet"))
         del self._nodes[name]
@@ -86,9 +86,9 @@ class Nodes:
     def wait_ready(self, *only: str) -> None:
         for node in map(self._node, only or self._nodes):
             self._wait_for_kubelet(node)
-            if self._parts:
+            if self._components:
                 if node.name in self._with_own_agent:
-                    self._parts.wait_for(node.process("agent"))
+                    self._components.wait_for(node.process("agent"))
                 self._processes.wait(
                     f"{node.name} to have an inventory and {names.SLOT}",
                     functools.partial(self._offers_cards, node.name),
@@ -96,11 +96,11 @@ class Nodes:
                 )
 
     def _wait_for_kubelet(self, node: kubelets.Node) -> None:
-        def is_ready() -> bool:
-            conditions = self._object(node.name).get("status", {}).get("conditions", [])
-            return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
-
-        self._processes.wait(f"{node.name} to be Ready", is_ready, node.process("kubelet"))
+        self._processes.wait(
+            f"{node.name} to be Ready",
+            lambda: control_plane.is_ready(self._object(node.name)),
+            node.process("kubelet"),
+        )
 
     def _offers_cards(self, name: str) -> bool:
         inventory = self.inventory(name)
@@ -112,10 +112,9 @@ class Nodes:
         )
 
     def _write_cards(self, node: kubelets.Node, cards: card_files.Cards) -> None:
-        state = self._processes.state
-        if node.name in self._equipment:
-            cards = self._equipment[node.name].plug(cards)
-        state.write(str(node.cards_file.relative_to(state.directory)), card_files.dump(cards))
+        if node.name in self._provisioners:
+            cards = self._provisioners[node.name].set_cards(cards)
+        layout.replace_file(node.cards_file, card_files.dump(cards))
 
     def _object(self, name: str) -> dict[str, Any]:
         return control_plane.find(self._api, f"/api/v1/nodes/{name}")

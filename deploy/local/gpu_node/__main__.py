@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from deploy.local.gpu_node import devices, files, kinds
+from deploy.local.gpu_node import devices, driver_files, kinds
 from deploy.local.sandbox import namespaces
 
 
@@ -12,7 +12,7 @@ def main(kind: str = "", *cards: str) -> None:
         sys.exit("this runs only inside the local cluster's node: use `make shell NODE=...`")
     if kind:
         minors = {uuid: int(minor) for uuid, minor in (card.split("=") for card in cards)}
-        files.install(kinds.named(kind), minors)
+        driver_files.install(kinds.named(kind), minors)
     else:
         # Also for cards that come later, since the agent's container has only the nodes from its start.
         devices.make(Path("/dev"), devices.MINORS)

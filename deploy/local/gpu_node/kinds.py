@@ -45,7 +45,7 @@ KINDS = {
         labels={
             "nvidia.com/gpu.present": "true",
             "feature.node.kubernetes.io/pci-10de.present": "true",
-            **{f"nvidia.com/gpu.deploy.{each}": "true" for each in _OPERANDS},
+            **{f"nvidia.com/gpu.deploy.{operand}": "true" for operand in _OPERANDS},
         },
         libraries=_MULTIARCH,
         driver_root=Path("/run/nvidia/driver"),

@@ -2,8 +2,7 @@
 
 from agent.vendors.simulated import simulated_cards
 from deploy.local import layout, messages
-from deploy.local.components import card_files
-from deploy.local.gpu_node import devices
+from deploy.local.gpu_node import card_files, devices
 from gpuslice.api import records
 from gpuslice.text import yaml_reader
 

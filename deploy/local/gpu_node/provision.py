@@ -1,16 +1,15 @@
-"""The owner's handle on the node's cards, driver and toolkit."""
+"""Gives the node its cards, driver and toolkit, by running this package inside the cluster."""
 
 import sys
 
 from deploy.local import layout, messages
-from deploy.local.components import card_files
-from deploy.local.gpu_node import devices, kinds, minors
+from deploy.local.gpu_node import card_files, devices, kinds, minors
 from deploy.local.sandbox import runner
 
 _PROCESS = "gpu-node"
 
 
-class Equipment:
+class Provisioner:
     """Without a `name` from `kinds`, the node has only the cards' device nodes."""
 
     def __init__(self, processes: runner.Runner, name: str = "") -> None:
@@ -27,7 +26,7 @@ class Equipment:
         elif not self.kind:
             self.install()
 
-    def plug(self, cards: card_files.Cards) -> card_files.Cards:
+    def set_cards(self, cards: card_files.Cards) -> card_files.Cards:
         """Make these the node's cards, and return them with their minors."""
         if not self._minors:
             return cards
@@ -44,7 +43,4 @@ class Equipment:
     def install(self) -> None:
         """Make the node's files, or make them again, as its toolkit does after a reboot."""
         command = [sys.executable, "-m", "deploy.local.gpu_node", self._name, *self._cards]
-        if not self._processes.succeeds(_PROCESS, command):
-            raise self._processes.failure(
-                f"cannot make the device nodes and files of {layout.NODE}", _PROCESS
-            )
+        self._processes.run(_PROCESS, command, f"cannot make the device nodes and files of {layout.NODE}")

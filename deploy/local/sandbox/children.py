@@ -1,7 +1,7 @@
-"""The supervisor's child processes, by name.
+"""Starts, signals and stops the supervisor's child processes, by name.
 
 A signal goes only to a child that has not been waited for. The kernel cannot give such a child's
-number to another process, so no signal can stray outside the cluster.
+number to another process, so no signal can reach a process outside the cluster.
 """
 
 import os
@@ -62,7 +62,7 @@ class Children:
                 self.exit_codes[name] = os.waitstatus_to_exitcode(status)
 
     def stop(self, names: Iterable[str], *, patience: float) -> None:
-        """SIGTERM them all, then SIGKILL those that outlast the patience."""
+        """SIGTERM them all, then SIGKILL those that still run after `patience` seconds."""
         names = set(names)
         for number, seconds in ((signal.SIGTERM, patience), (signal.SIGKILL, KILL_SECONDS)):
             for name in names:

@@ -4,11 +4,10 @@ import os
 import shutil
 import socket
 import stat
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from deploy.local import layout, messages
+from deploy.local import layout, messages, programs
 from deploy.local.sandbox import cgroups, linux
 
 # The kubelet and containerd have paths below these built in.
@@ -113,6 +112,4 @@ def _set_up_network() -> None:
         address add {layout.API_SERVICE_ADDRESS}/32 dev node0
         route add default dev node0
     """
-    result = subprocess.run(["ip", "-batch", "-"], input=commands.strip(), text=True, capture_output=True)
-    if result.returncode != 0:
-        raise messages.ClusterError(f"ip could not set up the node's network: {result.stderr.strip()}")
+    programs.run(["ip", "-batch", "-"], "ip could not set up the node's network", input=commands.strip())

@@ -1,4 +1,4 @@
-"""The owner's handle on the supervisor: runs programs in the cluster while the owner stays outside."""
+"""Runs programs in the cluster for a caller that stays outside it, by sending requests to the supervisor."""
 
 import contextlib
 import itertools
@@ -42,17 +42,17 @@ class Runner:
         self.isolated = isolated
         self._launches: dict[str, dict[str, Any]] = {}
         self._reservations: list[socket.socket] = []
-        self._order_ids = itertools.count()
+        self._request_ids = itertools.count()
         self._lock = threading.Lock()
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        command = [sys.executable, "-m", "deploy.local.sandbox.keeper", f"--state={self.state.directory}"]
+        command = [sys.executable, "-m", "deploy.local.sandbox.launcher", f"--state={self.state.directory}"]
         command += [f"--control={theirs.fileno()}"]
         command += ["--isolated"] if isolated else []
         command += [f"--keep-logs={keep_logs.absolute()}"] if keep_logs else []
         # Everything in the cluster is local, and a proxy could not reach it.
         inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         with theirs:
-            self._keeper = subprocess.Popen(
+            self._launcher = subprocess.Popen(
                 command,
                 env={**inherited, "PATH": path, "PYTHONPATH": str(layout.CHECKOUT), "PYTHONUNBUFFERED": "1"},
                 cwd=layout.CHECKOUT,
@@ -62,16 +62,16 @@ class Runner:
                 start_new_session=True,
             )
         try:
-            self._order("report")
+            self._request("report")
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        """Stop the cluster. If the wait is interrupted, the keeper finishes by itself."""
+        """Stop the cluster. If the wait is interrupted, the launcher finishes by itself."""
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
-        self._keeper.wait()
+        self._launcher.wait()
         for held in (self._control, *self._reservations):
             held.close()
 
@@ -84,7 +84,7 @@ class Runner:
         self._reservations.append(reservation)
         if self.isolated:
             reservation.listen(socket.SOMAXCONN)
-            self._order("relay", descriptors=[reservation.fileno()], inside=inside)
+            self._request("forward", descriptors=[reservation.fileno()], inside=inside)
         return int(reservation.getsockname()[1])
 
     def launch(self, name: str, command: Command, environment: Mapping[str, str] | None = None) -> None:
@@ -93,10 +93,10 @@ class Runner:
 
     def start(self, name: str) -> None:
         """Run again what was launched under this name."""
-        self._order("start", name=name, **self._launches[self._known(name)])
+        self._request("start", name=name, **self._launches[self._known(name)])
 
     def send(self, name: str, number: signal.Signals) -> None:
-        self._order("signal", name=self._known(name), number=number)
+        self._request("signal", name=self._known(name), number=number)
 
     def stop(self, name: str) -> None:
         self.send(name, signal.SIGTERM)
@@ -113,10 +113,15 @@ class Runner:
         self.launch(name, command)
         if not self._ends(name, WAIT_SECONDS):
             raise self.failure(f"{name} did not finish in {WAIT_SECONDS} s", name)
-        return bool(self._order("report")["exit_codes"][name] == 0)
+        return bool(self._request("report")["exit_codes"][name] == 0)
+
+    def run(self, name: str, command: Command, problem: str, *related: str) -> None:
+        """Like `succeeds`, but a failure is a ClusterError with the logs of this and the related names."""
+        if not self.succeeds(name, command):
+            raise self.failure(problem, name, *related)
 
     def is_running(self, name: str) -> bool:
-        return name in self._order("report")["running"]
+        return name in self._request("report")["running"]
 
     def log(self, name: str) -> str:
         return self.state.log(self._known(name)).read_text(errors="replace")
@@ -127,7 +132,7 @@ class Runner:
         """Poll for a goal. Fail at once, with its log, if one of the needed processes ends."""
         deadline = time.monotonic() + seconds
         while True:
-            exit_codes = self._order("report")["exit_codes"]
+            exit_codes = self._request("report")["exit_codes"]
             for name in needed:
                 if name in exit_codes:
                     raise self.failure(
@@ -158,15 +163,15 @@ class Runner:
             raise messages.ClusterError(f"this cluster has no {name!r}: it has {', '.join(self._launches)}")
         return name
 
-    def _order(self, action: str, *, descriptors: Sequence[int] = (), **details: object) -> dict[str, Any]:
+    def _request(self, action: str, *, descriptors: Sequence[int] = (), **details: object) -> dict[str, Any]:
         with self._lock, contextlib.suppress(OSError):
-            order_id = next(self._order_ids)
-            order = json.dumps({"id": order_id, "do": action, **details}).encode()
-            socket.send_fds(self._control, [order], descriptors)
+            request_id = next(self._request_ids)
+            request = json.dumps({"id": request_id, "do": action, **details}).encode()
+            socket.send_fds(self._control, [request], descriptors)
             while message := self._control.recv(supervisor.MESSAGE_BYTES):
                 reply: dict[str, Any] = json.loads(message)
-                if reply["id"] != order_id:
-                    continue  # The answer to an order that was interrupted.
+                if reply["id"] != request_id:
+                    continue  # The answer to a request that was interrupted.
                 if "error" in reply:
                     raise messages.ClusterError(reply["error"])
                 return reply

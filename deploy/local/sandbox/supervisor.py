@@ -1,6 +1,6 @@
 """The parent of every process in the cluster. With the real kubelet it is PID 1 of the namespaces.
 
-It takes orders from the owner (`runner`) over a socket. That socket closes however the owner ends,
+It takes requests from `runner` over a socket. That socket closes however the runner's process ends,
 and this is the one way that a cluster stops.
 """
 
@@ -13,7 +13,7 @@ import threading
 from typing import Any
 
 from deploy.local import layout, messages
-from deploy.local.sandbox import children, relay, teardown
+from deploy.local.sandbox import children, port_forward, teardown
 
 MESSAGE_BYTES = 1 << 17
 REAP_SECONDS = 0.1
@@ -39,24 +39,24 @@ def _serve_next(control: socket.socket, processes: children.Children) -> bool:
     message, descriptors, _, _ = socket.recv_fds(control, MESSAGE_BYTES, 1)
     if not message:
         return False
-    order = json.loads(message)
+    request = json.loads(message)
     try:
-        _obey(order, descriptors, processes)
+        _handle(request, descriptors, processes)
         reply = {"running": processes.running, "exit_codes": processes.exit_codes}
     except (OSError, messages.ClusterError) as error:
-        control.send(json.dumps({"id": order["id"], "error": str(error)}).encode())
+        control.send(json.dumps({"id": request["id"], "error": str(error)}).encode())
     else:
-        control.send(json.dumps({"id": order["id"], **reply}).encode())
+        control.send(json.dumps({"id": request["id"], **reply}).encode())
     return True
 
 
-def _obey(order: dict[str, Any], descriptors: list[int], processes: children.Children) -> None:
-    match order["do"]:
+def _handle(request: dict[str, Any], descriptors: list[int], processes: children.Children) -> None:
+    match request["do"]:
         case "start":
-            processes.start(order["name"], order["command"], order["environment"])
+            processes.start(request["name"], request["command"], request["environment"])
         case "signal":
-            processes.send(order["name"], order["number"])
-        case "relay":
+            processes.send(request["name"], request["number"])
+        case "forward":
             listener = socket.socket(fileno=descriptors[0])
             listener.set_inheritable(False)
-            relay.start(listener, order["inside"] or listener.getsockname()[1])
+            port_forward.start(listener, request["inside"] or listener.getsockname()[1])

@@ -6,25 +6,25 @@ import time
 from deploy.local import layout
 from deploy.local.sandbox import children
 
-FOUNDATION = ("kubelet", "containerd", "apiserver", "etcd")  # They stop last.
-PATIENCE_SECONDS = 3
-SERVER_PATIENCE_SECONDS = 0.5  # Given longer, gunicorn only waits for idle connections.
+LAST_TO_STOP = ("kubelet", "containerd", "apiserver", "etcd")
+GRACE_SECONDS = 3
+SERVER_GRACE_SECONDS = 0.5  # Given longer, gunicorn only waits for idle connections.
 POD_DELETION_SECONDS = 30
 CTR = ("ctr", "--namespace", "k8s.io")
 
 
 def run(processes: children.Children, state: layout.State) -> None:
     # Controllers and schedulers go first, or they would replace the pods.
-    processes.stop(set(processes.running) - set(FOUNDATION), patience=SERVER_PATIENCE_SECONDS)
+    processes.stop(set(processes.running) - set(LAST_TO_STOP), patience=SERVER_GRACE_SECONDS)
     if {"containerd", "kubelet", "apiserver"} <= set(processes.running) and _delete_pods(state):
         _await_no_containers(processes, POD_DELETION_SECONDS)
-    processes.stop(["kubelet"], patience=PATIENCE_SECONDS)
+    processes.stop(["kubelet"], patience=GRACE_SECONDS)
     if "containerd" in processes.running and (left := _containers()):
         _output(*CTR, "tasks", "delete", "--force", *left)
-        _await_no_containers(processes, PATIENCE_SECONDS)
-    processes.stop(["containerd"], patience=PATIENCE_SECONDS)
+        _await_no_containers(processes, GRACE_SECONDS)
+    processes.stop(["containerd"], patience=GRACE_SECONDS)
     # The API server would take many seconds to drain, for the sake of data that is about to be removed.
-    processes.stop(FOUNDATION, patience=0)
+    processes.stop(LAST_TO_STOP, patience=0)
 
 
 def _delete_pods(state: layout.State) -> bool:

@@ -111,10 +111,15 @@ class Manager:
             return []
         with self._lock:
             taken = {
-                each for entry in self._entries if entry.resource == resource for each in entry.device_ids
+                device_id
+                for entry in self._entries
+                if entry.resource == resource
+                for device_id in entry.device_ids
             }
             free = [
-                each for each, healthy in self._devices[resource].items() if healthy and each not in taken
+                device_id
+                for device_id, healthy in self._devices[resource].items()
+                if healthy and device_id not in taken
             ]
         ids = [*sorted(spare), *free][:count]
         if len(ids) < count:
@@ -164,7 +169,7 @@ class Manager:
             for update in updates:
                 with self._lock:
                     self._devices[resource] = {
-                        each.id: each.health == proto.HEALTHY for each in update.devices
+                        device.id: device.health == proto.HEALTHY for device in update.devices
                     }
                     self._save()
         with self._lock:
@@ -176,7 +181,7 @@ class Manager:
         with self._lock:
             for uid, pod in self._listed.items():
                 listed = reply.pods.add(name=pod.metadata.name, namespace=pod.metadata.namespace)
-                sidecars = [each for each in pod.spec.init_containers if each.restart_policy == "Always"]
+                sidecars = [init for init in pod.spec.init_containers if init.restart_policy == "Always"]
                 for container in (*sidecars, *pod.spec.containers):
                     devices = listed.containers.add(name=container.name).devices
                     for entry in self._held(uid, container.name):

@@ -42,11 +42,11 @@ def now() -> str:
 def environment(pod: Pod, container: Container, from_plugins: Mapping[str, str]) -> dict[str, str]:
     """The spec wins over the plugins. Variables from ConfigMaps, Secrets and resources are left out."""
     variables = dict(from_plugins)
-    for each in container.env:
-        if not each.value_from:
-            variables[each.name] = each.value
-        elif "fieldRef" in each.value_from:
-            variables[each.name] = _field(pod, each.value_from["fieldRef"]["fieldPath"])
+    for variable in container.env:
+        if not variable.value_from:
+            variables[variable.name] = variable.value
+        elif "fieldRef" in variable.value_from:
+            variables[variable.name] = _field(pod, variable.value_from["fieldRef"]["fieldPath"])
     return variables
 
 
@@ -74,7 +74,7 @@ def exit_code(container: Container) -> int | None:
 def phase(pod: Pod) -> str:
     """Where the pod comes to rest. A container that would be restarted counts as running."""
     policy = pod.spec.restart_policy
-    if any(exit_code(each) for each in pod.spec.init_containers if each.restart_policy != "Always"):
+    if any(exit_code(init) for init in pod.spec.init_containers if init.restart_policy != "Always"):
         return "Failed" if policy == "Never" else "Pending"
     codes = [exit_code(container) for container in pod.spec.containers]
     if policy == "Always" or None in codes or (policy == "OnFailure" and any(codes)):
@@ -105,10 +105,10 @@ def status(pod: Pod) -> dict[str, Any]:
             for kind, holds in truth.items()
         ],
         "initContainerStatuses": [
-            of(each, code(each, plain_init=each.restart_policy != "Always"))
-            for each in pod.spec.init_containers
+            of(init, code(init, plain_init=init.restart_policy != "Always"))
+            for init in pod.spec.init_containers
         ],
         "containerStatuses": [
-            of(each, code(each, plain_init=False)) for each in pod.spec.containers if reached != "Pending"
+            of(app, code(app, plain_init=False)) for app in pod.spec.containers if reached != "Pending"
         ],
     }

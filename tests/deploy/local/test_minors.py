@@ -1,12 +1,11 @@
 import pytest
 
 from deploy.local import messages
-from deploy.local.components import card_files
-from deploy.local.gpu_node import devices, minors, provision
+from deploy.local.gpu_node import card_files, devices, minors, provision
 
 
 def cards(*uuids):
-    return [{"model": "NVIDIA A10", "memory": "1Gi", "uuid": f"GPU-{each}"} for each in uuids]
+    return [{"model": "NVIDIA A10", "memory": "1Gi", "uuid": f"GPU-{uuid}"} for uuid in uuids]
 
 
 def numbers(given):
@@ -44,7 +43,7 @@ def test_minors_of_cards_that_left_are_used_last_and_further_cards_get_none():
 
 def test_without_virtual_consoles_cards_get_no_minor_and_no_kind_of_node_is_possible(monkeypatch, capsys):
     monkeypatch.setattr(devices, "are_available", lambda: False)
-    assert numbers(provision.Equipment(None).plug(cards("a"))) == [None]
+    assert numbers(provision.Provisioner(None).set_cards(cards("a"))) == [None]
     assert "containers will get only variables" in capsys.readouterr().err
     with pytest.raises(messages.Unavailable, match=r"NODE=gke, but .* no virtual consoles"):
-        provision.Equipment(None, "gke")
+        provision.Provisioner(None, "gke")

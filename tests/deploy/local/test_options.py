@@ -3,7 +3,8 @@ import os
 import pytest
 
 from deploy.local import cluster, messages, preflight
-from deploy.local.components import as_processes, card_files
+from deploy.local.components import as_processes
+from deploy.local.gpu_node import card_files
 from gpuslice.api import records
 
 A10 = {"model": "NVIDIA A10", "memory": "24Gi"}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from deploy.local import layout, messages
-from deploy.local.sandbox import ports, relay, runner
+from deploy.local.sandbox import port_forward, ports, runner
 
 # Prints the number of a worker that ignores SIGTERM.
 SERVER = ["sh", "-c", "(trap '' TERM; exec sleep 600) & echo $!; wait"]
@@ -97,9 +97,9 @@ def test_a_reserved_port_takes_a_server_but_no_second_reservation():
             assert server.getsockname() == reservation.getsockname()
 
 
-def test_the_relay_carries_an_answer_back_after_the_client_has_finished_sending():
+def test_a_forwarded_port_carries_an_answer_back_after_the_client_has_finished_sending():
     with socket.create_server(("127.0.0.1", 0)) as inside, socket.create_server(("127.0.0.1", 0)) as outside:
-        relay.start(outside, inside.getsockname()[1])
+        port_forward.start(outside, inside.getsockname()[1])
         with socket.create_connection(outside.getsockname()) as client:
             client.sendall(b"ping")
             client.shutdown(socket.SHUT_WR)

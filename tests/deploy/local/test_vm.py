@@ -1,4 +1,4 @@
-"""The parts of `make test-vm` that need no guest."""
+"""What can be checked of `make test-vm` without a guest."""
 
 import socket
 import subprocess

@@ -1,7 +1,7 @@
 """Makes what the cluster needs on the host, runs the supervisor, and removes it all afterwards.
 
-It is a process of its own, outside the owner's session and the cluster's namespaces, so it is
-still there to clean up after Ctrl-C or a killed owner.
+It is a process of its own, outside the caller's session and the cluster's namespaces, so it is
+still there to clean up after Ctrl-C, or after the caller was killed.
 """
 
 import argparse

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from deploy.local import cluster, messages
-from deploy.local.gpu_node import kinds, runtime, specs
+from deploy.local.gpu_node import cdi_specs, kinds, nvidia_runtime
 
 CARDS = {"GPU-a": 1, "GPU-b": 0}
 A, B, DRIVER = {"/dev/nvidia1"}, {"/dev/nvidia0"}, set()
@@ -21,16 +21,16 @@ def start(tmp_path):
 
     def started(node, variable, *, mounts=(), capabilities=(), annotations=None):
         kind = dataclasses.replace(kinds.KINDS[node], dev_root=tmp_path)
-        generate = specs.of_management if kind.has_operator else specs.of_cards
+        generate = cdi_specs.of_management if kind.has_operator else cdi_specs.of_cards
         (tmp_path / "spec.yaml").write_text(yaml.safe_dump(generate(kind, kind.toolkit.default_kind, CARDS)))
-        settings = dataclasses.asdict(kind.toolkit) | {"present": specs.of_cards(kind, "any/kind", CARDS)}
+        settings = dataclasses.asdict(kind.toolkit) | {"present": cdi_specs.of_cards(kind, "any/kind", CARDS)}
         config = bundle(variable, mounts, capabilities) | {"annotations": annotations or {}}
-        runtime.modify(config, settings, [tmp_path])
+        nvidia_runtime.modify(config, settings, [tmp_path])
         if not config["linux"]:
             return None
-        nodes = {each["path"] for each in config["linux"]["devices"]}
+        nodes = {device["path"] for device in config["linux"]["devices"]}
         assert "/dev/nvidiactl" in nodes
-        assert any("libcuda.so" in each["destination"] for each in config["mounts"])
+        assert any("libcuda.so" in mount["destination"] for mount in config["mounts"])
         return nodes & (A | B), cluster.parse_variables("\n".join(config["process"]["env"]))[
             "NVIDIA_VISIBLE_DEVICES"
         ]
@@ -45,7 +45,7 @@ def bundle(variable, mounts=(), capabilities=()):
             "env": [f"NVIDIA_VISIBLE_DEVICES={variable}"],
             "capabilities": {"bounding": capabilities},
         },
-        "mounts": [{"source": "/dev/null", "destination": each} for each in requests],
+        "mounts": [{"source": "/dev/null", "destination": request} for request in requests],
         "linux": {},
     }
 
@@ -85,7 +85,7 @@ def test_what_a_container_gets(start, node, variable, more, expected):
     ],
 )
 def test_what_fails(start, node, variable, problem):
-    with pytest.raises(runtime.Failure, match=problem):
+    with pytest.raises(nvidia_runtime.Failure, match=problem):
         start(node, variable)
 
 

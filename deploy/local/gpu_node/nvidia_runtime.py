@@ -1,4 +1,4 @@
-"""Stands in for nvidia-container-runtime: `runtime.py SETTINGS ARGUMENTS-OF-RUNC...` edits the bundle.
+"""Stands in for nvidia-container-runtime: given SETTINGS and runc's arguments, it edits the bundle.
 
 It follows the toolkit's rules, as of 1.20, for what a container asks and is given. It is a check on
 gpuslice, so it imports nothing from the project. In mode legacy the real one acts through a hook,
@@ -77,7 +77,7 @@ def _requested(config: Object, settings: Object) -> list[str]:
 
 def _mounted(config: Object) -> list[str]:
     paths = [
-        os.path.normpath(each["destination"]) for each in config["mounts"] if each["source"] == "/dev/null"
+        os.path.normpath(mount["destination"]) for mount in config["mounts"] if mount["source"] == "/dev/null"
     ]
     names = [
         path.removeprefix(_REQUEST_MOUNTS).strip("/") for path in paths if path.startswith(_REQUEST_MOUNTS)
@@ -129,7 +129,7 @@ def _apply(config: Object, all_edits: Iterable[Object]) -> None:
 
 
 def _replace(parent: Object, name: str, key: str, item: Object) -> None:
-    parent[name] = [each for each in parent.get(name, ()) if each.get(key) != item[key]] + [item]
+    parent[name] = [other for other in parent.get(name, ()) if other.get(key) != item[key]] + [item]
 
 
 def main(settings: str, *arguments: str) -> int:
