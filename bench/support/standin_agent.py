@@ -16,7 +16,7 @@ from gpuslice.text import units
 _DAEMON_SET = f"/apis/apps/v1/namespaces/{names.NAMESPACE}/daemonsets/gpuslice-agent"
 _MPS_DAEMON_SET = _DAEMON_SET.replace("gpuslice-agent", "gpuslice-mps")
 _MPS_PODS = {"labelSelector": "app.kubernetes.io/component=mps"}
-_STANDINS = layout.CHECKOUT / "tests" / "agent"
+_STANDINS = layout.CHECKOUT / "tests/agent/vendors/nvidia"
 _MOUNT = "/standin"
 
 

@@ -104,5 +104,5 @@ def test_only_what_has_stopped_dwindling_counts_as_lasting(monkeypatch):
     clock = itertools.count(step=soak._SETTLE_SECONDS / 3)
     monkeypatch.setattr(soak, "time", types.SimpleNamespace(monotonic=clock.__next__, sleep=lambda _: None))
     dwindling = [set(range(count)) for count in range(20, 0, -1)]
-    assert soak._lasting(iter([*dwindling, set()]).__next__) == set()
-    assert soak._lasting(itertools.chain(dwindling, itertools.repeat({0})).__next__) == {0}
+    assert soak._remaining(iter([*dwindling, set()]).__next__) == set()
+    assert soak._remaining(itertools.chain(dwindling, itertools.repeat({0})).__next__) == {0}
