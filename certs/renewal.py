@@ -1,4 +1,4 @@
-"""When the self-signed CA and its leaf are renewed. Every replica may take the next step; none is the leader.
+"""Decides when to renew the self-signed CA and the server's certificate. Any replica may do so.
 
 A new CA is first trusted beside the old one, then signs the leaf, and only later stands alone.
 """
@@ -25,7 +25,7 @@ def next_files(files: Files, host: str, now: datetime.datetime, *, trusted: bool
         made = authority.create_authority(f"gpuslice {now:%Y-%m-%d %H:%M:%S}", now)
         return {**files, **dict(zip(CA_FILES, made, strict=True))}
     leaf = _usable(files, LEAF_FILES, now)
-    if not trusted or (leaf and _vouches(issuer, leaf) and host in _hosts(leaf)):
+    if not trusted or (leaf and _has_signed(issuer, leaf) and host in _hosts(leaf)):
         return files
     made = authority.issue(authority.Pair(*(files[name] for name in CA_FILES)), [host], now)
     return {**files, **dict(zip(LEAF_FILES, made, strict=True))}
@@ -34,10 +34,10 @@ def next_files(files: Files, host: str, now: datetime.datetime, *, trusted: bool
 def next_bundle(bundles: Sequence[bytes], files: Files, now: datetime.datetime) -> bytes:
     """What the API server should trust, given what its rules trust now."""
     issuer, leaf = x509.load_pem_x509_certificate(files[CA_FILES[0]]), _usable(files, LEAF_FILES, now)
-    others = {each for bundle in bundles for each in _certificates(bundle) if each.not_valid_after_utc > now}
-    if leaf and _vouches(issuer, leaf) and now - authority.issued_at(leaf) > OVERLAP:
+    others = {ca for bundle in bundles for ca in _certificates(bundle) if ca.not_valid_after_utc > now}
+    if leaf and _has_signed(issuer, leaf) and now - authority.issued_at(leaf) > OVERLAP:
         others.clear()
-    return b"".join(sorted(each.public_bytes(serialization.Encoding.PEM) for each in {issuer, *others}))
+    return b"".join(sorted(ca.public_bytes(serialization.Encoding.PEM) for ca in {issuer, *others}))
 
 
 def _certificates(pem: bytes) -> list[x509.Certificate]:
@@ -59,7 +59,7 @@ def _usable(files: Files, names: tuple[str, str], now: datetime.datetime) -> x50
     return certificate if fresh and key.public_key() == certificate.public_key() else None
 
 
-def _vouches(issuer: x509.Certificate, leaf: x509.Certificate) -> bool:
+def _has_signed(issuer: x509.Certificate, leaf: x509.Certificate) -> bool:
     try:
         leaf.verify_directly_issued_by(issuer)
     except (ValueError, TypeError, exceptions.InvalidSignature):
@@ -68,6 +68,5 @@ def _vouches(issuer: x509.Certificate, leaf: x509.Certificate) -> bool:
 
 
 def _hosts(leaf: x509.Certificate) -> list[str]:
-    return leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value.get_values_for_type(
-        x509.DNSName
-    )
+    extension = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+    return extension.value.get_values_for_type(x509.DNSName)

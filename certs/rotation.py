@@ -34,7 +34,7 @@ class Rotation:
         self._context, self._expiry = self._load(), self._read_expiry()
 
     def context(self) -> ssl.SSLContext:
-        """For the pair on disk, or for the last good one while that is missing, partial or mismatched."""
+        """Uses the files on disk, or the last good pair while those are missing, partial or mismatched."""
         with self._lock:
             if (contents := self._contents()) != self._tried:
                 try:
@@ -47,7 +47,7 @@ class Rotation:
             return self._context
 
     def expiry(self) -> float | None:
-        """Of the certificate that a new connection gets, in seconds since 1970."""
+        """When the certificate that a new connection gets expires, in seconds since 1970."""
         self.context()
         return self._expiry
 

@@ -18,7 +18,7 @@ _NAME_LABEL = "kubernetes.io/metadata.name"  # the API server puts it on every n
     "namespace_labels",
     metavar="KEY=VALUE",
     multiple=True,
-    help="A label of the pods' namespace, over those of a Namespace in FILE. Repeatable.",
+    help="A label of the pods' namespace, overriding a Namespace in FILE. Repeatable.",
 )
 @click.option(
     "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="json is the admitted pod."
@@ -37,25 +37,25 @@ def command(file: str, policy_file: str | None, namespace_labels: tuple[str, ...
     given = dict(map(_label, namespace_labels))
     loaded = loader.load(*read_file(policy_file)) if policy_file else ()
     manifest = read_file(file)
-    subjects = webhook.manifests.find(*manifest)
+    found = webhook.manifests.find(*manifest)
     declared = webhook.manifests.namespace_labels(*manifest)
     policies = policy_set.PolicySet(
         loaded, look_up=lambda name: {_NAME_LABEL: name, **declared.get(name, {}), **given}
     )
     admitted = []
-    for subject in subjects:
+    for pod in found:
         try:
-            decision = webhook.manifests.decide(subject, policies)
+            decision = webhook.manifests.decide(pod, policies)
         except webhook.Refusal as refusal:
-            click.echo(f"{subject} is refused: {refusal}", err=True)
+            click.echo(f"{pod} is refused: {refusal}", err=True)
             continue
-        admitted.append(webhook.manifests.admitted(subject, decision))
+        admitted.append(webhook.manifests.admitted(pod, decision))
         if output == "text":
             lines = webhook.describe_decision(decision, with_policy=policy_file is not None)
-            click.echo("\n  ".join([str(subject), *lines]))
+            click.echo("\n  ".join([str(pod), *lines]))
         for warning in decision.warnings:
-            click.echo(f"Warning: {subject}: {warning}", err=True)
-    if len(admitted) < len(subjects):
+            click.echo(f"Warning: {pod}: {warning}", err=True)
+    if len(admitted) < len(found):
         sys.exit(1)
     if output == "json":
         click.echo(json.dumps(_one_object(admitted), indent=2))
@@ -69,7 +69,7 @@ def _label(text: str) -> tuple[str, str]:
 
 
 def read_file(file: str) -> tuple[bytes, str]:
-    """The content, cut just past the size that is refused, and what to call it in messages."""
+    """The content and its name for messages. It reads only enough to tell that a file is too large."""
     from gpuslice.text import yaml_reader
 
     if file == "-":

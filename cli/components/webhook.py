@@ -21,9 +21,15 @@ from gpuslice.server import addresses
 )
 @click.option("--runtime-class", metavar="NAME", help="The RuntimeClass for GPU pods that name none.")
 @click.option(
-    "--holder-image", metavar="IMAGE", help="Turns attaching on. A holder that names no image gets it."
+    "--holder-image", metavar="IMAGE", help="Turns attaching on, with this default image for attach pods."
 )
-@click.option("--holder-arg", "holder_arguments", multiple=True, metavar="ARG", help="For that image.")
+@click.option(
+    "--holder-arg",
+    "holder_arguments",
+    multiple=True,
+    metavar="ARG",
+    help="An argument for that image. Repeatable.",
+)
 @options.health_listen(default=":8080")
 @options.kubeconfig
 @options.namespace
@@ -39,7 +45,7 @@ def command(
     namespace: str,
 ) -> None:
     """Serve the admission webhook, which turns requests into intents."""
-    from certs import keeping
+    from certs import controller
     from gpuslice.k8s import kube
     from gpuslice.server import logs
     from webhook import public as webhook
@@ -48,7 +54,7 @@ def command(
     api = kube.connect(kubeconfig)
     if self_signed:
         # With a client of its own, since the server forks and must not inherit open connections.
-        keeping.Keeper(kube.connect(kubeconfig), namespace, tls_dir).wait_for_files()
+        controller.Controller(kube.connect(kubeconfig), namespace, tls_dir).wait_for_files()
     webhook.serve(
         listen=listen,
         health_listen=health_listen,

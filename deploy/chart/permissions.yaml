@@ -6,7 +6,7 @@ webhook:
     {{- if $attach }}
     - {apiGroups: [""], resources: [pods], verbs: [get]}
     {{- end }}
-    - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
     - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
     {{- if $selfSigned }}
     - apiGroups: [admissionregistration.k8s.io]

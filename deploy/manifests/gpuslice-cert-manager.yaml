@@ -234,7 +234,6 @@ rules:
     - ""
     resources:
     - nodes
-    - pods
     verbs:
     - list
     - watch

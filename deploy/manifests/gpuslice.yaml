@@ -240,7 +240,6 @@ rules:
     - ""
     resources:
     - nodes
-    - pods
     verbs:
     - list
     - watch

@@ -7,7 +7,7 @@ import random
 from cryptography import x509
 from cryptography.x509 import verification
 
-from certs import keeping
+from certs import controller
 from gpuslice.api import names
 from gpuslice.k8s import kube
 from tests import fake_api
@@ -33,7 +33,7 @@ def trusted(api):
 def test_every_replica_is_trusted_at_every_moment_through_renewals_of_leaf_and_ca(tmp_path):
     rng, api = random.Random(1), installed()
     directories = [tmp_path / name for name in "abc"]
-    replicas = [keeping.Keeper(api.client, "ns", each) for each in directories if each.mkdir() is None]
+    replicas = [controller.Controller(api.client, "ns", each) for each in directories if each.mkdir() is None]
     now = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)
     idle, leaves, issuers = list(replicas), set(), set()
 
@@ -60,7 +60,7 @@ def test_every_replica_is_trusted_at_every_moment_through_renewals_of_leaf_and_c
         for _ in range(4):
             for replica in rng.sample(replicas, 3):
                 step(replica)
-            now += datetime.timedelta(seconds=keeping.POLL_SECONDS)
+            now += datetime.timedelta(seconds=controller.POLL_SECONDS)
         now += datetime.timedelta(days=90)
     assert len(issuers) == 2
     assert len(leaves) >= 16

@@ -61,5 +61,8 @@ def test_the_webhook_is_not_ready_without_its_policies_and_stops_cleanly(tmp_pat
     (port,) = servers.free_ports(1)
     command = [*servers.GPUSLICE, "webhook", *options, "--namespace", "cards"]
     with servers.running(command, health_port=port, log=tmp_path / "log") as process:
-        assert servers.get(port, "/readyz") == (503, "the policies in namespace cards are not read yet\n")
+        assert servers.get(port, "/readyz") == (
+            503,
+            "the policies in namespace cards have not been read yet\n",
+        )
     assert process.returncode == 0

@@ -1,4 +1,4 @@
-"""Other tools' ways of asking: `tools` declares them, and `engine` reads any declaration."""
+"""A dialect is another tool's way of requesting a GPU. They are data: add a new one to `builtin`."""
 
 import functools
 from collections.abc import Mapping
@@ -7,60 +7,49 @@ from typing import NamedTuple
 from policies.api import schema
 from webhook.dialects import builtin, declarations
 
-# What by itself makes a pod ours under the default settings.
-RESOURCES = tuple(
-    name
-    for each in builtin.ALL
-    if not each.container_annotation
-    for name in each.fields
-    if name != builtin.NVIDIA_GPU
-)
-ANNOTATIONS = tuple(name for each in builtin.ALL if each.container_annotation for name in each.fields)
+_FIELDS = {name: dialect for dialect in builtin.ALL for name in dialect.fields if name != builtin.NVIDIA_GPU}
+# Under the default settings, any one of these makes a pod gpuslice's.
+RESOURCES = tuple(name for name, dialect in _FIELDS.items() if not dialect.container_annotation)
+ANNOTATIONS = tuple(name for name, dialect in _FIELDS.items() if dialect.container_annotation)
 
-CHOICES = frozenset(key for each in builtin.ALL for key in each.choices)
-
-# Schedulers that go when their tool goes. Volcano's, KAI's and Koordinator's have other work, and may stay.
-SCHEDULERS = {
-    "hami-scheduler": "hami",
-    "gpushare-scheduler": "gpushare",
-    "elastic-gpu-scheduler": "elastic-gpu",
-    "nano-gpu-scheduler": "nano-gpu",
-}
+# Other tools' annotations that select cards or a strategy.
+CHOICES = frozenset(key for dialect in builtin.ALL for key in dialect.choices)
+SCHEDULERS = {dialect.scheduler: dialect.name for dialect in builtin.ALL if dialect.scheduler}
 
 
-class Spoken(NamedTuple):
-    """The dialects as a cluster's settings have them."""
+class Enabled(NamedTuple):
+    """The dialects that a cluster's settings turn on, and its aliases."""
 
     dialects: tuple[declarations.Dialect, ...]
     by_resource: Mapping[str, declarations.Dialect]
     by_annotation: Mapping[str, declarations.Dialect]
-    switched_off: frozenset[str]  # resources
+    switched_off: frozenset[str]  # the resources of the other dialects
 
 
-def spoken(settings: schema.Settings) -> Spoken:
+def enabled(settings: schema.Settings) -> Enabled:
     units = tuple(settings.units.items())
-    return _spoken(settings.dialects, units, settings.aliases, settings.take_over_nvidia_gpu)
+    return _enabled(settings.dialects, units, settings.aliases, settings.take_over_nvidia_gpu)
 
 
 @functools.lru_cache(maxsize=8)
-def _spoken(
+def _enabled(
     on: tuple[str, ...] | None,
     units: tuple[tuple[str, str], ...],
     aliases: tuple[schema.Alias, ...],
     take_over: bool,
-) -> Spoken:
+) -> Enabled:
     unit_mib = {name: schema.unit_mib(unit) for name, unit in units}
     dialects = tuple(
-        each._replace(unit_mib=unit_mib.get(each.name, each.unit_mib))
-        for each in builtin.ALL
-        if on is None or each.name in on
+        dialect._replace(unit_mib=unit_mib.get(dialect.name, dialect.unit_mib))
+        for dialect in builtin.ALL
+        if on is None or dialect.name in on
     )
-    by_resource = {name: each for each in dialects for name in each.fields if name in RESOURCES}
-    by_annotation = {name: each for each in dialects for name in each.fields if name in ANNOTATIONS}
+    by_resource = {name: dialect for dialect in dialects for name in dialect.fields if name in RESOURCES}
+    by_annotation = {name: dialect for dialect in dialects for name in dialect.fields if name in ANNOTATIONS}
     taken_over = [schema.Alias(resource=builtin.NVIDIA_GPU)] if take_over else []
     for alias in (*taken_over, *aliases):
         fields = {alias.resource: declarations.Role.CARDS}
         by_resource[alias.resource] = declarations.Dialect(
             alias.resource, fields, cards_stand_alone=True, models=alias.models
         )
-    return Spoken(dialects, by_resource, by_annotation, frozenset(RESOURCES).difference(by_resource))
+    return Enabled(dialects, by_resource, by_annotation, frozenset(RESOURCES).difference(by_resource))

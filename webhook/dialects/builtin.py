@@ -1,20 +1,23 @@
-"""What each tool's names mean."""
+"""The dialects: what the resources and annotations of each other GPU sharing tool mean.
+
+To add one, declare it here and put it in `ALL`. Then add its name to `policies/api/schema.py`, and its
+resources to the first rule of `deploy/chart/templates/admission.yaml`. Tests fail until all three agree.
+"""
 
 from gpuslice.api import names, records
-from webhook.dialects import declarations
+from webhook.dialects.declarations import Dialect, Role
 
 NVIDIA_GPU = "nvidia.com/gpu"
 
-_Role = declarations.Role
 _MODEL_CHOICES = {"nvidia.com/use-gputype": names.MODELS, "nvidia.com/nouse-gputype": names.EXCLUDE_MODELS}
 _CUDA_LIMITS = (
     records.Variable("CUDA_DEVICE_MEMORY_LIMIT", "memory", text="m", each_card=True),
     records.Variable("CUDA_DEVICE_SM_LIMIT", "core"),
 )
 
-GPUSHARE = declarations.Dialect(
+GPUSHARE = Dialect(
     "gpushare",
-    {"aliyun.com/gpu-mem": _Role.MEMORY},
+    {"aliyun.com/gpu-mem": Role.MEMORY},
     unit_mib=1024,
     one_card_for_the_pod=True,
     strategy="binpack",
@@ -25,42 +28,45 @@ GPUSHARE = declarations.Dialect(
         records.Variable("ALIYUN_COM_GPU_MEM_IDX", "cardIndex"),
     ),
     variables_in_unit=True,
+    scheduler="gpushare-scheduler",
 )
 
-ELASTIC_GPU = declarations.Dialect(
+ELASTIC_GPU = Dialect(
     "elastic-gpu",
     {
-        "elasticgpu.io/gpu-core": _Role.CORE,
-        "elasticgpu.io/gpu-memory": _Role.MEMORY,
-        "elasticgpu.com/gpu-core": _Role.CORE,
-        "elasticgpu.com/gpu-memory": _Role.MEMORY,
-        "elasticgpu.com/gpu-percent": _Role.CORE,
-        "elastic-gpu/gpu-percent": _Role.CORE,
+        "elasticgpu.io/gpu-core": Role.CORE,
+        "elasticgpu.io/gpu-memory": Role.MEMORY,
+        "elasticgpu.com/gpu-core": Role.CORE,
+        "elasticgpu.com/gpu-memory": Role.MEMORY,
+        "elasticgpu.com/gpu-percent": Role.CORE,
+        "elastic-gpu/gpu-percent": Role.CORE,
     },
     whole_cards_take_all_memory=True,
+    scheduler="elastic-gpu-scheduler",
 )
 
-NANO_GPU = declarations.Dialect(
+NANO_GPU = Dialect(
     "nano-gpu",
     {
-        "nano-gpu/gpu-percent": _Role.CORE,
-        "nano-gpu.io/gpu-core": _Role.CORE,
-        "nano-gpu.io/gpu-memory": _Role.MEMORY,
+        "nano-gpu/gpu-percent": Role.CORE,
+        "nano-gpu.io/gpu-core": Role.CORE,
+        "nano-gpu.io/gpu-memory": Role.MEMORY,
     },
     whole_cards_take_all_memory=True,
+    scheduler="nano-gpu-scheduler",
 )
 
-HAMI = declarations.Dialect(
+HAMI = Dialect(
     "hami",
     {
-        NVIDIA_GPU: _Role.CARDS,
-        "nvidia.com/gpumem": _Role.MEMORY,
-        "nvidia.com/gpumem-percentage": _Role.MEMORY_PERCENT,
-        "nvidia.com/gpucores": _Role.CORE,
-        "nvidia.com/priority": _Role.PRIORITY,
+        NVIDIA_GPU: Role.CARDS,
+        "nvidia.com/gpumem": Role.MEMORY,
+        "nvidia.com/gpumem-percentage": Role.MEMORY_PERCENT,
+        "nvidia.com/gpucores": Role.CORE,
+        "nvidia.com/priority": Role.PRIORITY,
     },
     per_card=True,
-    winner=_Role.MEMORY,
+    winner=Role.MEMORY,
     default_memory_percent=100,
     all_memory_takes_all_compute=True,
     strategy="spread",
@@ -75,18 +81,19 @@ HAMI = declarations.Dialect(
         "nvidia.com/vgpu-mode": None,
     },
     variables=(*_CUDA_LIMITS, records.Variable("CUDA_TASK_PRIORITY", "priority")),
+    scheduler="hami-scheduler",
 )
 
-VOLCANO_VGPU = declarations.Dialect(
+VOLCANO_VGPU = Dialect(
     "volcano-vgpu",
     {
-        "volcano.sh/vgpu-number": _Role.CARDS,
-        "volcano.sh/vgpu-memory": _Role.MEMORY,
-        "volcano.sh/vgpu-memory-percentage": _Role.MEMORY_PERCENT,
-        "volcano.sh/vgpu-cores": _Role.CORE,
+        "volcano.sh/vgpu-number": Role.CARDS,
+        "volcano.sh/vgpu-memory": Role.MEMORY,
+        "volcano.sh/vgpu-memory-percentage": Role.MEMORY_PERCENT,
+        "volcano.sh/vgpu-cores": Role.CORE,
     },
     per_card=True,
-    winner=_Role.MEMORY_PERCENT,
+    winner=Role.MEMORY_PERCENT,
     unset_percent=101,
     default_memory_percent=100,
     choices={
@@ -100,9 +107,9 @@ VOLCANO_VGPU = declarations.Dialect(
     variables=_CUDA_LIMITS,
 )
 
-VOLCANO_GPU_SHARE = declarations.Dialect(
+VOLCANO_GPU_SHARE = Dialect(
     "volcano-gpu-share",
-    {"volcano.sh/gpu-memory": _Role.MEMORY, "volcano.sh/gpu-number": _Role.CARDS},
+    {"volcano.sh/gpu-memory": Role.MEMORY, "volcano.sh/gpu-number": Role.CARDS},
     cards_stand_alone=True,
     one_card_for_the_pod=True,
     variables=(
@@ -111,12 +118,12 @@ VOLCANO_GPU_SHARE = declarations.Dialect(
     ),
 )
 
-KAI = declarations.Dialect(
+KAI = Dialect(
     "kai",
     {
-        "gpu-fraction": _Role.MEMORY_FRACTION,
-        "gpu-memory": _Role.MEMORY,
-        "gpu-fraction-num-devices": _Role.CARDS,
+        "gpu-fraction": Role.MEMORY_FRACTION,
+        "gpu-memory": Role.MEMORY,
+        "gpu-fraction-num-devices": Role.CARDS,
     },
     container_annotation="gpu-fraction-container-name",
     per_card=True,
@@ -124,14 +131,14 @@ KAI = declarations.Dialect(
     variables=(records.Variable("GPU_PORTION", "portion"), records.Variable("RUNAI_NUM_OF_GPUS", "portion")),
 )
 
-KOORDINATOR = declarations.Dialect(
+KOORDINATOR = Dialect(
     "koordinator",
     {
-        "koordinator.sh/gpu.shared": _Role.CARDS,
-        "koordinator.sh/gpu-memory": _Role.MEMORY,
-        "koordinator.sh/gpu-memory-ratio": _Role.MEMORY_PERCENT,
-        "koordinator.sh/gpu-core": _Role.CORE,
-        "koordinator.sh/gpu": _Role.PERCENT,
+        "koordinator.sh/gpu.shared": Role.CARDS,
+        "koordinator.sh/gpu-memory": Role.MEMORY,
+        "koordinator.sh/gpu-memory-ratio": Role.MEMORY_PERCENT,
+        "koordinator.sh/gpu-core": Role.CORE,
+        "koordinator.sh/gpu": Role.PERCENT,
     },
     unit_mib=None,
     needs_memory=True,
@@ -139,9 +146,9 @@ KOORDINATOR = declarations.Dialect(
     strategy="spread",
 )
 
-GPU_MANAGER = declarations.Dialect(
+GPU_MANAGER = Dialect(
     "gpu-manager",
-    {"tencent.com/vcuda-core": _Role.CORE, "tencent.com/vcuda-memory": _Role.MEMORY},
+    {"tencent.com/vcuda-core": Role.CORE, "tencent.com/vcuda-memory": Role.MEMORY},
     unit_mib=256,
     whole_cards_take_all_memory=True,
     part_needs_both=True,

@@ -1,4 +1,4 @@
-"""The terms in which another tool's way of asking is declared."""
+"""Defines `Dialect`, which describes the resources and annotations of another GPU sharing tool."""
 
 import enum
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from gpuslice.api import records
 
 
 class Role(enum.Enum):
-    """What a field gives. The value is an example for messages."""
+    """What a resource or annotation sets. The value is an example, for error messages."""
 
     CARDS = "2"
     MEMORY = "4Gi"
@@ -21,17 +21,17 @@ class Role(enum.Enum):
 
 class Dialect(NamedTuple):
     name: str
-    fields: Mapping[str, Role]
-    unit_mib: int | None = 1  # what a plain number of memory counts; None for bytes
+    fields: Mapping[str, Role]  # its resources, or its annotations if it has a `container_annotation`
+    unit_mib: int | None = 1  # the unit of memory that is written as a plain number; None for bytes
 
-    # For a tool that is asked in pod annotations: the one that names the container, else the first has it.
+    # For a tool that takes requests in annotations: the one that names the container (by default the first).
     container_annotation: str | None = None
 
-    per_card: bool = False  # amounts are for each card, not totals
+    per_card: bool = False  # amounts are for each card, and not for all cards together
     cards_stand_alone: bool = False  # the count means whole cards, and goes with no other field
-    winner: Role | None = None  # of the two kinds of memory; without one, giving both is refused
+    winner: Role | None = None  # which counts if both a size and a percent are given; None refuses that
     unset_percent: int | None = None  # a memory percent that means "not given"
-    default_memory_percent: int = 0  # without one, compute takes as much memory
+    default_memory_percent: int = 0  # if no memory is given; 0 means the same percent as the compute
     all_memory_takes_all_compute: bool = False  # unless compute is given
     whole_cards_take_all_memory: bool = False
     needs_memory: bool = False
@@ -39,14 +39,15 @@ class Dialect(NamedTuple):
 
     one_card_for_the_pod: bool = False
     strategy: records.Strategy | None = None
-    choices: Mapping[str, str | None] = {}  # its annotation, and ours that means the same, if any
+    choices: Mapping[str, str | None] = {}  # its annotation -> ours that means the same, or None
     allowing_ends_denying: bool = False  # a list of allowed models switches off the excluded ones
 
     # Beside the agent's facts, these may name `podMemory` and `priority`, which admission fills in.
     variables: tuple[records.Variable, ...] = ()
     variables_in_unit: bool = False  # else in MiB
 
-    models: tuple[str, ...] = ()  # for an alias
+    models: tuple[str, ...] = ()  # the card models that an alias stands for
+    scheduler: str | None = None  # its scheduler's name, if that has no other work and goes with the tool
 
     def field_for(self, role: Role) -> str | None:
-        return next((name for name, each in self.fields.items() if each is role), None)
+        return next((name for name, its_role in self.fields.items() if its_role is role), None)

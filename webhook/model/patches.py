@@ -16,46 +16,46 @@ Changes = Mapping[str, str | None]  # None removes the key
 def annotations(pod: pods.Pod, changes: Changes) -> Iterator[Operation]:
     if pod.metadata is None:
         if added := _added(changes):
-            yield _add("/metadata", {"annotations": added})
+            yield add("/metadata", {"annotations": added})
     else:
-        yield from _edit("/metadata/annotations", pod.metadata.annotations, changes)
+        yield from fields("/metadata/annotations", pod.metadata.annotations, changes)
 
 
 def scheduler(pod: pods.Pod, name: str) -> Iterator[Operation]:
     if pod.spec.scheduler_name != name:
-        yield _add("/spec/schedulerName", name)
+        yield add("/spec/schedulerName", name)
 
 
-def resources(member: pods.Member, changes: Changes) -> Iterator[Operation]:
+def resources(member: pods.PodContainer, changes: Changes) -> Iterator[Operation]:
     """Edits limits and requests alike, since Kubernetes wants them equal for an extended resource."""
     path, current = f"{member.pointer}/resources", member.container.resources
     if current is None:
         if added := _added(changes):
-            yield _add(path, {"limits": added, "requests": dict(added)})
+            yield add(path, {"limits": added, "requests": dict(added)})
     else:
-        yield from _edit(f"{path}/limits", current.limits, changes)
-        yield from _edit(f"{path}/requests", current.requests, changes)
+        yield from fields(f"{path}/limits", current.limits, changes)
+        yield from fields(f"{path}/requests", current.requests, changes)
 
 
-def variable(member: pods.Member, wanted: Mapping[str, Any]) -> Iterator[Operation]:
+def variable(member: pods.PodContainer, wanted: Mapping[str, Any]) -> Iterator[Operation]:
     """Sets every `env` entry of that name, so that it does not matter which one wins."""
     path, found = f"{member.pointer}/env", member.container.variables(wanted["name"])
     if member.container.env is None:
-        yield _add(path, [copy.deepcopy(wanted)])
+        yield add(path, [copy.deepcopy(wanted)])
     elif not found:
-        yield _add(f"{path}/-", copy.deepcopy(wanted))
+        yield add(f"{path}/-", copy.deepcopy(wanted))
     for index, entry in found:
         if (entry.value, entry.value_from) != (wanted.get("value"), wanted.get("valueFrom")):
             yield {"op": "replace", "path": f"{path}/{index}", "value": copy.deepcopy(wanted)}
 
 
 def tolerations(pod: pods.Pod, keys: Iterable[str]) -> Iterator[Operation]:
-    """Of the NoSchedule taints with these keys. An empty key stands for all of them."""
+    """Tolerates the NoSchedule taints with these keys. An empty key stands for all of them."""
     current = pod.spec.tolerations
     covered = {
-        each.get("key") or ""
-        for each in current or ()
-        if each.get("operator") == "Exists" and each.get("effect") in (None, "", "NoSchedule")
+        toleration.get("key") or ""
+        for toleration in current or ()
+        if toleration.get("operator") == "Exists" and toleration.get("effect") in (None, "", "NoSchedule")
     }
     added = [
         {**({"key": key} if key else {}), "operator": "Exists", "effect": "NoSchedule"}
@@ -63,18 +63,13 @@ def tolerations(pod: pods.Pod, keys: Iterable[str]) -> Iterator[Operation]:
         if covered.isdisjoint((key, ""))
     ]
     if current is not None:
-        yield from (_add("/spec/tolerations/-", each) for each in added)
+        yield from (add("/spec/tolerations/-", toleration) for toleration in added)
     elif added:
-        yield _add("/spec/tolerations", added)
-
-
-def fields(path: str, current: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[Operation]:
-    """Replaces whole values. None removes one."""
-    return _edit(path, current, wanted)
+        yield add("/spec/tolerations", added)
 
 
 def labels(pod: pods.Pod, changes: Changes) -> Iterator[Operation]:
-    return _edit("/metadata/labels", pod.metadata.labels if pod.metadata else None, changes)
+    return fields("/metadata/labels", pod.metadata.labels if pod.metadata else None, changes)
 
 
 def remove_items(path: str, indexes: Iterable[int]) -> Iterator[Operation]:
@@ -82,20 +77,21 @@ def remove_items(path: str, indexes: Iterable[int]) -> Iterator[Operation]:
         yield {"op": "remove", "path": f"{path}/{index}"}
 
 
-def _edit(path: str, current: Mapping[str, object] | None, changes: Changes) -> Iterator[Operation]:
+def fields(path: str, current: Mapping[str, Any] | None, wanted: Mapping[str, Any]) -> Iterator[Operation]:
+    """Sets keys of the map at `path`, creating it if it is absent. None removes a key."""
     if current is None:
-        if added := _added(changes):
-            yield _add(path, added)
+        if added := _added(wanted):
+            yield add(path, added)
         return
-    for key, value in changes.items():
+    for key, value in wanted.items():
         if current.get(key) != value:
             pointer = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
-            yield {"op": "remove", "path": pointer} if value is None else _add(pointer, value)
+            yield {"op": "remove", "path": pointer} if value is None else add(pointer, value)
 
 
 def _added(changes: Changes) -> dict[str, str]:
     return {key: value for key, value in changes.items() if value is not None}
 
 
-def _add(path: str, value: object) -> Operation:
+def add(path: str, value: object) -> Operation:
     return {"op": "add", "path": path, "value": value}

@@ -49,8 +49,12 @@ class Container(objects.Fields):
     def requests(self) -> Quantities:
         return (self.resources and self.resources.requests) or {}
 
+    def amount(self, resource: str) -> str | int | float | None:
+        """Its limit of a resource, or else its request."""
+        return self.limits.get(resource, self.requests.get(resource))
 
-class Member(NamedTuple):
+
+class PodContainer(NamedTuple):
     """A container, with its role and the JSON pointer to it in its pod."""
 
     container: Container
@@ -103,11 +107,11 @@ class Pod(objects.Fields):
     def owner_kinds(self) -> list[str]:
         return [owner.kind for owner in (self.metadata and self.metadata.owner_references) or ()]
 
-    def members(self) -> Iterator[Member]:
+    def members(self) -> Iterator[PodContainer]:
         """In the order in which the kubelet starts them."""
         for index, container in enumerate(self.spec.init_containers or ()):
             is_sidecar = container.restart_policy == "Always"
             pointer = f"/spec/initContainers/{index}"
-            yield Member(container, "sidecar" if is_sidecar else "init container", pointer)
+            yield PodContainer(container, "sidecar" if is_sidecar else "init container", pointer)
         for index, container in enumerate(self.spec.containers or ()):
-            yield Member(container, "container", f"/spec/containers/{index}")
+            yield PodContainer(container, "container", f"/spec/containers/{index}")

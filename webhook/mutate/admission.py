@@ -1,4 +1,4 @@
-"""Decides what becomes of a new pod: its request, its policy and the guards, as one patch.
+"""Decides how a new pod is changed: reads its request, applies its policy and isolates its containers.
 
 Nothing that gpuslice wrote on the pod before is trusted, so a copied or restored pod is admitted afresh.
 """
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from gpuslice.api import attachments, names, records
+from gpuslice.api import names, records
 from gpuslice.text import spelling, units
 from policies.api import limits, policy_set, schema
 from webhook import dialects
@@ -17,12 +17,12 @@ from webhook.mutate import isolation
 from webhook.parse import pod_request
 
 _DEFAULT_SCHEDULER = "default-scheduler"
-_UNCHOSEN = (None, "", _DEFAULT_SCHEDULER)
+_NO_CHOICE = (None, "", _DEFAULT_SCHEDULER)
 
 
 class Decision(NamedTuple):
-    demands: Sequence[pod_request.Demand]
-    intent: records.Intent | None  # None for a pod that asks for no GPU
+    demands: Sequence[pod_request.ContainerRequest]
+    intent: records.Intent | None  # None for a pod that requests no GPU
     policy: schema.PlacementPolicy
     patch: list[patches.Operation]
     warnings: list[str]
@@ -39,50 +39,67 @@ def decide(
     attach: records.Attachment | None = None,
     attaching: bool = False,
 ) -> Decision:
-    """Raises `Refusal` for a bad request, and never for a pod that asks for no GPU."""
+    """Resolves the pod's policy, which is the only step that may call the API server, and applies it.
+
+    Raises `Refusal` for a bad request, and never for a pod that requests no GPU.
+    """
     policy = policies.placement_for(namespace, attach.labels if attach else pod.labels)
     request = pod_request.read(pod, policies.settings, policy.defaults.core)
     if names.ATTACH_TO in pod.annotations:
-        request = _as_holder(request, kind, attach)
-    if request.intent and policy.name:
-        _check_arrangement(request.intent, policy)
-        _check_limits(request.demands, policy)
-    guarded = isolation.guard(
-        pod,
-        request,
-        exempt=policies.exempts(namespace, pod.labels),
-        taints=policies.settings.tolerate_taints,
-        attaching=attaching,
+        request = _as_attach_pod(request, kind, attach)
+    exempt = policies.exempts(namespace, pod.labels)
+    # A DaemonSet's pod has no node to choose, and our scheduler cannot place itself.
+    movable = "DaemonSet" not in (kind, *pod.owner_kinds) and namespace != names.NAMESPACE
+    return _mutate(
+        pod, request, policy, policies.settings, exempt=exempt, attaching=attaching, movable=movable
     )
-    attachable = attachments.is_attachable(pod.annotations, pod.labels)
-    with_driver = attaching and attachable and not attach
-    record = records.encode(request.intent) if request.intent else None
-    scheduler = _scheduler(pod, request, policies.settings)
-    # Only the default scheduler looks for a node that serves the driver.
+
+
+def _mutate(
+    pod: pods.Pod,
+    request: pod_request.Request,
+    policy: schema.PlacementPolicy,
+    settings: schema.Settings,
+    *,
+    exempt: bool,
+    attaching: bool,
+    movable: bool,
+) -> Decision:
+    if request.intent and policy.name:
+        _check_policy(request.intent, request.demands, policy)
+    edits = isolation.isolate(
+        pod, request, exempt=exempt, taints=settings.tolerate_taints, attaching=attaching
+    )
+    attachable = isolation.is_attachable(pod, request)
+    with_driver = attaching and attachable
+    scheduler = _scheduler(pod, request, settings)
+    # Only the default scheduler looks for a node that has the driver, or another plugin's resource.
+    needs_default = with_driver or any(demand.served_elsewhere for demand in request.demands)
     if (
         policy.cpu_only_pods
-        and scheduler in _UNCHOSEN
-        and not with_driver
-        and _may_move(pod, kind, namespace, request)
+        and movable
+        and scheduler in _NO_CHOICE
+        and not (needs_default or pod.spec.node_name)
     ):
         scheduler = names.SCHEDULER
+    record = records.encode(request.intent) if request.intent else None
     patch = [
-        *patches.annotations(pod, {**request.annotations, **guarded.annotations, names.INTENT: record}),
+        *patches.annotations(pod, {**request.annotations, **edits.annotations, names.INTENT: record}),
         *(patches.scheduler(pod, scheduler) if scheduler else ()),
         *(operation for demand in request.demands for operation in _set_resources(demand, with_driver)),
-        *guarded.patch,
+        *edits.patch,
     ]
-    warnings = [*request.warnings, *_warn(pod.spec.scheduler_name, scheduler), *guarded.warnings]
+    warnings = [*request.warnings, *_warn_of_scheduler(pod.spec.scheduler_name, scheduler), *edits.warnings]
     if request.intent and policy.strategy and request.intent.strategy not in (None, policy.strategy):
         warnings.append(
-            f"the pod's strategy {request.intent.strategy} is not used: "
-            f"policy {policy.name!r} sets {policy.strategy}"
+            f"the pod's strategy {request.intent.strategy} is not used, "
+            f"because policy {policy.name!r} sets {policy.strategy}"
         )
     return Decision(request.demands, request.intent, policy, patch, warnings, scheduler, attachable)
 
 
 def decide_template(kind: str, pod: pods.Pod, namespace: str, policies: policy_set.PolicySet) -> Decision:
-    """What will become of a workload's pods. The API server validates its template before any pod exists."""
+    """Decides for a workload's future pods. The API server validates its template before any pod exists."""
     decision = decide(pod, namespace, policies, kind=kind)
     for demand in decision.demands:
         stated = demand.member.container.limits
@@ -96,12 +113,12 @@ def decide_template(kind: str, pod: pods.Pod, namespace: str, policies: policy_s
     return decision
 
 
-def _as_holder(
+def _as_attach_pod(
     request: pod_request.Request, kind: str, attach: records.Attachment | None
 ) -> pod_request.Request:
     """Without `attach`, the target was not looked up, as in `gpuslice explain`."""
     if request.intent is None:
-        ignored = f"annotation {names.ATTACH_TO} has no effect, as the pod asks gpuslice for no share"
+        ignored = f"annotation {names.ATTACH_TO} has no effect, because the pod requests no share of a card"
         return request._replace(warnings=[*request.warnings, ignored])
     if kind != "Pod":
         raise refusals.Refusal(
@@ -109,12 +126,11 @@ def _as_holder(
         )
     if [demand.member.role for demand in request.demands if demand.asks] != ["container"]:
         raise refusals.Refusal(
-            "a holder has exactly one container that asks for a share; make a holder for each"
+            f"a pod with {names.ATTACH_TO} must request a share in exactly one container; use a pod for each"
         )
     if attach is None:
-        return request._replace(
-            warnings=[*request.warnings, "it is a holder, whose target only a cluster can check"]
-        )
+        unchecked = "this is an attach pod, and its target can be checked only in a cluster"
+        return request._replace(warnings=[*request.warnings, unchecked])
     return request._replace(intent=msgspec.structs.replace(request.intent, attach=attach))
 
 
@@ -125,28 +141,17 @@ def _is_fraction(quantity: object) -> bool:
         return False
 
 
-def _check_limits(demands: Sequence[pod_request.Demand], policy: schema.PlacementPolicy) -> None:
-    for demand in demands:
-        if demand.asks and (problem := limits.excess(demand.asks, policy)):
-            raise refusals.Refusal(f"{demand.member.label} {problem}")
-
-
-def _may_move(pod: pods.Pod, kind: str, namespace: str, request: pod_request.Request) -> bool:
-    """Whether a pod without shares has a node to choose, and can wait for our scheduler."""
-    return not (
-        pod.spec.node_name
-        or "DaemonSet" in (kind, *pod.owner_kinds)
-        or namespace == names.NAMESPACE  # our scheduler cannot place itself
-        or any(demand.served_elsewhere for demand in request.demands)
-    )
-
-
-def _check_arrangement(intent: records.Intent, policy: schema.PlacementPolicy) -> None:
+def _check_policy(
+    intent: records.Intent, demands: Sequence[pod_request.ContainerRequest], policy: schema.PlacementPolicy
+) -> None:
     if {intent.arrangement, policy.containers} == {"together", "apart"}:
         raise refusals.Refusal(
             f"the pod's containers are {intent.arrangement!r}, which contradicts policy {policy.name!r}: "
             f"it keeps them {policy.containers}; set the annotation {names.CONTAINERS} to 'any'"
         )
+    for demand in demands:
+        if demand.asks and (problem := limits.excess(demand.asks, policy)):
+            raise refusals.Refusal(f"{demand.member.label} {problem}")
 
 
 def _scheduler(pod: pods.Pod, request: pod_request.Request, settings: schema.Settings) -> str | None:
@@ -160,15 +165,13 @@ def _scheduler(pod: pods.Pod, request: pod_request.Request, settings: schema.Set
     return _DEFAULT_SCHEDULER if was_ours or replaced else named
 
 
-def _set_resources(demand: pod_request.Demand, with_driver: bool) -> Iterator[patches.Operation]:
+def _set_resources(demand: pod_request.ContainerRequest, with_driver: bool) -> Iterator[patches.Operation]:
     rewrites = demand.reading.rewrites if demand.reading else {}
-    served = {
-        names.SLOT: "1" if demand.asks else None,
-        names.DRIVER: "1" if with_driver and isolation.gets_driver(demand) else None,
-    }
-    return patches.resources(demand.member, {**rewrites, **served})
+    slot = "1" if demand.asks else None
+    driver = "1" if with_driver and isolation.needs_driver(demand) else None
+    return patches.resources(demand.member, {**rewrites, names.SLOT: slot, names.DRIVER: driver})
 
 
-def _warn(named: str | None, chosen: str | None) -> Iterator[str]:
-    if named not in (None, "", chosen, _DEFAULT_SCHEDULER, names.SCHEDULER):
-        yield f"schedulerName {spelling.quote(named)} is replaced by {chosen}; gpuslice places the shares"
+def _warn_of_scheduler(named: str | None, chosen: str | None) -> Iterator[str]:
+    if named not in (*_NO_CHOICE, chosen, names.SCHEDULER):
+        yield f"schedulerName {spelling.quote(named)} is replaced by {chosen}, as gpuslice assigns the cards"

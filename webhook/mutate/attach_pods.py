@@ -1,4 +1,4 @@
-"""Makes a pod that names a target into that target's holder: owned by it, and pinned to its node."""
+"""Checks an attach pod's target, makes that its owner, and pins the attach pod to the target's node."""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -12,9 +12,9 @@ from webhook.model import patches, refusals
 from webhook.parse import container_request
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
-_HAND_OVER = (
-    "If its cards are left to NVIDIA's device plugin, remove that from the node (GPU Operator: label it "
-    f"nvidia.com/gpu.deploy.device-plugin=false). The label {names.NODE}=true brings the agent"
+_HOW_TO_ADD_AGENT = (
+    "If NVIDIA's device plugin serves its cards, remove that from the node (GPU Operator: label it "
+    f"nvidia.com/gpu.deploy.device-plugin=false). Label the node {names.NODE}=true to start the agent"
 )
 
 
@@ -45,18 +45,18 @@ class Target(objects.Object):
 
 
 class Setup(NamedTuple):
-    """What the webhook needs to admit holders."""
+    """What the webhook needs to admit attach pods."""
 
     target: Callable[[str, str], Target]  # by namespace and name; it raises `Refusal`
     inventory: Callable[[str], records.Inventory | None]  # by node
-    image: str  # for a holder that names none
+    image: str  # for an attach pod that names none
     arguments: tuple[str, ...] = ()
 
 
 def prepare(
     raw: Mapping[str, Any], namespace: str, setup: Setup | None
 ) -> tuple[records.Attachment, list[patches.Operation]]:
-    """The patch comes before the one that any GPU pod gets. Raises `Refusal`."""
+    """This patch is applied before the one that every GPU pod gets. Raises `Refusal`."""
     if setup is None:
         raise refusals.Refusal("attaching is off in this cluster; install the chart with attach.enabled=true")
     annotations = raw["metadata"]["annotations"]
@@ -75,7 +75,7 @@ def prepare(
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}
     spec = {
         "affinity": {"nodeAffinity": required},
-        "tolerations": [{"operator": "Exists"}],  # it stays wherever its target may
+        "tolerations": [{"operator": "Exists"}],  # no taint may keep it from its target's node
         "nodeName": None,
         "nodeSelector": None,
     }
@@ -83,16 +83,15 @@ def prepare(
         *patches.fields("/metadata", raw["metadata"], metadata),
         *patches.fields("/spec", raw["spec"], spec),
     ]
-    for index, each in enumerate(raw["spec"].get("containers") or ()):
-        if not each.get("image"):
+    for index, own in enumerate(raw["spec"].get("containers") or ()):
+        if not own.get("image"):
             idle = {"image": setup.image, "args": list(setup.arguments) or None}
-            patch += patches.fields(f"/spec/containers/{index}", each, idle)
-    return records.Attachment(
-        name, uid, container.name, target.metadata.labels, _own(target, container)
-    ), patch
+            patch += patches.fields(f"/spec/containers/{index}", own, idle)
+    shares = _own_shares(target, container)
+    return records.Attachment(name, uid, container.name, target.metadata.labels, shares), patch
 
 
-def _own(target: Target, container: _Container) -> tuple[records.Share, ...]:
+def _own_shares(target: Target, container: _Container) -> tuple[records.Share, ...]:
     with contextlib.suppress(records.RecordError):
         placement = records.decode(records.Placement, target.metadata.annotations.get(names.PLACEMENT, ""))
         return placement.containers.get(container.name, ())
@@ -101,8 +100,8 @@ def _own(target: Target, container: _Container) -> tuple[records.Share, ...]:
 
 def _container(target: Target, wanted: str) -> _Container:
     """Without a name, the one that `kubectl exec` would take."""
-    sidecars = (each for each in target.spec.init_containers if each.restart_policy == "Always")
-    running = {each.name: each for each in (*target.spec.containers, *sidecars)}
+    sidecars = (init for init in target.spec.init_containers if init.restart_policy == "Always")
+    running = {container.name: container for container in (*target.spec.containers, *sidecars)}
     usual = target.metadata.annotations.get(_DEFAULT_CONTAINER, "")
     name = wanted or (usual if usual in running else next(iter(running), ""))
     if name not in running:
@@ -117,7 +116,7 @@ def _check_target(target: Target, container: _Container) -> None:
     prepared = container.has_slot or _Variable(names.VISIBLE_DEVICES, names.DRIVER_ONLY) in container.env
     state = "being deleted" if metadata.deletion_timestamp else target.status.phase
     for fault, problem in (
-        (names.HOLDER in metadata.labels, f"{pod} is itself a holder; name its target"),
+        (names.HOLDER in metadata.labels, f"{pod} is itself an attach pod; name its target instead"),
         (
             not attachments.is_attachable(metadata.annotations, metadata.labels),
             f"{pod} is not attachable, so it lacks the driver's libraries; "
@@ -125,7 +124,7 @@ def _check_target(target: Target, container: _Container) -> None:
         ),
         (
             theirs,
-            f"container {container.name} gets {theirs} from NVIDIA's plugin; ask through gpuslice alone",
+            f"container {container.name} gets {theirs} from NVIDIA's plugin; request it through gpuslice",
         ),
         (
             not prepared,
@@ -134,7 +133,7 @@ def _check_target(target: Target, container: _Container) -> None:
         ),
         (
             container.security_context.privileged,
-            f"container {container.name} is privileged, and has every card",
+            f"container {container.name} is privileged, so it already has every card",
         ),
         (not target.spec.host_users, f"{pod} has hostUsers: false, and no device can be added to such a pod"),
         (state != "Running", f"{pod} is {state}; a card can be attached only while it is Running"),
@@ -145,8 +144,8 @@ def _check_target(target: Target, container: _Container) -> None:
 
 def _check_node(node: str, inventory: records.Inventory | None) -> None:
     if inventory is None:
-        raise refusals.Refusal(f"the pod's node {node} has no gpuslice agent. {_HAND_OVER}")
+        raise refusals.Refusal(f"the pod's node {node} has no gpuslice agent. {_HOW_TO_ADD_AGENT}")
     if inventory.left_out and not inventory.cards:
-        raise refusals.Refusal(f"no card of node {node} is gpuslice's: {inventory.left_out[0].reason}")
+        raise refusals.Refusal(f"gpuslice manages no card of node {node}: {inventory.left_out[0].reason}")
     if not inventory.attaches:
         raise refusals.Refusal(f"the agent of node {node} runs without --attach; wait for it to be replaced")

@@ -1,6 +1,6 @@
-"""Closes the ways to a card that would go round the books.
+"""Removes the variables, mounts and CDI annotations that would give a container a GPU it was not allocated.
 
-A guard repairs the pod and warns. It refuses no valid pod, since a pod that asks for no GPU is never blocked.
+Each rule repairs the pod and warns. None refuses a valid pod, as a pod without a GPU must never be blocked.
 """
 
 import copy
@@ -27,136 +27,132 @@ NAMES_A_CARD = re.compile(r"nvidia[.]com/|gpuslice[.]io/|nvidia[0-9]|nvidia-cap|
 _RECORDS = (names.PLACEMENT, names.NOMINATION, names.ATTACHED, names.DETACH)
 _MIRROR_POD = "kubernetes.io/config.mirror"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_REMOVED = "is removed, because it would add a card that the pod did not request"
 _Terms = list[dict[str, list[Any]]]
 
 
-class Guarded(NamedTuple):
+class Edits(NamedTuple):
     annotations: dict[str, str | None]
     patch: list[patches.Operation]
     warnings: list[str]
 
 
-def guard(
+def isolate(
     pod: pods.Pod,
     request: pod_request.Request,
     *,
     exempt: bool,
     taints: Sequence[str] = (),
     attaching: bool = False,
-) -> Guarded:
-    """An exempt pod keeps its own view of the cards, but cannot change the books either.
+) -> Edits:
+    """An exempt pod may see any card, but it too loses the annotations that only gpuslice may write.
 
-    A pod that needs a GPU node tolerates the `taints`. With `attaching`, agents serve attachable containers.
+    A pod that needs a GPU node tolerates the `taints`. `attaching` says that attaching is turned on.
     """
     stale = (key for key in pod.annotations if key in _RECORDS or key.startswith(names.DEVICES_PREFIX))
-    result = Guarded(dict.fromkeys(stale), [], [])
+    edits = Edits(dict.fromkeys(stale), [], [])
+    attachable, attach_pod = is_attachable(pod, request), bool(request.intent and request.intent.attach)
     if _MIRROR_POD in pod.annotations and not request.intent:
-        return result  # only a picture of a static pod: the kubelet does not run what it says
-    # The kubelet admits a resource that its node does not have, and the image's `all` would then stand.
-    elsewhere = not exempt and any(demand.served_elsewhere for demand in request.demands)
-    pinned = pod.spec.node_name and (request.intent or elsewhere)
+        return edits  # it only mirrors a static pod: the kubelet does not run what it says
+    # The kubelet admits a resource that its node does not have, and the image's `all` would then apply.
+    other_plugin = not exempt and any(demand.served_elsewhere for demand in request.demands)
+    pinned = pod.spec.node_name and (request.intent or other_plugin)
     if pinned:
-        result.patch.extend(_node_name_to_affinity(pod.spec))
-        result.warnings.append(f"nodeName {spelling.quote(pod.spec.node_name)} becomes node affinity")
-    holds = bool(request.intent and request.intent.attach)
-    result.patch.extend(_drop_marks_of_holders(pod, keep_label=holds))
-    attachable = _is_attachable(pod, result) and not holds
-    # A pod with nodeName passes over every such taint, and over a cordon, which is one.
+        edits.patch.extend(_node_name_to_affinity(pod.spec))
+        node = spelling.quote(pod.spec.node_name)
+        edits.warnings.append(f"nodeName {node} becomes node affinity, so that a scheduler checks for a card")
+    edits.patch.extend(_remove_attach_pod_metadata(pod, keep_label=attach_pod))
+    value = pod.annotations.get(names.ATTACHABLE, pod.labels.get(names.ATTACHABLE, "false"))
+    if value.strip().lower() not in ("true", "false"):
+        edits.warnings.append(f'{names.ATTACHABLE}: {spelling.quote(value)} has no effect; write "true"')
+    # With nodeName, the pod would have ignored every NoSchedule taint, including a cordon.
     tolerated = [""] if pinned else taints if request.intent or attachable else ()
-    result.patch.extend(patches.tolerations(pod, tolerated))
+    edits.patch.extend(patches.tolerations(pod, tolerated))
     for demand in request.demands:
-        if holds:  # its share is its target's to use
-            _guard_container(pod_request.Demand(demand.member), result)
-        elif attachable and (not attaching or gets_driver(demand)):
-            _guard_container(demand, result, _DRIVER_ONLY)
+        if attach_pod:  # its share is for its target to use
+            _isolate_container(pod_request.ContainerRequest(demand.member), edits)
+        elif attachable and (not attaching or needs_driver(demand)):
+            _isolate_container(demand, edits, _DRIVER_ONLY)
         elif attachable or not exempt:
-            _guard_container(demand, result)
+            _isolate_container(demand, edits)
         elif demand.asks:
-            _set_devices(demand.member, _from_binding(demand.member), result)
+            _set_devices(demand.member, _from_binding(demand.member), edits)
     for key, value in pod.annotations.items():
         if not exempt and DEVICE_ANNOTATION.match(key) and NAMES_A_CARD.search(value):
-            result.annotations[key] = None
-            result.warnings.append(f"annotation {spelling.quote(key)} is removed, as it would add a card")
-    return result
+            edits.annotations[key] = None
+            edits.warnings.append(f"annotation {spelling.quote(key)} {_REMOVED}")
+    return edits
 
 
-def gets_driver(demand: pod_request.Demand) -> bool:
-    """Of an attachable pod's containers. A plain init container has ended before a card can be attached."""
+def is_attachable(pod: pods.Pod, request: pod_request.Request) -> bool:
+    """Whether a card can be attached to the pod while it runs. That is never so for an attach pod."""
+    is_attach_pod = request.intent and request.intent.attach
+    return not is_attach_pod and attachments.is_attachable(pod.annotations, pod.labels)
+
+
+def needs_driver(demand: pod_request.ContainerRequest) -> bool:
+    """In an attachable pod. A plain init container has ended before a card can be attached."""
     return not (demand.asks or demand.served_elsewhere or demand.member.role == "init container")
 
 
-def guard_debuggers(pod: pods.Pod, before: pods.Pod) -> Guarded:
-    """For the ephemeral containers that an update adds. Earlier ones cannot be changed."""
-    result = Guarded({}, [], [])
+def isolate_debug_containers(pod: pods.Pod, before: pods.Pod) -> Edits:
+    """Isolates the ephemeral containers that an update adds. Earlier ones cannot be changed."""
+    edits = Edits({}, [], [])
     earlier = {container.name for container in before.spec.ephemeral_containers or ()}
     for index, container in enumerate(pod.spec.ephemeral_containers or ()):
         if container.name not in earlier:
-            member = pods.Member(container, "ephemeral container", f"/spec/ephemeralContainers/{index}")
-            _guard_container(pod_request.Demand(member), result)
-    return result
+            member = pods.PodContainer(container, "ephemeral container", f"/spec/ephemeralContainers/{index}")
+            _isolate_container(pod_request.ContainerRequest(member), edits)
+    return edits
 
 
-def _drop_marks_of_holders(pod: pods.Pod, *, keep_label: bool) -> Iterator[patches.Operation]:
-    """A copy has been granted nothing."""
+def _remove_attach_pod_metadata(pod: pods.Pod, *, keep_label: bool) -> Iterator[patches.Operation]:
+    """A copy of an attach pod has its finalizer and label, but nothing has been attached for it."""
     finalizers = (pod.metadata and pod.metadata.finalizers) or ()
-    yield from patches.remove_items(
-        "/metadata/finalizers", (n for n, each in enumerate(finalizers) if each == names.IN_USE)
-    )
+    indexes = (index for index, finalizer in enumerate(finalizers) if finalizer == names.IN_USE)
+    yield from patches.remove_items("/metadata/finalizers", indexes)
     if not keep_label:
         yield from patches.labels(pod, {names.HOLDER: None})
 
 
-def _is_attachable(pod: pods.Pod, result: Guarded) -> bool:
-    said = pod.annotations.get(names.ATTACHABLE, pod.labels.get(names.ATTACHABLE, "false"))
-    if said.strip().lower() not in ("true", "false"):
-        result.warnings.append(f'{names.ATTACHABLE}: {spelling.quote(said)} has no effect; write "true"')
-    return attachments.is_attachable(pod.annotations, pod.labels)
-
-
-def _guard_container(demand: pod_request.Demand, result: Guarded, no_card: dict[str, Any] = _VOID) -> None:
+def _isolate_container(
+    demand: pod_request.ContainerRequest, edits: Edits, no_card: dict[str, Any] = _VOID
+) -> None:
     member = demand.member
     if demand.asks:
         # Only `env` wins over envFrom, and over the image's `all` if the kubelet loses the agent's answer.
-        _set_devices(member, _from_binding(member), result)
+        _set_devices(member, _from_binding(member), edits)
     elif demand.served_elsewhere:
-        _unset_devices(member, result)
+        _set_devices(member, None, edits)  # its own value would win over the one from that plugin
     else:
-        _set_devices(member, no_card, result)  # CUDA images default to every card
+        _set_devices(member, no_card, edits)  # CUDA images default to every card
     mounts = {
         index: mount.mount_path
         for index, mount in enumerate(member.container.volume_mounts or ())
         if _DEVICE_MOUNT.match(posixpath.normpath("/" + mount.mount_path.lstrip("/")))
     }
-    result.patch.extend(patches.remove_items(f"{member.pointer}/volumeMounts", mounts))
-    for path in mounts.values():
-        result.warnings.append(
-            f"{member.label}: mount {spelling.quote(path)} is removed, as it would add a card"
-        )
+    edits.patch.extend(patches.remove_items(f"{member.pointer}/volumeMounts", mounts))
+    edits.warnings.extend(
+        f"{member.label}: mount {spelling.quote(path)} {_REMOVED}" for path in mounts.values()
+    )
 
 
-def _from_binding(member: pods.Member) -> dict[str, Any]:
+def _from_binding(member: pods.PodContainer) -> dict[str, Any]:
     path = f"metadata.annotations['{names.DEVICES_PREFIX}{member.container.name}']"
     return {"name": names.VISIBLE_DEVICES, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}}
 
 
-def _set_devices(member: pods.Member, wanted: dict[str, Any], result: Guarded) -> None:
-    result.patch.extend(patches.variable(member, wanted))
-    _warn_of_own_value(member, result)
-
-
-def _unset_devices(member: pods.Member, result: Guarded) -> None:
-    """The pod's own value would win over the one that a device plugin hands out."""
-    indexes = (index for index, _ in member.container.variables(names.VISIBLE_DEVICES))
-    result.patch.extend(patches.remove_items(f"{member.pointer}/env", indexes))
-    _warn_of_own_value(member, result)
-
-
-def _warn_of_own_value(member: pods.Member, result: Guarded) -> None:
-    ours = ((names.NO_DEVICES, None), (names.DRIVER_ONLY, None), (None, _from_binding(member)["valueFrom"]))
+def _set_devices(member: pods.PodContainer, wanted: dict[str, Any] | None, edits: Edits) -> None:
+    """Sets the variable that lists the container's cards, or with None removes it."""
     entries = member.container.variables(names.VISIBLE_DEVICES)
+    if wanted:
+        edits.patch.extend(patches.variable(member, wanted))
+    else:
+        edits.patch.extend(patches.remove_items(f"{member.pointer}/env", dict(entries)))
+    ours = ((names.NO_DEVICES, None), (names.DRIVER_ONLY, None), (None, _from_binding(member)["valueFrom"]))
     if any((entry.value, entry.value_from) not in ours for _, entry in entries):
-        result.warnings.append(
-            f"{member.label}: its own {names.VISIBLE_DEVICES} is removed; it sees only what it asks for"
+        edits.warnings.append(
+            f"{member.label}: its own {names.VISIBLE_DEVICES} is removed; it sees only the cards it requests"
         )
 
 
@@ -167,9 +163,8 @@ def _node_name_to_affinity(spec: pods.Spec) -> Iterator[patches.Operation]:
         nodes = affinity["nodeAffinity"] = msgspec.convert(affinity.get("nodeAffinity") or {}, dict[str, Any])
         required = nodes[_REQUIRED] = msgspec.convert(nodes.get(_REQUIRED) or {}, dict[str, _Terms])
     except msgspec.ValidationError as error:
-        raise refusals.Refusal(
-            f"spec.affinity.nodeAffinity is not valid: {error}; check its indentation"
-        ) from error
+        problem = f"spec.affinity.nodeAffinity is not valid: {error}; check its indentation"
+        raise refusals.Refusal(problem) from error
     required["nodeSelectorTerms"] = required.get("nodeSelectorTerms") or [{}]
     pin = {"key": "metadata.name", "operator": "In", "values": [spec.node_name]}
     for term in required["nodeSelectorTerms"]:  # any one term is enough, so each must have the pin

@@ -1,4 +1,4 @@
-"""A decision in plain words."""
+"""Describes an admission decision for people, as `gpuslice explain` prints it."""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -11,16 +11,14 @@ from webhook.mutate import admission
 from webhook.parse import container_request, pod_request, requested_amounts
 
 _ARRANGEMENTS = {
-    "together": "together, on as few cards as the widest needs",
+    "together": "together, on no more cards than the largest container needs",
     "apart": "apart, sharing no card",
 }
 
 
 def describe(decision: admission.Decision, *, with_policy: bool) -> list[str]:
     """One aligned line for each container, then one for each choice that the pod made."""
-    rows = [
-        (demand.member.label, _demand(demand, attachable=decision.attachable)) for demand in decision.demands
-    ]
+    rows = [(demand.member.label, _container(demand, decision.attachable)) for demand in decision.demands]
     if decision.intent:
         rows += _choices(decision.intent)
         if with_policy:
@@ -34,26 +32,22 @@ def describe(decision: admission.Decision, *, with_policy: bool) -> list[str]:
 
 def describe_intent(intent: records.Intent) -> list[tuple[str, str]]:
     """The same rows for a pod that is admitted already."""
-    rows = [(f"container {spelling.quote(name)}", _asks(asks)) for name, asks in intent.containers.items()]
+    rows = [(f"container {spelling.quote(name)}", _shares(asks)) for name, asks in intent.containers.items()]
     return [*rows, *_choices(intent)]
 
 
-def _demand(demand: pod_request.Demand, *, attachable: bool) -> str:
+def _container(demand: pod_request.ContainerRequest, attachable: bool) -> str:
     if demand.served_elsewhere:
-        plugin = (
-            "NVIDIA's plugin"
-            if container_request.NVIDIA_PLUGIN.fullmatch(demand.served_elsewhere)
-            else "its own plugin"
-        )
-        return f"{demand.served_elsewhere} is left to {plugin}"
+        nvidia = container_request.NVIDIA_PLUGIN.fullmatch(demand.served_elsewhere)
+        return f"{demand.served_elsewhere} is left to " + ("NVIDIA's plugin" if nvidia else "its own plugin")
     if not demand.asks and attachable:
         return f"no GPU until one is attached ({names.VISIBLE_DEVICES}={names.DRIVER_ONLY})"
     if not demand.asks:
         return f"no GPU ({names.VISIBLE_DEVICES}={names.NO_DEVICES})"
-    return _asks(demand.asks)
+    return _shares(demand.asks)
 
 
-def _asks(asks: Sequence[records.Ask]) -> str:
+def _shares(asks: Sequence[records.Ask]) -> str:
     cards = " + ".join(_cards(ask, count) for ask, count in collections.Counter(asks).items())
     return ", ".join(filter(None, (cards, _selector(asks[0].select))))
 

@@ -1,4 +1,4 @@
-"""Admission without a cluster: finds the pods in a file and presents them as the API server would."""
+"""Finds the pods in a YAML or JSON file, and fills them in as the API server would before admission."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _RESOURCE_FIELDS = {"limits", "requests", "claims"}
 _PATH_TO_POD = {"Pod": (), **pod_templates.PATH_TO_TEMPLATE}
 
 
-class Subject(NamedTuple):
+class FoundPod(NamedTuple):
     """A pod, and the object that it is or comes from."""
 
     kind: str
@@ -29,43 +29,42 @@ class Subject(NamedTuple):
         return f"{self.kind} {self.namespace}/{self.name}"
 
 
-def find(content: bytes, source: str) -> list[Subject]:
-    """Objects without a pod, such as Services, are passed over."""
-    items = [item for document in yaml_reader.load(content, source) for item in _items(_plain(document))]
-    subjects = [_subject(item, source) for item in items if _holds_pod(item, source)]
-    if not subjects:
+def find(content: bytes, source: str) -> list[FoundPod]:
+    """Objects without a pod, such as Services, are skipped."""
+    found = [_found_pod(item, source) for item in _objects(content, source) if _has_pod(item, source)]
+    if not found:
         problem = f"it holds no pod; give a manifest whose kind is one of {', '.join(_PATH_TO_POD)}"
         raise yaml_reader.DocumentError(source, None, problem)
-    return subjects
+    return found
 
 
 def namespace_labels(content: bytes, source: str) -> dict[str, dict[str, str]]:
     """The labels of the Namespace objects in a file."""
-    items = [item for document in yaml_reader.load(content, source) for item in _items(_plain(document))]
+    items = [item for item in _objects(content, source) if item.get("kind") == "Namespace"]
     try:
-        found = [
-            msgspec.convert(item.get("metadata", {}), pods.Metadata)
-            for item in items
-            if item.get("kind") == "Namespace"
-        ]
+        found = [msgspec.convert(item.get("metadata", {}), pods.Metadata) for item in items]
     except msgspec.ValidationError as error:
         problem = f"not a valid Namespace: {error}; put the values of labels in quotes"
         raise yaml_reader.DocumentError(source, None, problem) from error
-    return {each.name: each.labels or {} for each in found if each.name}
+    return {metadata.name: metadata.labels or {} for metadata in found if metadata.name}
 
 
-def decide(subject: Subject, policies: policy_set.PolicySet) -> admission.Decision:
+def decide(subject: FoundPod, policies: policy_set.PolicySet) -> admission.Decision:
     if subject.kind == "Pod":
         return admission.decide(subject.pod, subject.namespace, policies)
     return admission.decide_template(subject.kind, subject.pod, subject.namespace, policies)
 
 
-def admitted(subject: Subject, decision: admission.Decision) -> Any:
+def admitted(subject: FoundPod, decision: admission.Decision) -> Any:
     return jsonpatch.apply_patch(subject.body, decision.patch)
 
 
-def _holds_pod(item: dict[str, Any], source: str) -> bool:
-    """A slip in `kind` is an error, since passing over the object would hide its pod."""
+def _objects(content: bytes, source: str) -> list[dict[str, Any]]:
+    return [item for document in yaml_reader.load(content, source) for item in _items(_plain(document))]
+
+
+def _has_pod(item: dict[str, Any], source: str) -> bool:
+    """A typo in `kind` is an error, since skipping the object would hide its pod."""
     kind = str(item.get("kind", ""))
     if "." in str(item.get("apiVersion", "")).partition("/")[0]:  # another project's kind, perhaps a Job too
         return False
@@ -97,7 +96,7 @@ def _items(document: Any) -> Iterator[dict[str, Any]]:
         yield document
 
 
-def _subject(item: dict[str, Any], source: str) -> Subject:
+def _found_pod(item: dict[str, Any], source: str) -> FoundPod:
     kind = item["kind"]
     try:
         owner = msgspec.convert(item.get("metadata", {}), pods.Metadata)
@@ -115,7 +114,7 @@ def _subject(item: dict[str, Any], source: str) -> Subject:
             fix = "put it under limits" if "/" in key else spelling.advice(key, sorted(_RESOURCE_FIELDS))
             raise yaml_reader.DocumentError(source, None, f"{where}: resources has no field {key!r}; {fix}")
         _default_resources(container.get("resources", {}))
-    return Subject(kind, name, namespace, body, msgspec.convert(body, pods.Pod))
+    return FoundPod(kind, name, namespace, body, msgspec.convert(body, pods.Pod))
 
 
 def _from_template(workload: dict[str, Any], name: str, namespace: str) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Reads what a pod asks for, however it is written. Start at `pod_request`."""
+"""Reads what a pod requests, however it is written. Start at `pod_request`."""

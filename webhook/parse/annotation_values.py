@@ -17,10 +17,7 @@ _DECIMAL_SIZE = re.compile(r"[\d.]+[MGT]")
 def text(annotations: Mapping[str, str], name: str) -> str:
     value = annotations.get(name, "")
     if len(value) > LONGEST_ANNOTATION:
-        raise refusals.Refusal(
-            f"annotation {name}: {spelling.quote(value)} is too long; "
-            f"use at most {LONGEST_ANNOTATION} characters"
-        )
+        raise refusals.of_annotation(name, value, f"is too long; use at most {LONGEST_ANNOTATION} characters")
     return value.strip()
 
 
@@ -37,24 +34,28 @@ def pairs(value: str, example: str) -> Iterator[tuple[str, str]]:
 
 
 def as_fraction(amount: str) -> str:
-    """`50%` as a quantity that counts cards."""
+    """Turns `50%` into a quantity of cards."""
     return amount.removesuffix("%").rstrip() + "e-2" if amount.endswith("%") else amount
 
 
-def request(value: str) -> native_resources.Reading | None:
+def request(value: str) -> native_resources.Parsed | None:
     """Reads `memory=12Gi,core=60` by the rules of the native resources."""
     limits: pods.Quantities = {}
     warnings = []
     for key, amount in pairs(value, "memory=12Gi,core=60"):
         word = key.lower().removeprefix(names.PREFIX)
         if word not in _KEYS:
-            raise refusals.Refusal(f"{spelling.quote(key)} is not known; {spelling.advice(word, _KEYS)}")
+            raise refusals.Refusal(
+                f"{spelling.quote(key)} is not a known amount; {spelling.advice(word, _KEYS)}"
+            )
         name, quantity = _resource(names.PREFIX + word, amount)
         if name in limits:
             raise refusals.Refusal(f"{name} is given twice; keep one")
         limits[name] = quantity
         if name == names.MEMORY and quantity != amount and _DECIMAL_SIZE.fullmatch(quantity):
-            warnings.append(f"{amount} is read as the decimal {quantity}, a little less than {quantity}i")
+            warnings.append(
+                f"{amount} is read as {quantity} in powers of 1000, a little less than {quantity}i"
+            )
     reading = native_resources.read(pods.Container(resources=pods.Resources(limits=limits)))
     return reading and reading._replace(warnings=(*warnings, *reading.warnings))
 
@@ -77,4 +78,6 @@ def _resource(name: str, amount: str) -> tuple[str, str]:
 def check_not_milli(size: str) -> None:
     """Other tools write MiB as `m`, which Kubernetes reads as thousandths."""
     if match := re.fullmatch(r"(\d+) *m", size):
-        raise refusals.Refusal(f"m means thousandths; did you mean {match[1]}Mi?")
+        raise refusals.Refusal(
+            f"in Kubernetes, m means thousandths and not megabytes; did you mean {match[1]}Mi?"
+        )

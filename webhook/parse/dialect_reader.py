@@ -1,4 +1,4 @@
-"""Reads fields as their dialect's declaration says, into native totals."""
+"""Translates the fields of any dialect into gpuslice's own amounts, by the dialect's declaration."""
 
 import math
 import re
@@ -7,70 +7,63 @@ from typing import NamedTuple
 
 from gpuslice.api import records
 from gpuslice.text import units
-from webhook.dialects import declarations
+from webhook.dialects.declarations import Dialect, Role
 from webhook.model import refusals
-from webhook.parse import native_resources, requested_amounts
+from webhook.parse import native_resources
+from webhook.parse.native_resources import Field
+from webhook.parse.requested_amounts import WHOLE_CARD, Totals
 
-_Role = declarations.Role
-_WHOLE = requested_amounts.WHOLE_CARD
 _SIZE_SUFFIX = re.compile(r"([KMGTPE]i|[MGTPE])$")  # not `k`: that is the API server's spelling of 1000
 _USUAL_MIB = range(64, 512 * 1024)  # outside it, the writer probably had another unit in mind
 
 
 class _Given(NamedTuple):
     amount: int  # in MiB, percent or cards
-    field: native_resources.Field
+    field: Field
 
 
-def read(dialect: declarations.Dialect, written: Mapping[str, str]) -> native_resources.Reading:
-    """The totals are all zero if the fields ask for no GPU."""
+def read(dialect: Dialect, written: Mapping[str, str]) -> native_resources.Parsed:
+    """The amounts are all zero if the fields request no GPU."""
     warnings: list[str] = []
-    fields = [
-        native_resources.parse(name, text, dialect.fields[name].value) for name, text in written.items()
-    ]
-    wanted = _totals(dialect, fields, warnings)
-    return native_resources.Reading(wanted, written, {}, tuple(warnings))
+    fields = [native_resources.parse(key, text, dialect.fields[key].value) for key, text in written.items()]
+    wanted = _translate(dialect, fields, warnings)
+    return native_resources.Parsed(wanted, written, {}, tuple(warnings))
 
 
-def _totals(
-    dialect: declarations.Dialect, fields: list[native_resources.Field], warnings: list[str]
-) -> requested_amounts.Totals:
+def _translate(dialect: Dialect, fields: list[Field], warnings: list[str]) -> Totals:
     zeros = {dialect.fields[field.name]: field for field in fields if not field.value}
-    asked = [field for field in fields if field.value and dialect.fields[field.name] is not _Role.PRIORITY]
-    if not asked:
-        return requested_amounts.Totals()
-    if _Role.CARDS in zeros and not dialect.cards_stand_alone:
-        warnings.append(f"{zeros[_Role.CARDS]} means no GPU, so {asked[0]} is dropped")
-        return requested_amounts.Totals()
-    count = dialect.field_for(_Role.CARDS)
-    if dialect.cards_stand_alone and any(field.name == count for field in asked):
-        if len(asked) > 1:
-            raise refusals.Refusal(f"{count} asks for whole cards, which takes no other amount; keep one")
-        if asked[0].value.denominator > 1:
-            percent = _percent(asked[0], _WHOLE, warnings)
-            return requested_amounts.Totals(memory_percent=percent, core=percent)
-    given = _given(dialect, asked, warnings)
+    nonzero = [field for field in fields if field.value and dialect.fields[field.name] is not Role.PRIORITY]
+    if not nonzero:
+        return Totals()
+    if Role.CARDS in zeros and not dialect.cards_stand_alone:
+        warnings.append(f"{zeros[Role.CARDS]} means no GPU, so {nonzero[0]} is ignored")
+        return Totals()
+    count = dialect.field_for(Role.CARDS)
+    if dialect.cards_stand_alone and any(field.name == count for field in nonzero):
+        if len(nonzero) > 1:
+            raise refusals.Refusal(
+                f"{count} requests whole cards, so no other amount can go with it; keep one"
+            )
+        if nonzero[0].value.denominator > 1:
+            percent = _percent(nonzero[0], WHOLE_CARD, warnings)
+            return Totals(memory_percent=percent, core=percent)
+    given = _given(dialect, nonzero, warnings)
     if not given:
-        return requested_amounts.Totals()
-    all_memory = _Role.MEMORY_PERCENT in given and given[_Role.MEMORY_PERCENT].amount == _WHOLE
+        return Totals()
+    all_memory = Role.MEMORY_PERCENT in given and given[Role.MEMORY_PERCENT].amount == WHOLE_CARD
     _keep_one_memory(dialect, given, warnings)
-    order = (_Role.MEMORY, _Role.MEMORY_PERCENT, _Role.CORE, _Role.CARDS)
-    wanted = requested_amounts.Totals(*(given[role].amount if role in given else 0 for role in order))
+    order = (Role.MEMORY, Role.MEMORY_PERCENT, Role.CORE, Role.CARDS)
+    wanted = Totals(*(given[role].amount if role in given else 0 for role in order))
     _check_complete(dialect, wanted)
     no_memory = not (wanted.memory_mib or wanted.memory_percent)
-    if (
-        dialect.all_memory_takes_all_compute
-        and (all_memory or no_memory)
-        and _Role.CORE not in {*given, *zeros}
-    ):
-        wanted = wanted._replace(core=_WHOLE)
+    no_core = Role.CORE not in {*given, *zeros}
+    if dialect.all_memory_takes_all_compute and (all_memory or no_memory) and no_core:
+        wanted = wanted._replace(core=WHOLE_CARD)
     return (_from_per_card if dialect.per_card else _from_total)(dialect, wanted, given, warnings)
 
 
-def _given(
-    dialect: declarations.Dialect, fields: list[native_resources.Field], warnings: list[str]
-) -> dict[_Role, _Given]:
-    given: dict[_Role, _Given] = {}
+def _given(dialect: Dialect, fields: list[Field], warnings: list[str]) -> dict[Role, _Given]:
+    given: dict[Role, _Given] = {}
     for field in fields:
         for role, amount in _amounts(dialect, field, warnings).items():
             earlier = given.setdefault(role, _Given(amount, field))
@@ -79,142 +72,119 @@ def _given(
     return given
 
 
-def _amounts(
-    dialect: declarations.Dialect, field: native_resources.Field, warnings: list[str]
-) -> dict[_Role, int]:
+def _amounts(dialect: Dialect, field: Field, warnings: list[str]) -> dict[Role, int]:
     match role := dialect.fields[field.name]:
-        case _Role.MEMORY:
+        case Role.MEMORY:
             return {role: _mib(dialect, field, warnings)}
-        case _Role.CARDS if field.value.denominator > 1 or field.value > records.MAX_CARDS:
+        case Role.CARDS if field.value.denominator > 1 or field.value > records.MAX_CARDS:
             raise refusals.Refusal(f"{field} counts cards; write a whole number, up to {records.MAX_CARDS}")
-        case _Role.CARDS:
+        case Role.CARDS:
             return {role: int(field.value)}
-        case _Role.MEMORY_FRACTION if field.value >= 1:
+        case Role.MEMORY_FRACTION if field.value >= 1:
             raise refusals.Refusal(
                 f"{field} is not a fraction of one card; write one below 1, such as 0.5, "
-                f"and for more cards add {dialect.field_for(_Role.CARDS)}"
+                f"and for more cards add {dialect.field_for(Role.CARDS)}"
             )
-        case _Role.MEMORY_FRACTION:
-            return {_Role.MEMORY_PERCENT: _percent(field, _WHOLE, warnings)}
-        case _Role.MEMORY_PERCENT if field.value == dialect.unset_percent:
-            warnings.append(f"{field} is read as not given, as in {dialect.name}")
+        case Role.MEMORY_FRACTION:
+            return {Role.MEMORY_PERCENT: _percent(field, WHOLE_CARD, warnings)}
+        case Role.MEMORY_PERCENT if field.value == dialect.unset_percent:
+            warnings.append(f"{field} is treated as not set, as in {dialect.name}")
             return {}
-        case _Role.PERCENT:
-            return dict.fromkeys((_Role.MEMORY_PERCENT, _Role.CORE), _percent(field, 1, warnings))
+        case Role.PERCENT:
+            return dict.fromkeys((Role.MEMORY_PERCENT, Role.CORE), _percent(field, 1, warnings))
     return {role: _percent(field, 1, warnings)}
 
 
-def _percent(field: native_resources.Field, scale: int, warnings: list[str]) -> int:
+def _percent(field: Field, scale: int, warnings: list[str]) -> int:
     percent = native_resources.to_percent(field, field.value * scale)
     if percent != field.value * scale:
         warnings.append(f"{field} is rounded down to {percent}%")
     return percent
 
 
-def _mib(dialect: declarations.Dialect, field: native_resources.Field, warnings: list[str]) -> int:
+def _mib(dialect: Dialect, field: Field, warnings: list[str]) -> int:
     if dialect.unit_mib is None:
         return native_resources.to_mib(field)
     unit = units.format_mib(dialect.unit_mib)
     # The API server spells a size that is not whole bytes, such as 1.1Gi, in thousandths of a byte.
     if _SIZE_SUFFIX.search(field.text) or (field.text.endswith("m") and field.value >= units.MIB):
         if field.value < units.MIB:
-            raise refusals.Refusal(f"{field} is a size below 1Mi; write one like 4Gi, or a count of {unit}")
+            raise refusals.Refusal(f"{field} is less than 1Mi; write a size like 4Gi, or a count of {unit}")
         mib = native_resources.to_mib(field)
         warnings.append(f"{field} is read as a size, {units.format_mib(mib)}, not as a count of {unit}")
         return mib
-    exact = field.value * dialect.unit_mib
+    exact, counts = field.value * dialect.unit_mib, f"{field} counts in units of {unit}, so it is"
     if exact < 1:
-        raise refusals.Refusal(
-            f"{field} counts {unit}, so it is below 1Mi; did you mean {field.value * 1000}Mi?"
-        )
+        raise refusals.Refusal(f"{counts} less than 1Mi; did you mean {field.value * 1000}Mi?")
     if exact > records.MAX_MIB:
-        raise refusals.Refusal(
-            f"{field} counts {unit}, so it is more than any node has; write a size like 4Gi"
-        )
+        raise refusals.Refusal(f"{counts} more than any node has; write a size like 4Gi")
     mib = math.ceil(exact)
     if mib not in _USUAL_MIB or field.value.denominator > 1:
-        warnings.append(
-            f"{field} counts {unit}, so it is read as {units.format_mib(mib)}; "
-            "for another unit, write it, as in 4Gi"
-        )
+        warnings.append(f"{counts} read as {units.format_mib(mib)}; to change that, write a size like 4Gi")
     return mib
 
 
-def _keep_one_memory(dialect: declarations.Dialect, given: dict[_Role, _Given], warnings: list[str]) -> None:
-    if _Role.MEMORY not in given or _Role.MEMORY_PERCENT not in given:
+def _keep_one_memory(dialect: Dialect, given: dict[Role, _Given], warnings: list[str]) -> None:
+    if Role.MEMORY not in given or Role.MEMORY_PERCENT not in given:
         return
-    both = f"{given[_Role.MEMORY].field} and {given[_Role.MEMORY_PERCENT].field} both set the memory"
+    both = f"{given[Role.MEMORY].field} and {given[Role.MEMORY_PERCENT].field} both set the memory"
     if not dialect.winner:
         raise refusals.Refusal(f"{both}; keep one")
     warnings.append(f"{both}; {given[dialect.winner].field.name} wins, as in {dialect.name}")
-    del given[_Role.MEMORY_PERCENT if dialect.winner is _Role.MEMORY else _Role.MEMORY]
+    del given[Role.MEMORY_PERCENT if dialect.winner is Role.MEMORY else Role.MEMORY]
 
 
-def _check_complete(dialect: declarations.Dialect, wanted: requested_amounts.Totals) -> None:
-    needs_both = dialect.part_needs_both and wanted.core < _WHOLE
+def _check_complete(dialect: Dialect, wanted: Totals) -> None:
+    needs_both = dialect.part_needs_both and wanted.core < WHOLE_CARD
     if (dialect.needs_memory or needs_both) and not (wanted.memory_mib or wanted.memory_percent):
-        roles = (_Role.MEMORY, _Role.MEMORY_PERCENT, _Role.MEMORY_FRACTION)
+        roles = (Role.MEMORY, Role.MEMORY_PERCENT, Role.MEMORY_FRACTION)
         fields = " or ".join(filter(None, map(dialect.field_for, roles)))
         raise refusals.Refusal(f"{dialect.name} needs the memory too; add {fields}")
     if needs_both and not wanted.core:
-        raise refusals.Refusal(f"{dialect.name} needs the compute too; add {dialect.field_for(_Role.CORE)}")
+        raise refusals.Refusal(f"{dialect.name} needs the compute too; add {dialect.field_for(Role.CORE)}")
 
 
 def _from_per_card(
-    dialect: declarations.Dialect,
-    wanted: requested_amounts.Totals,
-    given: Mapping[_Role, _Given],
-    warnings: list[str],
-) -> requested_amounts.Totals:
-    for role in (_Role.MEMORY_PERCENT, _Role.CORE) if wanted.cards > 1 else (_Role.MEMORY_PERCENT,):
-        if role in given and given[role].amount > _WHOLE:
+    dialect: Dialect, wanted: Totals, given: dict[Role, _Given], warnings: list[str]
+) -> Totals:
+    for role in (Role.MEMORY_PERCENT, Role.CORE) if wanted.cards > 1 else (Role.MEMORY_PERCENT,):
+        if role in given and given[role].amount > WHOLE_CARD:
             raise refusals.Refusal(
-                f"{given[role].field} is for each card; write at most {_WHOLE}, "
-                f"and for more raise {dialect.field_for(_Role.CARDS)}"
+                f"{given[role].field} applies to each card; write at most {WHOLE_CARD}, "
+                f"and for more cards raise {dialect.field_for(Role.CARDS)}"
             )
-    if wanted.core > _WHOLE:
-        warnings.append(_spills(given[_Role.CORE]))
+    if wanted.core > WHOLE_CARD:
+        warnings.append(_spans_cards(given[Role.CORE]))
         return wanted._replace(cards=0)
     if not (wanted.memory_mib or wanted.memory_percent):
         wanted = wanted._replace(memory_percent=dialect.default_memory_percent)
-        if wanted.core < _WHOLE:
-            warnings.append(
-                f"with no memory given, it takes {wanted.memory_percent}% of a card's, as in {dialect.name}"
-            )
+        if wanted.core < WHOLE_CARD:
+            default = f"{wanted.memory_percent}% of a card's memory"
+            warnings.append(f"no memory is requested, so it gets {default}, as in {dialect.name}")
     count = wanted.cards or 1
     if wanted.memory_mib * count > records.MAX_MIB:
-        raise refusals.Refusal(
-            f"{given[_Role.MEMORY].field} on {count} cards is more than any node has; ask for less"
-        )
-    return requested_amounts.Totals(
-        wanted.memory_mib * count, wanted.memory_percent * count, wanted.core * count, wanted.cards
-    )
+        memory = given[Role.MEMORY].field
+        raise refusals.Refusal(f"{memory} on {count} cards is more than any node has; request less")
+    return Totals(wanted.memory_mib * count, wanted.memory_percent * count, wanted.core * count, wanted.cards)
 
 
-def _from_total(
-    dialect: declarations.Dialect,
-    wanted: requested_amounts.Totals,
-    given: Mapping[_Role, _Given],
-    warnings: list[str],
-) -> requested_amounts.Totals:
+def _from_total(dialect: Dialect, wanted: Totals, given: dict[Role, _Given], warnings: list[str]) -> Totals:
     if wanted.cards:
         return wanted
     percent = max(wanted.core, wanted.memory_percent)
-    cards, remainder = divmod(percent, _WHOLE)
+    cards, remainder = divmod(percent, WHOLE_CARD)
     if cards and remainder:
-        warnings.append(_spills(given[_Role.CORE if percent == wanted.core else _Role.MEMORY_PERCENT]))
+        warnings.append(_spans_cards(given[Role.CORE if percent == wanted.core else Role.MEMORY_PERCENT]))
     elif cards and dialect.whole_cards_take_all_memory:
         if wanted.memory_mib:
-            warnings.append(
-                f"{given[_Role.MEMORY].field} sets no limit: whole cards come with all their memory"
-            )
-        return requested_amounts.Totals(cards=cards)
+            warnings.append(f"{given[Role.MEMORY].field} is ignored: whole cards come with all their memory")
+        return Totals(cards=cards)
     elif cards > 1:
         return wanted._replace(cards=cards)
     return wanted
 
 
-def _spills(given: _Given) -> str:
-    cards, remainder = divmod(given.amount, _WHOLE)
-    parts = " + ".join([f"{cards} x {_WHOLE}%"] + [f"{remainder}%"] * bool(remainder))
-    return f"{given.field} is more than one card, and is read as {parts}, with the memory split likewise"
+def _spans_cards(given: _Given) -> str:
+    cards, remainder = divmod(given.amount, WHOLE_CARD)
+    parts = " + ".join([f"{cards} x {WHOLE_CARD}%"] + [f"{remainder}%"] * bool(remainder))
+    return f"{given.field} is more than one card, and is read as {parts}, with the memory split to match"

@@ -12,12 +12,13 @@ from webhook.parse import requested_amounts, typos
 
 RESOURCES = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.PERCENT, names.CARDS)
 
-_TOTALS = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.CARDS)  # in the order of `Totals`
+_AMOUNTS = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.CARDS)  # in the order of `Totals`
+_EXAMPLES = {names.MEMORY: "4Gi", names.CARDS: "2"}
 _MAX_PERCENT = records.MAX_CARDS * requested_amounts.WHOLE_CARD
 
 
-class Reading(NamedTuple):
-    """What a container asks for, however it asked."""
+class Parsed(NamedTuple):
+    """A request after parsing, however it was written."""
 
     totals: requested_amounts.Totals
     written: Mapping[str, str]  # the fields as they stand, for messages
@@ -34,8 +35,8 @@ class Field(NamedTuple):
         return f"{self.name}: {self.text}"
 
 
-def read(container: pods.Container) -> Reading | None:
-    """None if the container asks for nothing."""
+def read(container: pods.Container) -> Parsed | None:
+    """None if the container requests none of them."""
     fields = _fields(container)
     if not fields:
         return None
@@ -52,7 +53,7 @@ def read(container: pods.Container) -> Reading | None:
                 warnings.append(f"{field} is rounded down to {name}: {text}")
     if names.CARDS in container.limits and not any(field.name == names.CARDS for field in fields):
         warnings.append(f"{names.CARDS}: 0 is ignored; for no GPU, set the other amounts to 0 too")
-    return Reading(_totals(amounts), {field.name: field.text for field in fields}, rewrites, tuple(warnings))
+    return Parsed(_combine(amounts), {field.name: field.text for field in fields}, rewrites, tuple(warnings))
 
 
 def is_zero(quantity: object) -> bool:
@@ -68,17 +69,17 @@ def same(one: object, other: object) -> bool:
 
 
 def resources(wanted: requested_amounts.Totals) -> dict[str, str]:
-    """The native way to ask for these totals."""
+    """Writes these amounts as gpuslice's own resources."""
     return {
         name: units.format_mib(amount) if name == names.MEMORY else str(amount)
-        for name, amount in zip(_TOTALS, wanted, strict=True)
+        for name, amount in zip(_AMOUNTS, wanted, strict=True)
         if amount
     }
 
 
 def stated(container: pods.Container, name: str) -> str:
     """A resource's amount, which limits and requests must agree on."""
-    limit = container.limits.get(name, container.requests.get(name))
+    limit = container.amount(name)
     request = container.requests.get(name, limit)
     if limit != request and not same(limit, request):
         raise refusals.Refusal(
@@ -89,7 +90,7 @@ def stated(container: pods.Container, name: str) -> str:
 
 
 def _fields(container: pods.Container) -> list[Field]:
-    """Our resources that are not zero. The slot and the driver are the webhook's to give."""
+    """Our resources that are not zero. The slot and the driver are skipped, as only the webhook sets them."""
     limits, requests = container.limits, container.requests
     fields = []
     for name in limits | requests:
@@ -99,11 +100,7 @@ def _fields(container: pods.Container) -> list[Field]:
             continue
         if name not in RESOURCES:
             raise refusals.Refusal(f"{spelling.quote(name)} is not a gpuslice resource; {_advice(name)}")
-        field = parse(
-            name,
-            stated(container, name),
-            "4Gi" if name == names.MEMORY else "2" if name == names.CARDS else "30",
-        )
+        field = parse(name, stated(container, name), _EXAMPLES.get(name, "30"))
         if name not in limits:
             raise refusals.Refusal(f"{field} is only under requests; put it under limits")
         fields.append(field)
@@ -112,7 +109,7 @@ def _fields(container: pods.Container) -> list[Field]:
 
 def _advice(name: str) -> str:
     # The shared prefix would make any two names look alike.
-    meant = spelling.nearest(name.partition("/")[2], (each.removeprefix(names.PREFIX) for each in RESOURCES))
+    meant = spelling.nearest(name.partition("/")[2], (own.removeprefix(names.PREFIX) for own in RESOURCES))
     return f"did you mean {names.PREFIX}{meant}?" if meant else f"use one of: {', '.join(RESOURCES)}"
 
 
@@ -144,9 +141,8 @@ def _amount(field: Field) -> tuple[str, int]:
 
 def to_mib(field: Field) -> int:
     if field.value < units.MIB:
-        raise refusals.Refusal(
-            f"{field} is less than 1Mi, as a plain number counts bytes; did you mean {_likely_memory(field)}?"
-        )
+        fix = f"did you mean {_likely_memory(field)}?"
+        raise refusals.Refusal(f"{field} is less than 1Mi, as a plain number counts bytes; {fix}")
     mib = math.ceil(field.value / units.MIB)
     if mib > records.MAX_MIB:
         raise refusals.Refusal(f"{field} is more than any node has; check the unit, as in 4Gi")
@@ -154,43 +150,36 @@ def to_mib(field: Field) -> int:
 
 
 def _likely_memory(field: Field) -> str:
-    if (
-        field.value.denominator > 1
-    ):  # `512m` for `512Mi`, or `1.5` for `1.5Gi`: the API server spells both in m
+    # `512m` for `512Mi`, or `1.5` for `1.5Gi`: the API server spells both in m.
+    if field.value.denominator > 1:
         return f"{field.value * 1000}Mi or {float(field.value):g}Gi"
     return f"{field.value}Mi or {field.value}Gi" if field.value < 256 else f"{field.value}Mi"
 
 
 def to_percent(field: Field, percent: Fraction) -> int:
     if percent > _MAX_PERCENT:
-        raise refusals.Refusal(
-            f"{field} is more than {records.MAX_CARDS} cards; write a percent, up to {_MAX_PERCENT}"
-        )
+        raise refusals.Refusal(f"{field} is more than {records.MAX_CARDS} cards; the most is {_MAX_PERCENT}")
     if percent >= 1:
         return int(percent)
     if percent != field.value:  # the field counts cards
         raise refusals.Refusal(f"{field} is less than 1% of a card; write at least 0.01")
     meant = max(1, int(percent * requested_amounts.WHOLE_CARD))
-    raise refusals.Refusal(
-        f"{field} is less than 1% of a card, as 100 is a whole card; did you mean {meant}?"
-    )
+    raise refusals.Refusal(f"{field} is less than 1% of a card, as one card is 100; did you mean {meant}?")
 
 
 def _set(amounts: dict[str, tuple[int, Field]], name: str, amount: int, field: Field) -> None:
-    for each in (names.CORE, names.MEMORY_PERCENT) if name == names.PERCENT else (name,):
-        earlier_amount, earlier = amounts.setdefault(each, (amount, field))
+    for resource in (names.CORE, names.MEMORY_PERCENT) if name == names.PERCENT else (name,):
+        earlier_amount, earlier = amounts.setdefault(resource, (amount, field))
         if earlier_amount != amount:
             raise refusals.Refusal(
-                f"{earlier} and {field} disagree about {each.removeprefix(names.PREFIX)}; "
+                f"{earlier} and {field} disagree about {resource.removeprefix(names.PREFIX)}; "
                 f"keep one, or use {names.CORE} with {names.MEMORY_PERCENT}"
             )
 
 
-def _totals(amounts: Mapping[str, tuple[int, Field]]) -> requested_amounts.Totals:
+def _combine(amounts: Mapping[str, tuple[int, Field]]) -> requested_amounts.Totals:
     if names.MEMORY in amounts and names.MEMORY_PERCENT in amounts:
         percent, field = amounts[names.MEMORY_PERCENT]
-        fix = (
-            "keep one" if field.name == names.MEMORY_PERCENT else f"for compute, use {names.CORE}: {percent}"
-        )
+        fix = "keep one" if field.name == names.MEMORY_PERCENT else f"for compute use {names.CORE}: {percent}"
         raise refusals.Refusal(f"{amounts[names.MEMORY][1]} and {field} both set the memory; {fix}")
-    return requested_amounts.Totals(*(amounts[name][0] if name in amounts else 0 for name in _TOTALS))
+    return requested_amounts.Totals(*(amounts[name][0] if name in amounts else 0 for name in _AMOUNTS))

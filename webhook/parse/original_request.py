@@ -1,6 +1,6 @@
-"""Remembers what a pod asked for before admission rewrote it, so that a copy keeps its meaning.
+"""Records what a pod requested before admission rewrote it, so that a copy keeps its meaning.
 
-Anyone can write this record. It holds only what its writer could have asked for openly, and is read
+Anyone can write this record. It holds only what its writer could have requested directly, and is read
 again by the same rules.
 """
 
@@ -16,14 +16,14 @@ from webhook.parse import native_resources
 _LONGEST_RECORD = 256 * 1024  # what Kubernetes allows for all annotations together
 
 
-class Entry(records.Value, frozen=True):
+class ContainerRecord(records.Value, frozen=True):
     wrote: dict[str, str]  # the native resources that the container was given
     resources: dict[str, str] | None = None  # what they replaced; None for a part of the pod's request
 
 
 class Record(records.Value, frozen=True, omit_defaults=False):
     v: Literal[1]
-    containers: dict[str, Entry]
+    containers: dict[str, ContainerRecord]
     annotations: dict[str, str]  # the pod's own request
 
 
@@ -39,13 +39,13 @@ def decode(text: str | None) -> Record:
         return NOTHING
 
 
-def encode(containers: dict[str, Entry], annotations: Mapping[str, str]) -> str | None:
+def encode(containers: dict[str, ContainerRecord], annotations: Mapping[str, str]) -> str | None:
     if not containers:
         return None
     return msgspec.json.encode(Record(1, containers, dict(annotations)), order="sorted").decode()
 
 
-def holds(container: pods.Container, wrote: Mapping[str, str]) -> bool:
+def has_resources(container: pods.Container, wrote: Mapping[str, str]) -> bool:
     """Whether the container's native resources are these, and no others."""
     limits, requests = container.limits, container.requests
     return any(name in limits for name in native_resources.RESOURCES if name in wrote) and all(

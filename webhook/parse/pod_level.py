@@ -24,34 +24,33 @@ from webhook.parse import (
 _WEIGHT = re.compile(r"(\d{1,9}(?:\.\d{1,6})?|\.\d{1,6}) *%?", re.ASCII)
 
 
-class Whole(NamedTuple):
+class Request(NamedTuple):
     annotations: Mapping[str, str]  # all that make up the request
-    reading: native_resources.Reading
+    reading: native_resources.Parsed
     parts: Mapping[str, requested_amounts.Totals]  # by container
     dialect: declarations.Dialect | None = None
     together: bool = False
 
 
-def read(pod: pods.Pod, spoken: dialects.Spoken, earlier: original_request.Record) -> Whole | None:
-    """None if the annotations ask for no GPU."""
+def read(pod: pods.Pod, spoken: dialects.Enabled, earlier: original_request.Record) -> Request | None:
+    """None if the annotations request no GPU."""
     annotations = pod.annotations
     whole = _native(pod, earlier) if names.REQUEST in annotations else None
-    found = {each.name: each for key, each in spoken.by_annotation.items() if key in annotations}
+    found = {dialect.name: dialect for key, dialect in spoken.by_annotation.items() if key in annotations}
     for dialect in found.values():
         other = _foreign(pod, dialect, earlier)
         if whole and other:
-            raise refusals.Refusal(
-                f"annotations {container_request.two_ways(whole.reading.written, other.reading.written)}"
-            )
+            conflict = container_request.two_ways(whole.reading.written, other.reading.written)
+            raise refusals.Refusal(f"annotations {conflict}")
         whole = whole or other
     return whole
 
 
-def withdrawn(pod: pods.Pod, earlier: original_request.Record) -> Whole | None:
-    """A request for nothing, on a copy whose request was edited to zero: its old parts must go."""
+def cleared(pod: pods.Pod, earlier: original_request.Record) -> Request | None:
+    """An empty request if this is a copy whose request was edited to zero, so that its old parts go."""
     if all(pod.annotations.get(key, text).strip() == text for key, text in earlier.annotations.items()):
         return None
-    return Whole({}, native_resources.Reading(requested_amounts.Totals(), {}, {}, ()), {})
+    return Request({}, native_resources.Parsed(requested_amounts.Totals(), {}, {}, ()), {})
 
 
 @contextlib.contextmanager
@@ -62,37 +61,35 @@ def _about(name: str, value: str) -> Iterator[None]:
         raise refusals.Refusal(f"annotation {name}: {spelling.quote(value)}: {refusal}") from None
 
 
-def _native(pod: pods.Pod, earlier: original_request.Record) -> Whole | None:
+def _native(pod: pods.Pod, earlier: original_request.Record) -> Request | None:
     request = annotation_values.text(pod.annotations, names.REQUEST)
     with _about(names.REQUEST, request):
         reading = annotation_values.request(request)
         if not reading:
             return None
-        requested_amounts.to_asks(reading.totals)  # a fault of the whole is not the split's
+        requested_amounts.to_asks(reading.totals)  # so that the error names the request and not the split
     reading = reading._replace(written={names.REQUEST: request})
     split = annotation_values.text(pod.annotations, names.SPLIT)
     if not split:
-        name = _earlier_holder(pod, reading.totals, earlier) or _only_container(pod, request)
-        return Whole(reading.written, reading, {name: reading.totals})
+        name = _earlier_container(pod, reading.totals, earlier) or _only_container(pod, request)
+        return Request(reading.written, reading, {name: reading.totals})
     with _about(names.SPLIT, split):
         parts, together = _split(reading.totals, _weights(pod, split))
-    return Whole({**reading.written, names.SPLIT: split}, reading, parts, together=together)
+    return Request({**reading.written, names.SPLIT: split}, reading, parts, together=together)
 
 
-def _foreign(pod: pods.Pod, dialect: declarations.Dialect, earlier: original_request.Record) -> Whole | None:
-    written = {
-        name: text for name in dialect.fields if (text := annotation_values.text(pod.annotations, name))
-    }
+def _foreign(
+    pod: pods.Pod, dialect: declarations.Dialect, earlier: original_request.Record
+) -> Request | None:
+    written = {key: text for key in dialect.fields if (text := annotation_values.text(pod.annotations, key))}
+    quantities = {}
     for name, text in written.items():
-        if dialect.fields[name] is not declarations.Role.MEMORY_FRACTION:
+        if dialect.fields[name] is declarations.Role.MEMORY_FRACTION:
+            quantities[name] = annotation_values.as_fraction(text)
+        else:
             with _about(name, text):
                 annotation_values.check_not_milli(text)
-    quantities = {
-        name: annotation_values.as_fraction(text)
-        if dialect.fields[name] is declarations.Role.MEMORY_FRACTION
-        else units.size_as_quantity(text)
-        for name, text in written.items()
-    }
+            quantities[name] = units.size_as_quantity(text)
     try:
         reading = dialect_reader.read(dialect, quantities)._replace(written=written)
     except refusals.Refusal as refusal:
@@ -103,43 +100,38 @@ def _foreign(pod: pods.Pod, dialect: declarations.Dialect, earlier: original_req
     if name := annotation_values.text(pod.annotations, key):
         with _about(key, name):
             _check_exists(pod, name)
-        return Whole({**written, key: name}, reading, {name: reading.totals}, dialect)
-    holder = None if key in earlier.annotations else _earlier_holder(pod, reading.totals, earlier)
-    return Whole(written, reading, {holder or pod.spec.containers[0].name: reading.totals}, dialect)
+        return Request({**written, key: name}, reading, {name: reading.totals}, dialect)
+    before = None if key in earlier.annotations else _earlier_container(pod, reading.totals, earlier)
+    return Request(written, reading, {before or pod.spec.containers[0].name: reading.totals}, dialect)
 
 
-def _earlier_holder(
+def _earlier_container(
     pod: pods.Pod, wanted: requested_amounts.Totals, earlier: original_request.Record
 ) -> str | None:
     """The container that got the request before, as another webhook may since have added more."""
     containers = [member.container for member in pod.members()]
-    holders = [
-        each.name
-        for each in containers
-        if (entry := earlier.containers.get(each.name)) and not entry.resources
-    ] or [
-        each.name for each in containers if original_request.holds(each, native_resources.resources(wanted))
-    ]
-    return holders[0] if len(holders) == 1 else None
+    with_part = {name for name, record in earlier.containers.items() if not record.resources}
+    resources = native_resources.resources(wanted)
+    found = [container for container in containers if container.name in with_part]
+    found = found or [other for other in containers if original_request.has_resources(other, resources)]
+    return found[0].name if len(found) == 1 else None
 
 
 def _only_container(pod: pods.Pod, request: str) -> str:
-    containers = [each.name for each in pod.spec.containers or ()]
+    containers = [container.name for container in pod.spec.containers or ()]
     if len(containers) != 1:
         example = ",".join(f"{name}=1" for name in containers) or "main=1"
-        raise refusals.Refusal(
-            f"annotation {names.REQUEST}: {spelling.quote(request)} does not say which of the pod's "
-            f"{len(containers)} containers it is for; add {names.SPLIT}, such as {spelling.quote(example)}"
-        )
+        problem = f"does not say which of the pod's {len(containers)} containers it is for"
+        fix = f"add {names.SPLIT}, such as {spelling.quote(example)}"
+        raise refusals.of_annotation(names.REQUEST, request, f"{problem}; {fix}")
     return containers[0]
 
 
 def _check_exists(pod: pods.Pod, name: str) -> None:
     containers = [member.container.name for member in pod.members()]
     if name not in containers:
-        raise refusals.Refusal(
-            f"the pod has no container {spelling.quote(name)}; {spelling.advice(name, containers)}"
-        )
+        fix = spelling.advice(name, containers)
+        raise refusals.Refusal(f"the pod has no container {spelling.quote(name)}; {fix}")
 
 
 def _weights(pod: pods.Pod, split: str) -> dict[str, int]:
@@ -147,10 +139,8 @@ def _weights(pod: pods.Pod, split: str) -> dict[str, int]:
     for name, text in annotation_values.pairs(split, "model=3,embed=1"):
         _check_exists(pod, name)
         if not (match := _WEIGHT.fullmatch(text)):
-            raise refusals.Refusal(
-                f"the weight {spelling.quote(text)} of container {name!r} is not valid; "
-                "write a number like 3, or 0 for none"
-            )
+            problem = f"the weight {spelling.quote(text)} of container {name!r} is not valid"
+            raise refusals.Refusal(f"{problem}; write a number like 3, or 0 for none")
         weights[name] = Fraction(match[1])
     if not any(weights.values()):
         raise refusals.Refusal("no container gets anything; give one a weight above 0")
@@ -178,7 +168,7 @@ def _split(
 
 
 def _split_cards(whole: requested_amounts.Totals, weights: Sequence[int]) -> tuple[list[int], bool]:
-    """Cards are dealt out if the weights divide them. Otherwise the containers share them."""
+    """Each container gets its own cards if the weights divide them evenly. Otherwise they share."""
     if all(whole.cards * weight % sum(weights) == 0 for weight in weights):
         return requested_amounts.apportion(whole.cards, weights), False
     # The remainders of two containers make up one card. Those of three, such as 67 each, may need more.

@@ -1,4 +1,4 @@
-"""Reads what a pod asks for, in whatever way: fields -> totals -> asks -> intent."""
+"""Reads a pod's request. Fields become amounts, amounts are split over cards, and that is the intent."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -22,116 +22,107 @@ from webhook.parse import (
     typos,
 )
 
-_CHOICES = (*dialects.CHOICES, names.MODELS, names.EXCLUDE_MODELS, names.UUIDS, names.EXCLUDE_UUIDS)
+_SELECTORS = (*dialects.CHOICES, *card_selectors.SELECTORS)
 
 
-class Demand(NamedTuple):
-    """What one container wants. Without asks it wants nothing of gpuslice."""
+class ContainerRequest(NamedTuple):
+    """What one container requests."""
 
-    member: pods.Member
-    reading: native_resources.Reading | None = None
-    asks: tuple[records.Ask, ...] = ()
+    member: pods.PodContainer
+    reading: native_resources.Parsed | None = None
+    asks: tuple[records.Ask, ...] = ()  # one for each card; empty if it requests nothing from gpuslice
     served_elsewhere: str | None = None  # the resource, when another device plugin serves the container
 
 
 class Request(NamedTuple):
-    demands: Sequence[Demand]
-    intent: records.Intent | None  # None for a pod that asks for no GPU
+    demands: Sequence[ContainerRequest]
+    intent: records.Intent | None  # None for a pod that requests no GPU
     annotations: Mapping[str, str | None]  # to set on the pod, or with None to remove
     warnings: Sequence[str]
 
 
 def read(pod: pods.Pod, settings: schema.Settings, default_core: int | None = None) -> Request:
-    """Raises `Refusal` for a bad request, and never for a pod that asks for no GPU."""
-    spoken = dialects.spoken(settings)
+    """Raises `Refusal` for a bad request, and never for a pod that requests no GPU."""
+    enabled = dialects.enabled(settings)
     earlier = original_request.decode(pod.annotations.get(names.ASKED))
-    whole = pod_level.read(pod, spoken, earlier) or pod_level.withdrawn(pod, earlier)
-    warnings = (
-        [
-            f"annotation {container_request.listed(whole.reading.written)}: {each}"
-            for each in whole.reading.warnings
-        ]
-        if whole
-        else []
-    )
-    demands, speakers, entries = [], [], {}
+    whole = pod_level.read(pod, enabled, earlier) or pod_level.cleared(pod, earlier)
+    warnings: list[str] = []
+    if whole:
+        annotation = container_request.listed(whole.reading.written)
+        warnings += (f"annotation {annotation}: {warning}" for warning in whole.reading.warnings)
+    demands, translated, entries = [], [], {}
     for member in pod.members():
         try:
-            source = _source(member.container, spoken, earlier, whole)
+            source = _resolve(member.container, enabled, earlier, whole)
             if default_core:
                 source = policy_defaults.with_core(source, member.container, whole, default_core)
-            demand = _demand(member, source)
+            demand = _container_request(member, source)
         except refusals.Refusal as refusal:
             raise refusals.Refusal(f"{member.label}: {refusal}") from None
         demands.append(demand)
-        warnings += (
-            f"{member.label}: {each}"
-            for each in (*source.warnings, *(source.reading.warnings if source.reading else ()))
-        )
+        found = (*source.warnings, *(source.reading.warnings if source.reading else ()))
+        warnings += (f"{member.label}: {warning}" for warning in found)
         if source.entry:
             entries[member.container.name] = source.entry
         if source.dialect and source.reading:
-            speakers.append(
-                dialect_defaults.Speaker(member, source.dialect, source.reading.written, demand.asks)
-            )
+            written = source.reading.written
+            translated.append(dialect_defaults.Translated(member, source.dialect, written, demand.asks))
     asks = {demand.member.container.name: demand.asks for demand in demands if demand.asks}
-    warnings += typos.check_annotations(pod.annotations, spoken, asks=bool(asks))
+    warnings += typos.check_annotations(pod.annotations, enabled, asks=bool(asks))
     warnings += _warn_of_other_plugin(pod, demands, asks=bool(asks))
     if not asks:
         return Request(demands, None, {names.ASKED: None} if names.ASKED in pod.annotations else {}, warnings)
     _check_names(demands)
     warnings += _warn_of_split(pod, whole)
-    intent = card_selectors.to_intent(
-        asks, pod.annotations, [*(each.dialect for each in speakers), *spoken.dialects], warnings
-    )
+    own_first = [*(container.dialect for container in translated), *enabled.dialects]
+    intent = card_selectors.to_intent(asks, pod.annotations, own_first, warnings)
     if whole and whole.together and not intent.arrangement:
         intent = msgspec.structs.replace(intent, arrangement="together")
-    if speakers:
-        intent = dialect_defaults.apply(intent, speakers)
-        warnings += dialect_defaults.warn(intent, speakers)
+    if translated:
+        intent = dialect_defaults.apply(intent, translated)
+        warnings += dialect_defaults.warn(intent, translated)
     record = original_request.encode(entries, whole.annotations if whole else {})
     return Request(demands, intent, {names.ASKED: record}, warnings)
 
 
-def _source(
+def _resolve(
     container: pods.Container,
-    spoken: dialects.Spoken,
+    enabled: dialects.Enabled,
     earlier: original_request.Record,
-    whole: pod_level.Whole | None,
-) -> container_request.Source:
+    whole: pod_level.Request | None,
+) -> container_request.Resolved:
     before = earlier.containers.get(container.name)
-    own = container_request.read(container, spoken, before)
+    own = container_request.read(container, enabled, before)
     if not whole:
         return own
+    annotation = container_request.listed(whole.reading.written)
     had_part = before is not None and not before.resources
-    untouched = before is not None and had_part and original_request.holds(container, before.wrote)
+    untouched = before is not None and had_part and original_request.has_resources(container, before.wrote)
     if container.name not in whole.parts:
         if untouched:  # the request has been edited, and now leaves it out
             return own._replace(reading=None, foreign=(*own.foreign, *native_resources.RESOURCES))
-        beside = (f"its own request is in addition to {container_request.listed(whole.reading.written)}",)
+        beside = (f"its own request is in addition to {annotation}",)
         return own._replace(warnings=own.warnings + beside) if own.reading and whole.parts else own
     part = whole.parts[container.name]
-    entry = original_request.Entry(native_resources.resources(part))
+    entry = original_request.ContainerRecord(native_resources.resources(part))
     if own.served_elsewhere:
         raise container_request.other_plugin(whole.reading.written, own.served_elsewhere)
-    if own.reading and not untouched and not original_request.holds(container, entry.wrote):
+    if own.reading and not untouched and not original_request.has_resources(container, entry.wrote):
         if own.dialect or not had_part:
             raise container_request.two_ways(own.reading.written, whole.reading.written)
         if earlier.annotations == whole.annotations:
-            edited = (
-                f"its edited resources win over its part of {container_request.listed(whole.reading.written)}"
-            )
+            edited = f"its resources were edited, so they apply instead of its part of {annotation}"
             return own._replace(entry=before, warnings=(*own.warnings, edited))
-    reading = native_resources.Reading(part, whole.reading.written, {}, ())
+    reading = native_resources.Parsed(part, whole.reading.written, {}, ())
     return own._replace(reading=reading, dialect=whole.dialect, entry=entry, translated=True)
 
 
-def _demand(member: pods.Member, source: container_request.Source) -> Demand:
+def _container_request(member: pods.PodContainer, source: container_request.Resolved) -> ContainerRequest:
     reading = source.reading
     leaving: dict[str, str | None] = dict.fromkeys(source.foreign)
     if not reading:
-        cleared = native_resources.Reading(requested_amounts.Totals(), {}, leaving, ()) if leaving else None
-        return Demand(member, cleared, served_elsewhere=source.served_elsewhere)
+        cleared = native_resources.Parsed(requested_amounts.Totals(), {}, leaving, ()) if leaving else None
+        return ContainerRequest(member, cleared, served_elsewhere=source.served_elsewhere)
     try:
         asks = requested_amounts.to_asks(reading.totals)
     except refusals.Refusal as refusal:
@@ -143,12 +134,12 @@ def _demand(member: pods.Member, source: container_request.Source) -> Demand:
         reading = reading._replace(rewrites=_to_native(member.container, reading.totals))
     if leaving:
         reading = reading._replace(rewrites={**leaving, **reading.rewrites})
-    return Demand(member, reading, asks)
+    return ContainerRequest(member, reading, asks)
 
 
 def _to_native(container: pods.Container, wanted: requested_amounts.Totals) -> dict[str, str | None]:
     resources = native_resources.resources(wanted)
-    if original_request.holds(container, resources):
+    if original_request.has_resources(container, resources):
         return {}  # perhaps in the API server's spelling, which must stay
     rewrites = {name: resources.get(name) for name in native_resources.RESOURCES}
     if not wanted.core and native_resources.is_zero(container.limits.get(names.CORE)):
@@ -156,7 +147,7 @@ def _to_native(container: pods.Container, wanted: requested_amounts.Totals) -> d
     return rewrites
 
 
-def _check_names(demands: Sequence[Demand]) -> None:
+def _check_names(demands: Sequence[ContainerRequest]) -> None:
     """The records name containers, and the API server checks names only after admission."""
     seen = set()
     for demand in demands:
@@ -168,16 +159,16 @@ def _check_names(demands: Sequence[Demand]) -> None:
         seen.add(name)
 
 
-def _warn_of_other_plugin(pod: pods.Pod, demands: Sequence[Demand], *, asks: bool) -> Iterator[str]:
+def _warn_of_other_plugin(pod: pods.Pod, demands: Sequence[ContainerRequest], *, asks: bool) -> Iterator[str]:
     for demand in demands:
-        if demand.served_elsewhere and (asks or any(key in pod.annotations for key in _CHOICES)):
+        if demand.served_elsewhere and (asks or any(key in pod.annotations for key in _SELECTORS)):
             yield (
-                f"{demand.member.label}: {demand.served_elsewhere} is left to its plugin, which ignores the "
-                f"pod's choice of cards; ask with {names.CARDS}, or set takeOverNvidiaGpu"
+                f"{demand.member.label}: {demand.served_elsewhere} is served by another device plugin, which "
+                f"ignores the pod's choice of cards; request {names.CARDS}, or set takeOverNvidiaGpu"
             )
 
 
-def _warn_of_split(pod: pods.Pod, whole: pod_level.Whole | None) -> Iterator[str]:
+def _warn_of_split(pod: pods.Pod, whole: pod_level.Request | None) -> Iterator[str]:
     split = pod.annotations.get(names.SPLIT, "").strip()
     if split and not (whole and names.SPLIT in whole.annotations):
         yield f"annotation {names.SPLIT}: {spelling.quote(split)} has no effect without {names.REQUEST}"

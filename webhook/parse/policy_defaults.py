@@ -1,4 +1,4 @@
-"""Gives a policy's default compute to a container that asks for a GPU and states none."""
+"""Gives a policy's default compute to a container that requests memory but no compute."""
 
 from gpuslice.api import names
 from webhook.dialects import declarations
@@ -7,9 +7,9 @@ from webhook.parse import annotation_values, container_request, native_resources
 
 
 def with_core(
-    source: container_request.Source, container: pods.Container, whole: pod_level.Whole | None, core: int
-) -> container_request.Source:
-    """As if it had been written, so that a ResourceQuota counts it."""
+    source: container_request.Resolved, container: pods.Container, whole: pod_level.Request | None, core: int
+) -> container_request.Resolved:
+    """The default is written into the container's resources, so that a ResourceQuota counts it."""
     reading = source.reading
     # Without memory, the compute is stated or implied: a count of cards means whole ones.
     if not reading or reading.totals.core or not (reading.totals.memory_mib or reading.totals.memory_percent):
@@ -19,17 +19,16 @@ def with_core(
     wanted = reading.totals._replace(core=core)
     reading = reading._replace(totals=wanted, rewrites={**reading.rewrites, names.CORE: str(core)})
     if source.translated and source.entry:
-        source = source._replace(
-            entry=original_request.Entry(native_resources.resources(wanted), source.entry.resources)
-        )
+        wrote = native_resources.resources(wanted)
+        source = source._replace(entry=original_request.ContainerRecord(wrote, source.entry.resources))
     return source._replace(reading=reading)
 
 
 def _states_core(
-    source: container_request.Source, container: pods.Container, whole: pod_level.Whole | None
+    source: container_request.Resolved, container: pods.Container, whole: pod_level.Request | None
 ) -> bool:
-    """Whether its 0 was written, in the container or in the request that it has a part of."""
-    if native_resources.is_zero(container.limits.get(names.CORE, container.requests.get(names.CORE))):
+    """Whether the user wrote a compute of 0, in the container or in the pod-level request."""
+    if native_resources.is_zero(container.amount(names.CORE)):
         return True
     if source.dialect and source.entry and source.entry.resources:
         roles = source.dialect.fields

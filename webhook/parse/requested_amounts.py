@@ -1,6 +1,6 @@
-"""From what a container wants in all to what it wants of each card.
+"""Splits the amounts that a container requests over its cards.
 
-Every way of asking is first read into `Totals`, so the rules for splitting exist once.
+Every kind of request is first read into `Totals`, so the rules for splitting exist once.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ WHOLE_CARD = 100
 
 
 class Totals(NamedTuple):
-    """Zero means not given. At most one of the two kinds of memory is given."""
+    """For all cards together. Zero means not given. At most one of the two kinds of memory is given."""
 
     memory_mib: int = 0
     memory_percent: int = 0
@@ -23,7 +23,7 @@ class Totals(NamedTuple):
 
 
 def to_asks(totals: Totals) -> tuple[records.Ask, ...]:
-    """One ask for each card. The parts of every amount add up to exactly its total."""
+    """What to request of each card. The parts of every amount add up to exactly that amount."""
     totals = with_implied_amounts(totals)
     weights = _weights(totals)
     memory = totals.memory_mib or totals.memory_percent
@@ -31,7 +31,7 @@ def to_asks(totals: Totals) -> tuple[records.Ask, ...]:
         amount, least = (units.format_mib(memory), "Mi") if totals.memory_mib else (f"{memory}%", "%")
         raise refusals.Refusal(
             f"{amount} of memory cannot be split over {len(weights)} cards; "
-            f"amounts are totals for all cards, so ask for at least {len(weights)}{least} or for fewer cards"
+            f"the amount is for all cards together, so request at least {len(weights)}{least}, or fewer cards"
         )
     cores = _split_percent(totals.core, weights, evenly=bool(totals.cards))
     if totals.memory_mib:
@@ -44,7 +44,7 @@ def to_asks(totals: Totals) -> tuple[records.Ask, ...]:
 
 
 def apportion(amount: int, weights: Sequence[int]) -> list[int]:
-    """Whole parts in proportion to the weights. What rounding leaves over goes where it cut most."""
+    """Whole parts in proportion to the weights. What is left over goes to those that rounding cut most."""
     whole = sum(weights)
     parts = [amount * weight // whole for weight in weights]
     most_cut_first = sorted(range(len(weights)), key=lambda index: -(amount * weights[index] % whole))
@@ -61,14 +61,14 @@ def with_implied_amounts(totals: Totals) -> Totals:
 
 
 def _weights(totals: Totals) -> list[int]:
-    """How much of the totals falls on each card."""
+    """How much of the request falls on each card."""
     percent = max(totals.core, totals.memory_percent)
     if not totals.cards:
         return _whole_cards_first(percent) or [WHOLE_CARD]
     if percent > totals.cards * WHOLE_CARD:
         raise refusals.Refusal(
-            f"{percent}% does not fit on {totals.cards} card{'s' * (totals.cards > 1)}; ask for "
-            f"{len(_whole_cards_first(percent))} cards, or for at most {totals.cards * WHOLE_CARD}%"
+            f"{percent}% does not fit on {totals.cards} card{'s' * (totals.cards > 1)}; request "
+            f"{len(_whole_cards_first(percent))} cards, or at most {totals.cards * WHOLE_CARD}%"
         )
     return [WHOLE_CARD] * totals.cards
 

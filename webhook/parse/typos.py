@@ -1,4 +1,4 @@
-"""Finds misspelt names, which would otherwise cost a pod its GPU, or its choice of one, in silence."""
+"""Finds misspelt names, which would otherwise silently leave a pod without its GPU, or on the wrong one."""
 
 import functools
 import re
@@ -11,7 +11,7 @@ from webhook.model import refusals
 
 _OUR_PREFIX = re.compile(r"gpu-?slices?(\.[a-z]+)?/", re.IGNORECASE)
 _AMOUNTS = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.PERCENT, names.CARDS)
-_CHOICES = (
+_OPTIONS = (
     names.SPLIT,
     names.CONTAINERS,
     names.MODELS,
@@ -24,7 +24,7 @@ _CHOICES = (
     names.ATTACH_TO,
     names.ATTACH_CONTAINER,
 )
-_WRITTEN = (
+_RECORDS = (
     names.INTENT,
     names.PLACEMENT,
     names.RETRY,
@@ -33,36 +33,36 @@ _WRITTEN = (
     names.ATTACHED,
     names.DETACH,
 )
-_KNOWN = frozenset((names.REQUEST, *_CHOICES, *_WRITTEN, *dialects.ANNOTATIONS, *dialects.CHOICES))
+_KNOWN = frozenset((names.REQUEST, *_OPTIONS, *_RECORDS, *dialects.ANNOTATIONS, *dialects.CHOICES))
 _OTHER_CHOICES = sorted(dialects.CHOICES)
 _NONZERO = re.compile(r"[1-9]")
 _LONGEST_NAME = 317  # Kubernetes allows no longer one, and the caches keep none
 
 
 def meant_for_us(name: str) -> bool:
-    """Includes slips in the prefix."""
+    """Whether the name has gpuslice's prefix, or a typo of it."""
     return "/" in name and (
         bool(_OUR_PREFIX.match(name)) or _is_our_domain(name.partition("/")[0][:_LONGEST_NAME])
     )
 
 
-def check_resource(name: str, spoken: dialects.Spoken) -> None:
-    """For a resource that no dialect has. Only a tool's own prefix counts: others are not ours to judge."""
+def check_resource(name: str, spoken: dialects.Enabled) -> None:
+    """Refuses a typo of a dialect's resource. Names under other prefixes are left alone."""
     meant = _meant(name[:_LONGEST_NAME], dialects.RESOURCES, 0.8)
     if meant in spoken.by_resource:
         raise refusals.Refusal(f"{spelling.quote(name)} is not a known resource; did you mean {meant}?")
 
 
 def check_annotations(
-    annotations: Mapping[str, str], spoken: dialects.Spoken, *, asks: bool
+    annotations: Mapping[str, str], spoken: dialects.Enabled, *, asks: bool
 ) -> Iterator[str]:
-    """Yields warnings. A pod that `asks` for nothing is refused only if the slip itself is a request."""
+    """Yields warnings. Unless the pod `asks` for a GPU, only a typo in a request refuses it."""
     for key, value in annotations.items():
         if key in _KNOWN or len(key) > _LONGEST_NAME:
             continue
         ours = meant_for_us(key)
         if ours:
-            meant = _meant(names.PREFIX + key.partition("/")[2], (names.REQUEST, *_AMOUNTS, *_CHOICES), 0.7)
+            meant = _meant(names.PREFIX + key.partition("/")[2], (names.REQUEST, *_AMOUNTS, *_OPTIONS), 0.7)
         else:
             meant = _meant(key, (*spoken.by_annotation, *(_OTHER_CHOICES if asks else ())), 0.9)
         if not meant:
@@ -73,9 +73,7 @@ def check_annotations(
         if meant in _AMOUNTS:
             short = meant.removeprefix(names.PREFIX)
             fix = f"put {meant} under a container's limits, or write {names.REQUEST}: {short}=..."
-        problem = (
-            f"annotation {spelling.quote(key)}: {spelling.quote(value)} is not read under that name; {fix}"
-        )
+        problem = f"annotation {spelling.quote(key)}: {spelling.quote(value)} has an unknown name; {fix}"
         if asks or (meant in (names.REQUEST, *_AMOUNTS, *spoken.by_annotation) and _NONZERO.search(value)):
             raise refusals.Refusal(problem)
         yield problem
@@ -90,6 +88,6 @@ def _is_our_domain(domain: str) -> bool:
 def _meant(name: str, valid: tuple[str, ...], cutoff: float) -> str | None:
     """Compares without the prefix, which would make any two names look alike."""
     prefix, _, word = name.rpartition("/")
-    siblings = {each.rpartition("/")[2]: each for each in valid if each.rpartition("/")[0] == prefix.lower()}
+    siblings = {key.rpartition("/")[2]: key for key in valid if key.rpartition("/")[0] == prefix.lower()}
     nearest = spelling.nearest(word, siblings, cutoff)
     return siblings[nearest] if nearest else None

@@ -1,10 +1,9 @@
-"""Reads the pod that a holder names."""
+"""Reads the pod that an attach pod names as its target."""
 
 import re
 
 from gpuslice.api import names, objects
 from gpuslice.k8s import kube
-from gpuslice.text import spelling
 from webhook.model import refusals
 from webhook.mutate import attach_pods
 
@@ -13,10 +12,8 @@ _POD_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 def read(api: kube.Client, namespace: str, name: str) -> attach_pods.Target:
     if not _POD_NAME.fullmatch(name):
-        raise refusals.Refusal(
-            f"annotation {names.ATTACH_TO}: {spelling.quote(name)} is not a pod's name; name one in the "
-            f"same namespace, and its container in {names.ATTACH_CONTAINER}"
-        )
+        fix = f"name a pod in the same namespace, and its container in {names.ATTACH_CONTAINER}"
+        raise refusals.of_annotation(names.ATTACH_TO, name, f"is not a pod's name; {fix}")
     try:
         return api.read(kube.pod_path(objects.Metadata(name, namespace)), attach_pods.Target)
     except kube.ApiError as error:

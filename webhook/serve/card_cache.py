@@ -1,4 +1,4 @@
-"""Which cards the cluster has, to warn of a request that would wait for ever."""
+"""Caches the cards of every node, to warn of a request that no card could ever satisfy."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -23,7 +23,8 @@ _NO_POLICIES = policy_set.PolicySet()
 
 
 class _Node:
-    def __init__(self, text: str, labels: Mapping[str, str]) -> None:
+    def __init__(self, uid: str, text: str, labels: Mapping[str, str]) -> None:
+        self.uid = uid
         self.source = (text, labels)
         self.inventory = records.decode(records.Inventory, text)
         self._last: tuple[object, _Layout] = (None, ())  # one value, for threads
@@ -41,36 +42,34 @@ class _Node:
         return layout
 
 
-class Catalog:
-    """Mirrors the nodes. Only one thread may call `put` and `remove`."""
+class CardCache:
+    """Handles the node informer's events. Only one thread may call `put` and `remove`."""
 
     def __init__(self) -> None:
-        self._by_node: dict[str, _Node] = {}
-        self._uids: dict[str, str] = {}  # by name
+        self._by_node: dict[str, _Node] = {}  # by name
         self._version = 0
         self._last: tuple[object, set[_Layout]] = (None, set())  # replaced whole, so readers need no lock
 
     def put(self, node: objects.Object) -> None:
+        name, uid = node.metadata.name, node.metadata.uid
         source = (node.metadata.annotations.get(names.INVENTORY, ""), node.metadata.labels)
-        known = self._by_node.get(node.metadata.uid)
-        if known and known.source == source:
+        if (known := self._by_node.get(name)) and (known.uid, known.source) == (uid, source):
             return
         try:
-            self._by_node[node.metadata.uid] = _Node(*source)
+            self._by_node[name] = _Node(uid, *source)
         except records.RecordError:
-            self.remove(node)
-            return
-        self._uids[node.metadata.name] = node.metadata.uid
+            if not self._by_node.pop(name, None):
+                return
         self._version += 1
 
     def remove(self, node: objects.Object) -> None:
-        if self._by_node.pop(node.metadata.uid, None):
+        """A node that was created again under the same name may have been put already."""
+        if (known := self._by_node.get(node.metadata.name)) and known.uid == node.metadata.uid:
+            del self._by_node[node.metadata.name]
             self._version += 1
-            if self._uids.get(node.metadata.name) == node.metadata.uid:
-                del self._uids[node.metadata.name]
 
     def inventory(self, node: str) -> records.Inventory | None:
-        known = self._by_node.get(self._uids.get(node, ""))
+        known = self._by_node.get(node)
         return known.inventory if known else None
 
     def warnings(
@@ -79,12 +78,12 @@ class Catalog:
         required: records.Selector,
         policies: policy_set.PolicySet = _NO_POLICIES,
     ) -> Iterator[str]:
-        """Nothing while no card is known: an autoscaler may yet bring the first node."""
+        """Gives none while no card is known, since an autoscaler may yet bring the first node."""
         layouts = self._layouts(policies)
         if not any(layouts):
             return
         for container, asks in intent.containers.items():
-            ask = max(asks, key=lambda each: each.memory_mib)
+            ask = max(asks, key=lambda request: request.memory_mib)
             if problem := _problem(layouts, ask, len(asks), (intent.select, required, ask.select)):
                 yield f"container {spelling.quote(container)} will wait: {problem}"
 
@@ -95,27 +94,26 @@ class Catalog:
         reserve_mib: int = 0,
         policies: policy_set.PolicySet = _NO_POLICIES,
     ) -> Iterator[str]:
-        """Percents that pass the memory limit on every card, less its reserve and a further `reserve_mib`."""
+        """Warns of a percent that is over the memory limit on every card, after `reserve_mib` more."""
         limit = policy.limits.memory
         if limit is None:
             return
         for container, asks in intent.containers.items():
-            allowed = _allowed(
-                self._layouts(policies), (intent.select, policy.require.selector, asks[0].select)
-            )
+            selectors = (intent.select, policy.require.selector, asks[0].select)
+            allowed = _allowed(self._layouts(policies), selectors)
             if not allowed or not asks[0].memory_percent:
                 continue
             smallest = min(allowed)
             least = sum((smallest.memory_mib - reserve_mib) * ask.memory_percent // 100 for ask in asks)
             if least > limit:
                 yield (
-                    f"container {spelling.quote(container)} will wait: its percent is "
+                    f"container {spelling.quote(container)} will wait: its percent of memory comes to "
                     f"{units.format_mib(least)} even on {smallest.model}, and policy {policy.name!r} allows "
-                    f"{units.format_mib(limit)}; ask for less, or with {names.MEMORY}"
+                    f"{units.format_mib(limit)}; request less, or give a size with {names.MEMORY}"
                 )
 
     def _layouts(self, policies: policy_set.PolicySet) -> set[_Layout]:
-        reserves = [each for each in policies.cards if each.reserve is not None]
+        reserves = [policy for policy in policies.cards if policy.reserve is not None]
         key, (known, layouts) = (self._version, reserves), self._last
         if key != known:
             that_matter = policy_set.PolicySet(reserves)  # so that other edits recount no node
@@ -125,14 +123,11 @@ class Catalog:
 
 
 def _allowed(layouts: set[_Layout], selectors: tuple[records.Selector, ...]) -> set[_Kind]:
-    return {
-        kind
-        for kind in {kind for layout in layouts for kind in layout}
-        if all(
-            selection.accepts_model(each, kind.model) and selection.accepts_size(each, kind.memory_mib)
-            for each in selectors
-        )
-    }
+    kinds = {kind for layout in layouts for kind in layout}
+    for selector in selectors:
+        kinds = {kind for kind in kinds if selection.accepts_model(selector, kind.model)}
+        kinds = {kind for kind in kinds if selection.accepts_size(selector, kind.memory_mib)}
+    return kinds
 
 
 def _problem(
@@ -141,11 +136,11 @@ def _problem(
     kinds = {kind for layout in layouts for kind in layout}
     allowed = _allowed(layouts, selectors)
     if not allowed:
-        sized = any(each.min_memory_mib or each.max_memory_mib for each in selectors)
-        models = ", ".join(
-            sorted({f"{kind.model} with {kind.size}" if sized else kind.model for kind in kinds})
+        sized = any(selector.min_memory_mib or selector.max_memory_mib for selector in selectors)
+        models = sorted({f"{kind.model} with {kind.size}" if sized else kind.model for kind in kinds})
+        return (
+            f"no card is of a model{' and size' * sized} that it may use; the cluster has {', '.join(models)}"
         )
-        return f"no card is of a model{' and size' * sized} that it may use; the cluster has {models}"
     largest = max(allowed)
     if ask.memory_mib > largest.memory_mib:
         which = "card" if allowed == kinds else "card that it may use"
@@ -154,6 +149,6 @@ def _problem(
             f"{largest.model} with {largest.size}"
         )
     most = max(sum(kind in allowed for kind in layout) for layout in layouts) if count > 1 else 1
-    return (
-        f"it needs {count} cards, and no node has more than {most} that it may use" if count > most else None
-    )
+    if count > most:
+        return f"it needs {count} cards, and no node has more than {most} that it may use"
+    return None

@@ -1,17 +1,17 @@
-"""Puts the webhook together: TLS, the policies, the status port and the route."""
+"""Starts the webhook: its certificate, its caches of policies and nodes, its status port and its routes."""
 
 import functools
 import logging
 import pathlib
 from wsgiref.types import WSGIApplication
 
-from certs import keeping, rotation
+from certs import controller, rotation
 from gpuslice.api import objects
 from gpuslice.k8s import informer, kube
 from gpuslice.server import addresses, healthz, wsgi
 from policies.cache import policy_informer
 from webhook.mutate import attach_pods
-from webhook.serve import attach_targets, card_cache, metrics, routes, tracing
+from webhook.serve import attach_targets, card_cache, metrics, routes
 
 log = logging.getLogger(__name__)
 
@@ -34,27 +34,25 @@ def run(
 
     def build() -> WSGIApplication:
         if self_signed:
-            keeping.Keeper(api, namespace, tls_dir).start()
-        follower = policy_informer.follow(api, namespace)
+            controller.Controller(api, namespace, tls_dir).start()
+        policies = policy_informer.follow(api, namespace)
 
         def not_ready() -> str | None:
-            ready = follower.synced.is_set()
-            return None if ready else f"the policies in namespace {namespace} are not read yet"
+            ready = policies.synced.is_set()
+            return None if ready else f"the policies in namespace {namespace} have not been read yet"
 
-        catalog = card_cache.Catalog()
-        informer.Watch(api, "/api/v1/nodes", objects.Object, catalog).start()
-        trail = tracing.Trail()
-        trail.follow(api)
+        cards = card_cache.CardCache()
+        informer.Watch(api, "/api/v1/nodes", objects.Object, cards).start()
         target = functools.partial(attach_targets.read, api)
         attaching = (
-            attach_pods.Setup(target, catalog.inventory, holder_image, holder_arguments)
+            attach_pods.Setup(target, cards.inventory, holder_image, holder_arguments)
             if holder_image
             else None
         )
         application = routes.create(
-            lambda: follower.current, catalog, follower.check, runtime_class, trail.admitted, attaching
+            lambda: policies.current, cards, policies.check, runtime_class, attaching=attaching
         )
-        page = metrics.page(lambda: follower.problems, certificates.expiry)
+        page = metrics.page(lambda: policies.problems, certificates.expiry)
         healthz.serve(health_listen, not_ready, metrics_page=page)
         log.info("admitting pods at https://%s%s", listen, routes.PATH)
         return application

@@ -7,8 +7,10 @@ from gpuslice.server import metrics
 _ADMISSION = metrics.histogram("admission", "Time to answer an admission review.", ["route", "outcome"])
 FAILURES = metrics.counter("admission_failures", "Reviews on which the webhook's own code failed.")
 # Made now, so that a rate sees the first review, and no review pays for looking up labels.
-MUTATE = {each: _ADMISSION.labels("mutate", each) for each in ("patched", "allowed", "refused")}
-VALIDATE_POLICY = {each: _ADMISSION.labels("validate-policy", each) for each in ("allowed", "refused")}
+MUTATE = {outcome: _ADMISSION.labels("mutate", outcome) for outcome in ("patched", "allowed", "refused")}
+VALIDATE_POLICY = {
+    outcome: _ADMISSION.labels("validate-policy", outcome) for outcome in ("allowed", "refused")
+}
 
 
 def page(problems: Callable[[], Mapping[str, str]], expiry: Callable[[], float | None]) -> metrics.Page:

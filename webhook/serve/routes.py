@@ -1,5 +1,6 @@
 """The webhook's routes. All that Flask does is carry bytes to `reviews` and back."""
 
+import functools
 import time
 from collections.abc import Callable, Mapping
 
@@ -17,7 +18,7 @@ POLICY_PATH = "/validate-policy"
 
 def create(
     current_policies: Callable[[], policy_set.PolicySet],
-    catalog: card_cache.Catalog | None = None,
+    catalog: card_cache.CardCache | None = None,
     check_policy: reviews.Check | None = None,
     runtime_class: str | None = None,
     note: reviews.Note | None = None,
@@ -28,27 +29,26 @@ def create(
 
     @app.post(PATH)
     def mutate() -> flask.Response:
-        return _respond(
-            lambda body: reviews.answer(body, current_policies(), catalog, runtime_class, note, attaching),
-            metrics.MUTATE,
-        )
+        mutator = reviews.Mutator(current_policies(), catalog, runtime_class, note, attaching)
+        return _respond(mutator, metrics.MUTATE)
 
     if check_policy:
 
         @app.post(POLICY_PATH)
         def validate_policy() -> flask.Response:
-            return _respond(lambda body: reviews.answer_edit(body, check_policy), metrics.VALIDATE_POLICY)
+            return _respond(
+                functools.partial(reviews.validate_policies, check_policy), metrics.VALIDATE_POLICY
+            )
 
     return app
 
 
-def _respond(
-    answer_to: Callable[[bytes], bytes], timers: Mapping[str, prometheus_client.Histogram]
-) -> flask.Response:
+def _respond(reviewer: reviews.Reviewer, timers: Mapping[str, prometheus_client.Histogram]) -> flask.Response:
     start = time.perf_counter()
     try:
-        answer = answer_to(flask.request.get_data(cache=False))
+        verdict = reviews.review(flask.request.get_data(cache=False), reviewer)
     except exceptions.RequestEntityTooLarge:
-        answer = reviews.reject(f"the review is larger than the limit of {reviews.MAX_BYTES >> 20} MiB")
-    timers[reviews.outcome(answer)].observe(time.perf_counter() - start)
+        verdict = reviews.refused(f"the review is larger than the limit of {reviews.MAX_BYTES >> 20} MiB")
+    answer = reviews.encode(verdict)
+    timers[reviews.outcome_of(verdict)].observe(time.perf_counter() - start)
     return flask.Response(answer, content_type="application/json")

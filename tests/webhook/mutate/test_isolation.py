@@ -170,7 +170,7 @@ def test_a_workload_with_a_bad_template_can_still_be_scaled():
     ],
 )
 def test_a_request_that_no_card_could_ever_hold_is_warned_of(pod, warning):
-    catalog = card_cache.Catalog()
+    catalog = card_cache.CardCache()
     catalog.put(builders.node("gone", 80 * 1024))
     catalog.put(builders.node("n", 24 * 1024, builders.card("t", 16 * 1024, "Tesla T4")))
     catalog.remove(builders.node("gone"))

@@ -83,20 +83,28 @@ def test_a_policy_applies_only_to_the_pods_it_matches(match, applies):
 @pytest.mark.parametrize(
     ("body", "choices", "warning"),
     [
-        ("limits: {memory: 8Gi}", {}, "its percent is 12Gi even on NVIDIA A10, and policy 'p' allows 8Gi"),
+        (
+            "limits: {memory: 8Gi}",
+            {},
+            "its percent of memory comes to 12Gi even on NVIDIA A10, and policy 'p' allows 8Gi",
+        ),
         ("limits: {memory: 12Gi}", {}, None),
         ("require: {minMemory: 32Gi}", {}, "no card is of a model and size"),
         ("require: {maxMemory: 16Gi}", {}, "no card is of a model and size"),
         ("require: {excludeModels: [A10]}", {"models": "A10"}, "no card is of a model"),
         ("require: {models: [T4]}", {"models": "A10"}, "no card is of a model"),
-        ("strategy: spread", {"strategy": "binpack"}, "strategy binpack is not used: policy 'p' sets spread"),
+        (
+            "strategy: spread",
+            {"strategy": "binpack"},
+            "strategy binpack is not used, because policy 'p' sets spread",
+        ),
         ("strategy: spread", {"strategy": "spread"}, None),
     ],
 )
 def test_warnings(body, choices, warning):
     card = {"uuid": "GPU-1", "model": "NVIDIA A10", "memoryMiB": 24576, "healthy": True}
     inventory = json.dumps({"v": records.VERSION, "cards": [card]})
-    catalog = card_cache.Catalog()
+    catalog = card_cache.CardCache()
     catalog.put(objects.Object(objects.Metadata(uid="n", annotations={names.INVENTORY: inventory})))
     review = helpers.review(pod(container(memory_percent=50), **choices))
     warnings = json.loads(reviews.answer(review, policy(body), catalog))["response"].get("warnings", [])

@@ -40,7 +40,7 @@ def is_placed(policies, memory):
 
 @pytest.fixture
 def catalog():
-    catalog = card_cache.Catalog()
+    catalog = card_cache.CardCache()
     catalog.put(NODE)
     return catalog
 

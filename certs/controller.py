@@ -1,4 +1,4 @@
-"""Without cert-manager: keeps the Secret, the webhook rules' CA bundles and this replica's files."""
+"""Where there is no cert-manager, updates the TLS Secret, the CA bundles and this replica's files."""
 
 import base64
 import datetime
@@ -11,6 +11,7 @@ from typing import Any
 from certs import renewal
 from gpuslice.api import names
 from gpuslice.k8s import kube
+from gpuslice.server import logs, loops
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,7 @@ POLL_SECONDS = 3.0
 _SETTLE_SECONDS = 5.0  # for every API server to have read a changed bundle
 
 
-class Keeper:
+class Controller:
     def __init__(self, api: kube.Client, namespace: str, directory: pathlib.Path) -> None:
         self._api = api
         self._secret = f"/api/v1/namespaces/{namespace}/secrets/{names.SELF_SIGNED_SECRET}"
@@ -27,24 +28,26 @@ class Keeper:
         self._trusted_from: tuple[bytes, float] = (b"", 0)
 
     def wait_for_files(self) -> None:
-        while not self._try_step():
-            time.sleep(0.2)
+        problems = logs.Problems(log)
+        while True:
+            try:
+                if self._step_now():
+                    return
+                time.sleep(0.2)
+            except kube.ApiError as error:
+                problems.report(f"cannot get the webhook's certificate yet: {error}")
+                time.sleep(1)
 
     def start(self) -> None:
-        def run() -> None:
-            while True:
-                time.sleep(POLL_SECONDS)
-                self._try_step()
-
-        threading.Thread(target=run, name="certificates", daemon=True).start()
+        loops.Loop("renewing the certificates", self._step_now, threading.Event(), POLL_SECONDS).start()
 
     def step(self, now: datetime.datetime) -> bool:
-        """Whether there is a leaf to serve. Each write names the version that it read."""
+        """Whether there is a certificate to serve. A write fails if the object changed since it was read."""
         # The rules are read before the Secret: then a bundle made from an older Secret cannot be written.
         configurations = {path: self._api.get(path) for path in names.WEBHOOK_CONFIGURATIONS}
         secret = self._api.get(self._secret)
         stored = {name: base64.b64decode(text) for name, text in secret.get("data", {}).items()}
-        bundles = [_bundle(rule) for each in configurations.values() for rule in each["webhooks"]]
+        bundles = [_bundle(rule) for config in configurations.values() for rule in config["webhooks"]]
         files = renewal.next_files(stored, self._host, now, trusted=self._is_trusted(stored, bundles, now))
         if files != stored:
             data = {name: base64.b64encode(content).decode() for name, content in files.items()}
@@ -60,14 +63,13 @@ class Keeper:
                 )
         return self._save(files)
 
-    def _try_step(self) -> bool:
+    def _step_now(self) -> bool:
         try:
             return self.step(datetime.datetime.now(datetime.UTC))
         except kube.ApiError as error:
-            if error.status != 409:  # another replica took the step
-                log.warning("cannot keep the certificates: %s", error)
-                time.sleep(1)
-            return False
+            if error.status != 409:
+                raise
+            return False  # another replica took the step
 
     def _is_trusted(self, files: renewal.Files, bundles: list[bytes], now: datetime.datetime) -> bool:
         issuer = files.get(renewal.CA_FILES[0], b"")
