@@ -16,9 +16,8 @@ import msgspec
 
 from bench.support import idle, scale, tenants
 from deploy.local.sandbox import ports
-from extender.framework import pod_info
 from extender.scheduler import cycle
-from gpuslice.api import names, objects, pod_allocations, reasons, records
+from gpuslice.api import names, objects, reasons, records
 from policies.api import policy_set
 
 _PODS_PER_NODE = 20
@@ -76,7 +75,7 @@ def _measure(nodes: int, calls: int) -> dict[str, float]:
     figures = {"p50": statistics.median(ours), "p99": scale.percentile(ours, 99), "max": max(ours)}
     figures["warmUpP99"] = scale.percentile(cold[1:], 99)  # the very first call also waits for the start
     figures |= {"baselineP50": statistics.median(baseline), "baselineP99": scale.percentile(baseline, 99)}
-    return {name: round(each, 2) for name, each in figures.items()} | {"placed": placed}
+    return {name: round(figure, 2) for name, figure in figures.items()} | {"placed": placed}
 
 
 def _sixteen_containers(rng: random.Random) -> tuple[float, bool]:
@@ -92,13 +91,13 @@ def _sixteen_containers(rng: random.Random) -> tuple[float, bool]:
     policies = policy_set.PolicySet()
     scheduler = cycle.Scheduler(lambda: policies)
     scheduler.put_node(msgspec.convert(node, objects.Node))
-    taken = {
-        card.uuid: pod_allocations.Load(max(card.memory_mib - room, 0), 0, 1)
-        for card, room in zip(cards, rng.sample(rooms, 16), strict=True)
-    }
-    scheduler.ledger.book("tenant", pod_info.Claim(scale.node_name(0), "default", "tenant", taken))
-    intent = records.Intent({f"c{n}": (records.Ask(size),) for n, size in enumerate(sizes)})
     slot = objects.Resources(limits={names.SLOT: "1"})
+    taken = zip(cards, rng.sample(rooms, 16), strict=True)
+    shares = tuple(records.Share(card.uuid, max(card.memory_mib - room, 1)) for card, room in taken)
+    placed = {names.PLACEMENT: records.encode(records.Placement({"main": shares}))}
+    spec = objects.PodSpec([objects.Container("main", slot)], node_name=scale.node_name(0))
+    scheduler.put_pod(objects.Pod(objects.Metadata(uid="running", annotations=placed), spec))
+    intent = records.Intent({f"c{n}": (records.Ask(size),) for n, size in enumerate(sizes)})
     pod = objects.Pod(
         objects.Metadata(uid="large", annotations={names.INTENT: records.encode(intent)}),
         objects.PodSpec([objects.Container(name, slot) for name in intent.containers]),

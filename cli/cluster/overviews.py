@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable, Mapping, Sequence
 
 from cli.cluster import attached_shares, fields, model, status_text
-from extender.framework import node_arrays, node_info, pod_info
+from extender import public as extender
 from gpuslice.api import attachments, names, pod_allocations, reasons, records, usage_reports
 from policies.api import policy_set, schema
 from policies.codec import printer
@@ -25,7 +25,7 @@ def overview(
         (each.uid, each.container, each.uuid): each for usage in reports.values() for each in usage.containers
     }
     shown, held, cardless = [], [], {}
-    claimed = collections.defaultdict[str, list[pod_info.Claim]](list)
+    claimed = collections.defaultdict[str, list[extender.Claim]](list)
     tenants = collections.defaultdict[str, list[model.Tenant]](list)
     for pod in sorted(pods, key=lambda each: (each.metadata.namespace, each.metadata.name)):
         one, claim = _pod(pod)
@@ -71,7 +71,7 @@ def _is_ours(node: fields.Node) -> bool:
     return names.INVENTORY in node.metadata.annotations or node.status.capacity.get(names.SLOT, "0") != "0"
 
 
-def _pod(pod: fields.Pod) -> tuple[model.Pod, pod_info.Claim | None]:
+def _pod(pod: fields.Pod) -> tuple[model.Pod, extender.Claim | None]:
     metadata, node = pod.metadata, pod.spec.node_name
     phase = pod.status.phase if node else "Waiting"
     containers = pod.gpu_containers
@@ -93,7 +93,7 @@ def _pod(pod: fields.Pod) -> tuple[model.Pod, pod_info.Claim | None]:
         placement = pod_allocations.placement_of(pod)
     except records.RecordError as error:
         shown.fault = str(error)
-        return shown, pod_info.of_held(pod, node, None)
+        return shown, extender.claim_of_held(pod, node, None)
     shown.policy = placement.policy
     inits = {each.name for each in pod.spec.init_containers if each.restart_policy != "Always"}
     shown.shares = [
@@ -110,7 +110,7 @@ def _pod(pod: fields.Pod) -> tuple[model.Pod, pod_info.Claim | None]:
         for container in containers
         for share in placement.containers[container]
     ]
-    return shown, pod_info.of_placed(pod, node, placement)
+    return shown, extender.claim_of_placed(pod, node, placement)
 
 
 def _measure(tenant: model.Tenant, use: usage_reports.Use, policy: schema.PlacementPolicy) -> None:
@@ -121,17 +121,17 @@ def _measure(tenant: model.Tenant, use: usage_reports.Use, policy: schema.Placem
 
 def _node(
     node: fields.Node,
-    claimed: Sequence[pod_info.Claim],
+    claimed: Sequence[extender.Claim],
     tenants: Sequence[model.Tenant],
     usage: usage_reports.Usage,
     policies: policy_set.PolicySet | None,
     all_pods: bool,
 ) -> model.Node:
     name = node.metadata.name
-    read = node_info.read_node(node)
+    read = extender.read_node(node)
     if policies is None:
         read = read._replace(totals=None)  # whether they are behind depends on the policies
-    state = node_info.count(read, claimed, policies or policy_set.PolicySet())
+    state = extender.count_node(read, claimed, policies or policy_set.PolicySet())
     cards = {each.card.uuid: _card(index, each) for index, each in enumerate(state.cards)}
     granted_known = all_pods and all(each.cards is not None for each in claimed)
     for card in cards.values():
@@ -159,7 +159,7 @@ def _inventory(node: fields.Node, fault: reasons.Reason | None) -> records.Inven
     return records.decode(records.Inventory, node.metadata.annotations[names.INVENTORY])
 
 
-def _card(index: int, state: node_arrays.CardState) -> model.Card:
+def _card(index: int, state: extender.CardState) -> model.Card:
     card = state.card
     return model.Card(
         index=index,

@@ -2,7 +2,6 @@
 
 import os
 import pathlib
-from wsgiref.types import WSGIApplication
 
 import click
 
@@ -28,19 +27,6 @@ def command(
     """Choose nodes and cards for kube-scheduler."""
     # Its arrays are too small to gain from threads, which would spin against the container's CPU limit.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from extender.serve import main, routes
-    from gpuslice.k8s import kube
-    from gpuslice.server import healthz, logs, wsgi
+    from extender import public
 
-    logs.configure("extender")
-    wsgi.check_free(listen, health_listen)
-    api = kube.connect(kubeconfig)
-
-    def build() -> WSGIApplication:
-        extender = main.Service(api, namespace, pod)
-        healthz.serve(
-            health_listen, extender.not_ready, {"/ledger": extender.ledger_page}, extender.metrics_page
-        )
-        return routes.create_app(extender)
-
-    wsgi.serve(build, listen)
+    public.serve(listen, health_listen, kubeconfig, namespace, pod)

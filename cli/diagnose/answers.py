@@ -19,8 +19,7 @@ from cli.diagnose import (
 )
 from gpuslice.api import attachments, names, pod_allocations, reasons, records
 from gpuslice.text import spelling
-from webhook.offline import describe
-from webhook.parse import container_request
+from webhook import public as webhook
 
 _NEAREST = 3
 _SEARCHED = 6  # nodes, of the nearest, on which changes are tried
@@ -73,9 +72,9 @@ def _as_any_pod(known: facts.Facts) -> Answer:
     policy = known.policies and known.policies.placement_for(
         pod.metadata.namespace, attachments.policy_labels(pod)
     )
-    described = describe.describe_policy(policy) if policy else "unknown"
+    described = webhook.describe_policy(policy) if policy else "unknown"
     intent = cases.intent_of(pod)
-    request = describe.describe_intent(intent) if intent else _foreign_request(pod)
+    request = webhook.describe_intent(intent) if intent else _foreign_request(pod)
     if pod.spec.node_name:
         state = "terminating" if pod.metadata.deletion_timestamp else pod.status.phase.lower()
         placed_under, granted = _placement(known)
@@ -123,7 +122,7 @@ def _foreign_request(pod: facts.Pod) -> list[tuple[str, str]]:
         (f"container {spelling.quote(each.name)}", f"{name}: {amount}, which is left to NVIDIA's plugin")
         for each in (*pod.spec.init_containers, *pod.spec.containers)
         for name, amount in each.resources.limits.items()
-        if container_request.NVIDIA_PLUGIN.fullmatch(name)
+        if webhook.is_nvidia_resource(name)
     ] or (
         [("containers", f"unknown: {names.INTENT} is missing or unreadable")]
         if pod.gpu_containers

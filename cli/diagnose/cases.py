@@ -6,11 +6,9 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 import msgspec
-import numpy as np
 
 from cli.diagnose import facts, node_filters
-from extender.allocator import diagnosis, messages, snapshots
-from extender.framework import pod_info, pod_requests
+from extender import public as extender
 from gpuslice.api import attachments, names, records
 from policies.api import policy_set, schema
 
@@ -22,11 +20,10 @@ class Case:
     pod: facts.Pod
     node: facts.Node
     policies: policy_set.PolicySet
-    claims: Mapping[
-        str, pod_info.Claim
-    ]  # those on the node, and one for all that the namespace has elsewhere
+    claims: Mapping[str, extender.Claim]  # what is allocated and reserved on the node, by UID
     tenants: Mapping[str, facts.Pod]  # the node's pods, by UID
     taken: node_filters.Amounts
+    cluster: extender.Snapshot | None = None  # its other nodes count against the quota
 
     @property
     def policy(self) -> schema.PlacementPolicy:
@@ -48,22 +45,19 @@ class Case:
     def card_obstacle(self) -> node_filters.Obstacle | None:
         if not self.pod.gpu_containers:
             return None
-        name, planner = self.node.metadata.name, snapshots.Planner(lambda: self.policies)
-        planner.ledger.put_node(self.node)
-        for uid, claim in self.claims.items():
-            planner.ledger.book(uid, claim)
+        name, cluster = self.node.metadata.name, self.cluster or extender.Snapshot(lambda: self.policies)
+        trial = cluster.fork([name], self.policies)
+        trial.ledger.replace_node(name, extender.read_node(self.node), self.claims)
         try:
-            # The strategy chooses among fits and makes none, so the quickest will do.
-            demand = msgspec.structs.replace(planner.demand(self.pod), strategy="binpack")
-            fleet = planner.ledger.fleet()
-            cost = planner.costs(demand, rows := fleet.rows([name]))
-            if np.isfinite(cost[0]) and planner.hold(self.pod, demand, name):
+            request = trial.within_quota(trial.resolve(self.pod))
+            request = request._replace(demand=request.demand.for_feasibility())
+            if not (reason := trial.explain(request, [name]).get(name)):
+                trial.place(request, [name])  # the cards that it gets may still pass its quota
                 return None
-        except pod_requests.Unplaceable as error:
+        except extender.Unplaceable as error:
             return node_filters.Obstacle(error.code, str(error), getattr(error, "what", ""))
-        (reason,) = diagnosis.explain(fleet, demand, rows, cost)
-        detail = messages.describe(planner.ledger, demand, name, reason, self.pod.metadata.namespace)
-        return node_filters.Obstacle(reason.code, f"{reason.value} ({detail})" if detail else reason.value)
+        text = extender.reason_in_full(trial, request.demand, name, reason, self.pod.metadata.namespace)
+        return node_filters.Obstacle(reason.code, text)
 
     def with_intent(self, intent: records.Intent) -> "Case":
         return dataclasses.replace(self, pod=_annotated(self.pod, names.INTENT, records.encode(intent)))

@@ -1,22 +1,16 @@
-"""The extender's ledger, built from one listing, and the nodes that come nearest to taking a pod."""
+"""Ranks the nodes by how near they come to taking a pod."""
 
 import collections
-import time
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-import numpy as np
-
 from cli.diagnose import cases, facts, node_filters
-from extender.allocator import diagnosis, messages
-from extender.framework import pod_info, pod_requests
-from extender.scheduler import cycle
-from gpuslice.api import attachments, names, pod_allocations, reasons
+from extender import public as extender
+from gpuslice.api import attachments, names
 from policies.api import policy_set
 
 _NAMED = 3
 _GPU_LABELS = (names.NODE, "nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
-_ORDER = list(reasons.Reason)
 
 
 class Cluster:
@@ -28,60 +22,41 @@ class Cluster:
         pod: facts.Pod,
     ) -> None:
         self._nodes, self._policies, self._pod = nodes, policies, pod
-        self._scheduler = cycle.Scheduler(lambda: policies)
+        others = [other for other in pods if other.metadata.uid != pod.metadata.uid]
+        self._snapshot = extender.snapshot_of(policies, nodes, others)
         self._tenants: dict[str, dict[str, facts.Pod]] = collections.defaultdict(dict)
-        for node in nodes:
-            self._scheduler.put_node(node)
-        for each in pods:
-            if each.metadata.uid != pod.metadata.uid:
-                self._scheduler.put_pod(each)
-                self._tenants[each.spec.node_name][each.metadata.uid] = each
-        self._scheduler.nominations.expire(time.time())
+        for other in others:
+            self._tenants[other.spec.node_name][other.metadata.uid] = other
         self._taken = {name: node_filters.total(its.values()) for name, its in self._tenants.items()}
 
     def nearest_first(self, *, wants_cards: bool) -> list[facts.Node]:
         """Nodes that show no sign of a card are left out, if any other does that the pod may go to."""
-        nodes = [each for each in self._nodes if wants_cards and _has_cards(each)]
+        with_cards = [node for node in self._nodes if wants_cards and _has_cards(node)]
+        nodes = with_cards
         if attachments.of(self._pod):  # no node but its target's is of any use
             nodes = list(filter(self._is_wanted, self._nodes))
-        elif not any(map(self._is_wanted, nodes)):
-            nodes += [
-                each
-                for each in self._nodes
-                if not (wants_cards and _has_cards(each)) and (not nodes or self._is_wanted(each))
-            ]
-        distances = self._card_distances([each.metadata.name for each in nodes])
+        elif not any(map(self._is_wanted, with_cards)):
+            rest = [node for node in self._nodes if not (wants_cards and _has_cards(node))]
+            nodes = [*with_cards, *filter(self._is_wanted, rest)] if with_cards else rest
+        distances = self._card_distances([node.metadata.name for node in nodes])
 
-        def distance(index: int) -> tuple[float, ...]:
-            taken = self._taken.get(nodes[index].metadata.name, {})
-            theirs = [each.code for each in node_filters.obstacles(self._pod, nodes[index], taken)]
-            return not self._is_wanted(nodes[index]), len(theirs) + bool(distances[index]), *distances[index]
+        def distance(node: facts.Node) -> tuple[float, ...]:
+            of_cards = distances.get(node.metadata.name, ())
+            others = list(node_filters.obstacles(self._pod, node, self._taken.get(node.metadata.name, {})))
+            return not self._is_wanted(node), len(others) + bool(of_cards), *of_cards
 
-        return [nodes[index] for index in sorted(range(len(nodes)), key=distance)]
+        return sorted(nodes, key=distance)
 
     def case(self, node: facts.Node) -> cases.Case:
-        name, namespace, ledger = node.metadata.name, self._pod.metadata.namespace, self._scheduler.ledger
-        here = dict(ledger.by_node.get(name, {}))
-        own = (
-            load
-            for each in here.values()
-            if each.namespace == namespace
-            for load in (each.cards or {}).values()
-        )
-        elsewhere = pod_allocations.Load(
-            *map(int.__sub__, ledger.granted(namespace), pod_allocations.total(own))
-        )
-        if elsewhere.containers:
-            here[""] = pod_info.Claim("", namespace, "", {"": elsewhere})
-        return cases.Case(
-            self._pod, node, self._policies, here, self._tenants[name], self._taken.get(name, {})
-        )
+        name = node.metadata.name
+        claims, taken = self._snapshot.ledger.pods_on(name), self._taken.get(name, {})
+        return cases.Case(self._pod, node, self._policies, claims, self._tenants[name], taken, self._snapshot)
 
     def left_out(self) -> Iterator[str]:
         found = [
-            (node, each.left_out)
+            (node, inventory.left_out)
             for node in self._nodes
-            if (each := cases.inventory_of(node)) and each.left_out
+            if (inventory := cases.inventory_of(node)) and inventory.left_out
             if not attachments.of(self._pod) or self._is_wanted(node)
         ]
         for node, cards in found[:_NAMED]:
@@ -96,26 +71,17 @@ class Cluster:
 
     def _is_wanted(self, node: facts.Node) -> bool:
         return all(
-            each.code not in (node_filters.SELECTOR, node_filters.AFFINITY)
-            for each in node_filters.obstacles(self._pod, node, {})
+            obstacle.code not in (node_filters.SELECTOR, node_filters.AFFINITY)
+            for obstacle in node_filters.obstacles(self._pod, node, {})
         )
 
-    def _card_distances(self, nodes: Sequence[str]) -> list[tuple[float, ...]]:
-        """Empty where the cards are no obstacle. A quota is the same on every node, so it is left aside."""
-        planner, fleet = self._scheduler.planner, self._scheduler.ledger.fleet()
+    def _card_distances(self, nodes: Sequence[str]) -> dict[str, tuple[float, float]]:
+        """For the nodes whose cards are in the way. A quota is the same everywhere, so it is ignored."""
         try:
-            demand = pod_requests.of(self._pod, self._policies)
-            cost = planner.costs(demand, rows := fleet.rows(nodes)) if demand.parts and nodes else None
-        except pod_requests.Unplaceable:
-            cost = None
-        if cost is None:
-            return [()] * len(nodes)
-        why = diagnosis.explain(fleet, demand, rows, cost)
-        room = {reason: messages.roominess(fleet, demand, nodes, reason) for reason in set(why)}
-        return [
-            () if np.isfinite(cost[index]) else (-_ORDER.index(reason), -room[reason][index])
-            for index, reason in enumerate(why)
-        ]
+            demand = self._snapshot.resolve(self._pod).demand
+            return extender.distances(self._snapshot, demand, nodes) if demand.parts and nodes else {}
+        except extender.Unplaceable:
+            return {}
 
 
 def _has_cards(node: facts.Node) -> bool:

@@ -28,7 +28,6 @@ class Spec(objects.PodSpec):
     node_selector: dict[str, str] = msgspec.field(default_factory=dict)
     tolerations: tuple[Toleration, ...] = ()
     scheduling_gates: tuple[dict[str, str], ...] = ()
-    resources: objects.Resources = msgspec.field(default_factory=objects.Resources)
 
 
 class Pod(objects.Pod):
@@ -101,13 +100,11 @@ def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str)
     def pods() -> list[Pod]:
         if pod.spec.node_name:
             return []
-        listed = {
-            each.metadata.uid: each
-            for each in informer.list_all(api, "/api/v1/pods", Pod, objects.UNFINISHED)
-        }
-        # A holder that has ended keeps its share while the card is open.
-        every = informer.list_all(api, "/api/v1/pods", Pod, attachments.HOLDERS)
-        return list((listed | {each.metadata.uid: each for each in every if each.in_use}).values())
+        unfinished = list(informer.list_all(api, "/api/v1/pods", Pod, objects.UNFINISHED))
+        # An attach pod that has ended keeps its share while the card is open.
+        attach_pods = informer.list_all(api, "/api/v1/pods", Pod, attachments.HOLDERS)
+        listed = [*unfinished, *(other for other in attach_pods if other.in_use)]
+        return list({other.metadata.uid: other for other in listed}.values())
 
     def holders() -> list[Holder]:
         if not status_text.attachable(pod):

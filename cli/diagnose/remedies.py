@@ -13,7 +13,7 @@ from cli.diagnose import cases, changes, node_filters, node_remedies, request_re
 from gpuslice.api import attachments, names, objects, records
 from gpuslice.text import spelling, units
 from policies.api import schema
-from webhook.dialects import builtin
+from webhook import public as webhook
 
 Change = changes.Change
 Remedy = changes.Remedy
@@ -103,11 +103,7 @@ def _of_the_choices(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterat
     intent, annotations = case.intent, case.pod.metadata.annotations
     for field, key in _CHOICES.items():
         if getattr(intent.select, field):
-            keys = {
-                key,
-                *(theirs for each in builtin.ALL for theirs, ours in each.choices.items() if ours == key),
-            }
-            written = sorted(keys & annotations.keys())
+            written = sorted(webhook.synonyms(key) & annotations.keys())
             text = "remove the annotation " + " and ".join(
                 f"{each}: {spelling.quote(annotations[each])}" for each in written
             )
@@ -175,8 +171,7 @@ def _ending(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remed
         return case.without(*uids).obstacle is None
 
     def size(uid: str) -> tuple[bool, int]:
-        mib = sum(load.memory_mib for load in (case.claims[uid].cards or {}).values())
-        return case.claims[uid].namespace != case.pod.metadata.namespace, mib
+        return case.claims[uid].namespace != case.pod.metadata.namespace, case.claims[uid].memory_mib
 
     # Only GPU pods: the others are mostly the node's own daemons.
     uids = sorted(

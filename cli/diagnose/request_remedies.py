@@ -9,10 +9,9 @@ import msgspec
 from cli.diagnose import cases, changes, node_filters
 from gpuslice.api import names, objects, records
 from gpuslice.text import spelling, units
-from webhook.model import pods, refusals
-from webhook.parse import container_request, native_resources, original_request, requested_amounts
+from webhook import public as webhook
 
-Wanted = Mapping[str, requested_amounts.Totals]
+Wanted = Mapping[str, webhook.Amounts]
 
 _EITHER = {"over_quota", "unplaceable", "no_combination"}
 _CURED_BY_LESS = {"memory": {"too_large", "over_limit", "no_memory", *_EITHER}, "core": {"no_core", *_EITHER}}
@@ -91,7 +90,7 @@ def _other_count(case: cases.Case, wanted: Wanted) -> Iterator[changes.Remedy]:
         now = len(case.intent.containers[name])
         counts = range(1, len(inventory.cards) + 1) if inventory else range(0)
         for count in sorted(set(counts) - {now}, key=lambda count: abs(count - now)):
-            fewer = requested_amounts.Totals._make([*(amount * count // now for amount in each[:3]), count])
+            fewer = webhook.Amounts._make([*(amount * count // now for amount in each[:3]), count])
             edit = {name: fewer if count < now else each._replace(cards=count)}
             if (after := _asking(case, edit)) and after.obstacle is None:
                 yield _remedy("cards", 0.9, case, edit)
@@ -100,13 +99,9 @@ def _other_count(case: cases.Case, wanted: Wanted) -> Iterator[changes.Remedy]:
 
 def _through_gpuslice(case: cases.Case, resource: str) -> Iterator[changes.Remedy]:
     """The pod waits for NVIDIA's plugin, and this node's cards are ours."""
-    if container_request.NVIDIA_PLUGIN.fullmatch(resource) and "mig-" not in resource and case.inventory:
+    if webhook.is_nvidia_resource(resource) and "mig-" not in resource and case.inventory:
         counts = {each.name: each.resources.limits.get(resource) for each in _containers(case)}
-        edit = {
-            name: requested_amounts.Totals(cards=int(units.parse_quantity(n)))
-            for name, n in counts.items()
-            if n
-        }
+        edit = {name: webhook.Amounts(cards=int(units.parse_quantity(n))) for name, n in counts.items() if n}
         if case.inventory.cards and _asking(case, edit):
             yield _remedy("gpuslice", 0.2, case, edit)
 
@@ -115,19 +110,14 @@ def _containers(case: cases.Case) -> list[objects.Container]:
     return [*case.pod.spec.init_containers, *case.pod.spec.containers]
 
 
-def _wanted(case: cases.Case) -> dict[str, requested_amounts.Totals]:
+def _wanted(case: cases.Case) -> dict[str, webhook.Amounts]:
     """Admission has left each container's request in gpuslice's own resources."""
-    found = {}
-    for each in _containers(case):
-        if each.name in case.intent.containers:
-            written = msgspec.convert(msgspec.to_builtins(each), pods.Container)
-            if reading := native_resources.read(written):
-                found[each.name] = requested_amounts.with_implied_amounts(reading.totals)
-    return found
+    asking = [container for container in _containers(case) if container.name in case.intent.containers]
+    return {container.name: amounts for container in asking if (amounts := webhook.amounts_of(container))}
 
 
 def _is_request(resource: str) -> bool:
-    return resource in native_resources.RESOURCES or bool(container_request.NVIDIA_PLUGIN.fullmatch(resource))
+    return resource in webhook.RESOURCES or webhook.is_nvidia_resource(resource)
 
 
 def _asking(case: cases.Case, edit: Wanted) -> cases.Case | None:
@@ -137,15 +127,15 @@ def _asking(case: cases.Case, edit: Wanted) -> cases.Case | None:
         for name, wanted in edit.items():
             select = asks[name][0].select if name in asks else records.Selector()
             asks[name] = tuple(
-                msgspec.structs.replace(ask, select=select) for ask in requested_amounts.to_asks(wanted)
+                msgspec.structs.replace(ask, select=select) for ask in webhook.per_card(wanted)
             )
-    except (refusals.Refusal, ValueError):
+    except (webhook.Refusal, ValueError):
         return None
 
     def edited(container: objects.Container) -> objects.Container:
         if container.name not in edit:
             return container
-        ours = native_resources.resources(edit[container.name]) | {names.SLOT: "1"}
+        ours = webhook.to_resources(edit[container.name]) | {names.SLOT: "1"}
         limits, requests = (
             {name: text for name, text in each.items() if not _is_request(name)} | ours
             for each in (container.resources.limits, container.resources.requests)
@@ -159,7 +149,7 @@ def _asking(case: cases.Case, edit: Wanted) -> cases.Case | None:
 
 
 def _remedy(kind: str, cost: float, case: cases.Case, edit: Wanted) -> changes.Remedy:
-    earlier = original_request.decode(case.pod.metadata.annotations.get(names.ASKED))
+    earlier = webhook.original_request_of(case.pod)
     # A request for the pod as a whole gives way to one on each container.
     written = {**_wanted(case), **edit} if earlier.annotations else edit
     patch: dict[str, Any] = {"spec": {}}
@@ -174,20 +164,20 @@ def _remedy(kind: str, cost: float, case: cases.Case, edit: Wanted) -> changes.R
     for container in _containers(case):
         if container.name not in written:
             continue
-        new = native_resources.resources(written[container.name])
+        new = webhook.to_resources(written[container.name])
         if case.policy.defaults.core:
             new.setdefault(names.CORE, "0")  # which keeps the default away
         entry = earlier.containers.get(container.name)
         old = (entry and entry.resources) or {
             k: v for k, v in container.resources.limits.items() if _is_request(k)
         }
-        gone = dict.fromkeys((*native_resources.RESOURCES, *old))
+        gone = dict.fromkeys((*webhook.RESOURCES, *old))
         group = "containers" if container in case.pod.spec.containers else "initContainers"
         patch["spec"].setdefault(group, []).append(
             {"name": container.name, "resources": {"limits": gone | new, "requests": gone}}
         )
         said = {
-            name: text for name, text in new.items() if not native_resources.same(text, old.get(name))
+            name: text for name, text in new.items() if not webhook.same_quantity(text, old.get(name))
         } or new
         replaced = [] if earlier.annotations else sorted(old.keys() - new.keys())
         steps.append(

@@ -1,13 +1,10 @@
-"""A cluster in memory: the extender's planner, with the little that kube-scheduler does around it."""
+"""A cluster in memory, on which the pods of a trace arrive and leave."""
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from cli.simulation import workloads
-from extender.allocator import allocate, snapshots
-from extender.framework import node_arrays, pod_requests
-from gpuslice.api import objects, records
+from extender import public as extender
+from gpuslice.api import records
 from policies.api import policy_set, schema
 
 
@@ -16,34 +13,14 @@ class Cluster:
 
     def __init__(self, machines: Iterable[workloads.Machine], strategy: records.Strategy) -> None:
         policy = schema.PlacementPolicy(name="simulation", strategy=strategy, cpu_only_pods=True)
-        policies = policy_set.PolicySet([policy])
-        self.planner = snapshots.Planner(lambda: policies)
-        # Without a quota, a shape's demand never changes.
-        self._demands: dict[workloads.Shape, pod_requests.Demand] = {}
-        for machine in machines:
-            self.planner.ledger.put_node(workloads.node(machine))
+        self.planner = extender.snapshot_of(policy_set.PolicySet([policy]), map(workloads.node, machines), ())
+        self._requests: dict[workloads.Shape, extender.Request] = {}
 
-    def arrive(self, name: str, shape: workloads.Shape) -> allocate.Choice | None:
+    def arrive(self, name: str, shape: workloads.Shape) -> extender.Choice | None:
         pod = workloads.pod(name, shape)
-        if (demand := self._demands.get(shape)) is None:
-            demand = self._demands[shape] = self.planner.demand(pod)
-        self.planner.forecast.observe(demand)
-        return place(self.planner, pod, demand, roomy_rows(self.planner.ledger.fleet(), demand))
+        request = self._requests[shape] = self.planner.resolve(pod, self._requests.get(shape))
+        self.planner.forecast.observe(request.demand)
+        return self.planner.place(request._replace(pod=pod))
 
     def leave(self, name: str) -> None:
-        self.planner.ledger.release(name)
-
-
-def roomy_rows(fleet: node_arrays.Fleet, demand: pod_requests.Demand) -> node_arrays.Indexes:
-    """The nodes with enough CPU and memory, which are those that kube-scheduler would offer."""
-    cpu, memory = fleet.free_host()
-    roomy = (cpu >= demand.host.cpu_milli) & (memory >= demand.host.memory_mib)
-    roomy[node_arrays.UNKNOWN_NODE] = False
-    return np.flatnonzero(roomy)
-
-
-def place(
-    planner: snapshots.Planner, pod: objects.Pod, demand: pod_requests.Demand, rows: node_arrays.Indexes
-) -> allocate.Choice | None:
-    best = allocate.cheapest(planner.costs(demand, rows))
-    return None if best is None else planner.hold(pod, demand, planner.ledger.fleet().names[rows[best]])
+        self.planner.remove(name)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from cli.simulation import clusters, workloads
-from extender.framework import node_arrays
 from gpuslice.api import records
 
 FULL_LOAD = 100.5  # the last load that rounds to 100%, and so the last that the figures depend on
@@ -32,8 +32,8 @@ class Outcome(NamedTuple):
     """`load` and `allocated` are in percent of all GPU, from the empty cluster on, after each arrival."""
 
     figures: Figures
-    load: node_arrays.Floats
-    allocated: node_arrays.Floats
+    load: NDArray[np.float64]
+    allocated: NDArray[np.float64]
 
 
 def draw(workload: workloads.Workload, seed: int, load: float = FULL_LOAD) -> workloads.Workload:
@@ -69,9 +69,9 @@ def measure(drawn: workloads.Workload, placed: Sequence[bool]) -> Outcome:
     gpu = np.array([shape.gpu for shape in drawn.pods])
     cards = np.array([shape.cards for shape in drawn.pods])
     got = np.array(placed, dtype=bool)
-    load, allocated = (100 * np.append(0, each.cumsum()) / drawn.capacity for each in (gpu, gpu * got))
+    load, allocated = (100 * np.append(0, amounts.cumsum()) / drawn.capacity for amounts in (gpu, gpu * got))
 
-    def refused(weight: node_arrays.Floats) -> float:
+    def refused(weight: NDArray[np.float64]) -> float:
         weight = weight * (load[1:] <= 100)
         return float(100 * weight[~got].sum() / weight.sum()) if weight.any() else 0.0
 
@@ -87,7 +87,7 @@ def measure(drawn: workloads.Workload, placed: Sequence[bool]) -> Outcome:
 
 
 def mean(figures: Sequence[Figures]) -> Figures:
-    return Figures(*np.mean([msgspec.structs.astuple(each) for each in figures], axis=0).tolist())
+    return Figures(*np.mean(list(map(msgspec.structs.astuple, figures)), axis=0).tolist())
 
 
 def as_json(figures: Figures) -> dict[str, float]:

@@ -1,12 +1,10 @@
-"""Chooses a node and cards for a demand. The scheduler's routes and every offline tool go through here."""
+"""Scores the nodes for a demand and chooses its cards, keeping the answers for nodes that do not change."""
 
-import collections
-from typing import NamedTuple
-
+import cachetools
 import numpy as np
 
 from extender.allocator import backtracking, greedy
-from extender.framework import node_arrays, pod_requests
+from extender.framework import node_arrays, pod_info, pod_requests
 from extender.score import forecasts, least_waste, strategies
 from gpuslice.api import pod_allocations, records
 
@@ -16,17 +14,12 @@ _SHORT_SEARCH = 4_000
 _LONG_SEARCH = 24_000  # for up to 16 parts, and in proportion to the square for more
 _STEPS_PER_POD = 400_000
 _SETUP_STEPS = 250
-_SHEET_BYTES = 96 * 2**20
+_CACHE_BYTES = 96 * 2**20
 _WORTH_GROUPING = 200
-_MOST_SHEETS = 1024
+_MOST_CACHED = 1024
 
 
-class Choice(NamedTuple):
-    node: str
-    placement: records.Placement
-
-
-class _Sheet:
+class _Scores:
     """One demand's answers by row. Most nodes do not change between two pods of the same demand."""
 
     def __init__(self, demand: pod_requests.Demand, terms: int, rows: int, edition: int) -> None:
@@ -54,8 +47,9 @@ class Placer:
             "binpack": strategies.Binpack(),
             "spread": strategies.Spread(),
         }
-        self._sheets: collections.OrderedDict[pod_requests.Demand, _Sheet] = collections.OrderedDict()
-        self._bytes = 0
+        self._cache = cachetools.LRUCache[pod_requests.Demand, _Scores](
+            _CACHE_BYTES, lambda scores: min(max(scores.size, _CACHE_BYTES // _MOST_CACHED), _CACHE_BYTES)
+        )
 
     def costs(
         self, demand: pod_requests.Demand, rows: node_arrays.Indexes, *, quick: bool = False
@@ -67,41 +61,43 @@ class Placer:
             )
         strategy = self._strategies[demand.strategy]
         weights = strategy.weights()
-        sheet = self._sheet(demand, len(weights), strategy.edition)
-        stale = rows[(self._fleet.changed > sheet.judged_at)[rows]]
+        scores = self._scores_for(demand, len(weights), strategy.edition)
+        stale = rows[(self._fleet.changed > scores.judged_at)[rows]]
         if stale.size:
-            sheet.enter(stale, self._fit(stale, demand, strategy), self._fleet.version)
+            scores.enter(stale, self._fit(stale, demand, strategy), self._fleet.version)
         if len(demand.parts) > 1:
-            self._search(sheet, demand, rows, quick=quick)
-        cost = sheet.cost + weights[1:].astype(np.float32) @ sheet.further if len(weights) > 1 else sheet.cost
+            self._search(scores, demand, rows, quick=quick)
+        cost = (
+            scores.cost + weights[1:].astype(np.float32) @ scores.further if len(weights) > 1 else scores.cost
+        )
         return cost.take(rows)
 
     def fits(self, demand: pod_requests.Demand, row: int) -> bool:
-        sheet = self._sheets.get(demand)
+        scores = self._cache.get(demand)
         if (
-            sheet
-            and sheet.edition == self._strategies[demand.strategy].edition
-            and row < sheet.cost.size
-            and sheet.judged_at[row] >= self._fleet.changed[row]
-            and np.isfinite(sheet.cost[row])
+            scores
+            and scores.edition == self._strategies[demand.strategy].edition
+            and row < scores.cost.size
+            and scores.judged_at[row] >= self._fleet.changed[row]
+            and np.isfinite(scores.cost[row])
         ):
             return True  # filter has just judged it
         return bool(np.isfinite(self.costs(demand, np.array([row]))[0]))
 
-    def choice(self, demand: pod_requests.Demand, row: int) -> Choice:
+    def choice(self, demand: pod_requests.Demand, row: int) -> pod_info.Choice:
         """The cards behind a finite cost. Nothing may have changed since `costs` gave it."""
         node = self._fleet.nodes[row]
         shares: dict[str, list[records.Share]] = {}
         raised = {}
-        chosen = zip(demand.parts, self._sheets[demand].cards[:, row].tolist(), strict=True)
+        chosen = zip(demand.parts, self._cache[demand].cards[:, row].tolist(), strict=True)
         for part, position in sorted(chosen, key=lambda pair: pair[0].position):
             card, size_mib, limit, *_ = node.cards[position]
             memory_mib = pod_requests.memory_on([part.ask], size_mib)
             shares.setdefault(part.container, []).append(records.Share(card.uuid, memory_mib, part.ask.core))
             if limit.memory_mib > card.memory_mib or limit.core > pod_allocations.WHOLE_CORE:
                 raised[card.uuid] = records.Limit(limit.memory_mib, limit.core)
-        containers = {name: tuple(each) for name, each in shares.items()}
-        return Choice(
+        containers = {name: tuple(its_shares) for name, its_shares in shares.items()}
+        return pod_info.Choice(
             self._fleet.names[row], records.Placement(containers, demand.policy, raised, demand.level)
         )
 
@@ -115,23 +111,18 @@ class Placer:
         fit = greedy.fit(self._fleet.view(unlike), demand, strategy)
         return greedy.Fit(fit.terms[:, group], fit.cards[:, group])
 
-    def _sheet(self, demand: pod_requests.Demand, terms: int, edition: int) -> _Sheet:
+    def _scores_for(self, demand: pod_requests.Demand, terms: int, edition: int) -> _Scores:
         rows = self._fleet.changed.size
-        sheet = self._sheets.get(demand)
-        if sheet is None or sheet.edition != edition or sheet.cost.size != rows:
-            self._bytes -= sheet.size if sheet else 0
-            sheet = self._sheets[demand] = _Sheet(demand, terms, rows, edition)
-            self._bytes += sheet.size
-        self._sheets.move_to_end(demand)
-        while len(self._sheets) > (1 if self._bytes > _SHEET_BYTES else _MOST_SHEETS):
-            self._bytes -= self._sheets.popitem(last=False)[1].size
-        return sheet
+        scores = self._cache.get(demand)
+        if scores is None or scores.edition != edition or scores.cost.size != rows:
+            scores = self._cache[demand] = _Scores(demand, terms, rows, edition)
+        return scores
 
     def _search(
-        self, sheet: _Sheet, demand: pod_requests.Demand, rows: node_arrays.Indexes, *, quick: bool
+        self, scores: _Scores, demand: pod_requests.Demand, rows: node_arrays.Indexes, *, quick: bool
     ) -> None:
         """Settles undecided nodes, as far as one pod's share of the time allows."""
-        cost = sheet.cost[rows]
+        cost = scores.cost[rows]
         undecided = rows[np.isnan(cost)].tolist()
         found = bool(np.isfinite(cost).any())
         spent = 0
@@ -141,26 +132,26 @@ class Placer:
                 # Once a node is known to fit, a better one is worth only a little more looking.
                 if spent >= (_SHORT_SEARCH if found or quick else _STEPS_PER_POD):
                     return
-                if np.isnan(sheet.cost[row]) and sheet.searched[row] < steps:
+                if np.isnan(scores.cost[row]) and scores.searched[row] < steps:
                     budget = backtracking.Budget(steps)
-                    found |= self._search_node(sheet, demand, row, budget)
+                    found |= self._search_node(scores, demand, row, budget)
                     spent += _SETUP_STEPS + steps - budget.steps
 
     def _search_node(
-        self, sheet: _Sheet, demand: pod_requests.Demand, row: int, budget: backtracking.Budget
+        self, scores: _Scores, demand: pod_requests.Demand, row: int, budget: backtracking.Budget
     ) -> bool:
         rows = np.array([row])
         view = self._fleet.view(rows)
-        sheet.searched[row] = budget.steps
+        scores.searched[row] = budget.steps
         try:
             cards = backtracking.search(view, demand, budget)
         except backtracking.OutOfSteps:
             return False
         if cards is None:
-            sheet.cost[row] = greedy.NO_FIT
+            scores.cost[row] = greedy.NO_FIT
             return False
         fit = greedy.fit(view, demand, self._strategies[demand.strategy], np.array(cards)[:, None])
-        sheet.enter(rows, fit, self._fleet.version)
+        scores.enter(rows, fit, self._fleet.version)
         return True
 
 

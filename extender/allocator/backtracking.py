@@ -5,7 +5,7 @@ import numpy as np
 from extender.allocator import greedy
 from extender.framework import node_arrays, pod_requests
 
-Amount = tuple[int, ...]
+Amount = tuple[int, ...]  # memory, core and containers
 
 _LARGEST_BITSET = 2**18
 _ALL_BITS = (1 << _LARGEST_BITSET) - 1
@@ -55,9 +55,9 @@ class _Search:
             }
             for need in needs
         ]
-        free: list[Amount] = [tuple(each) for each in view.free[:, self.positions, 0].T.astype(int).tolist()]
+        free: list[Amount] = list(map(tuple, view.free[:, self.positions, 0].T.astype(int).tolist()))
         self._free = [list(free) for _ in demand.stages]
-        self._rivals = [
+        self._conflicts = [
             [earlier for earlier in range(index) if demand.must_differ(parts[earlier], part)]
             for index, part in enumerate(parts)
         ]
@@ -66,7 +66,7 @@ class _Search:
         self._kind = [looks.index(look) for look in looks]
         # Who is on a card matters later only if it keeps a later part off, or counts against `together`.
         self._watched = [
-            sorted({rival for rivals in self._rivals[index:] for rival in rivals if rival < index})
+            sorted({other for others in self._conflicts[index:] for other in others if other < index})
             if demand.arrangement != "together"
             else list(range(index))
             for index in range(len(parts))
@@ -82,58 +82,62 @@ class _Search:
         if index == len(self._options):
             return True
         self._budget.spend(len(self._kind))
-        faces = self._faces(index)
-        position = (index, *sorted(faces))
+        states = self._card_states(index)
+        position = (index, *sorted(states))
         if position in self._dead_ends or not self._has_room(index):
             return False
         tried = set()
         for card in self._candidates(index):
-            if faces[card] in tried:
+            if states[card] in tried:
                 continue
-            tried.add(faces[card])
-            self._book(index, card, 1)
+            tried.add(states[card])
+            self._take(index, card, 1)
             self.chosen.append(card)
             if self.extend():
                 return True
-            self._book(index, self.chosen.pop(), -1)
+            self._take(index, self.chosen.pop(), -1)
         self._dead_ends.add(position)
         return False
 
-    def _faces(self, index: int) -> list[tuple[object, ...]]:
+    def _card_states(self, index: int) -> list[tuple[object, ...]]:
         """All that the rest of the search can tell about each card."""
-        tenants = [0] * len(self._kind)
+        parts_on = [0] * len(self._kind)
         for earlier in self._watched[index]:
-            tenants[self.chosen[earlier]] |= 1 << earlier
-        return list(zip(self._kind, tenants, *self._free, strict=True))
+            parts_on[self.chosen[earlier]] |= 1 << earlier
+        return list(zip(self._kind, parts_on, *self._free, strict=True))
 
     def _candidates(self, index: int) -> list[int]:
         """The cards that can take a part now: first those whose leftover the later parts could best fill."""
-        barred = {self.chosen[rival] for rival in self._rivals[index]}
+        barred = {self.chosen[other] for other in self._conflicts[index]}
         in_use = set(self.chosen)
         stages = [self._free[stage] for stage in self._demand.parts[index].stages]
         cards = [
             card
-            for card, (memory, core, seats) in self._options[index].items()
+            for card, (memory, core, containers) in self._options[index].items()
             if card not in barred
             and (card in in_use or len(in_use) < self._max_cards)
             and all(
-                free[card][0] >= memory and free[card][1] >= core and free[card][2] >= seats
+                free[card][0] >= memory and free[card][1] >= core and free[card][2] >= containers
                 for free in stages
             )
         ]
 
         def waste(card: int) -> tuple[int, Amount]:
             free = stages[-1][card]
-            left = free[0] - self._options[index][card][0]
-            return left - self._fillable(index + 1, self._kind[card], 0, left), free
+            left = free[node_arrays.MEMORY] - self._options[index][card][node_arrays.MEMORY]
+            return left - self._fillable(index + 1, self._kind[card], node_arrays.MEMORY, left), free
 
         return sorted(cards, key=waste)
 
-    def _book(self, index: int, card: int, sign: int) -> None:
-        memory, core, seats = self._options[index][card]
+    def _take(self, index: int, card: int, sign: int) -> None:
+        memory, core, containers = self._options[index][card]
         for stage in self._demand.parts[index].stages:
             free = self._free[stage][card]
-            self._free[stage][card] = (free[0] - sign * memory, free[1] - sign * core, free[2] - sign * seats)
+            self._free[stage][card] = (
+                free[0] - sign * memory,
+                free[1] - sign * core,
+                free[2] - sign * containers,
+            )
 
     def _least_needed_from(self, index: int) -> tuple[Amount, Amount, int]:
         """Of the running pod's parts from here on: the smallest amounts, their sums, and their number."""
@@ -152,11 +156,13 @@ class _Search:
         if not count:
             return True
         memory = core = places = 0
-        for kind, (free_memory, free_core, seats) in zip(self._kind, self._free[-1], strict=True):
-            room = min(free_memory // smallest[0], free_core // smallest[1] if smallest[1] else count, seats)
+        for kind, (free_memory, free_core, containers) in zip(self._kind, self._free[-1], strict=True):
+            room = min(
+                free_memory // smallest[0], free_core // smallest[1] if smallest[1] else count, containers
+            )
             if room > 0:
-                memory += self._fillable(index, kind, 0, free_memory)
-                core += self._fillable(index, kind, 1, free_core)
+                memory += self._fillable(index, kind, node_arrays.MEMORY, free_memory)
+                core += self._fillable(index, kind, node_arrays.CORE, free_core)
                 places += room
         return memory >= total[0] and core >= total[1] and places >= count
 

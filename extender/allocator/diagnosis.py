@@ -38,10 +38,10 @@ def _obstacles(
 ) -> Iterator[tuple[Reason, node_arrays.Flags]]:
     """Narrows the cards test by test, and yields the nodes that are left with fewer than `count`."""
     ask = part.ask
-    amount = greedy.amount_of(view, ask)
+    has_enough = view.free >= greedy.amount_of(view, ask)
     accepted = view.accepted_by(demand.selectors)
     cards = accepted & view.accepted_by([ask.select])
-    at_any_level = [msgspec.structs.replace(each, level="") for each in (*demand.selectors, ask.select)]
+    at_any_level = [msgspec.structs.replace(select, level="") for select in (*demand.selectors, ask.select)]
     yield Reason.NO_MATCH, view.accepted_by(at_any_level).sum(axis=0) == 0
     yield Reason.NO_LEVEL, cards.sum(axis=0) == 0
     cards &= ask.memory_mib <= view.size_mib
@@ -54,9 +54,9 @@ def _obstacles(
         (Reason.WITHDRAWN, ~view.withdrawn),
         (Reason.UNHEALTHY, view.open),
         (Reason.OTHER_NAMESPACE, view.admits(demand.namespace)),
-        (Reason.NO_MEMORY, view.free[0] >= amount[0]),
-        (Reason.NO_CORE, view.free[1] >= amount[1]),
-        (Reason.CROWDED, view.free[2] >= 1),
+        (Reason.NO_MEMORY, has_enough[node_arrays.MEMORY]),
+        (Reason.NO_CORE, has_enough[node_arrays.CORE]),
+        (Reason.CROWDED, has_enough[node_arrays.CONTAINERS]),
     ):
         cards &= passes
         yield reason, cards.sum(axis=0) < count

@@ -1,16 +1,17 @@
 """Fits a demand onto many nodes at once, part by part, each on the card that the strategy likes best.
 
 For one part, or equal parts of one container, this finds a fit wherever there is one. For others it
-may paint itself into a corner, so it leaves such nodes undecided for `searching`.
+may miss one, so it leaves such nodes undecided for `backtracking`.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from extender.framework import node_arrays, pod_requests
 from extender.score import strategies, topology
-from gpuslice.api import pod_allocations, records
+from gpuslice.api import records
 
 NO_FIT = np.inf
 UNDECIDED = np.nan
@@ -44,9 +45,11 @@ def needs_of(view: node_arrays.View, demand: pod_requests.Demand) -> list[Need]:
 
 def amount_of(view: node_arrays.View, ask: records.Ask) -> node_arrays.Floats:
     amount = np.empty_like(view.free)
-    amount[0], amount[1], amount[2] = ask.memory_mib or view.memory_for(ask), ask.core, 1
-    if ask.core == pod_allocations.WHOLE_CORE:  # a whole card stays whole where others are overcommitted
-        amount[:2] = np.where(amount[0] == view.size_mib, view.limit[:2], amount[:2])
+    amount[node_arrays.MEMORY] = ask.memory_mib or view.memory_for(ask)
+    amount[node_arrays.CORE], amount[node_arrays.CONTAINERS] = ask.core, 1
+    whole = pod_requests.takes_whole_card(amount[node_arrays.MEMORY], ask.core, view.size_mib)
+    if whole is not False:
+        np.copyto(amount[node_arrays.MEMORY_AND_CORE], view.limit[node_arrays.MEMORY_AND_CORE], where=whole)
     return amount
 
 
@@ -72,7 +75,7 @@ def fit(
         if len(demand.stages) - 1 not in part.stages:
             # An init container should reuse its pod's room, since more would be held for the pod's life.
             cost = cost + _GROWTH * (strategies.card_fill(view, after) - strategies.card_fill(view, free))
-        if view.linked and (wanted := sum(each.container == part.container for each in demand.parts)) > 1:
+        if view.linked and (wanted := sum(other.container == part.container for other in demand.parts)) > 1:
             siblings = [cards[n] for n in range(index) if demand.parts[n].container == part.container]
             cost = cost + topology.penalty(view, usable, siblings, wanted)
         cards[index] = np.where(usable, cost, np.inf).argmin(axis=0) if given is None else given[index]
@@ -89,10 +92,7 @@ def fit(
 
 
 def _least(arrays: list[node_arrays.Floats]) -> node_arrays.Floats:
-    least = arrays[0]
-    for each in arrays[1:]:
-        least = np.minimum(least, each)
-    return least
+    return functools.reduce(np.minimum, arrays)
 
 
 def _on_one_card(demand: pod_requests.Demand) -> bool:

@@ -10,9 +10,16 @@ from policies.api import limits, schema
 
 
 def within(
-    demand: pod_requests.Demand, namespace: str, policy: schema.PlacementPolicy, ledger: ledgers.Ledger
+    demand: pod_requests.Demand,
+    namespace: str,
+    policy: schema.PlacementPolicy,
+    ledger: ledgers.Ledger,
+    uid: str | None = None,
 ) -> pod_requests.Demand:
-    """Keeps a percent of memory off the cards on which it would come to more than is left."""
+    """Rules out the cards on which a percent of memory would come to more than the quota has left.
+
+    What the pod of this `uid` holds already does not count against it.
+    """
     if not demand.parts or (policy.quota.memory is None and policy.quota.core is None):
         return demand
     sizes = sorted(filter(None, ledger.fleet().sizes)) or [0]
@@ -22,10 +29,11 @@ def within(
         memory = max(pod_requests.memory_on(asks, card_mib) for asks in stages)
         return pod_allocations.Load(memory, max(sum(ask.core for ask in asks) for asks in stages))
 
-    _check(need(sizes[0]), namespace, policy, ledger)
+    used = ledger.granted(namespace, uid)
+    _check(need(sizes[0]), used, namespace, policy)
     if policy.quota.memory is None:
         return demand
-    left = policy.quota.memory - ledger.granted(namespace).memory_mib
+    left = policy.quota.memory - used.memory_mib
     largest = max(size for size in sizes if need(size).memory_mib <= left)
     if largest == sizes[-1]:
         return demand
@@ -33,9 +41,10 @@ def within(
 
 
 def check(claim: pod_info.Claim, policy: schema.PlacementPolicy, ledger: ledgers.Ledger) -> None:
-    """The last word, on the cards that were chosen."""
+    """Checks the cards that were chosen, whose amounts are now exact."""
     if claim.cards:
-        _check(pod_allocations.total(claim.cards.values()), claim.namespace, policy, ledger)
+        need = pod_allocations.total(claim.cards.values())
+        _check(need, ledger.granted(claim.namespace), claim.namespace, policy)
     if claim.attachment:
         _check_attached(claim, claim.attachment, policy, ledger)
 
@@ -43,27 +52,21 @@ def check(claim: pod_info.Claim, policy: schema.PlacementPolicy, ledger: ledgers
 def _check_attached(
     claim: pod_info.Claim, target: records.Attachment, policy: schema.PlacementPolicy, ledger: ledgers.Ledger
 ) -> None:
-    """A limit is for one container, however many holders it has."""
-    others = [
-        each
-        for each in ledger.by_node.get(claim.node, {}).values()
-        if each.attachment
-        and (each.attachment.uid, each.attachment.container) == (target.uid, target.container)
-    ]
-    held = (
-        records.Share(uuid, load.memory_mib, load.core)
-        for each in (claim, *others)
-        for uuid, load in (each.cards or {}).items()
-    )
-    asks = [records.Ask(each.memory_mib, core=each.core) for each in attachments.summed([*target.own, *held])]
+    """A limit is for one container, however many attach pods it has."""
+    shares = list(target.own)
+    for pod in (claim, *ledger.pods_on(claim.node).values()):
+        if (to := pod.attachment) and (to.uid, to.container) == (target.uid, target.container):
+            shares += [
+                records.Share(uuid, load.memory_mib, load.core) for uuid, load in (pod.cards or {}).items()
+            ]
+    asks = [records.Ask(share.memory_mib, core=share.core) for share in attachments.summed(shares)]
     if problem := limits.excess(asks, policy):
         raise pod_requests.Unplaceable(f"with what it has already, container {target.container!r} {problem}")
 
 
 def _check(
-    need: pod_allocations.Load, namespace: str, policy: schema.PlacementPolicy, ledger: ledgers.Ledger
+    need: pod_allocations.Load, used: pod_allocations.Load, namespace: str, policy: schema.PlacementPolicy
 ) -> None:
-    used = ledger.granted(namespace)
     for what, wanted, taken, quota, show in (
         ("memory", need.memory_mib, used.memory_mib, policy.quota.memory, units.format_mib),
         ("core", need.core, used.core, policy.quota.core, str),

@@ -1,64 +1,205 @@
-"""The ledger, the policies and the placer as one: where would this pod go now? Not thread-safe."""
+"""The cluster as scheduling sees it. Every question of the form "would this pod fit?" is asked here."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Self
 
 import numpy as np
 
-from extender.allocator import allocate, quotas
+from extender.allocator import allocate, diagnosis, quotas
 from extender.cache import ledgers
-from extender.framework import node_arrays, pod_info, pod_requests
+from extender.framework import node_arrays, node_info, pod_info, pod_requests
 from extender.score import forecasts
-from gpuslice.api import objects
+from gpuslice.api import objects, reasons
 from policies.api import policy_set
 
 
-class Planner:
+class Evaluation:
+    """How well some nodes suit one demand. It holds until the snapshot changes."""
+
+    def __init__(self, snapshot: "Snapshot", demand: pod_requests.Demand, nodes: Sequence[str]) -> None:
+        self._fleet, self._demand, self._nodes = snapshot.ledger.fleet(), demand, nodes
+        self._rows = self._fleet.rows(nodes)
+        self._cost = snapshot.costs(demand, self._rows)
+
+    def best(self) -> str | None:
+        """Of equally good nodes, the first."""
+        index = allocate.cheapest(self._cost)
+        return None if index is None else self._nodes[index]
+
+    def feasible(self) -> list[str]:
+        return [self._nodes[index] for index in np.flatnonzero(np.isfinite(self._cost)).tolist()]
+
+    def all_have_cards(self) -> bool:
+        return bool(self._fleet.has_cards(self._rows).all())
+
+    def explain(self) -> dict[str, reasons.Reason]:
+        """For each node that cannot take the demand, the first thing in the way."""
+        why = diagnosis.explain(self._fleet, self._demand, self._rows, self._cost)
+        fits = np.isfinite(self._cost).tolist()
+        return {node: reason for node, reason, fit in zip(self._nodes, why, fits, strict=True) if not fit}
+
+
+class Snapshot:
+    """Nodes, pods and policies. To ask "what if?", change a `fork`. Not thread-safe."""
+
     def __init__(self, policies: Callable[[], policy_set.PolicySet]) -> None:
         self.policies = policies
         self.ledger = ledgers.Ledger(policies)
         self.forecast = forecasts.Forecast()
-        self._placer = allocate.Placer(self.ledger.fleet(), self.forecast)
 
-    def demand(self, pod: objects.Pod) -> pod_requests.Demand:
-        """The pod's demand under its policy and what is left of its quota. Raises `Unplaceable`."""
-        policies = self.policies()
-        policy = pod_requests.policy_of(pod, policies)
-        return quotas.within(pod_requests.of(pod, policies), pod.metadata.namespace, policy, self.ledger)
+    # Changing it
+
+    def fork(
+        self, nodes: Iterable[str] | None = None, policies: policy_set.PolicySet | None = None
+    ) -> "Snapshot":
+        """An independent copy, whose policies are fixed. It shares whatever neither side changes in place.
+
+        With `nodes` it has only those, which is cheaper, but the pods of the rest still count against quotas.
+        """
+        fixed = policies or self.policies()
+        fork = Snapshot(lambda: fixed)
+        fork.ledger = self.ledger.fork(fork.policies, nodes)
+        if nodes is None:
+            fork.forecast = self.forecast.copy()
+        return fork
+
+    def remove(self, *uids: str) -> Self:
+        for uid in uids:
+            self.ledger.release(uid)
+        return self
+
+    def place(
+        self, request: pod_requests.Request, nodes: Sequence[str] | None = None
+    ) -> pod_info.Choice | None:
+        """Gives the pod the best cards on these nodes, or on any that has its CPU and memory.
+
+        None if it fits nowhere. Raises `Unplaceable` if its policy forbids it whatever the node.
+        """
+        request = self.within_quota(request)
+        node = (
+            self.best_node(request.demand) if nodes is None else self.evaluate(request.demand, nodes).best()
+        )
+        if node is None or not (found := self.allocation(request, node)):
+            return None
+        choice, claim = found
+        self.ledger.book(request.pod.metadata.uid, claim)
+        return choice
+
+    def hold(self, pod: objects.Pod, demand: pod_requests.Demand, node: str) -> pod_info.Choice | None:
+        """Places a pod on one node, with a demand other than its own."""
+        return self.place(self.resolve(pod)._replace(demand=demand), [node])
 
     def learn(self, pod: objects.Pod) -> None:
-        """Counts the pod's demand, placed or not. Call it once for a pod."""
+        """Adds the pod's demand to the forecast, whether or not it is placed. Call it once for a pod."""
         try:
-            self.forecast.observe(pod_requests.of(pod, self.policies()))
+            self.forecast.observe(self.resolve(pod).demand)
         except pod_requests.Unplaceable:
             return
+
+    # What a pod asks for. These raise `Unplaceable`.
+
+    def resolve(self, pod: objects.Pod, earlier: pod_requests.Request | None = None) -> pod_requests.Request:
+        """The pod under its policy. An `earlier` answer stands, unless the policies have changed since."""
+        policies = self.policies()
+        return earlier if earlier and earlier.policies is policies else pod_requests.resolve(pod, policies)
+
+    def within_quota(self, request: pod_requests.Request) -> pod_requests.Request:
+        metadata = request.pod.metadata
+        demand = quotas.within(request.demand, metadata.namespace, request.policy, self.ledger, metadata.uid)
+        return request if demand is request.demand else request._replace(demand=demand)
+
+    def demand(self, pod: objects.Pod, earlier: pod_requests.Request | None = None) -> pod_requests.Demand:
+        """What the pod needs, under its policy and within what is left of its quota."""
+        return self.within_quota(self.resolve(pod, earlier)).demand
+
+    # Where it would fit. These change nothing.
+
+    def evaluate(self, demand: pod_requests.Demand, nodes: Sequence[str]) -> Evaluation:
+        return Evaluation(self, demand, nodes)
+
+    def explain(self, request: pod_requests.Request, nodes: Sequence[str]) -> dict[str, reasons.Reason]:
+        """For each of these nodes that cannot take the pod, the first thing in the way."""
+        return self.evaluate(self.within_quota(request).demand, nodes).explain()
+
+    def nodes_with_room(self, demand: pod_requests.Demand) -> list[str]:
+        """The nodes with enough CPU and memory, which are those that kube-scheduler would pass on."""
+        fleet = self.ledger.fleet()
+        return [
+            name
+            for row in roomy_rows(fleet, demand).tolist()
+            if (name := fleet.names[row]) in self.ledger.nodes
+        ]
+
+    def best_node(self, demand: pod_requests.Demand, *, quick: bool = False) -> str | None:
+        """The best of `nodes_with_room`."""
+        fleet = self.ledger.fleet()
+        rows = roomy_rows(fleet, demand)
+        best = allocate.cheapest(self.costs(demand, rows, quick=quick))
+        return None if best is None else fleet.names[rows[best]]
+
+    def best_if_offered(self, demand: pod_requests.Demand, offered: Sequence[str]) -> str | None:
+        """A short cut where most nodes are offered, since looking up every name would cost more."""
+        if not demand.parts or 2 * len(offered) < len(self.ledger.fleet().nodes):
+            return None
+        node = self.best_node(demand, quick=True)
+        return node if node in offered else None
+
+    def choose_cards(self, demand: pod_requests.Demand, node: str) -> pod_info.Choice | None:
+        row = int(self.ledger.fleet().rows([node])[0])
+        if not self._placer.fits(demand, row):
+            return None
+        return self._placer.choice(demand, row)._replace(node=node)
+
+    def allocation(
+        self, request: pod_requests.Request, node: str
+    ) -> tuple[pod_info.Choice, pod_info.Claim] | None:
+        """The best cards on the node, and what the pod would then hold. Raises `Unplaceable`."""
+        if not (choice := self.choose_cards(request.demand, node)):
+            return None
+        claim = pod_info.of_placed(request.pod, *choice)
+        quotas.check(claim, request.policy, self.ledger)
+        return choice, claim
+
+    def fits_without(
+        self, demand: pod_requests.Demand, cases: Sequence[tuple[str, Collection[str]]]
+    ) -> list[bool]:
+        """For each node and UIDs, whether the demand would fit there with those pods gone.
+
+        It answers as a fork for each case would, but in one pass over a scratch table with a row for each.
+        """
+        fleet, placer = self._scratch
+        for number, (node, gone) in enumerate(cases):
+            staying = (claim for uid, claim in self.ledger.pods_on(node).items() if uid not in gone)
+            known = self.ledger.nodes.get(node)
+            state = node_info.count(known, staying, self.policies()) if known else node_arrays.NodeState()
+            fleet.put(str(number), state)
+        rows = fleet.rows([str(number) for number in range(len(cases))])
+        fits: list[bool] = np.isfinite(placer.costs(demand.for_feasibility(), rows)).tolist()
+        return fits
 
     def costs(
         self, demand: pod_requests.Demand, rows: node_arrays.Indexes, *, quick: bool = False
     ) -> node_arrays.Floats:
+        """By row of the node arrays: the cost of placing there, which is finite where the demand fits."""
         fleet = self.ledger.fleet()
         cost = self._placer.costs(demand, rows, quick=quick)
         if not demand.parts and not (has_cards := fleet.has_cards(rows)).all():
             return np.where(has_cards, np.inf, 0)  # a pod without a GPU strands nothing on a node without one
         return cost
 
-    def best_if_offered(self, demand: pod_requests.Demand, offered: Sequence[str]) -> str | None:
-        """The cluster's best node, if the scheduler has offered it. Looking up every name would cost more."""
-        fleet = self.ledger.fleet()
-        if not demand.parts or 2 * len(offered) < len(fleet.nodes):
-            return None
-        cpu, memory = fleet.free_host()
-        rows = np.flatnonzero((cpu >= demand.host.cpu_milli) & (memory >= demand.host.memory_mib))
-        best = allocate.cheapest(self._placer.costs(demand, rows, quick=True))
-        name = None if best is None else fleet.names[rows[best]]
-        return name if name in offered else None
+    @functools.cached_property
+    def _placer(self) -> allocate.Placer:
+        return allocate.Placer(self.ledger.fleet(), self.forecast)
 
-    def hold(self, pod: objects.Pod, demand: pod_requests.Demand, node: str) -> allocate.Choice | None:
-        """Books the best cards on that node under the pod's UID, if it fits there."""
-        rows = self.ledger.fleet().rows([node])
-        if not self._placer.fits(demand, int(rows[0])):
-            return None
-        choice = self._placer.choice(demand, int(rows[0]))._replace(node=node)
-        claim = pod_info.of_placed(pod, node, choice.placement)
-        quotas.check(claim, pod_requests.policy_of(pod, self.policies()), self.ledger)
-        self.ledger.book(pod.metadata.uid, claim)
-        return choice
+    @functools.cached_property
+    def _scratch(self) -> tuple[node_arrays.Fleet, allocate.Placer]:
+        fleet = node_arrays.Fleet()
+        return fleet, allocate.Placer(fleet, forecasts.Forecast())
+
+
+def roomy_rows(fleet: node_arrays.Fleet, demand: pod_requests.Demand) -> node_arrays.Indexes:
+    cpu, memory = fleet.free_host()
+    roomy = (cpu >= demand.host.cpu_milli) & (memory >= demand.host.memory_mib)
+    roomy[node_arrays.UNKNOWN_NODE] = False
+    return np.flatnonzero(roomy)

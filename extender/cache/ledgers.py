@@ -1,8 +1,7 @@
-"""Who has what. A node's row is always counted afresh from its claims, so no error can build up."""
+"""What each pod holds on each node. A node is always counted afresh, so no error can build up."""
 
 import collections
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 
 from extender.framework import node_arrays, node_info, pod_info
 from gpuslice.api import objects, pod_allocations
@@ -10,11 +9,11 @@ from policies.api import policy_set
 
 
 class Ledger:
-    """Claims by pod UID, whether the pod is bound or only has a hold. Not thread-safe."""
+    """Claims by pod UID, whether the pod is bound or only has a reservation. Not thread-safe."""
 
     def __init__(self, policies: Callable[[], policy_set.PolicySet]) -> None:
         self.claims: dict[str, pod_info.Claim] = {}
-        self.by_node: dict[str, dict[str, pod_info.Claim]] = {}
+        self.by_node: dict[str, Mapping[str, pod_info.Claim]] = {}  # replaced, never edited: forks share them
         self.nodes: dict[str, node_info.Node] = {}
         self.room_version = 0  # goes up whenever a waiting pod may have come to fit
         self.discouraged: set[str] = set()  # nodes with a PreferNoSchedule taint
@@ -25,34 +24,55 @@ class Ledger:
         self._fleet = node_arrays.Fleet()
         self._stale: dict[str, None] = {}  # a set that keeps its order, since that order breaks ties
 
+    def fork(self, policies: Callable[[], policy_set.PolicySet], nodes: Iterable[str] | None) -> "Ledger":
+        """A copy with these nodes, or with all. Either way it has the namespaces' totals."""
+        fork = Ledger(policies)
+        fork._granted, fork.priorities = self._granted.copy(), self.priorities.copy()
+        fork.discouraged = self.discouraged.copy()
+        if nodes is None:
+            fork._fleet, fork._counted_under = self.fleet().copy(), self._counted_under
+            fork.claims, fork.by_node, fork.nodes = self.claims.copy(), self.by_node.copy(), self.nodes.copy()
+            return fork
+        for name in nodes:
+            if name in self.nodes:
+                fork.nodes[name], fork._stale[name] = self.nodes[name], None
+            fork.by_node[name] = self.pods_on(name)
+            fork.claims.update(fork.by_node[name])
+        return fork
+
     def book(self, uid: str, claim: pod_info.Claim) -> None:
         if self.claims.get(uid) != claim:
             self.release(uid)
-            self.claims[uid] = self.by_node.setdefault(claim.node, {})[uid] = claim
+            self.claims[uid] = claim
+            self.by_node[claim.node] = {**self.pods_on(claim.node), uid: claim}
             self._tally(claim, 1)
 
     def release(self, uid: str) -> None:
         if claim := self.claims.pop(uid, None):
-            del self.by_node[claim.node][uid]
-            if not self.by_node[claim.node]:
-                del self.by_node[claim.node]
+            others = dict(self.by_node.pop(claim.node))
+            del others[uid]
+            if others:
+                self.by_node[claim.node] = others
             self._tally(claim, -1)
             self.room_version += claim.cards != {}
 
-    @contextlib.contextmanager
-    def without(self, uid: str) -> Iterator[None]:
-        """Leaves a claim out for a moment, which makes no room for anyone else."""
-        claim, version = self.claims.get(uid), self.room_version
-        self.release(uid)
-        self.room_version = version
-        try:
-            yield
-        finally:
-            if claim:
-                self.book(uid, claim)
+    def pods_on(self, node: str) -> Mapping[str, pod_info.Claim]:
+        return self.by_node.get(node, {})
 
-    def granted(self, namespace: str) -> pod_allocations.Load:
-        return self._granted.get(namespace, pod_allocations.Load())
+    def granted(self, namespace: str, except_uid: str | None = None) -> pod_allocations.Load:
+        """The sum of what a namespace's pods hold."""
+        total = self._granted.get(namespace, pod_allocations.Load())
+        if except_uid in self.claims and (own := self.claims[except_uid].cards):
+            return pod_allocations.Load(*map(int.__sub__, total, pod_allocations.total(own.values())))
+        return total
+
+    def replace_node(self, name: str, node: node_info.Node, claims: Mapping[str, pod_info.Claim]) -> None:
+        """Sets both a node and the pods on it."""
+        self.nodes[name], self._stale[name] = node, None
+        for uid in self.pods_on(name).keys() - claims.keys():
+            self.release(uid)
+        for uid, claim in claims.items():
+            self.book(uid, claim)
 
     def put_node(self, node: objects.Node) -> None:
         name = node.metadata.name
@@ -75,7 +95,7 @@ class Ledger:
             self._stale[name] = None
 
     def is_sound(self, uid: str) -> bool:
-        """Whether the cards of this claim can carry all that is claimed of them."""
+        """Whether the cards of this claim are not overcommitted, on a node without a fault."""
         claim = self.claims[uid]
         state = self.fleet().node(claim.node)
         return state.fault is None and all(
@@ -92,8 +112,9 @@ class Ledger:
         self._counted_under = policies
         for name in self._stale:
             if name in self.nodes:
-                tenants = self.by_node.get(name, {}).values()
-                self._fleet.put(name, node_info.count(self.nodes[name], tenants, policies))
+                self._fleet.put(
+                    name, node_info.count(self.nodes[name], self.pods_on(name).values(), policies)
+                )
             else:
                 self._fleet.remove(name)
         self._stale.clear()

@@ -1,6 +1,7 @@
 """Every card of the cluster as arrays, so that one pass answers for thousands of nodes."""
 
 import collections
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,6 +18,13 @@ Indexes = NDArray[np.intp]
 UNKNOWN_NODE = 0  # a row without cards, which stands for every name that the fleet does not have
 SEVERAL_OWNERS = "*"
 _UNLINKED = -1
+
+# The first axis of `View.limit` and `View.free`, in the order of a `pod_allocations.Load`
+MEMORY, CORE, CONTAINERS = range(3)
+MEMORY_AND_CORE = slice(MEMORY, CORE + 1)
+# The first axis of the table, whose others are the card and the node
+_UUID, _KIND, _OWNER, _SIZE, _NVLINK, _NUMA, _OPEN, _WITHDRAWN = range(8)
+_LIMIT, _FREE = slice(8, 11), slice(11, 14)
 
 
 class Kind(NamedTuple):
@@ -54,18 +62,17 @@ class NodeState(NamedTuple):
 class View:
     """Some nodes' cards. Each array is indexed by card, then node; absent cards have size 0."""
 
-    FIELDS = 14
+    FIELDS = _FREE.stop
 
     def __init__(self, fleet: "Fleet", table: Floats, host: Floats) -> None:
         self._fleet = fleet
         self.host = host  # free CPU and host memory, by node
-        self._uuid = table[0]
-        self.kind: Indexes = table[1].astype(np.intp)
-        self._owner, self.size_mib, self.nvlink, self.numa = table[2:6]
-        self.open: Flags = table[6] > 0
-        self._withdrawn = table[7]
-        self.limit: Floats = table[8:11]  # memory, core and containers, as in `holdings.Load`
-        self.free: Floats = table[11:14]
+        self._uuid, self._owner, self._withdrawn = table[_UUID], table[_OWNER], table[_WITHDRAWN]
+        self.kind: Indexes = table[_KIND].astype(np.intp)
+        self.size_mib, self.nvlink, self.numa = table[_SIZE], table[_NVLINK], table[_NUMA]
+        self.open: Flags = table[_OPEN] > 0  # healthy, not withdrawn, and on a node without a fault
+        self.limit: Floats = table[_LIMIT]
+        self.free: Floats = table[_FREE]
         self._cells: list[tuple[Floats, Indexes]] = []
 
     @property
@@ -111,8 +118,9 @@ class View:
         for known, cells in self._cells:
             if known is free:
                 return cells
-        memory, core = (np.maximum(free[:2], 0) * 100 / np.maximum(self.limit[:2], 1)).astype(np.intp)
-        found: Indexes = (memory * 101 + core) * (self.open & (free[2] > 0))
+        left, limit = np.maximum(free[MEMORY_AND_CORE], 0), np.maximum(self.limit[MEMORY_AND_CORE], 1)
+        memory, core = (left * 100 / limit).astype(np.intp)
+        found: Indexes = (memory * 101 + core) * (self.open & (free[CONTAINERS] > 0))
         self._cells = [*self._cells[-2:], (free, found)]
         return found
 
@@ -121,6 +129,8 @@ class View:
 
 
 class Fleet:
+    """A row for each node. Callers look rows up by name, and read some of them as a `View`."""
+
     def __init__(self) -> None:
         self.nodes = [NodeState()]
         self.names = [""]
@@ -138,6 +148,13 @@ class Fleet:
         self._spare_rows: list[int] = []
         self._table: Floats = np.zeros((View.FIELDS, 1, 16))
         self._host: Floats = np.zeros((2, 16))
+
+    def copy(self) -> "Fleet":
+        twin = copy.copy(self)
+        vars(twin).update(
+            {name: value.copy() for name, value in vars(self).items() if hasattr(value, "copy")}
+        )
+        return twin
 
     def rows(self, names: Sequence[str]) -> Indexes:
         return np.fromiter(map(self._rows.get, names, itertools.repeat(UNKNOWN_NODE)), np.intp, len(names))
@@ -158,11 +175,13 @@ class Fleet:
         return self._host[:, : len(self.nodes)]
 
     def has_cards(self, rows: Indexes) -> Flags:
-        has_cards: Flags = self._table[1, 0].take(rows) > 0
+        has_cards: Flags = self._table[_KIND, 0].take(rows) > 0
         return has_cards
 
     def cards_by_kind(self) -> Floats:
-        counts = np.bincount(self._table[1].astype(np.intp).ravel(), minlength=len(self.kinds)).astype(float)
+        counts = np.bincount(self._table[_KIND].astype(np.intp).ravel(), minlength=len(self.kinds)).astype(
+            float
+        )
         counts[0] = 0
         return counts
 
@@ -172,12 +191,11 @@ class Fleet:
     def put(self, name: str, node: NodeState) -> None:
         row = self._rows.get(name) or self._new_row(name)
         self._grow(len(node.cards), row + 1)
-        for gone in {each.card.uuid for each in self.nodes[row].cards} - {
-            each.card.uuid for each in node.cards
-        }:
+        old_cards = self.nodes[row].cards
+        for gone in {state.card.uuid for state in old_cards} - {state.card.uuid for state in node.cards}:
             self._forget(gone, row)
-        self.card_count += len(node.cards) - len(self.nodes[row].cards)
-        before, after = ([each.size_mib for each in state.cards] for state in (self.nodes[row], node))
+        self.card_count += len(node.cards) - len(old_cards)
+        before, after = ([state.size_mib for state in cards] for cards in (old_cards, node.cards))
         if before != after:
             self.sizes.update(after)
             self.sizes -= collections.Counter(before)
@@ -187,9 +205,9 @@ class Fleet:
         self._host[:, row] = node.host
         self._table[:, :, row] = 0
         if node.cards:
-            fields = [self._fields(each, usable=node.fault is None) for each in node.cards]
+            fields = [self._fields(state, usable=node.fault is None) for state in node.cards]
             self._table[:, : len(fields), row] = np.array(fields).T
-        self._likeness[row] = hash((self._table[1:, :, row].tobytes(), node.host))
+        self._likeness[row] = hash((self._table[_UUID + 1 :, :, row].tobytes(), node.host))
 
     def remove(self, name: str) -> None:
         if name in self._rows:
@@ -199,7 +217,7 @@ class Fleet:
     def _forget(self, uuid: str, row: int) -> None:
         """Keeps the UUIDs from piling up as nodes come and go. A card may have moved to another node."""
         key = selection.uuid_key(uuid)
-        if set(np.nonzero(self._table[0] == self.uuids.get(key, -1))[1].tolist()) <= {row}:
+        if set(np.nonzero(self._table[_UUID] == self.uuids.get(key, -1))[1].tolist()) <= {row}:
             self.uuids.pop(key, None)
 
     def _grow(self, cards: int, rows: int) -> None:
@@ -220,22 +238,19 @@ class Fleet:
         self.names[row] = name
         return row
 
-    def _fields(self, state: CardState, *, usable: bool) -> tuple[int, ...]:
+    def _fields(self, state: CardState, *, usable: bool) -> list[int]:
         card, size_mib, limit, used, withdrawn, owner = state
         self.linked |= card.nvlink is not None or card.numa is not None
-        return (
-            self.uuids.setdefault(selection.uuid_key(card.uuid), next(self._serial)),
-            self.kinds.setdefault(
-                Kind(card.model, size_mib, limit.memory_mib, limit.core, card.levels), len(self.kinds)
-            ),
-            self.owners.setdefault(owner, len(self.owners)),
-            size_mib,
-            _UNLINKED if card.nvlink is None else card.nvlink,
-            _UNLINKED if card.numa is None else card.numa,
-            usable and card.healthy and not withdrawn,
-            withdrawn,
-            *limit,
-            limit.memory_mib - used.memory_mib,
-            limit.core - used.core,
-            limit.containers - used.containers,
-        )
+        kind = Kind(card.model, size_mib, limit.memory_mib, limit.core, card.levels)
+        fields = [0] * View.FIELDS
+        fields[_UUID] = self.uuids.setdefault(selection.uuid_key(card.uuid), next(self._serial))
+        fields[_KIND] = self.kinds.setdefault(kind, len(self.kinds))
+        fields[_OWNER] = self.owners.setdefault(owner, len(self.owners))
+        fields[_SIZE] = size_mib
+        fields[_NVLINK] = _UNLINKED if card.nvlink is None else card.nvlink
+        fields[_NUMA] = _UNLINKED if card.numa is None else card.numa
+        fields[_OPEN] = usable and card.healthy and not withdrawn
+        fields[_WITHDRAWN] = withdrawn
+        fields[_LIMIT] = limit
+        fields[_FREE] = map(int.__sub__, limit, used)
+        return fields

@@ -1,9 +1,9 @@
-"""Counts one node: its cards under the card policies, less what its tenants claim."""
+"""Counts one node: its cards under the card policies, less what its pods hold."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from extender.framework import node_arrays, pod_info
+from extender.framework import node_arrays, pod_info, pod_requests
 from gpuslice.api import names, objects, pod_allocations, reasons, records
 from policies.api import node_capacity, policy_set
 
@@ -73,10 +73,7 @@ def _card(
     )
     memory_mib = core = containers = 0
     for _, load in loads:
-        # A whole card stays whole where others are overcommitted.
-        whole = (
-            load.containers == 1 and load.core >= pod_allocations.WHOLE_CORE and load.memory_mib >= size_mib
-        )
+        whole = load.containers == 1 and pod_requests.takes_whole_card(load.memory_mib, load.core, size_mib)
         memory_mib += max(load.memory_mib, limit.memory_mib) if whole else load.memory_mib
         core += max(load.core, limit.core) if whole else load.core
         containers += load.containers

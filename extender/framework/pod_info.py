@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,7 +11,14 @@ from gpuslice.api import attachments, objects, pod_allocations, records
 Labels = tuple[tuple[str, str], ...]
 
 
+class Choice(NamedTuple):
+    node: str
+    placement: records.Placement
+
+
 class Claim(msgspec.Struct, frozen=True, gc=False):
+    """What one pod holds on its node. It has nothing to do with a ResourceClaim."""
+
     node: str
     namespace: str
     name: str
@@ -21,9 +29,14 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     labels: Labels = ()
     grace_seconds: int = 0
     ending: bool = False
-    # For holders
+    # For attach pods
     attachment: records.Attachment | None = None
-    lingering: bool = False  # it has ended, and stays for as long as its target likes
+    lingering: bool = False  # it has ended but its target has the card open, so evicting it frees nothing
+
+    @property
+    def memory_mib(self) -> int:
+        """On all of its cards together."""
+        return sum(load.memory_mib for load in (self.cards or {}).values())
 
 
 def of_placed(pod: objects.Pod, node: str, placement: records.Placement) -> Claim:

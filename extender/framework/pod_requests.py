@@ -2,12 +2,16 @@
 
 import functools
 from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from extender.framework import node_arrays
 from gpuslice.api import attachments, names, objects, pod_allocations, records
 from gpuslice.text import spelling
 from policies.api import limits, policy_set, schema
+
+_Amount = TypeVar("_Amount", int, node_arrays.Floats)
 
 DEFAULT_STRATEGY: records.Strategy = "least-waste"
 _TYPICAL_CARD_MIB = 24 * 1024  # only to order asks in MiB among those in percent
@@ -21,6 +25,10 @@ class Unplaceable(Exception):
     code = "unplaceable"
 
 
+class UnknownNamespace(Unplaceable):
+    """The pod's policy depends on the labels of a namespace that the watch has not brought."""
+
+
 class OverQuota(Unplaceable):
     """The pod must wait for others of its namespace to end."""
 
@@ -32,7 +40,7 @@ class OverQuota(Unplaceable):
 
 
 class Part(msgspec.Struct, frozen=True, cache_hash=True):
-    """One ask of one container."""
+    """What one container asks of one card."""
 
     container: str
     position: int
@@ -67,12 +75,12 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
     @property
     def names_cards(self) -> bool:
         selectors = (*self.selectors, *(part.ask.select for part in self.parts))
-        return any(each.uuids or each.exclude_uuids for each in selectors)
+        return any(selector.uuids or selector.exclude_uuids for selector in selectors)
 
     @property
     def level(self) -> str:
-        """That its cards must have."""
-        return next((each.level for each in reversed(self.selectors) if each.level), "")
+        """The level of enforcement that its cards must have."""
+        return next((selector.level for selector in reversed(self.selectors) if selector.level), "")
 
     @property
     def width(self) -> int:
@@ -83,6 +91,10 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
     def max_cards(self) -> int:
         return self.width if self.arrangement == "together" else len(self.parts)
 
+    def for_feasibility(self) -> "Demand":
+        """The strategy only chooses among fits, so the quickest will do to learn whether there is one."""
+        return msgspec.structs.replace(self, strategy="binpack")
+
     def must_differ(self, one: Part, other: Part) -> bool:
         """Whether two parts may not share a card."""
         if one.container == other.container:
@@ -90,8 +102,23 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
         return self.arrangement == "apart" and not set(one.stages).isdisjoint(other.stages)
 
 
+class Request(NamedTuple):
+    """A pod whose policy has been resolved. Decisions take this value, and look no policy up themselves."""
+
+    pod: objects.Pod
+    demand: Demand
+    policy: schema.PlacementPolicy
+    policies: policy_set.PolicySet  # those that were in force
+
+
+def takes_whole_card(memory: _Amount, core: int, card_memory: _Amount) -> bool | node_arrays.Flags:
+    """All of its memory and compute. Such a share stays whole even where a policy overcommits the card."""
+    return core >= pod_allocations.WHOLE_CORE and memory >= card_memory
+
+
 def is_whole(ask: records.Ask) -> bool:
-    return ask.memory_percent == ask.core == pod_allocations.WHOLE_CORE
+    """Whether it takes a whole card, whatever the card's size."""
+    return bool(takes_whole_card(ask.memory_percent, ask.core, 100))
 
 
 def memory_on(asks: Iterable[records.Ask], card_mib: int) -> int:
@@ -113,21 +140,20 @@ def parts_of(intent: records.Intent, stages: pod_allocations.Stages) -> tuple[Pa
     return tuple(sorted(parts, key=rank))
 
 
-def policy_of(pod: objects.Pod, policies: policy_set.PolicySet) -> schema.PlacementPolicy:
-    """Raises `Unplaceable` rather than guess, which would let the pod escape its policy."""
+def of(pod: objects.Pod, policies: policy_set.PolicySet) -> Demand:
+    return resolve(pod, policies).demand
+
+
+def resolve(pod: objects.Pod, policies: policy_set.PolicySet) -> Request:
+    """Raises `Unplaceable`. A pod without a GPU has no parts; it comes here under `cpuOnlyPods`."""
+    metadata = pod.metadata
     try:
-        return policies.placement_for(pod.metadata.namespace, attachments.policy_labels(pod))
-    except policy_set.UnknownNamespace as error:
-        raise Unplaceable(
-            f"the pod's policy depends on the labels of namespace {pod.metadata.namespace}, "
+        policy = policies.placement_for(metadata.namespace, attachments.policy_labels(pod))
+    except policy_set.UnknownNamespace as error:  # a guess would let the pod escape its policy
+        raise UnknownNamespace(
+            f"the pod's policy depends on the labels of namespace {metadata.namespace}, "
             "which has not been found"
         ) from error
-
-
-def of(pod: objects.Pod, policies: policy_set.PolicySet) -> Demand:
-    """A pod without a GPU has no parts. It comes here if its policy has `cpuOnlyPods`."""
-    metadata = pod.metadata
-    policy = policy_of(pod, policies)
     stages = pod_allocations.stages(pod.spec)
     intent, parts = _read(metadata.annotations.get(names.INTENT), stages) if any(stages) else (_NOTHING, ())
     arrangement = policy.containers if policy.containers != "any" else intent.arrangement or "any"
@@ -137,8 +163,8 @@ def of(pod: objects.Pod, policies: policy_set.PolicySet) -> Demand:
             f"{arrangement}; remove {names.CONTAINERS} or change the policy"
         )
     if policy.require.level == records.MPS:
-        _check_one_daemon(intent, policy)
-    return Demand(
+        _check_mps_can_limit(intent, policy)
+    demand = Demand(
         parts=parts if policy.limits == _NO_LIMITS else _limited(parts, intent, policy),
         stages=stages,
         selectors=(intent.select, policy.require.selector),
@@ -148,9 +174,10 @@ def of(pod: objects.Pod, policies: policy_set.PolicySet) -> Demand:
         host=pod_allocations.host_request(pod.spec),
         namespace=metadata.namespace if policies.keeps_namespaces_apart else "",
     )
+    return Request(pod, demand, policy, policies)
 
 
-def _check_one_daemon(intent: records.Intent, policy: schema.PlacementPolicy) -> None:
+def _check_mps_can_limit(intent: records.Intent, policy: schema.PlacementPolicy) -> None:
     if intent.attach:
         raise Unplaceable(
             f"policy {policy.name!r} requires level mps, which a running container cannot be given"

@@ -45,7 +45,7 @@ class Budget(objects.Object):
             return False
         labels = dict(claim.labels)
         return selector.match_labels.items() <= labels.items() and all(
-            each.holds(labels) for each in selector.match_expressions
+            expression.holds(labels) for expression in selector.match_expressions
         )
 
 

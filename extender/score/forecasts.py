@@ -1,6 +1,7 @@
 """What pods have asked for lately, as a guess at what they will ask for next."""
 
 import collections
+import copy
 import heapq
 
 from extender.framework import pod_requests
@@ -17,6 +18,11 @@ class Forecast:
         self._total = 0.0
         self._fresh: collections.Counter[pod_requests.Demand] = collections.Counter()
         self._arrivals = 0
+
+    def copy(self) -> "Forecast":
+        twin = copy.copy(self)
+        twin._fresh = self._fresh.copy()
+        return twin
 
     def observe(self, demand: pod_requests.Demand) -> None:
         self._fresh[demand] += 1

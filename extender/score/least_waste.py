@@ -110,7 +110,7 @@ class LeastWaste:
     ) -> node_arrays.Floats:
         """By large shape and node: how many such pods the node could still take."""
         tables = self._tables
-        untouched = view.open & (free[2] == view.limit[2])
+        untouched = view.open & (free[node_arrays.CONTAINERS] == view.limit[node_arrays.CONTAINERS])
         nodes, kinds = untouched.shape[1], len(tables.price)
         by_kind = np.bincount((view.kind * nodes + np.arange(nodes))[untouched], minlength=kinds * nodes)
         room: node_arrays.Floats = (

@@ -32,7 +32,8 @@ class Strategy(Protocol):
 
 def card_fill(view: node_arrays.View, free: node_arrays.Floats) -> node_arrays.Floats:
     """The mean of the granted parts of memory and of compute, from 0 to 1."""
-    fill: node_arrays.Floats = ((view.limit[:2] - free[:2]) / np.maximum(view.limit[:2], 1)).sum(axis=0) / 2
+    limit, left = view.limit[node_arrays.MEMORY_AND_CORE], free[node_arrays.MEMORY_AND_CORE]
+    fill: node_arrays.Floats = ((limit - left) / np.maximum(limit, 1)).sum(axis=0) / 2
     return fill
 
 

@@ -14,7 +14,7 @@ def penalty(
     """`siblings` are the cards that the container has so far, by node, out of `wanted`."""
     linked, near = ((group[:, None] == group[None]) & (group >= 0) for group in (view.nvlink, view.numa))
     if siblings:
-        is_sibling = np.logical_or.reduce([np.arange(len(usable))[:, None] == each for each in siblings])
+        is_sibling = np.logical_or.reduce([np.arange(len(usable))[:, None] == card for card in siblings])
         on_nvlink, on_numa = ((pairs & is_sibling).any(axis=1) for pairs in (linked, near))
     else:  # the first card decides the group, so that must have room for the rest
         on_nvlink = (linked & usable).sum(axis=1) >= wanted

@@ -73,7 +73,7 @@ def _wanted(shape: pod_requests.Demand, card_mib: float) -> tuple[float, float]:
 def _suits(shape: pod_requests.Demand, kind: node_arrays.Kind) -> bool:
     ask = shape.parts[0].ask
     return max(ask.memory_mib, 1) <= kind.size_mib and all(
-        kind.suits(each) for each in (*shape.selectors, ask.select)
+        kind.suits(selector) for selector in (*shape.selectors, ask.select)
     )
 
 

@@ -12,7 +12,7 @@ from gpuslice.api import names, objects
 from gpuslice.k8s import kube
 
 _SILENCE_SECONDS = 5.0  # less than a scheduler needs to lose the lease, restart and win it again
-_PATIENCE_SECONDS = 3.0
+_TIMEOUT_SECONDS = 3.0
 
 
 class Barrier:
@@ -38,7 +38,7 @@ class Barrier:
                     self._api.annotate(kube.pod_path(self._pod), {names.CAUGHT_UP: self._mark})
                 except kube.ApiError as error:
                     return f"gpuslice cannot check that its ledger is current: {error}"
-                if not self._arrived.wait(_PATIENCE_SECONDS):
+                if not self._arrived.wait(_TIMEOUT_SECONDS):
                     return "gpuslice is still catching up with the cluster's pods"
             self._current_until = time.monotonic() + _SILENCE_SECONDS
             return None

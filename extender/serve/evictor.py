@@ -1,22 +1,25 @@
 """Preemption by priority. kube-scheduler finds no victims on a node that only an extender refused."""
 
+import contextlib
 import logging
 import queue
 import threading
 import time
 from collections.abc import Mapping, Sequence
 
-from extender.framework import pod_requests
+import cachetools
+
 from extender.preemption import disruption_budgets, victims
-from extender.scheduler import cycle, post_filter
+from extender.scheduler import cycle
 from gpuslice.api import names, objects, records
 from gpuslice.k8s import informer, kube
-from gpuslice.server import logs
+from gpuslice.server import logs, loops
 
 log = logging.getLogger(__name__)
 
 SPARE_SECONDS = 60  # a nomination lasts this much longer than its victims may take to end
 _PROPOSAL_SECONDS = 10.0
+_MOST_PROPOSALS = 10_000
 
 
 class Preemptor:
@@ -27,14 +30,17 @@ class Preemptor:
         self._queue: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._refused: dict[str, tuple[objects.Pod, Sequence[str]]] = {}
         # By UID: plans given to kube-scheduler, which picks one and evicts by itself.
-        self._proposals: dict[str, tuple[float, dict[str, victims.Plan]]] = {}
+        self._proposals = cachetools.TTLCache[str, dict[str, victims.Plan]](
+            _MOST_PROPOSALS, _PROPOSAL_SECONDS
+        )
+        self._lock = threading.Lock()  # of the proposals, so that a pod never gets both one and our own plan
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="preemption", daemon=True).start()
+    def start(self, stopped: threading.Event | None = None) -> None:
+        loops.Loop("preemption", self._take_next, stopped or threading.Event(), every=0).start()
 
     def consider(self, pod: objects.Pod, nodes: Sequence[str]) -> None:
         """For a pod that filter refused. Planning takes too long to keep the scheduler waiting."""
-        if post_filter.may_preempt(self._scheduler, pod):
+        if self._scheduler.may_preempt(pod):
             self._refused[pod.metadata.uid] = (pod, nodes)
             self._queue.put(pod.metadata.uid)
 
@@ -43,76 +49,62 @@ class Preemptor:
         uid = pod.metadata.uid
         if not pod.gpu_containers:
             return {node: list(uids) for node, uids in proposed.items()}
-        disruption = self._budgets()
-        plans = {
-            node: plan for node in proposed if (plan := self._plan(pod, {node: proposed[node]}, disruption))
+        budgets = self._budgets()
+        found = {
+            node: self._scheduler.plan_preemption(pod, {node: uids}, budgets)
+            for node, uids in proposed.items()
         }
-        with self._scheduler.lock:
-            if uid in self._scheduler.nominations:
+        plans = {node: plan for node, plan in found.items() if plan}
+        with self._lock:
+            if self._scheduler.is_nominated(uid):
                 return {}
             if plans:
-                self._proposals[uid] = (time.monotonic() + _PROPOSAL_SECONDS, plans)
+                self._proposals[uid] = plans
         return {node: [*proposed[node], *plan.victims] for node, plan in plans.items()}
 
     def notice(self, pod: objects.Pod) -> None:
         """Keeps the room once the scheduler has picked one of the proposals."""
-        uid, node = pod.metadata.uid, pod.status.nominated_node_name
-        if node and not pod.spec.node_name and node in self._proposals.get(uid, (0, {}))[1]:
-            self._refused[uid] = (pod, [node])
-            self._queue.put(uid)
+        if pod.status.nominated_node_name and not pod.spec.node_name and self._picked(pod):
+            self._refused[pod.metadata.uid] = (pod, [pod.status.nominated_node_name])
+            self._queue.put(pod.metadata.uid)
 
     def step(self, uid: str) -> None:
         """Acts on one pod that `consider` or `notice` has queued."""
         if uid not in self._refused:
             return
         pod, nodes = self._refused.pop(uid)
-        with self._scheduler.lock:
-            now = time.monotonic()
-            self._proposals = {key: each for key, each in self._proposals.items() if each[0] > now}
-            picked = self._proposals.get(uid, (0, {}))[1].get(pod.status.nominated_node_name)
-        if picked:
+        if picked := self._picked(pod):
             self._nominate(pod, picked)
-        elif post_filter.may_preempt(self._scheduler, pod):
-            plan = self._plan(pod, dict.fromkeys(nodes, ()), self._budgets())
+        elif self._scheduler.may_preempt(pod):
+            plan = self._scheduler.plan_preemption(pod, dict.fromkeys(nodes, ()), self._budgets())
             if plan and self._nominate(pod, plan, unless_proposed=True):
                 self._evict(pod, plan)
 
-    def _run(self) -> None:
-        while True:
-            uid = self._queue.get()
+    def _take_next(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            uid = self._queue.get(timeout=1)
             try:
                 self.step(uid)
             except kube.ApiError as error:
                 log.warning("preemption is given up for now: %s", error, extra={"uid": uid})
-                with self._scheduler.lock:
-                    self._scheduler.nominations.end(uid)
-            except Exception:
-                log.exception("preemption failed", extra={"uid": uid})
+                self._scheduler.end_nomination(uid)
+
+    def _picked(self, pod: objects.Pod) -> victims.Plan | None:
+        with self._lock:
+            return self._proposals.get(pod.metadata.uid, {}).get(pod.status.nominated_node_name)
 
     def _budgets(self) -> list[disruption_budgets.Budget]:
         return list(
             informer.list_all(self._api, "/apis/policy/v1/poddisruptionbudgets", disruption_budgets.Budget)
         )
 
-    def _plan(
-        self,
-        pod: objects.Pod,
-        doomed: Mapping[str, Sequence[str]],
-        disruption: Sequence[disruption_budgets.Budget],
-    ) -> victims.Plan | None:
-        try:
-            demand, scenes = post_filter.scenes(self._scheduler, pod, doomed)
-        except pod_requests.Unplaceable:
-            return None
-        return victims.choose(demand, scenes, self._scheduler.planner.policies(), disruption)
-
     def _nominate(self, pod: objects.Pod, plan: victims.Plan, *, unless_proposed: bool = False) -> bool:
-        grace = max((each.grace_seconds for each in (plan.victims | plan.leaving).values()), default=0)
+        grace = max((claim.grace_seconds for claim in (plan.victims | plan.leaving).values()), default=0)
         nomination = records.Nomination(*plan.choice, expires=time.time() + grace + SPARE_SECONDS)
-        with self._scheduler.lock:
+        with self._lock:
             if unless_proposed and pod.metadata.uid in self._proposals:
                 return False
-            if not post_filter.nominate(self._scheduler, pod, nomination, plan):
+            if not self._scheduler.nominate(pod, nomination, plan):
                 return False
         annotations = {names.NOMINATION: records.encode(nomination)}
         self._api.annotate(kube.pod_path(pod.metadata), annotations, uid=pod.metadata.uid)
@@ -120,7 +112,7 @@ class Preemptor:
 
     def _evict(self, pod: objects.Pod, plan: victims.Plan) -> None:
         targets = [objects.Metadata(claim.name, claim.namespace, uid) for uid, claim in plan.victims.items()]
-        # A rehearsal comes first, so that no pod goes for nothing because a later one is protected.
+        # A dry run comes first, so that no pod goes for nothing because a later one is protected.
         for target in targets:
             self._api.evict(target, dry_run=True)
         message = f"preempted by {pod.key}, of higher priority, for a card on {plan.choice.node}"

@@ -27,17 +27,22 @@ class Totals(NamedTuple):
 
 def by_model(view: node_arrays.View, kinds: Sequence[node_arrays.Kind]) -> dict[str, Totals]:
     """`kinds` are in the order of their numbers. A card counts under the first cause that it has."""
-    free = np.maximum(view.free[:2], 0)
+    free = np.maximum(view.free[node_arrays.MEMORY_AND_CORE], 0)
+    host_cpu, host_memory = view.host
     causes = {
-        "node_full": (view.host[0] < LEAST_CPU_MILLI) | (view.host[1] < LEAST_HOST_MIB),
-        "container_limit": view.free[2] < 1,
-        "no_compute": free[1] < 1,
-        "no_memory": free[0] < LEAST_CARD_MIB,
+        "node_full": (host_cpu < LEAST_CPU_MILLI) | (host_memory < LEAST_HOST_MIB),
+        "container_limit": view.free[node_arrays.CONTAINERS] < 1,
+        "no_compute": free[node_arrays.CORE] < 1,
+        "no_memory": free[node_arrays.MEMORY] < LEAST_CARD_MIB,
     }
     cause = np.select(list(causes.values()), list(range(len(causes))), len(causes))[view.open]
     models = {model: n for n, model in enumerate(dict.fromkeys(kind.model for kind in kinds))}
     model_of = np.array([models[kind.model] for kind in kinds])[view.kind]
-    model, free, limit = model_of[view.open], free[:, view.open], view.limit[:2, view.open]
+    model, free, limit = (
+        model_of[view.open],
+        free[:, view.open],
+        view.limit[node_arrays.MEMORY_AND_CORE, view.open],
+    )
     found = {}
     for name, number in models.items():
         if not (view.size_mib[model_of == number] > 0).any():  # kinds outlive their cards
@@ -46,7 +51,7 @@ def by_model(view: node_arrays.View, kinds: Sequence[node_arrays.Kind]) -> dict[
         found[name] = Totals(
             _sum(limit, its),
             _sum(free, its),
-            float(free[0, its].max(initial=0)),
+            float(free[node_arrays.MEMORY, its].max(initial=0)),
             {text: _sum(free, its & (cause == n)) for n, text in enumerate(causes)},
         )
     return found

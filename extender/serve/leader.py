@@ -9,7 +9,7 @@ from gpuslice.api import objects, usage_reports
 from gpuslice.k8s import kube
 
 LEASE = "gpuslice-scheduler"
-_PATIENCE_SECONDS = 2.0  # a scrape must succeed also while the API server is away
+_TIMEOUT_SECONDS = 2.0  # a scrape must succeed also while the API server is away
 
 
 class _Spec(objects.Fields):
@@ -38,7 +38,7 @@ class Leadership:
                     self._reader = threading.Thread(target=self._read, name="lease", daemon=True)
                     self._reader.start()
                 reader = self._reader
-            reader.join(_PATIENCE_SECONDS)
+            reader.join(_TIMEOUT_SECONDS)
         return self._leads
 
     def _read(self) -> None:

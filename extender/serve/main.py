@@ -5,13 +5,15 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from extender.scheduler import attach_pods, cycle
+from extender.cache import reservations
+from extender.framework import pod_requests
+from extender.scheduler import cycle
 from extender.serve import cache_sync, evictor, leader, metrics, pending_metrics
 from gpuslice.api import attachments, names, objects, pod_allocations, records
 from gpuslice.k8s import informer, kube
-from gpuslice.server import logs
+from gpuslice.server import logs, loops
 from policies.cache import policy_informer
 
 T = TypeVar("T", bound=objects.Object)
@@ -34,12 +36,8 @@ class Service:
         self._started = datetime.datetime.now(datetime.UTC)
         self._policies = policies = policy_informer.follow(api, namespace, event_source=SOURCE)
         self.scheduler = scheduler = cycle.Scheduler(lambda: policies.cached)
-        nodes = _Feed(scheduler.put_node, scheduler.remove_node)
         self.preemptor = evictor.Preemptor(api, scheduler, SOURCE)
         self._pending = pending_metrics.Pods()
-        self._holders = attach_pods.Holders(scheduler)
-        holders = _Feed(self._put_holder, self._holders.remove)
-        pods = _Feed(self._put_pod, self._remove_pod)
         leadership = leader.Leadership(api, namespace, own_pod)
         self.metrics_page = metrics.page(
             scheduler,
@@ -47,22 +45,30 @@ class Service:
             lambda: policies.problems,
             lambda: leadership.leads() and not self.not_ready(),
         )
-        self._policies_read = policies.synced
-        self._synced = {
-            "policies": policies.synced,
-            "nodes": informer.Watch(api, "/api/v1/nodes", objects.Node, nodes).start().synced,
-            "pods": informer.Watch(api, "/api/v1/pods", pending_metrics.Pod, pods, objects.UNFINISHED)
-            .start()
-            .synced,
-            "holders": informer.Watch(api, "/api/v1/pods", objects.Pod, holders, attachments.HOLDERS)
-            .start()
-            .synced,
+        nodes = _Feed(scheduler.put_node, scheduler.remove_node)
+        pods = _Feed(self._put_pod, self._remove_pod)
+        attach_pods = _Feed(self._put_attach_pod, scheduler.remove_attach_pod)
+        self._watches: dict[str, informer.Watch[Any]] = {
+            "nodes": informer.Watch(api, "/api/v1/nodes", objects.Node, nodes),
+            "pods": informer.Watch(api, "/api/v1/pods", pending_metrics.Pod, pods, objects.UNFINISHED),
+            "attach pods": informer.Watch(api, "/api/v1/pods", objects.Pod, attach_pods, attachments.HOLDERS),
         }
-        self.preemptor.start()
-        threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
+        self._pods_were_listed = False
+        self._stopped = threading.Event()
+        for watch in self._watches.values():
+            watch.start()
+        self.preemptor.start(self._stopped)
+        loops.Loop("housekeeping", self._keep_house, self._stopped, every=_TICK_SECONDS).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._policies.stop()
+        for watch in self._watches.values():
+            watch.stop()
 
     def not_ready(self) -> str | None:
-        behind = [what for what, synced in self._synced.items() if not synced.is_set()]
+        sources = (("policies", self._policies), *self._watches.items())
+        behind = [what for what, source in sources if not source.synced.is_set()]
         return f"gpuslice is still reading the cluster's {' and '.join(behind)}" if behind else None
 
     def behind(self) -> str | None:
@@ -70,7 +76,7 @@ class Service:
         return self.not_ready() or (self._barrier.behind() if self._barrier else None)
 
     def fetch_namespace(self, name: str) -> str | None:
-        """Why its labels cannot be read, or None. Never call it under the scheduler's lock."""
+        """Why its labels cannot be read, or None."""
         try:
             self._policies.fetch_namespace(name)
         except kube.ApiError as error:
@@ -78,13 +84,13 @@ class Service:
         return None
 
     def bind(self, uid: str, node: str, namespace: str = "", name: str = "") -> None:
-        """Given its name, a pod whose hold has expired is still bound if the node has room."""
+        """Given its name, a pod whose reservation has expired is still bound if the node has room."""
         try:
             pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
-        except cycle.NotHeld:
+        except cycle.NotReserved:
             if not name:
                 raise
-            self._hold_again(objects.Metadata(name, namespace, uid), node)
+            self._reserve_again(objects.Metadata(name, namespace, uid), node)
             pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
         placement = records.encode(choice.placement)
         annotations = {names.PLACEMENT: placement, **_device_lists(choice.placement)}
@@ -100,32 +106,31 @@ class Service:
         log.info("bound to %s with %s", node, placement, extra=logs.about(pod))
 
     def ledger_page(self) -> dict[str, object]:
-        with self.scheduler.lock:
-            booked = [each for each in self.scheduler.ledger.claims.items() if each[1].cards != {}]
-            held = set(self.scheduler.attempts)
-        return {
-            "started": self._started,
-            "claims": [
-                {
-                    "uid": uid,
-                    "pod": f"{claim.namespace}/{claim.name}",
-                    "node": claim.node,
-                    "hold": uid in held,
-                    "cards": None if claim.cards is None else _loads(claim.cards),
-                }
-                for uid, claim in booked
-            ],
-        }
+        claims = [
+            {
+                "uid": f"nomination/{uid}" if kind is reservations.Kind.NOMINATED else uid,
+                "pod": f"{claim.namespace}/{claim.name}",
+                "node": claim.node,
+                "hold": kind is reservations.Kind.ASSUMED,
+                "cards": None if claim.cards is None else _loads(claim.cards),
+            }
+            for uid, claim, kind in self.scheduler.allocations()
+        ]
+        return {"started": self._started, "claims": claims}
 
-    def _hold_again(self, pod: objects.Metadata, node: str) -> None:
+    def _reserve_again(self, pod: objects.Metadata, node: str) -> None:
         try:
             live = self._read_pod(pod)
         except kube.ApiError as error:
-            raise cycle.Refusal(f"the pod's hold has expired, and it cannot be read: {error}") from error
+            raise cycle.Refusal(
+                f"the pod's reservation has expired, and it cannot be read: {error}"
+            ) from error
         if not live or live.metadata.uid != pod.uid or live.spec.node_name:
             raise cycle.Refusal("the pod is already bound or gone")
         if why := self.scheduler.filter(live, [node], time.monotonic()).refused.get(node):
-            raise cycle.Refusal(f"the pod's hold has expired, and node {node} cannot take it now: {why}")
+            raise cycle.Refusal(
+                f"the pod's reservation has expired, and node {node} cannot take it now: {why}"
+            )
 
     def _read_pod(self, pod: objects.Metadata) -> objects.Pod | None:
         try:
@@ -136,40 +141,43 @@ class Service:
             return None
 
     def _put_pod(self, pod: pending_metrics.Pod) -> None:
-        self._policies_read.wait()  # a pod's demand is learned under its policy
+        self._policies.synced.wait()  # a pod's demand is learned under its policy
         self.scheduler.put_pod(pod)
         self.preemptor.notice(pod)
         if self._barrier:
             self._barrier.notice(pod)
+        was_pending = pod.metadata.uid in self._pending
         if (waited := self._pending.put(pod, time.time())) is not None:
             metrics.CREATION_TO_BIND.observe(waited)
+        self._pods_were_listed |= self._watches["pods"].synced.is_set()
+        if self._pods_were_listed and not was_pending and pod.metadata.uid in self._pending:
+            self._log_admission(pod)
+
+    def _log_admission(self, pod: objects.Pod) -> None:
+        """The webhook cannot log this under the pod's UID, which is assigned only after it has answered."""
+        try:
+            policy = f"policy {self.scheduler.resolve(pod).policy.name!r}"
+        except pod_requests.Unplaceable as error:
+            policy = f"a policy that cannot be applied: {error}"
+        intent = pod.metadata.annotations.get(names.INTENT, "no GPU")
+        log.info("admitted with %s under %s", intent, policy, extra=logs.about(pod))
 
     def _remove_pod(self, pod: objects.Object) -> None:
-        with self.scheduler.lock:
-            if pod.metadata.uid not in self._holders:
-                self.scheduler.remove_pod(pod)
+        self.scheduler.remove_pod(pod)
         self._pending.remove(pod.metadata.uid)
 
-    def _put_holder(self, pod: objects.Pod) -> None:
-        self._policies_read.wait()
-        self._holders.put(pod)
+    def _put_attach_pod(self, pod: objects.Pod) -> None:
+        self._policies.synced.wait()
+        self.scheduler.put_attach_pod(pod)
 
     def _keep_house(self) -> None:
-        while True:
-            time.sleep(_TICK_SECONDS)
-            now = time.monotonic()
-            try:
-                with self.scheduler.lock:
-                    self.scheduler.nominations.expire(time.time())
-                    if not self.not_ready():
-                        self.scheduler.ledger.fleet()  # counts what has changed, so that filter need not
-                self._for_each(self.scheduler.expire(now), self._settle, "check on its hold")
-                self._for_each(self.scheduler.waiting.ready(now), self._wake, "wake the pod")
-                self._for_each(
-                    [] if self.not_ready() else self._holders.orphans(), self._release, "release it"
-                )
-            except Exception:
-                log.exception("housekeeping failed")
+        now = time.monotonic()
+        self.scheduler.expire(time.time(), reservations.Kind.NOMINATED)
+        self._for_each(self.scheduler.expire(now), self._settle, "check whether the pod was bound")
+        self._for_each(self.scheduler.pods_to_wake(now), self._wake, "wake the pod")
+        if not self.not_ready():
+            self.scheduler.recount()
+            self._for_each(self.scheduler.orphaned_attach_pods(), self._release, "release the attach pod")
 
     def _for_each(self, pods: Iterable[objects.Pod], act: Callable[[objects.Pod], None], what: str) -> None:
         for pod in pods:
@@ -184,9 +192,9 @@ class Service:
         asked_at = time.monotonic()
         self.scheduler.settle(pod.metadata.uid, self._read_pod(pod.metadata), asked_at)
 
-    def _release(self, holder: objects.Pod) -> None:
+    def _release(self, pod: objects.Pod) -> None:
         self._api.set_finalizers(
-            holder.metadata, [each for each in holder.metadata.finalizers if each != names.IN_USE]
+            pod.metadata, [name for name in pod.metadata.finalizers if name != names.IN_USE]
         )
 
     def _wake(self, pod: objects.Pod) -> None:

@@ -1,7 +1,7 @@
 """The extender's metrics. Only the leader's describe the cluster, so a standby doubles no sum."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from gpuslice.api import pod_allocations, reasons
 from gpuslice.server import metrics
 from gpuslice.text import units
 
+_Amounts = Mapping[metrics.Labels, fragmentation_metrics.Amount]
+
 _WAIT_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 14400)
 _ALWAYS_SHOWN = (
-    *(each.code for each in reasons.Reason),
+    *(reason.code for reason in reasons.Reason),
     *(pending_metrics.QUEUED, pending_metrics.GATED, pending_metrics.KUBE_SCHEDULER),
 )
 
@@ -38,44 +40,40 @@ def page(
         yield metrics.gauge("extender_leader", meaning, (), {(): leading})
         yield from metrics.of_policies(problems())
         if leading:
-            with scheduler.lock:  # only to copy
-                fleet = scheduler.ledger.fleet()
-                view, kinds = fleet.view(np.arange(len(fleet.nodes))), list(fleet.kinds)
+            fleet = scheduler.snapshot().ledger.fleet()
+            view, kinds = fleet.view(np.arange(len(fleet.nodes))), list(fleet.kinds)
             yield from _of_fleet(fragmentation_metrics.by_model(view, kinds))
             yield from _of_waiting(
-                unbound.waiting(scheduler.waiting.reasons(), any_cards=fleet.card_count > 0)
+                unbound.waiting(scheduler.waiting_reasons(), any_cards=fleet.card_count > 0)
             )
 
     return metrics.page([FILTER, PRIORITIZE, _BIND, CREATION_TO_BIND], state)
 
 
 def _of_fleet(models: Mapping[str, fragmentation_metrics.Totals]) -> Iterator[metrics.Family]:
-    grantable = {(model,): each.grantable for model, each in models.items()}
-    yield from _pair("grantable", "that policies allow to be granted", ("model",), grantable.items())
-    free = {(model,): each.free for model, each in models.items()}
-    yield from _pair("free", "that is not granted", ("model",), free.items())
-    stranded = {
-        (model, cause): amount for model, each in models.items() for cause, amount in each.stranded.items()
+    grantable: _Amounts = {(model,): totals.grantable for model, totals in models.items()}
+    yield from _pair("grantable", "that policies allow to be granted", ("model",), grantable)
+    free: _Amounts = {(model,): totals.free for model, totals in models.items()}
+    yield from _pair("free", "that is not granted", ("model",), free)
+    stranded: _Amounts = {
+        (model, cause): amount
+        for model, totals in models.items()
+        for cause, amount in totals.stranded.items()
     }
     meaning = "that is free where something else has run out"
-    yield from _pair("stranded", meaning, ("model", "cause"), stranded.items())
+    yield from _pair("stranded", meaning, ("model", "cause"), stranded)
     yield metrics.gauge(
         "fleet_memory_largest_free_bytes",
         "The most free memory on any one usable card.",
         ("model",),
-        {(model,): each.largest_free_mib * units.MIB for model, each in models.items()},
+        {(model,): totals.largest_free_mib * units.MIB for model, totals in models.items()},
     )
 
 
-def _pair(
-    state: str,
-    meaning: str,
-    labels: metrics.Labels,
-    amounts: Collection[tuple[metrics.Labels, fragmentation_metrics.Amount]],
-) -> Iterator[metrics.Family]:
-    memory = {key: each.memory_mib * units.MIB for key, each in amounts}
+def _pair(state: str, meaning: str, labels: metrics.Labels, amounts: _Amounts) -> Iterator[metrics.Family]:
+    memory = {key: amount.memory_mib * units.MIB for key, amount in amounts.items()}
     yield metrics.gauge(f"fleet_memory_{state}_bytes", f"Memory of usable cards {meaning}.", labels, memory)
-    compute = {key: each.core / pod_allocations.WHOLE_CORE for key, each in amounts}
+    compute = {key: amount.core / pod_allocations.WHOLE_CORE for key, amount in amounts.items()}
     meaning = f"Compute of usable cards {meaning}, in whole cards."
     yield metrics.gauge(f"fleet_compute_{state}_cards", meaning, labels, compute)
 

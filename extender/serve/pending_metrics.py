@@ -1,4 +1,4 @@
-"""The pods of our scheduler that have no node yet, by the watch: since when they wait, and on whom."""
+"""The pods of our scheduler that have no node yet, with how long they have waited and why."""
 
 import datetime
 import threading
@@ -37,6 +37,9 @@ class Pods:
         self._lock = threading.Lock()
         self._entries: dict[str, _Entry] = {}
         self._binding: set[str] = set()
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._entries
 
     def put(self, pod: Pod, now: float) -> float | None:
         """For a pod that this replica has just bound, the seconds since it was created."""
@@ -87,9 +90,10 @@ def _created(pod: Pod, now: float) -> float:
 
 def _state(pod: Pod) -> str:
     """What kube-scheduler last said outranks filter's reason, which stays when it is no longer asked."""
-    for each in msgspec.json.decode(pod.status.conditions, type=list[objects.Condition] | None) or ():
-        if each.type == "PodScheduled" and each.reason == "SchedulingGated":
+    for condition in msgspec.json.decode(pod.status.conditions, type=list[objects.Condition] | None) or ():
+        reason = condition.reason if condition.type == "PodScheduled" else ""
+        if reason == "SchedulingGated":
             return GATED
-        if each.type == "PodScheduled" and each.reason == "Unschedulable" and "gpuslice:" not in each.message:
+        if reason == "Unschedulable" and "gpuslice:" not in condition.message:
             return KUBE_SCHEDULER
     return QUEUED

@@ -1,17 +1,15 @@
 """The scheduler's extender protocol over HTTP."""
 
-import functools
 import logging
+import threading
 import time
-from collections.abc import Callable
 from typing import TypeVar
 
+import cachetools
 import flask
 import msgspec
-import prometheus_client
 from werkzeug import exceptions
 
-from extender.allocator import messages
 from extender.framework import pod_requests
 from extender.scheduler import cycle
 from extender.serve import main, metrics
@@ -20,11 +18,11 @@ from gpuslice.k8s import kube
 from gpuslice.server import logs
 
 T = TypeVar("T")
-_Route = Callable[[], flask.Response]
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 * 2**20
+_MOST_LOGGED = 5000
 
 
 class _Candidates(msgspec.Struct, rename="pascal"):
@@ -57,30 +55,41 @@ def create_app(extender: main.Service) -> flask.Flask:
     app = flask.Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
 
-    # The scheduler ignores readiness, so each route checks for itself that the ledger has caught up.
+    last_logged, logging_lock = cachetools.LRUCache[str, str](_MOST_LOGGED), threading.Lock()
+
+    def log_refusal(pod: objects.Pod, text: str) -> None:
+        """Only when it changes, since a waiting pod is tried again every few seconds."""
+        with logging_lock:
+            before, last_logged[pod.metadata.uid] = last_logged.get(pod.metadata.uid), text
+        if text != before:
+            log.info("waits: %s", text, extra=logs.about(pod))
+
     @app.post("/filter")
-    @_timed(metrics.FILTER)
     def filter_nodes() -> flask.Response:
-        asked = _body(_Candidates)
-        if reason := _cannot_judge(extender, asked.pod):
-            return _reply({"Error": reason})
-        verdict = extender.scheduler.filter(asked.pod, asked.node_names, time.monotonic())
-        if not verdict.nodes:
-            extender.preemptor.consider(asked.pod, asked.node_names)
-        told = verdict.refused
-        if told and flask.request.args.get("detail") == "true":
-            told = told | _explained(extender.scheduler, asked.pod, told)
-        refused = {node: f"gpuslice: {why}" for node, why in told.items()}
-        return _reply({"NodeNames": verdict.nodes, "FailedAndUnresolvableNodes": refused})
+        with metrics.FILTER.time():
+            asked = _body(_Candidates)
+            try:
+                request = _resolve(extender, asked.pod)
+            except exceptions.ServiceUnavailable as error:
+                return _reply({"Error": error.description})
+            nodes, refused = extender.scheduler.filter(asked.pod, asked.node_names, time.monotonic(), request)
+            if not nodes:
+                extender.preemptor.consider(asked.pod, asked.node_names)
+            if refused and flask.request.args.get("detail") == "true":
+                nearest = extender.scheduler.explain(asked.pod, refused, request)
+                log_refusal(asked.pod, next(iter((nearest or refused).values())))
+                refused |= nearest
+            failed = {node: f"gpuslice: {why}" for node, why in refused.items()}
+            return _reply({"NodeNames": nodes, "FailedAndUnresolvableNodes": failed})
 
     @app.post("/prioritize")
-    @_timed(metrics.PRIORITIZE)
     def prioritize() -> flask.Response:
-        asked = _body(_Candidates)
-        if reason := _cannot_judge(extender, asked.pod):
-            raise exceptions.ServiceUnavailable(reason)
-        scores = extender.scheduler.prioritize(asked.pod, asked.node_names)
-        return _reply([{"Host": node, "Score": n} for node, n in zip(asked.node_names, scores, strict=True)])
+        with metrics.PRIORITIZE.time():
+            asked = _body(_Candidates)
+            scores = extender.scheduler.prioritize(asked.pod, asked.node_names, _resolve(extender, asked.pod))
+            return _reply(
+                [{"Host": node, "Score": n} for node, n in zip(asked.node_names, scores, strict=True)]
+            )
 
     @app.post("/bind")
     def bind() -> flask.Response:
@@ -97,29 +106,20 @@ def create_app(extender: main.Service) -> flask.Flask:
     return app
 
 
-def _timed(histogram: prometheus_client.Histogram) -> Callable[[_Route], _Route]:
-    def wrap(route: _Route) -> _Route:
-        @functools.wraps(route)
-        def timed() -> flask.Response:
-            start = time.perf_counter()
-            try:
-                return route()
-            finally:
-                histogram.observe(time.perf_counter() - start)
+def _resolve(extender: main.Service, pod: objects.Pod) -> pod_requests.Request | None:
+    """Resolves the pod's policy, and does all waiting on the API server before the scheduler is asked.
 
-        return timed
-
-    return wrap
-
-
-def _cannot_judge(extender: main.Service, pod: objects.Pod) -> str | None:
-    """Why this pod cannot be judged now, or None. Fetches what its policy needs before the lock is taken."""
-    if reason := extender.behind():
-        return reason
+    None for a pod that cannot be placed, for which the scheduler gives the reason.
+    """
+    if problem := extender.behind():  # kube-scheduler ignores our readiness probe
+        raise exceptions.ServiceUnavailable(problem)
     try:
-        pod_requests.policy_of(pod, extender.scheduler.planner.policies())
+        return extender.scheduler.resolve(pod)
+    except pod_requests.UnknownNamespace as error:
+        if problem := extender.fetch_namespace(pod.metadata.namespace):
+            raise exceptions.ServiceUnavailable(problem) from error
     except pod_requests.Unplaceable:
-        return extender.fetch_namespace(pod.metadata.namespace)
+        pass
     return None
 
 
@@ -134,21 +134,11 @@ def _bind(extender: main.Service, asked: _Binding) -> str | None:
     return None
 
 
-def _explained(scheduler: cycle.Scheduler, pod: objects.Pod, refused: dict[str, str]) -> dict[str, str]:
-    with scheduler.lock, scheduler.nominations.usable_by(pod.metadata.uid):
-        told = messages.short_form(scheduler.planner, pod, refused)
-    text = next(iter((told or refused).values()))
-    if scheduler.waiting.is_news(pod.metadata.uid, text):
-        log.info("waits: %s", text, extra=logs.about(pod))
-    return told
-
-
 def _amended(extender: main.Service, asked: _Preemption) -> dict[str, _Victims]:
-    if reason := _cannot_judge(extender, asked.pod):
-        raise exceptions.ServiceUnavailable(reason)
+    _resolve(extender, asked.pod)
     # The scheduler deletes its victims without asking the budgets, so a node that would break one is out.
     proposed = {
-        node: [each.uid for each in victims.pods]
+        node: [victim.uid for victim in victims.pods]
         for node, victims in asked.node_name_to_meta_victims.items()
         if victims.pods and not victims.violations
     }

@@ -13,23 +13,23 @@ class Reason(enum.Enum):
     NO_AGENT = "no gpuslice agent has published cards"
     AGENT_AWAY = "the gpuslice agent is not registered with the kubelet"
     DRAINING = "the gpuslice agent is stopped or restarting"
-    TOTALS_BEHIND = "the node's advertised totals are yet to follow its cards and policies"
-    BAD_INVENTORY = "the inventory record is unreadable"
-    BAD_PLACEMENT = "a pod there has an unreadable placement, so what is free is unknown"
-    LEFT_OUT = "its cards are left to another device plugin, or cannot be shared"
-    NO_MATCH = "no card of the required model, size or UUID"
+    TOTALS_BEHIND = "the node's capacity has not yet been updated after a change of its cards or policies"
+    BAD_INVENTORY = "the node's inventory record is unreadable"
+    BAD_PLACEMENT = "a pod on the node has an unreadable placement, so gpuslice cannot tell what is free"
+    LEFT_OUT = "the node's cards are left to another device plugin, or cannot be shared"
+    NO_MATCH = "there is no card of the required model, size or UUID"
     NO_LEVEL = "no suitable card has the level of enforcement that the policy requires"
     TOO_LARGE = "no card is large enough"
-    OVER_LIMIT = "on the suitable cards its percent would pass the policy's memory limit or quota"
-    TOO_FEW_CARDS = "too few suitable cards"
+    OVER_LIMIT = "the requested percent of a suitable card would exceed the policy's memory limit or quota"
+    TOO_FEW_CARDS = "there are too few suitable cards"
     WITHDRAWN = "a CardPolicy has withdrawn the suitable cards"
     UNHEALTHY = "the suitable cards are unhealthy"
-    OTHER_NAMESPACE = "the suitable cards are kept to other namespaces"
-    NO_MEMORY = "not enough free memory on any one card"
-    NO_CORE = "not enough free compute on any one card"
+    OTHER_NAMESPACE = "the suitable cards are in use by other namespaces, and a policy forbids sharing them"
+    NO_MEMORY = "there is not enough free memory on any one card"
+    NO_CORE = "there is not enough free compute on any one card"
     CROWDED = "the cards with room have reached their limit of containers"
-    NO_COMBINATION = "each share fits alone, but not all together"
-    TOO_COMPLEX = "too many ways to combine the shares to try them all"
+    NO_COMBINATION = "each of the pod's shares fits alone, but they do not all fit together"
+    TOO_COMPLEX = "there are too many ways to combine the pod's shares to try them all"
 
     @property
     def code(self) -> str:
@@ -40,7 +40,7 @@ class Reason(enum.Enum):
 def nearest(texts: Iterable[str]) -> Reason | None:
     """Of the reasons that have these texts, the one that comes last."""
     given = set(texts)
-    return next((each for each in reversed(Reason) if each.value in given), None)
+    return next((reason for reason in reversed(Reason) if reason.value in given), None)
 
 
 def tidy(message: str) -> str:

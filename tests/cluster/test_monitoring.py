@@ -98,7 +98,7 @@ def test_prometheus_and_the_logs_follow_pods_from_creation_to_deletion(space, se
     until(lambda: "unknown" not in health(), "each rule's first evaluation")
     assert health() == {"ok"}
 
-    until(lambda: "admitted with" in logged(space, "webhook", late), "the webhook to learn the pod's UID")
+    until(lambda: "admitted with" in logged(space, "extender", late), "the extender to log the admission")
     assert "bound to node-1" in logged(space, "extender", late)
     assert "container main gets" in logged(space, "agent", late)
     assert "waits: " in logged(space, "extender", large)

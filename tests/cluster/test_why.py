@@ -42,7 +42,7 @@ def edit_and_run(space, manifest, change):
     [
         (
             pod("stuck", container(memory="100Gi")),
-            "needs 100Gi; node-1's largest suitable card has 24Gi",
+            "needs 100Gi, but node-1's largest suitable card has 24Gi",
             None,
         ),
         (
@@ -70,7 +70,9 @@ def test_fragmented(space):
         *(pod(name, container(memory=size), annotations={names.UUIDS: card}) for name, size, card in tenants)
     )
     manifest = pod("stuck", container(memory="20Gi"))
-    changes = stuck(space, manifest, "needs 20Gi; node-1's best card has 14Gi free, held by a and b")
+    changes = stuck(
+        space, manifest, "needs 20Gi, but node-1's best card has 14Gi free and is used by a and b"
+    )
     edit_and_run(space, manifest, changes[0])
     printed = space.cluster.kubectl("gpuslice", "why", "pod/stuck", "-n", space.name).stdout
     assert f"has 14Gi of {first} (NVIDIA A10" in printed

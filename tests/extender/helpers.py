@@ -54,13 +54,13 @@ class World:
         return "; ".join(sorted(set(verdict.refused.values())))
 
     def used(self):
-        nodes = self.scheduler.ledger.fleet().nodes
+        nodes = self.scheduler.snapshot().ledger.fleet().nodes
         return {
-            each.card.uuid: each.used
+            state.card.uuid: state.used
             for node in nodes
-            for each in node.cards
-            if each.used != pod_allocations.Load()
+            for state in node.cards
+            if state.used != pod_allocations.Load()
         }
 
     def woken(self):
-        return [pod.metadata.name for pod in self.scheduler.waiting.ready(self.now)]
+        return [pod.metadata.name for pod in self.scheduler.pods_to_wake(self.now)]

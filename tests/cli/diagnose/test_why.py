@@ -9,7 +9,6 @@ import pytest
 from hypothesis import strategies
 
 from cli.diagnose import answers, facts, printer
-from extender.allocator import messages
 from gpuslice.api import names, records
 from tests import builders
 from tests.builders import GI, card
@@ -87,7 +86,10 @@ def fragmented():
 
 def test_a_fragmented_node_is_told_in_figures_and_names():
     cluster, manifest = fragmented(), webhook.pod(container(memory="20Gi"))
-    assert "needs 20Gi; node-1's best card has 14Gi free, held by a and b" in cluster.why(manifest).summary
+    assert (
+        "needs 20Gi, but node-1's best card has 14Gi free and is used by a and b"
+        in cluster.why(manifest).summary
+    )
     assert cluster.check(manifest) == [
         "give container 'app' the limit gpuslice.io/memory: 14Gi",
         "wait for team/a to end",
@@ -100,10 +102,8 @@ def test_the_event_names_no_pod_of_another_namespace():
     for name, namespace in (("mine", "team"), ("secret", "other"), ("hidden", "other")):
         cluster.run(name, namespace, memory="4Gi")
     pod = cluster.admit(webhook.pod(container(memory="20Gi")))
-    (told,) = messages.short_form(
-        cluster.world.scheduler.planner, pod, cluster.world.filter(pod).refused
-    ).values()
-    assert told.endswith("has 12Gi free, held by mine and 2 pods of other namespaces)")
+    (told,) = cluster.world.scheduler.explain(pod, cluster.world.filter(pod).refused).values()
+    assert told.endswith("has 12Gi free and is used by mine and 2 pods of other namespaces)")
     assert "other/hidden" in cluster.why(webhook.pod(container(memory="20Gi"))).summary
 
 
@@ -131,7 +131,7 @@ LEFT = records.Inventory((), left_out=(records.LeftOut("GPU-x", "A10", "another 
     ("cluster", "manifest", "cause", "change"),
     [
         (on(T4), asks(memory="99Gi"), "largest suitable card has 16Gi", "memory: 16Gi"),
-        (on(T4), asks(cards=2), "needs 2 cards; node-1 has 1", "cards: 1"),
+        (on(T4), asks(cards=2), "needs 2 cards, but node-1 has 1", "cards: 1"),
         (on(T4), webhook.pod(container(cards=1), models="H100"), "has Tesla T4 16Gi", "models: 'H100'"),
         (on(T4, policy="require: {models: [L4]}"), WHOLE, "model", "`require`"),
         (on(T4, policy="quota: {memory: 1Gi}"), asks(memory="9Gi"), "quota", "quota.memory to 9Gi"),
@@ -170,7 +170,10 @@ def test_waiting_ranks_before_a_cut_to_next_to_nothing():
 def test_a_whole_card_is_not_said_to_be_short_of_overcommitted_memory():
     cluster = on(24 * GI, policy="kind: CardPolicy\novercommit: {memory: 2, core: 2}")
     cluster.run("a", memory="1Gi")
-    assert "needs a whole card; node-1's best card has 1Gi granted, held by a" in cluster.why(WHOLE).summary
+    assert (
+        "needs a whole card, but node-1's best card has 1Gi allocated and is used by a"
+        in cluster.why(WHOLE).summary
+    )
 
 
 def test_two_edits_of_a_request_are_told_as_one():

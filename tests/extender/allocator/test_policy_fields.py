@@ -215,6 +215,6 @@ def test_a_missing_level_is_named():
 
 def test_a_quota_judges_a_percent_by_the_cards_that_are_there_now():
     world = World(node("n", 8 * GI), policy="quota: {memory: 6Gi}")
-    world.scheduler.ledger.fleet()
+    world.scheduler.recount()
     world.scheduler.put_node(node("n", 16 * GI))
     assert "the pod needs 8Gi" in world.refusal(pod(ask(percent=50)))

@@ -34,7 +34,7 @@ def placements(pods):
     return [json.loads(each.metadata.annotations[names.PLACEMENT]) for each in pods if each.spec.node_name]
 
 
-class Books(stateful.RuleBasedStateMachine):
+class Ledger(stateful.RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.world = World(*NODES)
@@ -120,10 +120,11 @@ class Books(stateful.RuleBasedStateMachine):
 
     @stateful.invariant()
     def the_ledger_is_the_live_pods_plus_the_holds(self):
-        holds = [each.choice.placement for each in self.world.scheduler.attempts.values() if each.choice]
+        assumed = self.world.scheduler._reservations.of_kind(cycle.Kind.ASSUMED)
+        holds = [reservation.choice.placement for reservation in assumed if reservation.choice]
         expected = recount([*placements(self.seen.values()), *(json.loads(records.encode(h)) for h in holds)])
         assert {uuid: load[:2] for uuid, load in self.world.used().items()} == expected
 
 
-TestBooks = Books.TestCase
-TestBooks.settings = hypothesis.settings(max_examples=120, stateful_step_count=40)
+TestLedger = Ledger.TestCase
+TestLedger.settings = hypothesis.settings(max_examples=120, stateful_step_count=40)

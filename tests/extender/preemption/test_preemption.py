@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from extender.cache import reservations
 from extender.serve import evictor
 from gpuslice.api import names
 from gpuslice.k8s import kube
@@ -137,7 +138,7 @@ def test_a_nomination_expires_and_does_not_come_back_with_the_watch():
     asked = pod(whole(), priority=1)
     stage.preempt(asked)
     stage.scheduler.remove_pod(stage.live["a"])
-    stage.scheduler.nominations.expire(time.time() + 30 + evictor.SPARE_SECONDS + 1)
+    stage.scheduler.expire(time.time() + 30 + evictor.SPARE_SECONDS + 1, reservations.Kind.NOMINATED)
     asked.metadata.annotations |= stage.annotations
     stage.scheduler.put_pod(asked)
     assert stage.used() == {}

@@ -134,7 +134,7 @@ def test_a_policy_edit_wakes_only_the_pods_that_it_helps():
     assert world.woken() == []
     world.now += unschedulable.FORGET_SECONDS + 1
     world.woken()
-    assert len(world.scheduler.waiting) == 0
+    assert world.scheduler.waiting_reasons() == {}
 
 
 def test_a_pod_is_woken_for_a_node_that_the_scheduler_saw_first():
@@ -160,11 +160,12 @@ def test_a_pod_whose_binding_was_lost_is_woken_for_another_node():
     assert world.woken() == ["unlucky"]
 
 
-def test_pods_that_were_gone_before_their_filter_leave_no_growing_trace(world, monkeypatch):
+def test_pods_that_were_gone_before_their_filter_leave_no_growing_trace(monkeypatch):
     monkeypatch.setattr(cycle, "MOST_LEARNED", 3)
+    world = World(node("n", 4 * GI))
     for _ in range(10):
         world.filter(pod(ask(GI)))
     world.now = unschedulable.FORGET_SECONDS + 1
     world.scheduler.expire(world.now)
     world.woken()
-    assert (len(world.scheduler._learned), len(world.scheduler.waiting), world.used()) == (3, 0, {})
+    assert (len(world.scheduler._learned), len(world.scheduler.waiting_reasons()), world.used()) == (3, 0, {})

@@ -8,7 +8,7 @@ PODS = "/api/v1/namespaces/ns/pods"
 
 
 def test_after_a_silence_nothing_is_answered_until_the_watch_has_brought_the_mark(monkeypatch):
-    monkeypatch.setattr(cache_sync, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(cache_sync, "_TIMEOUT_SECONDS", 0)
     monkeypatch.setattr(cache_sync, "_SILENCE_SECONDS", 3600)
     api = fake_api.Server()
     api.put(PODS, {"metadata": {"name": "own"}})

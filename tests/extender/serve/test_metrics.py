@@ -114,7 +114,7 @@ def test_creation_to_bind_is_finer_than_the_timestamp_and_counted_once(seen, bou
 
 
 def test_the_lease_says_who_leads_and_its_last_word_stands(monkeypatch):
-    monkeypatch.setattr(leader, "_PATIENCE_SECONDS", 300)
+    monkeypatch.setattr(leader, "_TIMEOUT_SECONDS", 300)
     api, answers = fake_api.Server(), []
     leadership = leader.Leadership(api.client, "ns", "a")
     for holder in ("a_1", "ab_1"):

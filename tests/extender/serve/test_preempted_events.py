@@ -5,48 +5,51 @@ import threading
 import pytest
 
 from gpuslice.api import records
-from gpuslice.k8s import kube
+from tests import fake_api
 from tests.builders import GI, ask, bound, node, pod
 from tests.extender import served
 
 HALF = records.Placement({"main": (records.Share("n-0", 4 * GI),)})
-IN_DEFAULT = "/api/v1/namespaces/default"
 
 
 @pytest.fixture
 def api():
-    api = served.Api()
-    api.lists[served.NODES] = [node("n", 8 * GI)]
-    api.lists[served.PODS] = [bound(pod(ask(4 * GI), name=name), "n", HALF) for name in "ab"]
+    api = fake_api.Server()
+    api.done = []  # the requests that succeeded
+    api.after = api.done.append
+    api.put(served.NODES, node("n", 8 * GI))
+    api.put(served.PODS, *(bound(pod(ask(4 * GI), name=name), "n", HALF) for name in "ab"))
+    for name in "ab":  # so that they take their time to end
+        api.patch(f"/api/v1/namespaces/default/pods/{name}", {"metadata": {"finalizers": ["test"]}})
     return api
 
 
 def evicted(api):
-    real = [body for body in api.written("/eviction") if not body["deleteOptions"]["dryRun"]]
-    return [body["metadata"]["name"] for body in real]
+    evictions = [request.body for request in api.done if request.path.endswith("/eviction")]
+    return [body["metadata"]["name"] for body in evictions if not body["deleteOptions"]["dryRun"]]
 
 
 def told(api):
-    return [
-        body["involvedObject"]["name"] for body in api.written("/events") if body["reason"] == "Preempted"
-    ]
+    events = [request.body for request in api.done if request.path.endswith("/events")]
+    return [body["involvedObject"]["name"] for body in events if body["reason"] == "Preempted"]
 
 
 def preempt(api):
+    api.put(served.PODS, urgent := pod(ask(8 * GI), name="urgent", priority=1))
     extender = served.Served(api)
-    assert extender.filter(pod(ask(8 * GI), name="urgent", priority=1))["NodeNames"] == []
+    assert extender.filter(urgent)["NodeNames"] == []
     return extender
 
 
 def test_a_victim_gets_its_event_though_the_next_eviction_is_refused(api):
     refused = threading.Event()
 
-    def allow_one(body):
-        if evicted(api):
+    def allow_one(request):
+        if request.path.endswith("/eviction") and evicted(api):
             refused.set()
-            raise kube.ApiError(429, "the disruption budget allows no more")
+            raise fake_api.Refusal(429, "the disruption budget allows no more")
 
-    api.before = {f"{IN_DEFAULT}/pods/{name}/eviction": allow_one for name in "ab"}
+    api.before = allow_one
     extender = preempt(api)
     served.until(lambda: refused.is_set() and "default/urgent" not in extender.in_ledger())
     assert len(evicted(api)) == 1
@@ -54,13 +57,12 @@ def test_a_victim_gets_its_event_though_the_next_eviction_is_refused(api):
 
 
 def test_a_refused_event_stops_neither_the_preemption_nor_the_next_event(api):
-    def refuse_the_first(_):
-        api.before.clear()
-        raise kube.ApiError(429, "too many events")
-
-    api.before[f"{IN_DEFAULT}/events"] = refuse_the_first
+    api.fail(429, path="*/events", times=1)
     extender = preempt(api)
     served.until(lambda: told(api))
     assert sorted(evicted(api)) == ["a", "b"]
     assert told(api) == evicted(api)[1:]
-    assert "default/urgent" in extender.in_ledger()
+    [nomination] = [
+        claim for claim in extender.service.ledger_page()["claims"] if claim["pod"] == "default/urgent"
+    ]
+    assert (nomination["uid"].partition("/")[0], nomination["hold"]) == ("nomination", False)

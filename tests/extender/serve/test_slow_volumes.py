@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from gpuslice.api import names, records
-from gpuslice.k8s import kube
+from tests import fake_api
 from tests.builders import GI, ask, bound, node, pod
 from tests.extender import served
 
@@ -19,15 +19,15 @@ PATH = "/api/v1/namespaces/default/pods/slow"
 
 @pytest.fixture
 def extender():
-    api = served.Api()
-    api.lists[served.NODES] = [node("n", 4 * GI)]
+    api = fake_api.Server()
+    api.put(served.NODES, node("n", 4 * GI))
     return served.Served(api)
 
 
 def filtered(extender, spec, seconds_ago):
     slow = msgspec.to_builtins(pod(ask(4 * GI), name="slow"))
     slow["spec"] |= spec
-    extender.api.objects[PATH] = slow
+    extender.api.put(served.PODS, slow)
     assert extender.filter(slow)["NodeNames"] == ["n"]
     extender.service.scheduler.expire(time.monotonic() + seconds_ago)
     return slow
@@ -55,8 +55,8 @@ def test_a_late_bind_succeeds_if_the_room_is_still_free(extender, restarted):
     if restarted:
         extender = served.Served(extender.api)
     assert extender.bind(slow) == {}
-    [binding] = extender.api.written("/binding")
-    assert "n-0" in binding["metadata"]["annotations"][names.PLACEMENT]
+    [binding] = extender.api.sent(path="*/binding")
+    assert "n-0" in binding.body["metadata"]["annotations"][names.PLACEMENT]
     assert extender.filter(pod(ask(4 * GI)))["NodeNames"] == []
 
 
@@ -64,22 +64,23 @@ def test_a_late_bind_is_refused_if_the_room_has_gone(extender):
     slow = filtered(extender, CLAIM, 3600)
     extender.filter(pod(ask(4 * GI), name="next"))
     assert "not enough free memory" in extender.bind(slow)["Error"]
-    assert (extender.api.written("/binding"), extender.in_ledger()) == ([], ["default/next"])
+    assert (extender.api.sent(path="*/binding"), extender.in_ledger()) == ([], ["default/next"])
 
 
 @pytest.mark.parametrize("fate", ["deleted", "replaced", "bound", "unreadable"])
 def test_a_late_bind_is_refused_unless_the_same_pod_still_waits(extender, fate):
-    def fail(_):
-        raise kube.ApiError(503, "etcd is away")
-
     slow, api = filtered(extender, CLAIM, 3600), extender.api
     live = pod(ask(GI), name="slow")
     if fate == "bound":
         live.metadata.uid = slow["metadata"]["uid"]
         live = bound(live, "other", records.Placement({}))
-    api.objects[PATH] = None if fate == "deleted" else live
+    api.watching = False  # so that only the read at bind can tell
+    if fate == "deleted":
+        api.remove(PATH)
+    else:
+        api.put(served.PODS, live)
     if fate == "unreadable":
-        api.before[PATH] = fail
+        api.fail(503, "get", PATH, message="etcd is away")
     expected = "etcd is away" if fate == "unreadable" else "already bound or gone"
     assert expected in extender.bind(slow)["Error"]
-    assert (api.written("/binding"), extender.in_ledger()) == ([], [])
+    assert (api.sent(path="*/binding"), extender.in_ledger()) == ([], [])

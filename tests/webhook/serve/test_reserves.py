@@ -33,7 +33,7 @@ def warnings(catalog, policies, memory="1Gi"):
 def is_placed(policies, memory):
     in_force = policy_set.PolicySet(policies)
     pod = msgspec.convert(helpers.admit(helpers.pod(helpers.container(memory=memory)), in_force), objects.Pod)
-    planner = snapshots.Planner(lambda: in_force)
+    planner = snapshots.Snapshot(lambda: in_force)
     planner.ledger.put_node(NODE)
     return planner.hold(pod, planner.demand(pod), "n") is not None
 
