@@ -13,7 +13,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No gpuslice scheduler leads with a complete ledger, so new GPU pods stay pending.
+          summary: No gpuslice scheduler is the leader with a complete ledger, so new GPU pods stay pending.
           description: Run `kubectl gpuslice doctor`, and read the logs of both containers of the gpuslice-scheduler pods.
       - alert: GpusliceAgentDown
         expr: max by (node) (up{job="gpuslice", container="agent"}) == 0
@@ -38,7 +38,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} uses {{ $value | humanizePercentage }} of its GPU memory."
-          description: "Its neighbours may run out. Raise its request, make it use less, or set `enforce: evict` in its policy."
+          description: "Other pods on its card may run out of memory. Raise its request, make it use less, or set `enforce: evict` in its policy."
       - alert: GpuslicePodsWaiting
         expr: max by (reason) (gpuslice_waiting_longest_seconds{reason!="gated"}) > 1800
         for: 5m
@@ -54,7 +54,7 @@ groups:
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: Pods wait while {{ $value | humanizePercentage }} of the memory of {{ $labels.model }} cards is stranded.
+          summary: Pods wait while {{ $value | humanizePercentage }} of the memory of {{ $labels.model }} cards is free but unusable.
           description: The dashboard shows what ran out. Lower the requests for that, or raise its limit in a CardPolicy.
       - alert: GpuslicePolicyInvalid
         expr: max by (configmap) (gpuslice_policy_error_info)
@@ -81,7 +81,7 @@ groups:
         expr: sum(increase(gpuslice_admission_failures_total[10m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: The gpuslice webhook's own code failed on a review.
+          summary: The gpuslice webhook's own code failed on an admission request.
           description: Its log has the traceback. Report that as a bug, with the manifest.
       - alert: GpusliceBindsFailing
         expr: |

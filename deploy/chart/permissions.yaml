@@ -1,4 +1,4 @@
-# What each part may do. The scheduler's account also has Kubernetes' own roles for a scheduler.
+# What each component may do. The scheduler's account also has Kubernetes' own roles for a scheduler.
 {{- $selfSigned := not (include "gpuslice.certManager" .) }}
 {{- $attach := include "gpuslice.attach" . }}
 webhook:
@@ -23,9 +23,9 @@ scheduler:
   ClusterRole:
     - {apiGroups: [""], resources: [pods], verbs: [patch]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-    # No such resource exists. The admission policy asks for this right before it lets a record be written.
+    # No such resource exists. The admission policy checks this right before gpuslice's annotations may be written.
     - {apiGroups: [gpuslice.io], resources: [placements], verbs: [write]}
-    # Likewise before a holder's finalizer is changed: here, for one whose node is gone.
+    # Likewise before an attach pod's finalizer is changed, which the scheduler does if its node is gone.
     - {apiGroups: [gpuslice.io], resources: [holders], verbs: [release]}
   Role:
     - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create]}
@@ -36,7 +36,7 @@ agent:
   ClusterRole:
     - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
     - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
-    # Also with totals off, to take them away.
+    # Needed even with nodeTotals off, to remove the totals from the node.
     - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
     - {apiGroups: [""], resources: [namespaces], verbs: [get]}

@@ -19,19 +19,19 @@ profiles:
         # These spread pods over nodes, against the extender's packing.
         disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
     pluginConfig:
-      # The extender is the one judge of cards, and of the slot too: the scheduler would not retry a pod
-      # when the slot came back, because its test of a changed node does not leave out ignored resources.
+      # Only the extender checks gpuslice's resources, including the slot. The scheduler would not retry a pod
+      # when the slot came back, because its check of a changed node does not skip ignored resources.
       - name: NodeResourcesFit
         args: {ignoredResourceGroups: [gpuslice.io]}
 extenders:
   # Without managedResources it is asked about every pod of this scheduler, also those without a GPU.
   - urlPrefix: http://127.0.0.1:8900
-    filterVerb: filter?detail=true  # the nearest node's reason then has figures and names
+    filterVerb: filter?detail=true  # adds amounts and pod names for the node that came nearest to fitting
     prioritizeVerb: prioritize
     bindVerb: bind
     preemptVerb: preempt
     weight: 1
     httpTimeout: 35s  # longer than the extender waits for a Binding
     nodeCacheCapable: true
-    # Otherwise a failed bind falls through to the stock binder, and the pod has no placement.
+    # Otherwise a failed bind falls through to kube-scheduler's default binder, and the pod has no placement.
     ignorable: false

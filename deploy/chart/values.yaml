@@ -5,7 +5,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Empty makes a class called gpuslice, above every class that users can make.
+# Empty creates a PriorityClass called gpuslice, above every class that users can create.
 priorityClassName: ""
 # The RuntimeClass of NVIDIA's runtime, for the agent and for GPU pods. Leave it empty where that runtime is the default.
 runtimeClassName: ""
@@ -14,7 +14,8 @@ tls:
   # cert-manager, self-signed, or auto, which is cert-manager where the cluster has it.
   mode: auto
 
-# The fields of a Settings document. Aliases and takeOverNvidiaGpu given here also fail closed.
+# The fields of a Settings document. If aliases or takeOverNvidiaGpu are set here, pods that use them
+# are refused while the webhook is down, like any other GPU pod.
 settings: {}
 # PlacementPolicy and CardPolicy documents, without apiVersion. More may live in ConfigMaps of your own.
 policies:
@@ -24,7 +25,7 @@ policies:
 
 webhook:
   replicas: 2
-  # Pods here that ask for no GPU are not touched, so they can see every card.
+  # Pods here that request no GPU are not changed, so they can see every card.
   skipNamespaces: [kube-system, gpu-operator, nvidia-device-plugin]
   # The kubelet's port number, since firewalls that let the control plane reach only a few ports have this one.
   port: 10250
@@ -60,14 +61,14 @@ agent:
   runtimeClassName: ""
   podAnnotations: {}
   kubeletDir: /var/lib/kubelet
-  # Empty is device-plugins under kubeletDir. A stock kubelet with another --root-dir still uses
+  # Empty means device-plugins under kubeletDir. An unmodified kubelet with another --root-dir still uses
   # /var/lib/kubelet/device-plugins: give that here.
   devicePluginsDir: ""
   # Advertises gpuslice.io/memory, core and the rest in node status, for a cluster autoscaler.
   nodeTotals: false
   # Gives the agent SYS_ADMIN and the node's cgroups, which the driver's hard memory limit needs.
   driverLimits: true
-  # Lets agents evict pods, which a policy's `enforce: evict` needs. RBAC cannot keep that to an agent's own node.
+  # Lets agents evict pods, which a policy's `enforce: evict` needs. RBAC cannot limit that to an agent's own node.
   mayEvict: true
   # A directory on each node with a cards.yaml, to simulate those cards in place of real ones.
   simulatedCardsDir: ""
@@ -105,10 +106,10 @@ monitoring:
     labels: {}
   dashboard:
     enabled: false
-    labels: {}  # empty is grafana_dashboard: "1", which Grafana's sidecar looks for
+    labels: {}  # empty means grafana_dashboard: "1", which Grafana's sidecar looks for
 
 # Lets `kubectl gpuslice attach` give a running container a card. It makes the agent privileged.
 attach:
   enabled: false
-  # What holder pods run. Empty is gpuslice's own, which their node has already. A pause image takes less memory.
+  # The image that attach pods run. Empty means gpuslice's own, which their node has already. A pause image takes less memory.
   image: ""

@@ -39,32 +39,14 @@ def decide(
     attach: records.Attachment | None = None,
     attaching: bool = False,
 ) -> Decision:
-    """Resolves the pod's policy, which is the only step that may call the API server, and applies it.
-
-    Raises `Refusal` for a bad request, and never for a pod that requests no GPU.
-    """
+    """Raises `Refusal` for a bad request, and never for a pod that requests no GPU."""
+    # Only these two can call the API server, for the namespace's labels.
     policy = policies.placement_for(namespace, attach.labels if attach else pod.labels)
-    request = pod_request.read(pod, policies.settings, policy.defaults.core)
+    exempt = policies.exempts(namespace, pod.labels)
+    settings = policies.settings
+    request = pod_request.read(pod, settings, policy.defaults.core)
     if names.ATTACH_TO in pod.annotations:
         request = _as_attach_pod(request, kind, attach)
-    exempt = policies.exempts(namespace, pod.labels)
-    # A DaemonSet's pod has no node to choose, and our scheduler cannot place itself.
-    movable = "DaemonSet" not in (kind, *pod.owner_kinds) and namespace != names.NAMESPACE
-    return _mutate(
-        pod, request, policy, policies.settings, exempt=exempt, attaching=attaching, movable=movable
-    )
-
-
-def _mutate(
-    pod: pods.Pod,
-    request: pod_request.Request,
-    policy: schema.PlacementPolicy,
-    settings: schema.Settings,
-    *,
-    exempt: bool,
-    attaching: bool,
-    movable: bool,
-) -> Decision:
     if request.intent and policy.name:
         _check_policy(request.intent, request.demands, policy)
     edits = isolation.isolate(
@@ -75,12 +57,9 @@ def _mutate(
     scheduler = _scheduler(pod, request, settings)
     # Only the default scheduler looks for a node that has the driver, or another plugin's resource.
     needs_default = with_driver or any(demand.served_elsewhere for demand in request.demands)
-    if (
-        policy.cpu_only_pods
-        and movable
-        and scheduler in _NO_CHOICE
-        and not (needs_default or pod.spec.node_name)
-    ):
+    # A pinned pod has no node to choose, and our scheduler cannot place itself.
+    fixed = pod.spec.node_name or "DaemonSet" in (kind, *pod.owner_kinds) or namespace == names.NAMESPACE
+    if policy.cpu_only_pods and scheduler in _NO_CHOICE and not (needs_default or fixed):
         scheduler = names.SCHEDULER
     record = records.encode(request.intent) if request.intent else None
     patch = [

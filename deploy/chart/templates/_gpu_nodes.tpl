@@ -1,6 +1,6 @@
 {{/* What a pod of ours needs to run on each GPU node and reach all of its cards, however the node hands them over. */}}
 
-{{/* Takes (list $ part). */}}
+{{/* Takes (list $ component). */}}
 {{- define "gpuslice.gpuNodePod" -}}
 {{- $root := index . 0 }}
 {{- $agent := $root.Values.agent -}}
@@ -31,7 +31,7 @@ affinity:
         {{- end }}
 {{- end }}
 
-{{/* Takes (list $ part). */}}
+{{/* Takes (list $ component). */}}
 {{- define "gpuslice.driverAnnotations" -}}
 {{ toJson ((index . 0).Values.agent.podAnnotations | default dict) }}
 {{- end }}

@@ -5,7 +5,7 @@ app.kubernetes.io/name: gpuslice
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
-{{/* Takes (list $ part). */}}
+{{/* Takes (list $ component). */}}
 {{- define "gpuslice.metadata" -}}
 name: gpuslice-{{ index . 1 }}
 namespace: {{ (index . 0).Release.Namespace }}
@@ -34,7 +34,7 @@ labels: {{- include "gpuslice.selector" (index . 1) | nindent 2 }}
 {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- end }}
 
-{{/* Takes (list $ part values). */}}
+{{/* Takes (list $ component values). */}}
 {{- define "gpuslice.pod" -}}
 {{- $root := index . 0 }}
 {{- $values := index . 2 -}}
@@ -46,7 +46,7 @@ tolerations: {{ toJson $values.tolerations }}
 enableServiceLinks: false
 {{- end }}
 
-{{/* For the pods of a Deployment. Takes (list $ part). */}}
+{{/* For the pods of a Deployment. Takes (list $ component). */}}
 {{- define "gpuslice.replica" -}}
 securityContext:
   runAsNonRoot: true
@@ -93,7 +93,7 @@ livenessProbe:
   failureThreshold: 6
 {{- end }}
 
-{{/* Takes (list $ part). */}}
+{{/* Takes (list $ component). */}}
 {{- define "gpuslice.budget" -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -112,7 +112,7 @@ clientConfig:
   service: {name: gpuslice-webhook, namespace: {{ (index . 0).Release.Namespace }}, path: {{ index . 1 }}, port: 443}
 {{- end }}
 
-{{/* A part's account, with its rules in the cluster and in gpuslice's namespace. Takes (list $ part rules). */}}
+{{/* A component's service account, with its rules in the cluster and in gpuslice's namespace. Takes (list $ component rules). */}}
 {{- define "gpuslice.account" -}}
 {{- $namespace := (index . 0).Release.Namespace }}
 {{- $name := printf "gpuslice-%s" (index . 1) -}}

@@ -18,7 +18,7 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
     matchConditions:
-      # An error here would refuse a plain pod, so each field is checked before it is read.
+      # An error here would refuse a pod without a GPU, so each field is checked before it is read.
       - name: asks-for-a-gpu
         expression: >-
           ['initContainers', 'containers'].exists(group,
@@ -56,7 +56,7 @@ webhooks:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ prepend .Values.webhook.skipNamespaces .Release.Namespace | toJson }}}
     matchConditions:
-      # Spares a GPU pod a second call. One whose GPU container was injected has no intent yet, and matches.
+      # Skips GPU pods that the first rule admitted. One whose GPU container was injected has no intent yet, and matches.
       - name: not-admitted-by-the-first-rule
         expression: >-
           !(has(object.metadata.annotations) && 'gpuslice.io/intent' in object.metadata.annotations &&
@@ -76,7 +76,7 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
 
   # It changes nothing. It is a mutating rule so that it runs before the API server's own validation,
-  # whose refusal of a fraction names no fix.
+  # whose error for a fractional amount does not say how to fix it.
   - name: workloads.gpuslice.io
     failurePolicy: Ignore
     timeoutSeconds: 2
@@ -91,7 +91,7 @@ webhooks:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ quote .Release.Namespace }}]}
 ---
-# It fails open, so that policies can be mended while the webhook is down. A bad edit that is stored
+# It fails open, so that policies can be fixed while the webhook is down. A bad edit that is stored
 # then takes no effect and raises an Event.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

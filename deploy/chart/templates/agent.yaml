@@ -51,7 +51,7 @@ spec:
             - {name: status, containerPort: 8082}
           securityContext:
             runAsUser: 0  # the owner of the kubelet's sockets
-            seLinuxOptions: {type: spc_t}  # SELinux keeps an ordinary container from them
+            seLinuxOptions: {type: spc_t}  # SELinux denies them to an ordinary container
             readOnlyRootFilesystem: true
             {{- if or $attach $agent.driverDir }}
             privileged: true  # to change other containers' device rules, or to open cards that no toolkit gives it

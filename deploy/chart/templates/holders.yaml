@@ -1,5 +1,5 @@
-# A holder changes another pod's container, so it takes the right to exec into that pod. This is installed
-# also while attaching is off, as the agents may be the last to hear of that.
+# An attach pod (labelled gpuslice.io/holder) changes another pod's container, so creating one needs the right
+# to exec into that pod. This is installed even while attaching is off, as some agents may still have it on.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -26,7 +26,7 @@ spec:
         oldObject == null || (
           object.metadata.?labels[?'gpuslice.io/holder'] == oldObject.metadata.?labels[?'gpuslice.io/holder'] &&
           variables.after[?'gpuslice.io/attach-to'] == variables.before[?'gpuslice.io/attach-to'])
-      message: a holder's target cannot be changed; detach, and attach again
+      message: the target of an attach pod cannot be changed; detach the card, and attach it again
     - expression: >-
         (oldObject != null && variables.after[?'gpuslice.io/detach'] == variables.before[?'gpuslice.io/detach']) ||
         authorizer.group('').resource('pods').subresource('exec').namespace(request.namespace)
@@ -39,7 +39,7 @@ spec:
           variables.after[?'gpuslice.io/attached'] == variables.before[?'gpuslice.io/attached']) ||
         authorizer.group('gpuslice.io').resource('holders').check('release').allowed()
       message: >-
-        a holder's finalizer and record are the agent's, which lets it go once the card is closed;
+        only the agent may change an attach pod's finalizer and record, and it removes the finalizer once the card is closed;
         use kubectl gpuslice detach --force or, if that agent is gone for good, ask a cluster administrator
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -50,7 +50,7 @@ spec:
   policyName: gpuslice-holders
   validationActions: [Deny]
 ---
-# RBAC cannot keep the agent's right to patch and delete pods to the holders of its own node.
+# RBAC cannot limit the agent's right to patch and delete pods to the attach pods of its own node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -69,7 +69,7 @@ spec:
         oldObject.spec.?nodeName.orValue('') in
           request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) &&
         (object == null || (object.spec == oldObject.spec && object.metadata.labels == oldObject.metadata.labels))
-      message: a gpuslice agent may only annotate, release and delete the holders of its own node
+      message: a gpuslice agent may only annotate, release and delete the attach pods of its own node
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

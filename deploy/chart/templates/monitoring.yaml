@@ -23,7 +23,7 @@ spec:
       {{- with $monitor.interval }}
       interval: {{ quote . }}
       {{- end }}
-      # A tenant's series keep its namespace, pod and container, and do not get the agent's.
+      # A GPU container's series keep its namespace, pod and container labels, and do not get the agent's.
       honorLabels: true
       relabelings:
         - {action: replace, targetLabel: job, replacement: gpuslice}

@@ -6,7 +6,7 @@
 - {name: mps, hostPath: {path: /run/gpuslice/mps, type: DirectoryOrCreate}}
 {{- end }}
 
-{{- /* Values that an earlier release stored lack the key, and its agent ran MPS. */}}
+{{- /* On unless turned off: values stored by an earlier release lack the key, and its agent ran MPS. */}}
 {{- $mps := .Values.mps | default dict }}
 {{- if ne (toString $mps.enabled) "false" }}
 {{- $rules := dict }}
@@ -20,7 +20,7 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "gpuslice.metadata" (list . "mps") | nindent 2 }}
 spec:
-  # Replacing this pod ends the CUDA work of its node's MPS clients, so an upgrade does not.
+  # Replacing this pod ends the CUDA work of its node's MPS clients, so an upgrade does not replace it.
   updateStrategy: {type: OnDelete}
   selector:
     matchLabels: {{- include "gpuslice.selector" "mps" | nindent 6 }}
@@ -45,7 +45,7 @@ spec:
           volumeMounts:
             - {name: mps, mountPath: /run/gpuslice/mps, mountPropagation: Bidirectional}
       containers:
-        # It has no probes: a restart for a missed one would end CUDA work.
+        # It has no probes: a restart after a failed probe would end CUDA work.
         - name: mps
           image: {{ include "gpuslice.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -55,7 +55,7 @@ spec:
           env: {{- include "gpuslice.driverEnv" . | nindent 12 }}
           securityContext:
             runAsUser: 0  # only root's daemon serves other users
-            seLinuxOptions: {type: spc_t, level: s0}  # with no categories, which would keep clients from its files
+            seLinuxOptions: {type: spc_t, level: s0}  # SELinux categories would deny clients its files
             readOnlyRootFilesystem: true
             {{- if .Values.agent.driverDir }}
             privileged: true  # to open cards that no toolkit gives it

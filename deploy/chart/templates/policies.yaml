@@ -22,5 +22,5 @@ apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata: {name: gpuslice}
 value: 1000000000
-description: The parts of gpuslice, without which no GPU pod starts.
+description: The components of gpuslice, without which no GPU pod starts.
 {{- end }}

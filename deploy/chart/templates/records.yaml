@@ -1,4 +1,4 @@
-# The API server enforces this itself, so it holds while the webhook is down.
+# Protects the annotations that only gpuslice may write. The API server enforces this itself, even while the webhook is down.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -37,7 +37,7 @@ spec:
         !variables.changed.exists(key, key.matches(r'^(([^/]+[.])?cdi[.]k8s[.]io|devices[.]gke[.]io)(/|$)') &&
           key in variables.after &&
           variables.after[key].matches(r'nvidia[.]com/|gpuslice[.]io/|nvidia[0-9]|nvidia-cap|[\\!]'))
-      message: a CDI annotation, or one for GKE's device injector, would add a card at the next restart; ask with gpuslice.io/memory instead
+      message: a CDI annotation, or one for GKE's device injector, would add a card at the next restart; request gpuslice.io/memory instead
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -47,7 +47,7 @@ spec:
   policyName: gpuslice-records
   validationActions: [Deny]
 ---
-# RBAC cannot say "its own node". A pod's token names its node, and this compares the two.
+# RBAC cannot limit an agent to its own node. Its token names that node, and this compares the two.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -1,6 +1,6 @@
 {{- $namespace := .Release.Namespace }}
 {{- if include "gpuslice.certManager" . }}
-# The leaf has a CA of its own, so that renewing it never changes what the API server trusts.
+# The server's certificate has a CA of its own, so that renewing it never changes what the API server trusts.
 apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata: {name: gpuslice-root, namespace: {{ $namespace }}}
@@ -15,7 +15,7 @@ spec:
   commonName: gpuslice CA
   secretName: gpuslice-ca
   duration: 87600h
-  # With the same key, a renewed CA certificate still vouches for the leaves that it has issued.
+  # With the same key, a renewed CA certificate still validates the certificates that it has issued.
   privateKey: {algorithm: ECDSA, size: 256, rotationPolicy: Never}
   issuerRef: {kind: Issuer, name: gpuslice-root}
 ---
@@ -36,7 +36,7 @@ spec:
   privateKey: {algorithm: ECDSA, size: 256, rotationPolicy: Always}
   issuerRef: {kind: Issuer, name: gpuslice-ca}
 {{- else }}
-# The webhook fills it. Making it here spares the webhook the right to create Secrets.
+# The webhook fills it. It is created here so that the webhook needs no right to create Secrets.
 apiVersion: v1
 kind: Secret
 metadata: {name: gpuslice-self-signed, namespace: {{ $namespace }}}

@@ -36,7 +36,7 @@ spec:
             - {name: https, containerPort: {{ .Values.webhook.port }} }
             - {name: status, containerPort: 8080}
           lifecycle:
-            # Serves on until the API server has stopped sending requests here.
+            # Keeps serving until the API server has stopped sending requests here.
             preStop:
               sleep: {seconds: 5}
           securityContext: {{- include "gpuslice.locked" . | nindent 12 }}
