@@ -1,4 +1,4 @@
-"""Checks the way in: the webhook, its certificate, and what becomes of a GPU pod."""
+"""Checks the webhook, its certificate, and whether a GPU pod is admitted."""
 
 import base64
 import datetime
@@ -9,113 +9,98 @@ from cryptography import exceptions, x509
 from cli.checks import facts, pods
 from gpuslice.api import names
 
-_SOON = datetime.timedelta(days=7)  # both renewers act long before this
+_SOON = datetime.timedelta(days=7)  # the webhook and cert-manager both renew long before this
 _INJECT = "cert-manager.io/inject-ca-from"
 
 
 def webhook(known: facts.Facts) -> Iterator[facts.Finding]:
     missing = [kind for kind in ("mutating", "validating") if not known.one(kind).get("webhooks")]
     for kind in missing:
-        yield facts.Finding("FAULT", f"the {kind} webhook configuration gpuslice is missing", known.reinstall)
+        yield facts.fault(f"The {kind} webhook configuration gpuslice is missing.", known.reinstall)
     if missing:
         return
     if known.runs_outside():
-        yield facts.Finding("ok", "configured, and called by URL")
+        yield facts.ok("The webhook is configured, and the API server calls it by URL.")
         return
-    for namespace in {each["service"]["namespace"] for each in known.clients() if "service" in each}:
-        if namespace != known.namespace:
-            text = f"the API server calls it in namespace {namespace}, not {known.namespace}"
-            yield facts.Finding("FAULT", text, f"pass --namespace {namespace}")
-            return
+    namespaces = {client["service"]["namespace"] for client in known.clients() if "service" in client}
+    if other := min(namespaces - {known.namespace}, default=""):
+        text = f"The API server calls the webhook in namespace {other}, not in {known.namespace}."
+        yield facts.fault(text, f"Run this command with --namespace {other}.")
+        return
     ready = {
         endpoint.get("targetRef", {}).get("name") or endpoint["addresses"][0]
-        for each in known.all("endpoints")
-        for endpoint in each.get("endpoints") or ()
+        for endpoint_slice in known.all("endpoints")
+        for endpoint in endpoint_slice.get("endpoints") or ()
         if endpoint.get("conditions", {}).get("ready", True)
     }
     if ready:
-        yield facts.Finding("ok", f"configured, with {len(ready)} ready")
+        yield facts.ok(f"The webhook is configured, and is ready in {len(ready)} of its pods.")
     else:
-        yield facts.Finding(
-            "FAULT",
-            f"Service {names.WEBHOOK_SERVICE} has no ready endpoint, so GPU pods are refused",
-            f"see {known.kubectl('describe deployment,service gpuslice-webhook')}",
-        )
+        text = f"Service {names.WEBHOOK_SERVICE} has no ready endpoint, so new GPU pods are refused."
+        yield facts.fault(text, f"Run {known.kubectl('describe deployment,service gpuslice-webhook')}.")
     yield from pods.unready(known, "webhook")
 
 
 def certificate(known: facts.Facts) -> Iterator[facts.Finding]:
     if not known.clients():
-        yield facts.Finding("unknown", "there is no webhook configuration to read it from", known.reinstall)
+        yield facts.unknown("There is no webhook configuration to read the CA from.", known.reinstall)
         return
-    issued = _INJECT in known.one("mutating").get("metadata", {}).get("annotations", {})
-    fix = (
-        f"see {known.kubectl('describe certificate')}, and that cert-manager and its cainjector run"
-        if issued
-        else f"the webhook should renew it; see {known.kubectl('logs deploy/gpuslice-webhook')}"
-    )
-    bundles = [_certificates(each.get("caBundle")) for each in known.clients()]
-    if not all(bundles):
-        yield facts.Finding("FAULT", "a webhook rule has no readable caBundle", fix)
-        return
-    ends = min(max(each.not_valid_after_utc for each in bundle) for bundle in bundles)
-    if known.runs_outside() or ends - known.now < _SOON:
-        yield _expiry("the CA", ends, known.now, fix)
-        return
-    leaves = _certificates(known.one("cert-manager" if issued else "self-signed").get("leaf"))
-    if leaves:
-        yield _leaf(leaves[0], bundles, known, fix)
+    if issued := _INJECT in known.one("mutating").get("metadata", {}).get("annotations", {}):
+        fix = f"Run {known.kubectl('describe certificate')}. Check that cert-manager and its cainjector run."
     else:
-        yield facts.Finding("FAULT", "the webhook's Secret holds no certificate", fix)
+        fix = f"The webhook should renew it by itself. Read {known.kubectl('logs deploy/gpuslice-webhook')}."
+    bundles = [_certificates(client.get("caBundle")) for client in known.clients()]
+    if not all(bundles):
+        yield facts.fault("A rule of the webhook configuration has no readable caBundle.", fix)
+        return
+    ends = min(max(authority.not_valid_after_utc for authority in bundle) for bundle in bundles)
+    host = f"{names.WEBHOOK_SERVICE}.{known.namespace}.svc"
+    if known.runs_outside() or ends - known.now < _SOON:
+        yield _expiry("The webhook's CA", ends, known.now, fix)
+    elif not (chain := _certificates(known.one("cert-manager" if issued else "self-signed").get("leaf"))):
+        yield facts.fault("The webhook's Secret holds no certificate.", fix)
+    elif not all(any(_is_issuer(ca, chain[0], known.now) for ca in bundle) for bundle in bundles):
+        yield facts.fault("The configuration's caBundle does not trust the webhook's certificate.", fix)
+    elif host not in (hosts := _hosts(chain[0])):
+        yield facts.fault(f"The certificate is for {', '.join(hosts) or 'no name'}, not {host}.", fix)
+    else:
+        yield _expiry("The webhook's certificate", chain[0].not_valid_after_utc, known.now, fix)
 
 
-def probe(known: facts.Facts) -> Iterator[facts.Finding]:
-    answer, pod = known.answers["probe"], f"a dry-run GPU pod in namespace {known.probe_namespace}"
+def dry_run(known: facts.Facts) -> Iterator[facts.Finding]:
+    answer, pod = known.answers["probe"], f"A dry-run GPU pod in namespace {known.probe_namespace}"
     if not isinstance(answer, facts.Failed):
         if names.INTENT not in answer["metadata"].get("annotations", {}):
-            yield facts.Finding("FAULT", f"{pod} got past the webhook unchanged", known.reinstall)
+            yield facts.fault(f"{pod} was admitted without being handled by the webhook.", known.reinstall)
         elif (scheduler := answer["spec"].get("schedulerName")) != names.SCHEDULER:
-            fix = "keep the other webhook that sets schedulerName away from GPU pods"
-            yield facts.Finding("FAULT", f"{pod} was given to the scheduler {scheduler}", fix)
+            fix = "Another webhook sets schedulerName. Make it skip GPU pods."
+            yield facts.fault(f"{pod} was given to the scheduler {scheduler}, not to gpuslice's.", fix)
         else:
-            yield facts.Finding("ok", f"{pod} was admitted")
-    elif "failed calling webhook" in answer.message:
-        fix = "mend any fault above; else let the control plane reach port 8443 of the webhook's pods"
-        if 'gpuslice.io"' not in answer.message:
-            fix = "mend or remove that webhook, which is not gpuslice's"
-        yield facts.Finding("FAULT", f"{pod} failed: {answer.message}", fix)
-    elif 'gpuslice.io" denied the request' in answer.message:
-        fix = "the webhook works; if the refusal is not meant, change the policy"
-        yield facts.Finding("warning", f"{pod} was refused: {answer.message}", fix)
-    elif "RuntimeClass" in answer.message:
-        yield facts.Finding("FAULT", f"{pod} was refused: {answer.message}", "mend the runtime class")
+            yield facts.ok(f"{pod} was admitted.")
+        return
+    text = f"{pod} was refused: {answer.message}"
+    if "failed calling webhook" in text and 'gpuslice.io"' not in text:
+        yield facts.fault(text, "Repair or remove the webhook that the message names. It is not gpuslice's.")
+    elif "failed calling webhook" in text:
+        fix = "Fix the faults above. If there are none, let the API server reach port 8443 of webhook pods."
+        yield facts.fault(text, fix)
+    elif 'gpuslice.io" denied the request' in text:
+        yield facts.warning(text, "The webhook works. If such a pod should be allowed, change the policy.")
+    elif "RuntimeClass" in text:
+        yield facts.fault(text, "Fix the faults of the check `runtime class`.")
     else:
         fix = (
-            f"run it with the right to create pods in {known.probe_namespace}, lift what refused this one, "
-            "or pass --probe-namespace"
+            "Check that you may create such a pod there, or choose another namespace with --probe-namespace."
         )
-        yield facts.Finding("unknown", f"{pod} was not accepted: {answer.message}", fix)
-
-
-def _leaf(
-    leaf: x509.Certificate, bundles: list[list[x509.Certificate]], known: facts.Facts, fix: str
-) -> facts.Finding:
-    host = f"{names.WEBHOOK_SERVICE}.{known.namespace}.svc"
-    if not all(any(_vouches(issuer, leaf, known.now) for issuer in bundle) for bundle in bundles):
-        return facts.Finding("FAULT", "the caBundle does not trust the webhook's certificate", fix)
-    if host not in (hosts := _hosts(leaf)):
-        return facts.Finding(
-            "FAULT", f"the certificate is for {', '.join(hosts) or 'no name'}, not {host}", fix
-        )
-    return _expiry("the certificate", leaf.not_valid_after_utc, known.now, fix)
+        yield facts.unknown(text, fix)
 
 
 def _expiry(what: str, end: datetime.datetime, now: datetime.datetime, fix: str) -> facts.Finding:
     if end <= now:
-        return facts.Finding("FAULT", f"{what} expired on {end:%Y-%m-%d}", fix)
+        return facts.fault(f"{what} expired on {end:%Y-%m-%d}.", fix)
     if end - now < _SOON:
-        return facts.Finding("warning", f"{what} expires on {end:%Y-%m-%d} and has not been renewed", fix)
-    return facts.Finding("ok", f"{what} is valid until {end:%Y-%m-%d}")
+        return facts.warning(f"{what} expires on {end:%Y-%m-%d} and has not been renewed.", fix)
+    return facts.ok(f"{what} is valid until {end:%Y-%m-%d}.")
 
 
 def _certificates(encoded: str | None) -> list[x509.Certificate]:
@@ -125,12 +110,12 @@ def _certificates(encoded: str | None) -> list[x509.Certificate]:
         return []
 
 
-def _vouches(issuer: x509.Certificate, leaf: x509.Certificate, now: datetime.datetime) -> bool:
+def _is_issuer(authority: x509.Certificate, leaf: x509.Certificate, now: datetime.datetime) -> bool:
     try:
-        leaf.verify_directly_issued_by(issuer)
+        leaf.verify_directly_issued_by(authority)
     except (ValueError, TypeError, exceptions.InvalidSignature):
         return False
-    return issuer.not_valid_after_utc > now
+    return authority.not_valid_after_utc > now
 
 
 def _hosts(leaf: x509.Certificate) -> list[str]:

@@ -1,4 +1,4 @@
-"""Checks what holds for the whole cluster: its version, the scheduler, the runtime class and policies."""
+"""Checks the version of Kubernetes, the scheduler, the runtime class and the policies."""
 
 import datetime
 import re
@@ -17,102 +17,94 @@ _CLASS_FLAG = "--runtime-class="
 def kubernetes(known: facts.Facts) -> Iterator[facts.Finding]:
     version = known.one("version").get("gitVersion", "")
     if not (found := re.match(r"v?(\d+)\.(\d+)", version)):
-        yield facts.Finding("unknown", f"cannot read the version {version!r}", "see `kubectl version`")
+        yield facts.unknown(f"The cluster's version, {version!r}, cannot be read.", "Run `kubectl version`.")
     elif (int(found[1]), int(found[2])) < OLDEST:
         text = (
-            f"{version} is older than {OLDEST[0]}.{OLDEST[1]}. gpuslice relies on matchConditions, admission "
-            "policies, sidecar containers and details of the kubelet, and is tested only from there on"
+            f"Kubernetes {version} is older than {OLDEST[0]}.{OLDEST[1]}, the oldest tested version. gpuslice"
+            " relies on matchConditions, admission policies, sidecar containers and details of the kubelet."
         )
-        yield facts.Finding("FAULT", text, "upgrade the cluster")
+        yield facts.fault(text, "Upgrade the cluster.")
     else:
-        yield facts.Finding("ok", version)
+        yield facts.ok(f"Kubernetes {version} is supported.")
 
 
 def scheduler(known: facts.Facts) -> Iterator[facts.Finding]:
     if not known.one("scheduler"):
         if known.runs_outside():
-            text = "gpuslice runs outside the cluster, where its scheduler cannot be seen"
-            yield facts.Finding("warning", text, "create a GPU pod, and see that it gets a node")
+            text = "gpuslice runs outside the cluster, so its scheduler cannot be checked."
+            yield facts.warning(text, "Create a GPU pod, and check that it gets a node.")
         else:
-            yield facts.Finding("FAULT", "Deployment gpuslice-scheduler is missing", known.reinstall)
+            yield facts.fault("Deployment gpuslice-scheduler is missing.", known.reinstall)
         return
-    ready = [each["metadata"]["name"] for each in known.pods("scheduler") if pods.is_ready(each)]
-    if ready:
+    if ready := [pod["metadata"]["name"] for pod in known.pods("scheduler") if pods.is_ready(pod)]:
         yield _leadership(known, ready)
     else:
-        fix = f"see {known.kubectl('describe deployment gpuslice-scheduler')}"
-        yield facts.Finding("FAULT", "no scheduler pod is ready, so GPU pods wait", fix)
+        fix = f"Run {known.kubectl('describe deployment gpuslice-scheduler')}."
+        yield facts.fault("No scheduler pod is ready, so new GPU pods stay Pending.", fix)
     yield from pods.unready(known, "scheduler")
 
 
 def _leadership(known: facts.Facts, ready: list[str]) -> facts.Finding:
     lease = known.one("lease").get("spec", {})
-    fix = f"try again in 20 s; then see {known.kubectl('logs deploy/gpuslice-scheduler -c scheduler')}"
+    fix = f"If this lasts over 20 s, read {known.kubectl('logs deploy/gpuslice-scheduler -c scheduler')}."
     if not lease.get("holderIdentity") or not lease.get("renewTime"):
-        return facts.Finding("FAULT", "no scheduler holds the Lease gpuslice-scheduler", fix)
+        return facts.fault("There is no leader: no scheduler holds the Lease gpuslice-scheduler.", fix)
     leader = lease["holderIdentity"].partition("_")[0]
     age = known.now - datetime.datetime.fromisoformat(lease["renewTime"])
     if age > datetime.timedelta(seconds=lease.get("leaseDurationSeconds", 0)) + _CLOCK_SKEW:
-        text = f"{leader} last renewed the lease {age.total_seconds():.0f} s ago, by this machine's clock"
-        return facts.Finding("FAULT", text, fix)
+        text = f"Pod {leader} last renewed its Lease {age.total_seconds():.0f} s ago by this machine's clock."
+        return facts.fault(text, fix)
     if leader not in ready:
-        return facts.Finding("FAULT", f"{leader} holds the lease, and is not ready", fix)
-    return facts.Finding("ok", f"{len(ready)} ready, and {leader} leads")
+        return facts.fault(f"Pod {leader} is the leader, but it is not ready.", fix)
+    return facts.ok(f"The scheduler is ready in {len(ready)} of its pods, and {leader} is the leader.")
 
 
 def runtime_class(known: facts.Facts) -> Iterator[facts.Finding]:
-    """GPU pods need NVIDIA's runtime only in the mode envvar. The agent may need it in any."""
-    existing = {each["metadata"]["name"] for each in known.all("runtime classes")}
+    """GPU pods need NVIDIA's runtime only in the hand-over mode envvar. The agent may need it in any mode."""
+    existing = {item["metadata"]["name"] for item in known.all("runtime classes")}
     containers = _pod_spec(known, "webhook").get("containers", ())
-    arguments = (argument for each in containers for argument in each.get("args", ()))
-    named = next((each.removeprefix(_CLASS_FLAG) for each in arguments if each.startswith(_CLASS_FLAG)), "")
-    agents = _pod_spec(known, "agent").get("runtimeClassName", "")
-    inventories = (each.inventory for each in nodes.readable(known))
-    by_variable = [each for each in inventories if each.handover in ("", records.ENVVAR)]
-    # Where that mode is forced against the node's own, the class is no cure.
-    by_choice = any(not each.detected_handover for each in by_variable)
-    choices = " or ".join([*sorted(existing), "nothing"])
-    if named and named not in existing:
-        fix = f"create it, or set the chart's runtimeClassName to {choices}"
-        yield facts.Finding("FAULT", f"RuntimeClass {named} does not exist, so GPU pods are refused", fix)
-    elif agents and agents not in existing:
-        fix = f"create it, or set the chart's agent.runtimeClassName to {choices}"
-        yield facts.Finding("FAULT", f"RuntimeClass {agents} does not exist, so new agents are refused", fix)
-    elif not named and by_choice and (agents or "nvidia" in existing):
-        wanted = agents or "nvidia"
-        text = f"RuntimeClass {wanted} exists, and a GPU pod does not use it on nodes in the mode envvar"
-        fix = f"unless NVIDIA's runtime is their default, set the chart's runtimeClassName to {wanted}"
-        yield facts.Finding("warning", text, fix)
+    flags = (flag for container in containers for flag in container.get("args", ()))
+    for_pods = next((flag.removeprefix(_CLASS_FLAG) for flag in flags if flag.startswith(_CLASS_FLAG)), "")
+    for_agent = _pod_spec(known, "agent").get("runtimeClassName", "")
+    envvar = [node for node in nodes.gpu_nodes(known) if node.inventory.handover in ("", records.ENVVAR)]
+    # Where envvar is forced on a node that needs another mode, a runtime class would not help.
+    would_help = any(not node.inventory.detected_handover for node in envvar)
+    choices = " or ".join([*sorted(existing), '""'])
+    if for_pods and for_pods not in existing:
+        text = f"RuntimeClass {for_pods} does not exist, so new GPU pods are refused."
+        yield facts.fault(text, f"Create it, or set the Helm value runtimeClassName to {choices}.")
+    elif for_agent and for_agent not in existing:
+        text = f"RuntimeClass {for_agent} does not exist, so new agent pods are refused."
+        yield facts.fault(text, f"Create it, or set the Helm value agent.runtimeClassName to {choices}.")
+    elif not for_pods and would_help and (wanted := for_agent or "nvidia") in existing:
+        text = f"GPU pods do not use RuntimeClass {wanted}, which nodes in hand-over mode envvar may need."
+        fix = f"Unless NVIDIA's runtime is their default, set the Helm value runtimeClassName to {wanted}."
+        yield facts.warning(text, fix)
     else:
-        none = "none, so NVIDIA's runtime must be the nodes' default" if by_variable else "GPU pods need none"
-        own = f"; the agent has {agents}" if agents and agents != named else ""
-        yield facts.Finding("ok", (named or none) + own)
+        none = "name no class, so NVIDIA's runtime must be the nodes' default" if envvar else "need no class"
+        agent = f" The agent uses {for_agent}." if for_agent not in ("", for_pods) else ""
+        yield facts.ok(f"GPU pods {f'use RuntimeClass {for_pods}' if for_pods else none}.{agent}")
 
 
 def _pod_spec(known: facts.Facts, workload: str) -> facts.Object:
-    spec: facts.Object = known.one(workload).get("spec", {}).get("template", {}).get("spec", {})
-    return spec
+    return dict(known.one(workload).get("spec", {}).get("template", {}).get("spec", {}))
 
 
 def policies(known: facts.Facts) -> Iterator[facts.Finding]:
     accepted: list[loader.Located] = []
-    sound = True
+    faults = []
     for config_map in known.all("policies"):
         name = config_map["metadata"]["name"]
+        edit = f"Correct it with {known.kubectl(f'edit configmap {name}')}."
         try:
             for key in config_map.get("binaryData", ()):
                 raise yaml_reader.DocumentError(f"ConfigMap {name}, key {key}", None, loader.BINARY_DATA)
             found = loader.locate(config_map.get("data", {}), f"ConfigMap {name}")
             loader.unique([*accepted, *found])
         except yaml_reader.DocumentError as error:
-            sound = False
-            fix = f"{known.kubectl(f'edit configmap {name}')}; until then, only its last good version counts"
-            yield facts.Finding("FAULT", str(error), fix)
+            faults.append(facts.fault(str(error), f"{edit} Until then, its last good version applies."))
         else:
             accepted += found
-            for index in loader.card_indexes(found):
-                sound = False
-                fix = f"{known.kubectl(f'edit configmap {name}')}; all else in it is in force"
-                yield facts.Finding("FAULT", str(index), fix)
-    if sound:
-        yield facts.Finding("ok", f"{len(accepted)} valid")
+            fix = f"{edit} The rest of this ConfigMap already applies."
+            faults += [facts.fault(str(error), fix) for error in loader.card_indexes(found)]
+    yield from faults or [facts.ok(f"No policy has an error. The number in force is {len(accepted)}.")]

@@ -1,7 +1,8 @@
-"""What is known about an install, and what a check makes of it."""
+"""The objects that `doctor` has read from the cluster, and the findings that its checks report."""
 
 import dataclasses
 import datetime
+import functools
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -9,17 +10,20 @@ Object = Mapping[str, Any]
 Level = Literal["ok", "warning", "unknown", "FAULT"]
 
 PROBE_NAMESPACE = "default"
+FIX_AGENTS = "Fix the faults of the check `agents` first."
+FIX_VERSION = "Use the same release of gpuslice for this command and for the agent."
+RETRY = "Run this command again."
 
 
 class Failed(NamedTuple):
-    """The API server's refusal. The status is 0 when no answer came."""
+    """A request that the API server refused. The status is 0 when no answer came."""
 
     status: int
     message: str
 
 
-class Unread(Exception):
-    """A check needs a fact that the API server did not give."""
+class ReadError(Exception):
+    """A check needs an object that could not be read."""
 
     def __init__(self, failed: Failed) -> None:
         super().__init__(failed.message)
@@ -32,9 +36,15 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
+ok = functools.partial(Finding, "ok")
+warning = functools.partial(Finding, "warning")
+unknown = functools.partial(Finding, "unknown")
+fault = functools.partial(Finding, "FAULT")
+
+
 @dataclasses.dataclass(frozen=True)
 class Facts:
-    """`answers` are the API's own objects, by the names that `gathering` gives them."""
+    """`answers` are the API's own objects, under the names that `collect` gives them."""
 
     namespace: str
     now: datetime.datetime
@@ -48,28 +58,28 @@ class Facts:
             return answer
         if answer.status == 404:
             return {}
-        raise Unread(answer)
+        raise ReadError(answer)
 
     def all(self, name: str) -> list[Object]:
         return list(self.one(name).get("items") or ())
 
     def pods(self, component: str) -> list[Object]:
         return [
-            each
-            for each in self.all("pods")
-            if each["metadata"].get("labels", {}).get("app.kubernetes.io/component") == component
-            and "deletionTimestamp" not in each["metadata"]
+            pod
+            for pod in self.all("pods")
+            if pod["metadata"].get("labels", {}).get("app.kubernetes.io/component") == component
+            and "deletionTimestamp" not in pod["metadata"]
         ]
 
     def clients(self) -> list[Object]:
-        """How the API server calls each of the webhook's rules."""
+        """The clientConfig of each of the webhook's rules."""
         configurations = (self.one("mutating"), self.one("validating"))
-        return [rule["clientConfig"] for each in configurations for rule in each.get("webhooks", ())]
+        return [rule["clientConfig"] for config in configurations for rule in config.get("webhooks", ())]
 
     def runs_outside(self) -> bool:
-        """Whether the parts are plain processes, which the API cannot show."""
+        """Whether the components run as plain processes, which the API cannot show."""
         clients = self.clients()
-        return bool(clients) and all("url" in each for each in clients)
+        return bool(clients) and all("url" in client for client in clients)
 
     def kubectl(self, arguments: str) -> str:
         return f"`kubectl -n {self.namespace} {arguments}`"
@@ -77,6 +87,6 @@ class Facts:
     @property
     def reinstall(self) -> str:
         return (
-            f"run `helm upgrade --install gpuslice deploy/chart -n {self.namespace}` with your values; "
-            "if gpuslice is in another namespace, pass --namespace"
+            f"Run `helm upgrade --install gpuslice deploy/chart -n {self.namespace}` with your values. "
+            "If gpuslice is installed in another namespace, name it with --namespace."
         )

@@ -7,37 +7,39 @@ _LONGEST_MESSAGE = 400
 
 def is_ready(pod: facts.Object) -> bool:
     conditions = pod.get("status", {}).get("conditions", ())
-    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+    return any((condition["type"], condition["status"]) == ("Ready", "True") for condition in conditions)
 
 
 def trouble(pod: facts.Object) -> str:
     status = pod.get("status", {})
-    containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-    for container in containers:
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         if container.get("ready"):
             continue
-        state = container.get("state", {})
+        name, state = container["name"], container.get("state", {})
         if ended := state.get("terminated") or container.get("lastState", {}).get("terminated"):
-            # The message is the end of the log, and the last line of that is the error.
-            last = ended.get("message", "").strip().rpartition("\n")[2][-_LONGEST_MESSAGE:]
-            return f"{container['name']} exited with {ended['exitCode']}: {last or ended.get('reason', '')}"
+            return f"container {name} {describe_exit(ended)}"
         if waiting := state.get("waiting"):
-            return f"{container['name']} waits: {waiting.get('message') or waiting.get('reason', '')}"
+            return f"container {name} is waiting: {waiting.get('message') or waiting.get('reason', '')}"
     for condition in status.get("conditions", ()):
         if condition["status"] != "True" and condition.get("message"):
             return str(condition["message"])
     return str(status.get("message") or f"it is {status.get('phase', 'Pending')}")
 
 
+def describe_exit(terminated: facts.Object) -> str:
+    """The kubelet's message is the end of the log, and the last line of that is the error."""
+    last_line = terminated.get("message", "").strip().rpartition("\n")[2][-_LONGEST_MESSAGE:]
+    return f"exited with status {terminated['exitCode']}: {last_line or terminated.get('reason', '')}"
+
+
+def how_to_inspect(known: facts.Facts, name: str) -> str:
+    return f"Run {known.kubectl(f'describe pod {name}')}, and read the pod's logs."
+
+
 def unready(known: facts.Facts, component: str) -> list[facts.Finding]:
-    """Warnings, since another replica may be serving."""
+    """These are only warnings, since another replica may be serving."""
+    troubles = {pod["metadata"]["name"]: trouble(pod) for pod in known.pods(component) if not is_ready(pod)}
     return [
-        facts.Finding(
-            "warning",
-            f"pod {name} is not ready: {trouble(pod)}",
-            f"see {known.kubectl(f'describe pod {name}')} and its logs",
-        )
-        for pod in known.pods(component)
-        for name in [pod["metadata"]["name"]]
-        if not is_ready(pod)
+        facts.warning(f"Pod {name} is not ready: {why}", how_to_inspect(known, name))
+        for name, why in troubles.items()
     ]

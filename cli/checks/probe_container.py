@@ -1,4 +1,4 @@
-"""What the probe pod runs. It reports what its container has of the GPUs, and judges nothing."""
+"""Runs inside a probe pod, and reports which GPU devices and libraries its container can use."""
 
 import ctypes
 import os
@@ -12,7 +12,7 @@ from gpuslice.api import names, records
 CONTROL = "nvidiactl"
 
 _LIBRARY_DIRECTORIES = (
-    "usr/local/nvidia/lib64",  # GKE's, which an image must search itself
+    "usr/local/nvidia/lib64",  # GKE's, which the dynamic loader does not search
     f"usr/lib/{platform.machine()}-linux-gnu",
     "usr/lib64",
     "usr/lib",
@@ -24,9 +24,9 @@ _NVML_UUID_BYTES = 96
 _MOST_CARDS, _LONGEST_TEXT = 16, 300
 
 
-class Seen(records.Value, frozen=True):
+class Report(records.Value, frozen=True):
     opened: tuple[str, ...] = ()  # by their names in /dev
-    refused: dict[str, str] = msgspec.field(default_factory=dict)  # there and not opened, with the error
+    refused: dict[str, str] = msgspec.field(default_factory=dict)  # each that would not open, with its error
     cards: str = ""
     library: str = ""
     library_problem: str = ""  # why it does not load
@@ -34,13 +34,13 @@ class Seen(records.Value, frozen=True):
     nvml_problem: str = ""  # why it lists none, although it loads
 
 
-def look(root: pathlib.Path = pathlib.Path("/")) -> Seen:
+def inspect(root: pathlib.Path = pathlib.Path("/")) -> Report:
     devices = sorted([*root.glob(f"dev/{CONTROL}"), *root.glob("dev/nvidia[0-9]*")])
-    errors = {each.name: _open(each) for each in devices}
+    errors = {device.name: _open(device) for device in devices}
     library, loaded = _load(root, "libcuda.so")
     nvml = _load(root, "libnvidia-ml.so")[1]
     listed, nvml_problem = _list_cards(nvml) if isinstance(nvml, ctypes.CDLL) else (None, "")
-    return Seen(
+    return Report(
         opened=tuple(name for name, error in errors.items() if not error),
         refused={name: error for name, error in errors.items() if error},
         cards=os.environ.get(names.CARDS_VARIABLE, "")[:_LONGEST_TEXT],
@@ -64,8 +64,8 @@ def _load(root: pathlib.Path, stem: str) -> tuple[str, ctypes.CDLL | OSError | N
     try:
         return f"{stem}.1", ctypes.CDLL(f"{stem}.1")
     except OSError:
-        files = (path for each in _LIBRARY_DIRECTORIES for path in sorted(root.glob(f"{each}/{stem}*")))
-        path = next((str(each) for each in files if each.exists()), "")
+        files = (file for folder in _LIBRARY_DIRECTORIES for file in sorted(root.glob(f"{folder}/{stem}*")))
+        path = next((str(file) for file in files if file.exists()), "")
     try:
         return path, ctypes.CDLL(path) if path else None
     except OSError as error:
@@ -73,7 +73,7 @@ def _load(root: pathlib.Path, stem: str) -> tuple[str, ctypes.CDLL | OSError | N
 
 
 def _list_cards(nvml: ctypes.CDLL) -> tuple[tuple[str, ...] | None, str]:
-    """Without the bindings, which find the library only where the loader does."""
+    """Does not use pynvml, which finds the library only where the dynamic loader does."""
     nvml.nvmlErrorString.restype = ctypes.c_char_p
     count, handle, uuid = ctypes.c_uint(), ctypes.c_void_p(), ctypes.create_string_buffer(_NVML_UUID_BYTES)
     listed = []

@@ -1,4 +1,4 @@
-"""Runs the probe pods, and leaves none behind. One at a time, so that the smallest quota will do."""
+"""Runs the probe pods one at a time, so that they fit the smallest quota, and deletes them afterwards."""
 
 import contextlib
 import datetime
@@ -7,22 +7,22 @@ import signal
 from collections.abc import Iterator
 
 from cli.checks import facts, node_groups, probe_results
-from cli.hotplug import attach_pods
+from cli.cluster import own_pods
 from gpuslice.k8s import kube
 
-PATIENCE_SECONDS = 10.0  # with an obstacle: a scheduler or a kubelet may fail once and then succeed
-_ENDING_SECONDS = 60.0
-_STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+_OBSTACLE_SECONDS = 10.0  # a scheduler or a kubelet may fail once and then succeed
+_DELETION_SECONDS = 60.0
+_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
 def probe(api: kube.Client, known: facts.Facts, seconds: int) -> Iterator[facts.Finding]:
     groups = node_groups.groups(known)
     if not groups:
-        yield facts.Finding("unknown", "there is no GPU node to probe", "mend the agents first")
-    _sweep(api, known)
+        yield facts.unknown("There is no GPU node to probe.", facts.FIX_AGENTS)
+    _delete_leftovers(api, known)
     for group in groups:
-        if found := probe_results.beforehand(group, known):
-            yield found._replace(text=f"{group.describe()}: {found.text}")
+        if found := probe_results.reason_to_skip(group, known):
+            yield group.label(found)
             continue
         findings = _run(api, known, group, seconds)
         yield from findings
@@ -45,27 +45,27 @@ def _run(api: kube.Client, known: facts.Facts, group: node_groups.Group, seconds
             else:
                 node, found = _follow(api, f"{pods}/{name}", group, seconds)
         except kube.ApiError as error:
-            found = facts.Finding("unknown", f"lost sight of the pod: {error}", "try again")
+            found = facts.unknown(f"The probe pod could not be read: {error}", facts.RETRY)
         finally:
             problem = _remove(api, f"{pods}/{name}") if may_exist else ""
-    findings = [found._replace(text=f"{group.describe(node)}: {found.text}")]
+    findings = [group.label(found, node)]
     if problem:
-        fix = f"`kubectl -n {known.probe_namespace} delete pod {name}`"
-        findings.append(facts.Finding("warning", f"pod {name} may be left: {problem}", fix))
+        fix = f"Run `kubectl -n {known.probe_namespace} delete pod {name}`."
+        findings.append(facts.warning(f"The probe pod {name} may still exist: {problem}", fix))
     return findings
 
 
 def _follow(api: kube.Client, path: str, group: node_groups.Group, seconds: int) -> tuple[str, facts.Finding]:
-    """The pod's node, and the verdict."""
+    """Waits for the pod, and returns its node and the finding."""
     clear_at, found = 0.0, None
-    for passed in attach_pods.ticks(seconds):
+    for elapsed in own_pods.poll(seconds):
         pod = api.get(path)
         if found := probe_results.ended(group, pod):
             break
         events = _warnings(api, pod)
         if not (found := probe_results.obstacle(group, pod, events)):
-            clear_at = passed
-        elif passed - clear_at > PATIENCE_SECONDS:
+            clear_at = elapsed
+        elif elapsed - clear_at > _OBSTACLE_SECONDS:
             break
     return pod["spec"].get("nodeName", ""), found or probe_results.timed_out(pod, events, seconds)
 
@@ -77,7 +77,7 @@ def _warnings(api: kube.Client, pod: facts.Object) -> list[str]:
         events = api.get(kube.namespaced(pod["metadata"]["namespace"], "events"), query)["items"]
     except kube.ApiError as error:
         return [f"its Events cannot be read: {error}"]
-    return [each.get("message", "") for each in events]
+    return [event.get("message", "") for event in events]
 
 
 def _remove(api: kube.Client, path: str) -> str:
@@ -85,15 +85,15 @@ def _remove(api: kube.Client, path: str) -> str:
     try:
         with _uninterrupted():  # a second Ctrl-C ends only the wait
             api.delete(path)
-        for _ in attach_pods.ticks(_ENDING_SECONDS):
+        for _ in own_pods.poll(_DELETION_SECONDS):
             api.get(path)
     except kube.ApiError as error:
         return "" if error.status == 404 else str(error)
-    return "it is deleted, and its kubelet has not ended it yet"
+    return "it was deleted, but its kubelet has not stopped it yet"
 
 
-def _sweep(api: kube.Client, known: facts.Facts) -> None:
-    """Deletes the pods of runs that were killed. Those of a run that goes on are within their deadline."""
+def _delete_leftovers(api: kube.Client, known: facts.Facts) -> None:
+    """Deletes the pods of earlier runs that were killed. A run that is still going is within its deadline."""
     pods = kube.namespaced(known.probe_namespace, "pods")
     with contextlib.suppress(kube.ApiError):
         for pod in api.get(pods, {"labelSelector": node_groups.LABEL})["items"]:
@@ -104,7 +104,7 @@ def _sweep(api: kube.Client, known: facts.Facts) -> None:
 
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     try:
         yield
     finally:
@@ -113,12 +113,12 @@ def _uninterrupted() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _interruptible() -> Iterator[None]:
-    """Each signal to stop unwinds the stack, as Ctrl-C does. One that is ignored, as by nohup, stays so."""
-    fatal = [each for each in _STOPPING if signal.getsignal(each) == signal.SIG_DFL]
-    for each in fatal:
-        signal.signal(each, signal.default_int_handler)
+    """Makes every stop signal raise KeyboardInterrupt, unless it is ignored, as under nohup."""
+    fatal = [number for number in _STOP_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, signal.default_int_handler)
     try:
         yield
     finally:
-        for each in fatal:
-            signal.signal(each, signal.SIG_DFL)
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)

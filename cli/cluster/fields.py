@@ -1,4 +1,4 @@
-"""The fields of pods and nodes that a view needs beyond the extender's."""
+"""The fields of pods and nodes that the commands read, beyond those that the servers read."""
 
 import msgspec
 
@@ -10,6 +10,7 @@ class Metadata(objects.Metadata):
 
 
 class PodStatus(objects.PodStatus):
+    message: str = ""
     conditions: tuple[objects.Condition, ...] = ()
 
 

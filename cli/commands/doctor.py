@@ -41,7 +41,7 @@ def command(
 
         from cli.checks import probe_container
 
-        report_to.write_bytes(msgspec.json.encode(probe_container.look()))
+        report_to.write_bytes(msgspec.json.encode(probe_container.inspect()))
         return
 
     from cli.checks import collect, probe_runner, report
@@ -55,6 +55,6 @@ def command(
     api = kube.connect(kubeconfig, context)
     known = collect.gather(api, namespace, probe_namespace)
     checks = {"probe": lambda known: probe_runner.probe(api, known, timeout)} if probe else {}
-    results = report.judge(known, report.CHECKS | checks)
+    results = report.run_checks(known, report.CHECKS | checks)
     click.echo("\n".join(report.lines(results)))
     sys.exit(report.exit_status(results))

@@ -1,1 +1,1 @@
-"""What `attach` and `detach` do: they write attach pods, and wait for the agent to act."""
+"""What `attach` and `detach` do: they create or annotate attach pods, and wait for the agent to act."""

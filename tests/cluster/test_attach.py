@@ -90,7 +90,8 @@ def test_attachments_add_up_under_the_target_until_the_node_is_full(space, noteb
         ]
 
     refusal = gpuslice(space, "attach", "notebook", "--memory", "3Gi", check=False)
-    assert "node node-1: there is not enough free memory on any one card (the pod needs 3Gi, " in refusal
+    assert "node node-1 cannot provide this share: there is not enough free memory" in refusal
+    assert "on any one card (the pod needs 3Gi, " in refusal
     assert len(holders(space)) == 2
     space.delete("notebook")
     until(lambda: not (space.pods() or space.ledger()), "the shares to be free")

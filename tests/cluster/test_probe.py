@@ -61,7 +61,7 @@ def test_it_passes_as_a_restricted_pod_under_a_quota_a_policy_and_a_taint(space)
         space.api.patch(space.root, {"metadata": {"labels": {enforce: None}}})
     assert status == 0, said
     card = next(card for card in space.cluster.inventory().cards if f"GPUSLICE_CARDS is {card.uuid}" in said)
-    assert f"it opens /dev/nvidiactl and /dev/nvidia{card.minor} and no other card" in said
+    assert f"It opens /dev/nvidiactl and /dev/nvidia{card.minor} and no other card" in said
     assert "The cards are simulated" in said
     assert not space.pods()
     workspace.until(lambda: not space.ledger(), "the share to be free")

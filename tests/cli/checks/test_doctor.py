@@ -35,13 +35,13 @@ def secret(issuer=CA, host=HOST, age=0):
 
 
 def pods(**states):
-    """One pod for each part, which is ready unless its container's status is given."""
+    """One pod for each component, which is ready unless its container's status is given."""
 
-    def pod(part):
-        status = {"conditions": [{"type": "Ready", "status": str(part not in states)}]}
-        if part in states:
-            status |= {"phase": "Pending", "containerStatuses": [{"name": part, **states[part]}]}
-        metadata = {"name": part, "uid": part, "labels": {"app.kubernetes.io/component": part}}
+    def pod(component):
+        status = {"conditions": [{"type": "Ready", "status": str(component not in states)}]}
+        if component in states:
+            status |= {"phase": "Pending", "containerStatuses": [{"name": component, **states[component]}]}
+        metadata = {"name": component, "uid": component, "labels": {"app.kubernetes.io/component": component}}
         return {"metadata": metadata, "spec": {"nodeName": "n1"}, "status": status}
 
     return items(*map(pod, ("webhook", "scheduler", "agent", "mps")))
@@ -83,7 +83,7 @@ def taint(key, effect="NoSchedule"):
     return {"key": key, "value": "present", "effect": effect}
 
 
-SOUND = {
+HEALTHY = {
     "version": {"gitVersion": "v1.33.4-eks-1"},
     "mutating": rules(),
     "validating": rules(),
@@ -113,7 +113,7 @@ UNMOUNTED = {
 NVIDIA_CLASS = {"runtime classes": items({"metadata": {"name": "nvidia"}})}
 AGENT_CLASS = {"agent": deployment(runtimeClassName="nvidia")}
 UNPULLED = {"state": {"waiting": {"reason": "ImagePullBackOff"}}}
-SICK = (records.Card(**CARD, healthy=False, problem="Xid 79"),)
+UNHEALTHY = (records.Card(**CARD, healthy=False, problem="Xid 79"),)
 LEFT_OUT = '{"v":1,"cards":[],"leftOut":[{"uuid":"GPU-2","model":"A100","reason":"MIG is on"}]}'
 
 FAULTS = [
@@ -123,76 +123,76 @@ FAULTS = [
     ("webhook", "--namespace cards", {"mutating": rules(namespace="cards")}),
     ("webhook", "no ready endpoint", {"endpoints": items({"endpoints": None})}),
     ("certificate", "no readable caBundle", {"validating": rules(None)}),
-    ("certificate", "the CA expired", {"mutating": rules(OLD_CA)}),
+    ("certificate", "CA expired", {"mutating": rules(OLD_CA)}),
     ("certificate", "holds no certificate", {"self-signed": {"leaf": None}}),
     ("certificate", "cainjector", {"mutating": ISSUED}),
-    ("certificate", "the certificate expired", {"self-signed": secret(age=366)}),
+    ("certificate", "certificate expired", {"self-signed": secret(age=366)}),
     ("certificate", "does not trust", {"self-signed": secret(authority.create_authority("test", NOW))}),
     ("certificate", f"is for other, not {HOST}", {"self-signed": secret(host="other")}),
     ("scheduler", "gpuslice-scheduler is missing", {"scheduler": ABSENT}),
-    ("scheduler", "no scheduler pod is ready", {"pods": pods(scheduler=UNPULLED)}),
+    ("scheduler", "No scheduler pod is ready", {"pods": pods(scheduler=UNPULLED)}),
     ("scheduler", "no scheduler holds", {"lease": ABSENT}),
     ("scheduler", "no scheduler holds", {"lease": lease("")}),
     ("scheduler", "300 s ago", {"lease": lease(age=300)}),
-    ("scheduler", "gone holds the lease, and is not ready", {"lease": lease("gone_1")}),
-    ("agents", "n1: agent agent is not ready: agent exited with 1: Error: the kubelet's", NO_SOCKET),
+    ("scheduler", "gone is the leader, but it is not ready", {"lease": lease("gone_1")}),
+    ("agents", "n1 is not ready: container agent exited with status 1: Error: the kubelet's", NO_SOCKET),
     ("agents", "nvidia-smi", {"pods": pods(agent=crashed("cannot use the NVIDIA driver"))}),
     ("agents", "ImagePullBackOff", {"pods": pods(agent=UNPULLED)}),
-    ("agents", "no node offers", {"nodes": items({"metadata": {"name": "plain"}})}),
-    ("agents", "no node offers", {"nodes": items(node(cards=SICK))}),
-    ("agents", "n2: the inventory record is unreadable", second(text="{")),
+    ("agents", "No node offers", {"nodes": items({"metadata": {"name": "plain"}})}),
+    ("agents", "No node offers", {"nodes": items(node(cards=UNHEALTHY))}),
+    ("agents", "n2, the inventory record is unreadable", second(text="{")),
     ("sockets", "agent.kubeletDir", NO_SOCKET),
     ("sockets", "agent.kubeletDir", UNMOUNTED),
     ("sockets", "n2: gpuslice.io/slot is not allocatable", second(slots="0")),
     ("runtime class", "nvidia does not exist", {"webhook": deployment("--runtime-class=nvidia")}),
-    ("runtime class", "agent.runtimeClassName to nothing", AGENT_CLASS),
+    ("runtime class", 'agent.runtimeClassName to ""', AGENT_CLASS),
     ("policies", "ConfigMap team, key p.yaml", {"policies": items(config_map(text=POLICY + "prioity: 1"))}),
     ("policies", "already used", {"policies": items(config_map(), config_map("other"))}),
     ("policies", "binaryData", {"policies": items(config_map(field="binaryData"))}),
-    ("admission", "got past the webhook", {"probe": {"metadata": {}}}),
+    ("admission", "without being handled", {"probe": {"metadata": {}}}),
     ("admission", "the scheduler volcano", {"probe": admitted("volcano")}),
     ("admission", "port 8443", {"probe": facts.Failed(500, 'failed calling webhook "gpu-pods.gpuslice.io"')}),
-    ("admission", "mend the runtime class", {"probe": facts.Failed(403, 'RuntimeClass "nvidia" not found')}),
+    ("admission", "`runtime class`", {"probe": facts.Failed(403, 'RuntimeClass "nvidia" not found')}),
     ("admission", "not gpuslice's", {"probe": facts.Failed(500, 'failed calling webhook "example.com"')}),
 ]
 WARNINGS = [
     ("webhook", "ImagePullBackOff", {"pods": pods(webhook=UNPULLED)}),
     ("certificate", "has not been renewed", {"self-signed": secret(age=362)}),
-    ("agents", "n2 is draining", second(draining=True, slots="0")),
-    ("agents", "GPU-1 is unhealthy: Xid 79", second(cards=SICK)),
+    ("agents", "n2 takes no GPU pods", second(draining=True, slots="0")),
+    ("agents", "GPU-1 is unhealthy: Xid 79", second(cards=UNHEALTHY)),
     ("agents", "GPU-2 is left out: MIG is on", second(text=LEFT_OUT)),
-    ("agents", "pod mps is not ready", {"pods": pods(mps=UNPULLED)}),
-    ("hand-over", "n2: the mode is forced to gke", second(handover="gke", detected_handover="cdi")),
-    ("taints", "n2: GPU pods do not tolerate the taint team", second(taints=[taint("team")])),
-    ("runtime class", "does not use it", NVIDIA_CLASS),
+    ("agents", "Pod mps is not ready", {"pods": pods(mps=UNPULLED)}),
+    ("hand-over", "n2, the mode is forced to gke", second(handover="gke", detected_handover="cdi")),
+    ("taints", "do not tolerate the taint team on n2", second(taints=[taint("team")])),
+    ("runtime class", "do not use RuntimeClass nvidia", NVIDIA_CLASS),
     (
         "runtime class",
-        "does not use it",
+        "do not use RuntimeClass nvidia",
         NVIDIA_CLASS | AGENT_CLASS | {"nodes": items(node(handover="envvar"))},
     ),
     ("admission", "too small", {"probe": facts.Failed(403, '"a.gpuslice.io" denied the request: too small')}),
 ]
 
 
-def judge(changes):
-    return report.judge(facts.Facts(names.NAMESPACE, NOW, SOUND | changes))
+def run_checks(changes):
+    return report.run_checks(facts.Facts(names.NAMESPACE, NOW, HEALTHY | changes))
 
 
 @pytest.mark.parametrize(
     "changes", [{}, {"mutating": ISSUED, "cert-manager": secret(), "self-signed": ABSENT}]
 )
 def test_a_sound_install_has_one_line_for_each_check(changes):
-    *checks, verdict = report.lines(judge(changes))
+    *checks, verdict = report.lines(run_checks(changes))
     assert [line.split()[0] for line in checks] == ["ok"] * len(report.CHECKS)
-    assert verdict == "No fault found."
+    assert verdict == "No fault was found."
 
 
 @pytest.mark.parametrize(
     ("level", "check", "words", "changes"),
-    [*(("FAULT", *each) for each in FAULTS), *(("warning", *each) for each in WARNINGS)],
+    [*(("FAULT", *case) for case in FAULTS), *(("warning", *case) for case in WARNINGS)],
 )
 def test_it_is_named_with_a_fix(level, check, words, changes):
-    results = judge(changes)
+    results = run_checks(changes)
     worst = results[check][0]
     assert worst.level == level
     assert worst.fix
@@ -202,19 +202,22 @@ def test_it_is_named_with_a_fix(level, check, words, changes):
 
 @pytest.mark.parametrize("mode", ["cdi", "operator", "gke"])
 def test_only_the_variable_needs_a_class_on_gpu_pods(mode):
-    results = judge(NVIDIA_CLASS | AGENT_CLASS | {"nodes": items(node(handover=mode))})
-    assert results["runtime class"] == [facts.Finding("ok", "GPU pods need none; the agent has nvidia")]
+    results = run_checks(NVIDIA_CLASS | AGENT_CLASS | {"nodes": items(node(handover=mode))})
+    assert results["runtime class"] == [facts.Finding("ok", "GPU pods need no class. The agent uses nvidia.")]
 
 
 def test_the_class_is_not_advised_for_a_mode_that_is_forced_wrong():
     forced = {"nodes": items(node(handover="envvar", detected_handover="operator"))}
-    assert [each.level for each in judge(NVIDIA_CLASS | AGENT_CLASS | forced)["runtime class"]] == ["ok"]
+    assert [
+        finding.level for finding in run_checks(NVIDIA_CLASS | AGENT_CLASS | forced)["runtime class"]
+    ] == ["ok"]
 
 
 def test_each_mode_is_named_with_its_nodes():
     every = items(node("a", handover="cdi"), node("b", handover="cdi"), node("c", handover="gke"), node("d"))
-    (found,) = judge({"nodes": every})["hand-over"]
-    assert found == facts.Finding("ok", "cdi on a and 1 more; envvar (an older agent) on d; gke on c")
+    (found,) = run_checks({"nodes": every})["hand-over"]
+    assert found.level == "ok"
+    assert found.text.endswith(" mode cdi on a and 1 more; envvar (an older agent) on d; gke on c.")
 
 
 def test_a_taint_that_is_tolerated_soft_or_a_cordon_is_no_warning():
@@ -223,30 +226,30 @@ def test_a_taint_that_is_tolerated_soft_or_a_cordon_is_no_warning():
         taint("a", "PreferNoSchedule"),
         taint("node.kubernetes.io/unschedulable"),
     ]
-    assert [each.level for each in judge(second(taints=harmless))["taints"]] == ["ok"]
+    assert [finding.level for finding in run_checks(second(taints=harmless))["taints"]] == ["ok"]
 
 
-def test_parts_that_run_as_plain_processes_are_no_fault():
+def test_components_that_run_as_plain_processes_are_no_fault():
     by_url = dict.fromkeys(("mutating", "validating"), rules(url="https://127.0.0.1:1/mutate"))
     absent = dict.fromkeys(("webhook", "scheduler", "lease", "self-signed", "pods", "endpoints"), ABSENT)
-    assert report.exit_status(judge(by_url | absent)) == 0
-    assert report.exit_status(judge(by_url | absent | {"probe": {"metadata": {}}})) == 1
+    assert report.exit_status(run_checks(by_url | absent)) == 0
+    assert report.exit_status(run_checks(by_url | absent | {"probe": {"metadata": {}}})) == 1
 
 
-@pytest.mark.parametrize("fact", sorted(SOUND.keys() - {"events", "cert-manager"}))
+@pytest.mark.parametrize("fact", sorted(HEALTHY.keys() - {"events", "cert-manager"}))
 def test_a_missing_right_is_said(fact):
-    results = judge({fact: facts.Failed(403, f"user ann cannot read {fact}")})
+    results = run_checks({fact: facts.Failed(403, f"user ann cannot read {fact}")})
     assert report.exit_status(results) == 3
     assert f"user ann cannot read {fact}" in "\n".join(report.lines(results))
 
 
 def test_text_from_the_cluster_stays_text():
     card = records.Card(**CARD, healthy=False, problem="[red]\x1b[2J\nok forged")
-    assert any(r"[red]\x1b[2J\nok forged" in line for line in report.lines(judge(second(cards=(card,)))))
+    assert any(r"[red]\x1b[2J ok forged" in line for line in report.lines(run_checks(second(cards=(card,)))))
 
 
 def test_a_fault_of_many_nodes_is_cut_short():
-    lines = list(report.lines(judge({"nodes": items(*(node(f"n{n}", "0") for n in range(500)))})))
+    lines = list(report.lines(run_checks({"nodes": items(*(node(f"n{n}", "0") for n in range(500)))})))
     assert len(lines) < 50
     assert any(line.endswith("more") for line in lines)
 

@@ -12,7 +12,7 @@ from click import testing
 
 from cli import main
 from cli.checks import facts, node_groups, probe_container, probe_runner
-from cli.hotplug import attach_pods
+from cli.cluster import own_pods
 from gpuslice.api import names, records
 from tests import fake_api
 from tests.agent.vendors.nvidia import standin_nvml
@@ -42,9 +42,9 @@ def install(*nodes, simulated=False, agents=True):
     pods = [
         {
             "metadata": {"labels": {"app.kubernetes.io/component": "agent"}},
-            "spec": {"nodeName": each["metadata"]["name"], "containers": [container]},
+            "spec": {"nodeName": item["metadata"]["name"], "containers": [container]},
         }
-        for each in (nodes if agents else ())
+        for item in (nodes if agents else ())
     ]
     return facts.Facts(names.NAMESPACE, NOW, {"nodes": {"items": nodes}, "pods": {"items": pods}}, "team")
 
@@ -54,7 +54,7 @@ def state(**fields):
 
 
 def saw(**changes):
-    report = msgspec.json.encode(probe_container.Seen(**SOUND | changes)).decode()
+    report = msgspec.json.encode(probe_container.Report(**SOUND | changes)).decode()
     return state(terminated={"exitCode": 0, "message": report})
 
 
@@ -90,7 +90,7 @@ def cluster(*statuses, events=()):
 
 
 def created(api):
-    return [each.body for each in api.sent("create")]
+    return [request.body for request in api.sent("create")]
 
 
 def pinned(pod):
@@ -100,7 +100,7 @@ def pinned(pod):
 
 @pytest.fixture(autouse=True)
 def _seconds_without_waiting(monkeypatch):
-    monkeypatch.setattr(attach_pods, "ticks", lambda seconds: iter(range(int(seconds))))
+    monkeypatch.setattr(own_pods, "poll", lambda seconds: iter(range(int(seconds))))
 
 
 def verdict(api, known=None):
@@ -112,16 +112,16 @@ def verdict(api, known=None):
 def check(found, level, *words):
     assert found.level == level, found
     assert bool(found.fix) == (level != "ok")
-    for each in words:
-        assert each in f"{found.text} fix: {found.fix}"
+    for word in words:
+        assert word in f"{found.text} fix: {found.fix}"
 
 
 @pytest.mark.parametrize("mode", records.HANDOVERS)
 def test_it_says_what_it_proved(mode):
     assert verdict(cluster({}, saw()), install(node(handover=mode))) == facts.Finding(
         "ok",
-        f"n1 ({mode}; A10; containerd://2.1.4): GPUSLICE_CARDS is GPU-a; it opens /dev/nvidiactl and "
-        "/dev/nvidia3 and no other card; it has libcuda.so.1; NVML lists that card alone",
+        f"n1 ({mode}; A10; containerd://2.1.4): The container's GPUSLICE_CARDS is GPU-a. It opens "
+        "/dev/nvidiactl and /dev/nvidia3 and no other card. It has libcuda.so.1. NVML lists only that card.",
     )
 
 
@@ -146,13 +146,13 @@ def test_where_attaching_is_on_a_second_pod_must_get_the_driver_and_no_card(seen
 FAULTS = [
     ("cdi", saw(**NOTHING), "no /dev/nvidiactl and /dev/nvidia3, and no libcuda.so", "enable_cdi = true"),
     ("operator", saw(**NOTHING), "no /dev/nvidiactl", "enable_cdi = true"),
-    ("cdi", saw(opened=("nvidiactl",)), "has no /dev/nvidia3", "generate the spec again"),
+    ("cdi", saw(opened=("nvidiactl",)), "has no /dev/nvidia3", "Generate the spec again"),
     ("operator", saw(**NO_LIBRARY), "has no libcuda.so", "Operator's toolkit"),
     ("envvar", saw(**NO_LIBRARY), "has no libcuda.so", "runtimeClassName"),
     ("gke", saw(**NO_LIBRARY), "has no libcuda.so", "agent.driverDir"),
     ("cdi", saw(opened=("nvidiactl",), refused={"nvidia3": "denied"}), "/dev/nvidia3: denied", "nvidia-smi"),
-    ("cdi", saw(opened=("nvidia0", "nvidia3", "nvidiactl")), "opens /dev/nvidia0, which", "containerEdits"),
-    ("cdi", saw(opened=("nvidia0", "nvidiactl")), "opens /dev/nvidia0, which", "stale"),
+    ("cdi", saw(opened=("nvidia0", "nvidia3", "nvidiactl")), "but it opens /dev/nvidia0.", "containerEdits"),
+    ("cdi", saw(opened=("nvidia0", "nvidiactl")), "but it opens /dev/nvidia0.", "stale"),
     ("cdi", saw(nvml=("GPU-a", "GPU-b")), "finds GPU-b through NVML", "stale"),
     ("cdi", saw(nvml=()), "NVML does not list GPU-a", "nvidia-smi"),
     ("cdi", saw(nvml=None, nvml_problem="Unknown Error"), "Unknown Error", "nvidia-smi"),
@@ -196,13 +196,13 @@ def test_a_fault_has_its_cause_and_fix_and_a_forced_mode_is_blamed_first(mode, s
         (waits("ImagePullBackOff"), "unknown", "imagePullSecrets"),
         (waits("CreateContainerConfigError", "will run as root"), "unknown", "will run as root"),
         (waits("ContainerCreating"), "unknown", "gave up waiting for the kubelet after 60 s"),
-        (unschedulable("1 not enough free memory"), "unknown", "preempts nothing: 1 not enough free memory"),
+        (unschedulable("1 not enough free memory"), "unknown", "evicts no pod: 1 not enough free memory"),
         (
             state(terminated={"exitCode": 2, "message": "Usage\nNo such option\n"}),
             "unknown",
             ": No such option",
         ),
-        (state(terminated={"exitCode": 0, "message": "{"}), "unknown", "cannot read the pod's result"),
+        (state(terminated={"exitCode": 0, "message": "{"}), "unknown", "result cannot be read"),
         (fake_api.CUT, "unknown", "no answer"),
     ],
 )
@@ -238,13 +238,13 @@ def test_a_refused_pod(status, message, level, fix):
 @pytest.mark.parametrize(
     ("fields", "status", "level", "words"),
     [
-        ({}, saw(library_problem="invalid ELF header", nvml=None), "ok", "does not load; NVML was not asked"),
-        ({"handover": "envvar"}, saw(**NO_LIBRARY), "warning", "Not proved: the driver's library"),
+        ({}, saw(library_problem="invalid ELF header", nvml=None), "ok", "does not load. NVML was not asked"),
+        ({"handover": "envvar"}, saw(**NO_LIBRARY), "warning", "library was not checked"),
         (
             {"cards": (records.Card("GPU-a", "A10", 1, True),)},
             saw(opened=()),
             "warning",
-            "Not proved: its device",
+            "device file was not checked",
         ),
         ({"handover": "envvar"}, saw(**NOTHING), "FAULT", "no /dev/nvidiactl"),
         ({"handover": "gke"}, saw(**NO_LIBRARY), "FAULT", "no libcuda.so"),
@@ -262,7 +262,11 @@ def left_out(reason, **fields):
 @pytest.mark.parametrize(
     ("known", "level", "words"),
     [
-        (left_out(UNSERVED, detected_handover="gke"), "FAULT", "no spec fix: set the chart's agent.handover"),
+        (
+            left_out(UNSERVED, detected_handover="gke"),
+            "FAULT",
+            "no spec fix: Set the Helm value agent.handover",
+        ),
         (left_out(UNSERVED), "FAULT", "no spec fix: check the toolkit"),
         (left_out("another device plugin serves it", detected_handover="gke"), "warning", "another device"),
         (install(node(handover="")), "unknown", "older release"),
@@ -282,7 +286,7 @@ def test_each_kind_gets_one_pod_that_any_of_its_nodes_may_take():
     others = (node("c", "gke"), node("d", runtime="cri-o://1.33"), node("e", cards=t4))
     api = cluster(saw())
     found = list(probe_runner.probe(api.client, install(node("a"), node("b", taints=taints), *others), 60))
-    assert [each.level for each in found] == ["ok"] * 4
+    assert [finding.level for finding in found] == ["ok"] * 4
     assert found[0].text.startswith("a and 1 like it")
     assert sorted(map(pinned, created(api))) == [["a", "b"], ["c"], ["d"], ["e"]]
     assert created(api)[0]["spec"]["tolerations"] == [{"key": "team", "operator": "Exists"}]
@@ -305,7 +309,7 @@ def test_ctrl_c_deletes_the_pod(monkeypatch):
         raise KeyboardInterrupt
 
     api = cluster({})
-    monkeypatch.setattr(attach_pods, "ticks", interrupted)
+    monkeypatch.setattr(own_pods, "poll", interrupted)
     with pytest.raises(KeyboardInterrupt):
         verdict(api)
     assert (len(created(api)), api.items(PODS)) == (1, [])
@@ -318,7 +322,7 @@ def test_the_pod_of_a_killed_run_is_deleted_and_that_of_a_living_one_is_not():
         pod["metadata"]["creationTimestamp"] = (NOW - datetime.timedelta(seconds=age)).isoformat()
         api.put(PODS, pod)
     list(probe_runner.probe(api.client, known, 60))
-    assert [each["metadata"]["name"] for each in api.items(PODS)] == ["living"]
+    assert [pod["metadata"]["name"] for pod in api.items(PODS)] == ["living"]
 
 
 @pytest.mark.parametrize("namespace", ["", names.NAMESPACE])
@@ -331,13 +335,13 @@ def test_the_namespace_must_be_a_users(namespace, tmp_path):
 
 def test_the_pod_opens_each_device_and_finds_a_library_that_the_loader_does_not(tmp_path, monkeypatch):
     monkeypatch.setenv(names.CARDS_VARIABLE, "GPU-a")
-    if probe_container.look(tmp_path).library:
+    if probe_container.inspect(tmp_path).library:
         pytest.skip("this machine's loader finds a real driver")
     for name in ("dev/nvidiactl", "dev/nvidia12", "dev/nvidia-uvm", "usr/local/nvidia/lib64/libcuda.so.1"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "dev/nvidia0").mkdir()
-    seen = probe_container.look(tmp_path)
+    seen = probe_container.inspect(tmp_path)
     assert (seen.opened, list(seen.refused), seen.cards) == (("nvidia12", "nvidiactl"), ["nvidia0"], "GPU-a")
     assert seen.library == str(tmp_path / "usr/local/nvidia/lib64/libcuda.so.1")
     assert seen.library in seen.library_problem
@@ -357,7 +361,7 @@ def test_the_pods_command_asks_nvml(tmp_path, driver, listed):
     standin_nvml.build(tmp_path)
     (tmp_path / "driver").write_text(driver)
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "STANDIN_NVML": str(tmp_path / "driver")}
-    command = [*servers.GPUSLICE, "doctor", f"{node_groups.INSIDE_OPTION}={tmp_path / 'report'}"]
+    command = [*servers.GPUSLICE, "doctor", f"{node_groups.REPORT_OPTION}={tmp_path / 'report'}"]
     subprocess.run(command, env=environment, check=True)
     report = json.loads((tmp_path / "report").read_text())
     assert (report.get("nvml"), "nvmlProblem" in report) == (listed, listed is None)

@@ -5,7 +5,8 @@ import pytest
 from click import testing
 
 from cli import main
-from cli.hotplug import attach, attach_pods
+from cli.cluster import fields
+from cli.hotplug import attach
 
 
 @pytest.mark.parametrize(
@@ -25,7 +26,7 @@ def test_a_bad_option_is_refused_before_the_cluster_is_asked(options, message):
 
 
 @pytest.mark.parametrize(
-    ("said", "reason"),
+    ("message", "reason"),
     [
         (
             "1 gpuslice: no room (held by a, b and c), 9 node(s) didn't satisfy plugin(s) [NodeAffinity].",
@@ -37,9 +38,6 @@ def test_a_bad_option_is_refused_before_the_cluster_is_asked(options, message):
         ),
     ],
 )
-def test_only_the_reason_of_the_targets_node_is_passed_on(said, reason):
-    condition = {"reason": "Unschedulable", "message": f"0/10 nodes are available: {said}"}
-    assert (
-        attach._refusal(msgspec.convert({"status": {"conditions": [condition]}}, attach_pods.Holder))
-        == reason
-    )
+def test_only_the_reason_of_the_targets_node_is_passed_on(message, reason):
+    condition = {"reason": "Unschedulable", "message": f"0/10 nodes are available: {message}"}
+    assert attach._refusal(msgspec.convert({"status": {"conditions": [condition]}}, fields.Pod)) == reason
