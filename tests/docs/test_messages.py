@@ -3,7 +3,7 @@
 import ast
 import re
 
-from gpuslice import reasons
+from gpuslice.api import reasons
 from tests.docs import pages
 
 PACKAGES = ("agent", "cli", "extender", "gpuslice", "policies", "webhook")
@@ -11,23 +11,32 @@ PAGE = (pages.DOCS / "users" / "messages.md").read_text()
 ROWS = [line.strip("| ").split(" | ") for line in PAGE.splitlines() if line.startswith("| `")]
 
 
+def strings(node):
+    """The strings below a node, without docstrings, and with `…` for each value of an f-string."""
+    if isinstance(node, ast.Constant):
+        yield str(node.value)
+    elif isinstance(node, ast.JoinedStr):
+        yield "".join(part.value if isinstance(part, ast.Constant) else "…" for part in node.values)
+    if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+        for child in ast.iter_child_nodes(node):
+            yield from strings(child)
+
+
 def texts_of_the_product():
-    """The string literals of the source, and the chart's templates, which hold the admission policies."""
+    """The strings of the source, and the lines of the chart, which holds the admission policies."""
     for package in PACKAGES:
         for path in (pages.ROOT / package).rglob("*.py"):
-            nodes = list(ast.walk(ast.parse(path.read_text())))
-            docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
-            literals = (node for node in nodes if isinstance(node, ast.Constant) and node not in docstrings)
-            yield from (str(node.value) for node in literals)
+            yield from strings(ast.parse(path.read_text()))
     for path in (pages.ROOT / "deploy" / "chart" / "templates").iterdir():
-        yield path.read_text()
+        yield from path.read_text().splitlines()
 
 
-def test_every_quoted_message_is_in_the_product():
+def test_every_quoted_message_is_one_string_of_the_product():
     texts = "\n".join(texts_of_the_product())
     quoted = [message for row in ROWS for message in re.findall(r"`([^`]+)`", row[0])]
+    patterns = {message: ".*".join(map(re.escape, message.strip("… ").split("…"))) for message in quoted}
     assert quoted
-    assert [message for message in quoted if any(part not in texts for part in message.split("…"))] == []
+    assert [message for message, pattern in patterns.items() if not re.search(pattern, texts)] == []
 
 
 def test_every_reason_for_waiting_is_explained_with_its_code():
