@@ -30,7 +30,7 @@ def command(traces: pathlib.Path, strategy: records.Strategy, seeds: list[int]) 
         started = {name: pool.map(functools.partial(_run, loaded[name], strategy), seeds) for name in TRACES}
         for name, pending in started.items():
             runs = list(pending)
-            deviation = statistics.stdev(each.allocated_at_100 for each in runs) if len(runs) > 1 else 0
+            deviation = statistics.stdev(run.allocated_at_100 for run in runs) if len(runs) > 1 else 0
             results[name] = {**experiment.as_json(experiment.mean(runs)), "deviation": round(deviation, 3)}
             click.echo(
                 f"{name:12} " + "  ".join(f"{key} {value:.2f}" for key, value in results[name].items())

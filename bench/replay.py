@@ -62,7 +62,9 @@ def _is_placed(api: kube.Client, name: str, shape: workloads.Shape) -> bool:
         pod = api.get(f"{_PODS}/{name}")
         if pod["spec"].get("nodeName"):
             return True
-        if any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ())):
+        if any(
+            condition.get("reason") == "Unschedulable" for condition in pod["status"].get("conditions", ())
+        ):
             api.delete(f"{_PODS}/{name}", {"gracePeriodSeconds": "0"})
             return False
     raise click.ClickException(f"{name} was neither bound nor refused in {_PATIENCE_SECONDS} s")

@@ -23,15 +23,15 @@ def with_holders(
     pods: Iterable[fields.Pod], holders: Iterable[fields.Pod], *, labelled: bool
 ) -> list[fields.Pod]:
     """Both lists as one. Where a selector has narrowed `pods`, a holder passes only if its target has."""
-    found = {each.metadata.uid: each for each in (*pods, *holders)}
+    found = {pod.metadata.uid: pod for pod in (*pods, *holders)}
     if not labelled:
         return list(found.values())
-    return [each for each in found.values() if not (to := attachments.of(each)) or to.uid in found]
+    return [pod for pod in found.values() if not (to := attachments.of(pod)) or to.uid in found]
 
 
 def credit(shown: list[model.Pod], held: Sequence[Held], cardless: Mapping[str, model.Pod]) -> None:
     """Adds to the pods in `shown`, and adds the targets that it lacks. `cardless` is by UID."""
-    by_uid = {each.uid: each for each in shown}
+    by_uid = {pod.uid: pod for pod in shown}
     parts = collections.defaultdict[tuple[str, str, str], collections.Counter[str]](collections.Counter)
     for holder, its, to in held:
         if to.uid not in by_uid:
@@ -53,14 +53,14 @@ def credit(shown: list[model.Pod], held: Sequence[Held], cardless: Mapping[str, 
                 state if mib == tenant.granted_mib else f"{cells.size(mib)} {state}"
                 for state, mib in sizes.items()
             )
-    shown.sort(key=lambda each: (each.namespace, each.name))
+    shown.sort(key=lambda pod: (pod.namespace, pod.name))
 
 
 def _tenant(target: model.Pod, container: str, share: model.Tenant) -> model.Tenant:
     """One for each container and card, as the agent measures them."""
-    for each in target.shares:
-        if (each.container, each.uuid) == (container, share.uuid):
-            return each
+    for tenant in target.shares:
+        if (tenant.container, tenant.uuid) == (container, share.uuid):
+            return tenant
     made = msgspec.structs.replace(share, pod=target.name, container=container, granted_mib=0, granted_core=0)
     target.shares.append(made)
     return made

@@ -33,11 +33,11 @@ def _names(ctx: click.Context, path: str, start: str, annotation: str = "") -> l
 
     try:
         api = kube.connect(ctx.params.get("kubeconfig"), ctx.params.get("context"))
-        found = [each.metadata for each in informer.list_all(api, path, objects.Object)]
+        found = [item.metadata for item in informer.list_all(api, path, objects.Object)]
     except kube.ApiError:
         return []
     return sorted(
-        each.name
-        for each in found
-        if each.name.startswith(start) and (not annotation or annotation in each.annotations)
+        metadata.name
+        for metadata in found
+        if metadata.name.startswith(start) and (not annotation or annotation in metadata.annotations)
     )

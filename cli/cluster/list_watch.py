@@ -79,7 +79,7 @@ class Source(Generic[T]):
         for number, route in enumerate(self._routes):
             try:
                 listed = informer.list_all(self._api, route.path, self._kind, self._query)
-                self._items = {each.metadata.uid: each for each in listed if self._wanted(each)}
+                self._items = {item.metadata.uid: item for item in listed if self._wanted(item)}
                 self._settle(number)
                 return
             except kube.ApiError as error:
@@ -118,7 +118,7 @@ class Source(Generic[T]):
 
         def listed() -> None:
             # Swapped in at once, so that half a list never looks like free cards.
-            self._items = {uid: each for uid, each in found.items.items() if self._wanted(each)}
+            self._items = {uid: item for uid, item in found.items.items() if self._wanted(item)}
             found.target = self
             self._settle(number)
             self._changed()
@@ -134,7 +134,7 @@ class Source(Generic[T]):
         return None, True
 
     def _settle(self, refused: int) -> None:
-        refusals = [each.refusal for each in self._routes[:refused]]
+        refusals = [route.refusal for route in self._routes[:refused]]
         same = self.settled and not self.error and refusals == self.refusals
         self.refusals, self.whole, self.error, self.settled = refusals, not refused, None, True
         if not same:

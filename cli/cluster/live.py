@@ -101,7 +101,7 @@ class Live:
         )
 
     def start(self) -> "Live":
-        for work in (*(each.follow for each in self._sources), self._notice_stale_reports):
+        for work in (*(source.follow for source in self._sources), self._notice_stale_reports):
             threading.Thread(target=work, name="view", daemon=True).start()
         return self
 
@@ -161,12 +161,12 @@ class Live:
         archived = last_good.decode(next(iter(self._archive.items), None))
         found = snapshot.in_force(archived, self._policies.items)
         return found.current, [
-            f"An edit of a policy is not in force: {each}" for each in found.problems.values()
+            f"An edit of a policy is not in force: {problem}" for problem in found.problems.values()
         ]
 
     def _reports(self) -> dict[str, usage_reports.Usage]:
         now = datetime.datetime.now(datetime.UTC)
-        return {each.metadata.name: usage for each in self._leases.items if (usage := each.usage(now))}
+        return {lease.metadata.name: usage for lease in self._leases.items if (usage := lease.usage(now))}
 
     def _notice_stale_reports(self) -> None:
         """A report grows old without any event."""
@@ -179,7 +179,7 @@ class Live:
     def _changed(self) -> None:
         with self._change:
             self.version += 1
-            if all(each.settled for each in self._sources):
+            if all(source.settled for source in self._sources):
                 self.ready.set()
             self._change.notify_all()
 

@@ -20,14 +20,12 @@ def overview(
 ) -> model.Overview:
     """`reports` are by node. `policies` is None where they could not be read."""
     in_force = policies or policy_set.PolicySet()
-    by_name = {each.name: each for each in in_force.placements}
-    uses = {
-        (each.uid, each.container, each.uuid): each for usage in reports.values() for each in usage.containers
-    }
+    by_name = {policy.name: policy for policy in in_force.placements}
+    uses = {(use.uid, use.container, use.uuid): use for usage in reports.values() for use in usage.containers}
     shown, held, cardless = [], [], {}
     claimed = collections.defaultdict[str, list[extender.Claim]](list)
     tenants = collections.defaultdict[str, list[model.Tenant]](list)
-    for pod in sorted(pods, key=lambda each: (each.metadata.namespace, each.metadata.name)):
+    for pod in sorted(pods, key=lambda pod: (pod.metadata.namespace, pod.metadata.name)):
         one, claim = _pod(pod)
         if claim:
             claimed[one.node].append(claim)
@@ -56,13 +54,13 @@ def overview(
                 policies,
                 all_pods,
             )
-            for name, node in sorted({each.metadata.name: each for each in nodes}.items())
+            for name, node in sorted({node.metadata.name: node for node in nodes}.items())
             if name in claimed or _is_ours(node)
         ],
         pods=shown,
         policies=[
-            model.Policy(kind=type(each).__name__, name=each.name, fields=list(printer.fields(each)))
-            for each in in_force.all
+            model.Policy(kind=type(policy).__name__, name=policy.name, fields=list(printer.fields(policy)))
+            for policy in in_force.all
         ],
     )
 
@@ -95,7 +93,7 @@ def _pod(pod: fields.Pod) -> tuple[model.Pod, extender.Claim | None]:
         shown.fault = str(error)
         return shown, extender.claim_of_held(pod, node, None)
     shown.policy = placement.policy
-    inits = {each.name for each in pod.spec.init_containers if each.restart_policy != "Always"}
+    inits = {init.name for init in pod.spec.init_containers if init.restart_policy != "Always"}
     shown.shares = [
         model.Tenant(
             namespace=metadata.namespace,
@@ -132,8 +130,8 @@ def _node(
     if policies is None:
         read = read._replace(totals=None)  # whether they are behind depends on the policies
     state = extender.count_node(read, claimed, policies or policy_set.PolicySet())
-    cards = {each.card.uuid: _card(index, each) for index, each in enumerate(state.cards)}
-    granted_known = all_pods and all(each.cards is not None for each in claimed)
+    cards = {card.card.uuid: _card(index, card) for index, card in enumerate(state.cards)}
+    granted_known = all_pods and all(claim.cards is not None for claim in claimed)
     for card in cards.values():
         card.granted_known, card.limit_known = granted_known, policies is not None
     for tenant in tenants:
@@ -141,7 +139,7 @@ def _node(
             tenant.model, tenant.index = held.model, held.index
             held.tenants.append(tenant)
     _add_usage(name, cards, usage)
-    addresses = sorted(node.status.addresses, key=lambda each: each.type != "InternalIP")
+    addresses = sorted(node.status.addresses, key=lambda address: address.type != "InternalIP")
     inventory = _inventory(node, read.fault)
     return model.Node(
         name=name,

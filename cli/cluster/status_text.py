@@ -16,7 +16,7 @@ def asks(intent_text: str) -> str:
         intent = records.decode(records.Intent, intent_text)
     except records.RecordError:
         return "an unreadable request"
-    counts = collections.Counter(_ask(ask) for each in intent.containers.values() for ask in each)
+    counts = collections.Counter(_ask(ask) for asks in intent.containers.values() for ask in asks)
     text = " + ".join(f"{count} x {ask}" if count > 1 else ask for ask, count in counts.items())
     return text + _models(intent.select)
 

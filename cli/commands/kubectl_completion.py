@@ -15,9 +15,9 @@ def answer(words: Sequence[str]) -> list[str]:
     *before, last = words or [""]
     completer = shell_completion.ShellComplete(cli_main.main, {}, "gpuslice", "")
     items = completer.get_completions(before, last)
-    if any(each.type != "plain" for each in items):
+    if any(item.type != "plain" for item in items):
         return [_FILES]
-    choices = (f"{each.value}\t{text.plain(each.help or '')}".rstrip() for each in items)
+    choices = (f"{item.value}\t{text.plain(item.help or '')}".rstrip() for item in items)
     return [*choices, _NO_FILES]
 
 

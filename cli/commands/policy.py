@@ -41,9 +41,9 @@ def check(files: tuple[str, ...]) -> None:
             failed = True
             continue
         accepted += found
-        for each in found:
-            title = f"{type(each.policy).__name__} {each.policy.name} is valid"
-            click.echo("\n  ".join([title, *printer.fields(each.policy)]))
+        for located in found:
+            title = f"{type(located.policy).__name__} {located.policy.name} is valid"
+            click.echo("\n  ".join([title, *printer.fields(located.policy)]))
         for warning in warnings:
             click.echo(f"Warning: {warning}", err=True)
     if failed:

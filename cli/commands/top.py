@@ -11,7 +11,7 @@ _NODES, _PODS = ("nodes", "node", "no"), ("pods", "pod", "po")
 
 
 def _kinds(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    return [each for each in (_NODES[0], _PODS[0]) if each.startswith(start)]
+    return [kind for kind in (_NODES[0], _PODS[0]) if kind.startswith(start)]
 
 
 def _names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:

@@ -96,7 +96,7 @@ def _as_any_pod(known: facts.Facts) -> Answer:
     ranked = [
         cluster.case(node) for node in cluster.nearest_first(wants_cards=request != _NO_GPU)[:_SEARCHED]
     ]
-    if fitting := [each.node.metadata.name for each in ranked if each.obstacle is None]:
+    if fitting := [case.node.metadata.name for case in ranked if case.obstacle is None]:
         summary = f"has room on {spelling.listing(fitting[:_NEAREST], _NEAREST)}, so " + (
             "the scheduler is about to try again, or its message names the cause"
             if said
@@ -109,7 +109,7 @@ def _as_any_pod(known: facts.Facts) -> Answer:
             if ranked and ranked[0].obstacle
             else "has no node to go to"
         )
-    nearest = [NearNode(each.node.metadata.name, _obstacles(each)) for each in ranked[:_NEAREST]]
+    nearest = [NearNode(case.node.metadata.name, _obstacles(case)) for case in ranked[:_NEAREST]]
     summary = _apart_from_nodes(pod, said) or summary
     notes = list(cluster.left_out()) if not fitting and request != _NO_GPU else []
     return Answer(
@@ -119,9 +119,9 @@ def _as_any_pod(known: facts.Facts) -> Answer:
 
 def _foreign_request(pod: facts.Pod) -> list[tuple[str, str]]:
     return [
-        (f"container {spelling.quote(each.name)}", f"{name}: {amount}, which is left to NVIDIA's plugin")
-        for each in (*pod.spec.init_containers, *pod.spec.containers)
-        for name, amount in each.resources.limits.items()
+        (f"container {spelling.quote(container.name)}", f"{name}: {amount}, which is left to NVIDIA's plugin")
+        for container in (*pod.spec.init_containers, *pod.spec.containers)
+        for name, amount in container.resources.limits.items()
         if webhook.is_nvidia_resource(name)
     ] or (
         [("containers", f"unknown: {names.INTENT} is missing or unreadable")]
@@ -148,13 +148,13 @@ def _placement(known: facts.Facts) -> tuple[str | None, list[str]]:
 def _scheduler_message(known: facts.Facts) -> str:
     conditions = known.status.get("conditions", ())
     message: str = next(
-        (each.get("message", "") for each in conditions if each["type"] == "PodScheduled"), ""
+        (condition.get("message", "") for condition in conditions if condition["type"] == "PodScheduled"), ""
     )
     return reasons.tidy(message)
 
 
 def _apart_from_nodes(pod: facts.Pod, said: str) -> str:
-    if gates := [each.get("name", "") for each in pod.spec.scheduling_gates]:
+    if gates := [gate.get("name", "") for gate in pod.spec.scheduling_gates]:
         return (
             f"is held by the scheduling gate {spelling.listing(gates, _NEAREST)}; whoever set it removes it"
         )
@@ -167,15 +167,15 @@ def _apart_from_nodes(pod: facts.Pod, said: str) -> str:
 
 def _obstacles(case: cases.Case) -> list[Obstacle]:
     every = [*node_filters.obstacles(case.pod, case.node, case.taken), case.card_obstacle]
-    return [Obstacle(each.code, each.text) for each in every if each]
+    return [Obstacle(obstacle.code, obstacle.text) for obstacle in every if obstacle]
 
 
 def _plans(ranked: Sequence[cases.Case]) -> list[Plan]:
     found = [(plan, case) for case in ranked for plan in remedies.plans(case)]
     found.sort(
-        key=lambda each: (
-            any(not step.change.checked for step in each[0]),
-            sum(step.cost for step in each[0]),
+        key=lambda pair: (
+            any(not step.change.checked for step in pair[0]),
+            sum(step.cost for step in pair[0]),
         )
     )
     kept: dict[frozenset[str], Plan] = {}

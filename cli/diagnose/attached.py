@@ -14,13 +14,13 @@ _NAMED = 5
 def lines(known: facts.Facts) -> list[str]:
     if known.holders is None:
         return []
-    holders = sorted(known.holders, key=lambda each: each.metadata.name)
+    holders = sorted(known.holders, key=lambda holder: holder.metadata.name)
     cards = shares.cards(known)
     found = [
-        f"holder {each.metadata.name}, for container {spelling.quote(to.container)}: "
-        + "; ".join(_about(each, cards))
-        for each in holders
-        if (to := attachments.of(each))
+        f"holder {holder.metadata.name}, for container {spelling.quote(to.container)}: "
+        + "; ".join(_about(holder, cards))
+        for holder in holders
+        if (to := attachments.of(holder))
     ]
     if not found and status_text.attachable(known.pod):
         return [
@@ -42,8 +42,8 @@ def _about(holder: facts.Holder, cards: Mapping[str, records.Card]) -> Iterator[
         yield f"see `gpuslice why -n {holder.metadata.namespace} {holder.metadata.name}`"
         return
     try:
-        granted = [each for its in pod_allocations.placement_of(holder).containers.values() for each in its]
-        yield ", ".join(shares.text(each, cards.get(each.uuid)) for each in granted)
+        granted = [share for its in pod_allocations.placement_of(holder).containers.values() for share in its]
+        yield ", ".join(shares.text(share, cards.get(share.uuid)) for share in granted)
     except records.RecordError as error:
         yield str(error)
     word = status_text.attachment(holder)
@@ -51,7 +51,7 @@ def _about(holder: facts.Holder, cards: Mapping[str, records.Card]) -> Iterator[
     if word != status_text.RELEASING:
         yield from _time_left(holder)
     elif state.users:
-        users = [f"{each.name} (pid {each.pid})" for each in state.users]
+        users = [f"{user.name} (pid {user.pid})" for user in state.users]
         yield f"kept open by {spelling.listing(users, _NAMED)}"
 
 

@@ -74,13 +74,13 @@ class Case:
     def with_policy(self, policy: schema.PlacementPolicy | schema.CardPolicy) -> "Case":
         """In the place of the one of that kind and name."""
         others = [
-            each for each in self.policies.all if (type(each), each.name) != (type(policy), policy.name)
+            other for other in self.policies.all if (type(other), other.name) != (type(policy), policy.name)
         ]
         return dataclasses.replace(self, policies=self.policies.with_policies([*others, policy]))
 
     def without(self, *uids: str) -> "Case":
-        tenants = {uid: each for uid, each in self.tenants.items() if uid not in uids}
-        kept = {uid: each for uid, each in self.claims.items() if uid not in uids}
+        tenants = {uid: pod for uid, pod in self.tenants.items() if uid not in uids}
+        kept = {uid: claim for uid, claim in self.claims.items() if uid not in uids}
         return dataclasses.replace(
             self, claims=kept, tenants=tenants, taken=node_filters.total(tenants.values())
         )

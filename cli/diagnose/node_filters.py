@@ -76,7 +76,7 @@ def requests(spec: facts.Spec) -> dict[str, Fraction]:
 
 def total(pods: Iterable[facts.Pod]) -> Amounts:
     amounts: dict[str, Fraction] = collections.defaultdict(Fraction)
-    for pod in (each for each in pods if not each.finished):  # a holder may linger, with only its share
+    for pod in (pod for pod in pods if not pod.finished):  # a holder may linger, with only its share
         for name, amount in requests(pod.spec).items():
             amounts[name] += amount
     return amounts
@@ -97,23 +97,23 @@ def _parsed(quantities: Mapping[str, str]) -> Iterator[tuple[str, Fraction]]:
 
 def _tolerates(tolerations: Iterable[facts.Toleration], taint: facts.Taint) -> bool:
     return any(
-        each.effect in ("", taint.effect)
-        and each.key in ("", taint.key)
-        and (each.operator == "Exists" or each.value == taint.value)
-        for each in tolerations
+        toleration.effect in ("", taint.effect)
+        and toleration.key in ("", taint.key)
+        and (toleration.operator == "Exists" or toleration.value == taint.value)
+        for toleration in tolerations
     )
 
 
 def _pins(required: Mapping[str, Any]) -> set[str]:
     """Admission turns a nodeName into these."""
-    tests = (each for term in required.get("nodeSelectorTerms", ()) for each in term.get("matchFields", ()))
-    return {name for each in tests if each["operator"] == "In" for name in each.get("values", ())}
+    tests = (test for term in required.get("nodeSelectorTerms", ()) for test in term.get("matchFields", ()))
+    return {name for test in tests if test["operator"] == "In" for name in test.get("values", ())}
 
 
 def _matches(term: Mapping[str, Any], node: facts.Node) -> bool:
     tests = [
-        *((each, node.metadata.labels) for each in term.get("matchExpressions", ())),
-        *((each, {"metadata.name": node.metadata.name}) for each in term.get("matchFields", ())),
+        *((test, node.metadata.labels) for test in term.get("matchExpressions", ())),
+        *((test, {"metadata.name": node.metadata.name}) for test in term.get("matchFields", ())),
     ]
     return bool(tests) and all(_holds(test, known.get(test["key"])) for test, known in tests)
 

@@ -30,7 +30,7 @@ def remedies(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Reme
                 "uncordon", 0.6, Change(f"uncordon {name}", command=f"kubectl uncordon {name}"), after
             )
         case node_filters.TAINT if subject.startswith("node.kubernetes.io/"):
-            others = [each for each in node.spec.taints if each.key != subject]
+            others = [taint for taint in node.spec.taints if taint.key != subject]
             after = dataclasses.replace(case, node=replace(node, spec=replace(node.spec, taints=others)))
             change = Change(
                 f"repair {name}, which is tainted {subject}", command=f"kubectl describe node {name}"
@@ -38,8 +38,10 @@ def remedies(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Reme
             yield Remedy(subject, 0.9, change, after)
         case node_filters.TAINT:
             tolerations = (*spec.tolerations, facts.Toleration(subject, "Exists"))
-            written = [{k: v for k, v in msgspec.to_builtins(each).items() if v} for each in tolerations]
-            patch = {"spec": {"tolerations": [each for each in written if not _is_default(each)]}}
+            written = [
+                {k: v for k, v in msgspec.to_builtins(toleration).items() if v} for toleration in tolerations
+            ]
+            patch = {"spec": {"tolerations": [fields for fields in written if not _is_default(fields)]}}
             change = Change(f"let the pod tolerate the taint {subject}", patch)
             yield Remedy(subject, 0.4, change, case.with_spec(tolerations=tolerations))
         case node_filters.SELECTOR | node_filters.AFFINITY if attachments.of(case.pod):
@@ -75,12 +77,12 @@ def _requesting_less(case: cases.Case, resource: str) -> Iterator[Remedy]:
         return units.parse_quantity(container.resources.requests.get(resource, "0"))
 
     def under(steps: int) -> cases.Case:
-        def capped(each: objects.Container) -> objects.Container:
-            requests = each.resources.requests | {resource: node_filters.show(resource, steps * step)}
+        def capped(container: objects.Container) -> objects.Container:
+            requests = container.resources.requests | {resource: node_filters.show(resource, steps * step)}
             return (
-                replace(each, resources=replace(each.resources, requests=requests))
-                if amount(each) > steps * step
-                else each
+                replace(container, resources=replace(container.resources, requests=requests))
+                if amount(container) > steps * step
+                else container
             )
 
         return case.with_spec(
@@ -92,20 +94,23 @@ def _requesting_less(case: cases.Case, resource: str) -> Iterator[Remedy]:
             case.node, case.taken, resource
         )
 
-    largest = max(amount(each) for members in groups.values() for each in members)
+    largest = max(amount(container) for members in groups.values() for container in members)
     steps = bisect.bisect_left(range(1, math.ceil(largest / step) + 1), True, key=too_much)
     if not steps:
         return
     ceiling = node_filters.show(resource, steps * step)
     cut = {
-        group: [each for each in members if amount(each) > steps * step] for group, members in groups.items()
+        group: [container for container in members if amount(container) > steps * step]
+        for group, members in groups.items()
     }
-    lowered = [each for members in cut.values() for each in members]
+    lowered = [container for members in cut.values() for container in members]
     edit = {"resources": {"requests": {resource: ceiling}}}
     patch = {
-        group: [{"name": each.name, **edit} for each in members] for group, members in cut.items() if members
+        group: [{"name": container.name, **edit} for container in members]
+        for group, members in cut.items()
+        if members
     }
-    who = spelling.listing([spelling.quote(each.name) for each in lowered], len(lowered))
+    who = spelling.listing([spelling.quote(container.name) for container in lowered], len(lowered))
     change = Change(f"let container {who} request {resource}: {ceiling}", {"spec": patch})
-    cost = changes.cost_of_cuts([float(steps * step / amount(each)) for each in lowered])
+    cost = changes.cost_of_cuts([float(steps * step / amount(container)) for container in lowered])
     yield Remedy(resource, cost, change, under(steps))

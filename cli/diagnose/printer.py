@@ -9,7 +9,7 @@ from cli.printers import text
 def lines(answer: answers.Answer) -> Iterator[str]:
     yield text.plain(f"Pod {answer.pod} {answer.summary}")
     width = max((len(label) for label, _ in answer.request), default=0)
-    nearest = [f"{node.name}: {each.text}" for node in answer.nearest for each in node.obstacles]
+    nearest = [f"{node.name}: {obstacle.text}" for node in answer.nearest for obstacle in node.obstacles]
     sections = [
         ("Holder for", [answer.holder_for] * bool(answer.holder_for)),
         ("Request", [f"{label:{width}}  {said}" for label, said in answer.request]),
@@ -37,9 +37,9 @@ def lines(answer: answers.Answer) -> Iterator[str]:
 
 def _steps(steps: Sequence[changes.Change]) -> list[str]:
     found = []
-    for each in steps:
+    for step in steps:
         found.append(
-            each.text[:1].upper() + each.text[1:] + ("" if each.checked else " (this may not be enough)")
+            step.text[:1].upper() + step.text[1:] + ("" if step.checked else " (this may not be enough)")
         )
-        found += [f"$ {each.command}"] * bool(each.command)
-    return found + ["Then create the pod again"] * any(each.patch for each in steps)
+        found += [f"$ {step.command}"] * bool(step.command)
+    return found + ["Then create the pod again"] * any(step.patch for step in steps)

@@ -48,7 +48,7 @@ def plans(case: cases.Case, so_far: tuple[Remedy, ...] = ()) -> Iterator[tuple[R
         _ending,
     ):
         for remedy in source(case, obstacle):
-            if any(each.kind == remedy.kind for each in so_far):
+            if any(step.kind == remedy.kind for step in so_far):
                 continue
             if remedy.after is None:
                 yield (*so_far, remedy)
@@ -80,11 +80,11 @@ def _of_the_cards(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator
             back.with_inventory(replace(inventory, draining=False)) if inventory else None,
         )
     elif inventory and obstacle is case.card_obstacle:
-        failed = [each for each in inventory.cards if not each.healthy]
-        for some in [[each] for each in failed] + [failed[:count] for count in range(2, len(failed) + 1)]:
-            mended = tuple(replace(each, healthy=True) if each in some else each for each in inventory.cards)
+        failed = [card for card in inventory.cards if not card.healthy]
+        for some in [[card] for card in failed] + [failed[:count] for count in range(2, len(failed) + 1)]:
+            mended = tuple(replace(card, healthy=True) if card in some else card for card in inventory.cards)
             text = "; ".join(
-                f"repair card {each.uuid} of {name}: {each.problem or 'it is unhealthy'}" for each in some
+                f"repair card {card.uuid} of {name}: {card.problem or 'it is unhealthy'}" for card in some
             )
             yield Remedy(
                 "repair",
@@ -105,7 +105,7 @@ def _of_the_choices(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterat
         if getattr(intent.select, field):
             written = sorted(webhook.synonyms(key) & annotations.keys())
             text = "remove the annotation " + " and ".join(
-                f"{each}: {spelling.quote(annotations[each])}" for each in written
+                f"{name}: {spelling.quote(annotations[name])}" for name in written
             )
             change = Change(text, {"metadata": {"annotations": dict.fromkeys(written)}})
             if written:
@@ -157,9 +157,9 @@ def _of_the_policy(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterato
             yield edit(
                 replace(policy, containers="any"), 0.85, "set `containers: any`", {"containers": "any"}
             )
-        for each in case.policies.cards:
-            if each.withdraw:
-                yield edit(replace(each, withdraw=()), 0.85, "empty `withdraw`", {"withdraw": None})
+        for rules in case.policies.cards:
+            if rules.withdraw:
+                yield edit(replace(rules, withdraw=()), 0.85, "empty `withdraw`", {"withdraw": None})
 
 
 def _ending(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remedy]:
@@ -183,7 +183,7 @@ def _ending(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remed
         return
     ended = next(([uid] for uid in uids if helps([uid])), uids)
     for uid in reversed(uids) if len(ended) > 1 else ():
-        if helps(fewer := [each for each in ended if each != uid]):
+        if helps(fewer := [other for other in ended if other != uid]):
             ended = fewer
     if len(ended) <= _MOST_ENDED:
         pods = sorted(
@@ -191,14 +191,14 @@ def _ending(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remed
         )
         # Deleting a holder that is being released frees nothing: the card has to be closed.
         going = {
-            (each.metadata.namespace, each.metadata.name)
-            for each in map(case.tenants.__getitem__, ended)
-            if each.in_use and status_text.attachment(each) == status_text.RELEASING
+            (pod.metadata.namespace, pod.metadata.name)
+            for pod in map(case.tenants.__getitem__, ended)
+            if pod.in_use and status_text.attachment(pod) == status_text.RELEASING
         }
-        deleted = [each for each in pods if each not in going]
+        deleted = [pod for pod in pods if pod not in going]
         command = " && ".join(
             shlex.join(["kubectl", "delete", "pod", "-n", namespace, *(name for _, name in its)])
-            for namespace, its in itertools.groupby(deleted, key=lambda each: each[0])
+            for namespace, its in itertools.groupby(deleted, key=lambda pod: pod[0])
         )
-        text = f"wait for {spelling.listing(['/'.join(each) for each in pods], _MOST_ENDED)} to end"
+        text = f"wait for {spelling.listing(['/'.join(pod) for pod in pods], _MOST_ENDED)} to end"
         yield Remedy("end", 0.7 + 0.1 * len(ended), Change(text, command=command), case.without(*ended))

@@ -33,19 +33,19 @@ def remedies(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[chan
 
 def combined(before: cases.Case, steps: Sequence[changes.Remedy]) -> list[changes.Change]:
     """The changes of a plan, with all edits of the request as one."""
-    edits = [each for each in steps if each.kind.startswith(_KIND)]
+    edits = [step for step in steps if step.kind.startswith(_KIND)]
     if len(edits) < 2 or not edits[-1].after:
-        return [each.change for each in steps]
+        return [step.change for step in steps]
     first = _wanted(before)
-    edit = {name: each for name, each in _wanted(edits[-1].after).items() if each != first.get(name)}
-    return [_remedy("", 0, before, edit).change, *(each.change for each in steps if each not in edits)]
+    edit = {name: amounts for name, amounts in _wanted(edits[-1].after).items() if amounts != first.get(name)}
+    return [_remedy("", 0, before, edit).change, *(step.change for step in steps if step not in edits)]
 
 
 def _less(case: cases.Case, wanted: Wanted, what: str) -> Iterator[changes.Remedy]:
     """Of one container if that is enough. Else of all in proportion, and then each takes back what it can."""
     fields = {
-        name: "core" if what == "core" else "memory_mib" if each.memory_mib else "memory_percent"
-        for name, each in wanted.items()
+        name: "core" if what == "core" else "memory_mib" if amounts.memory_mib else "memory_percent"
+        for name, amounts in wanted.items()
     }
     now: dict[str, int] = {name: getattr(wanted[name], field) for name, field in fields.items()}
     least = {
@@ -80,18 +80,18 @@ def _less(case: cases.Case, wanted: Wanted, what: str) -> Iterator[changes.Remed
         for amounts in found
         if (cut := edit(amounts))
     ]
-    yield from sorted(options, key=lambda each: each.cost)[:1]
+    yield from sorted(options, key=lambda option: option.cost)[:1]
 
 
 def _other_count(case: cases.Case, wanted: Wanted) -> Iterator[changes.Remedy]:
     """The same totals on more cards, or fewer cards with the same on each. Programs may not run that way."""
     inventory = case.inventory
-    for name, each in wanted.items():
+    for name, amounts in wanted.items():
         now = len(case.intent.containers[name])
         counts = range(1, len(inventory.cards) + 1) if inventory else range(0)
         for count in sorted(set(counts) - {now}, key=lambda count: abs(count - now)):
-            fewer = webhook.Amounts._make([*(amount * count // now for amount in each[:3]), count])
-            edit = {name: fewer if count < now else each._replace(cards=count)}
+            fewer = webhook.Amounts._make([*(amount * count // now for amount in amounts[:3]), count])
+            edit = {name: fewer if count < now else amounts._replace(cards=count)}
             if (after := _asking(case, edit)) and after.obstacle is None:
                 yield _remedy("cards", 0.9, case, edit)
                 return
@@ -100,7 +100,7 @@ def _other_count(case: cases.Case, wanted: Wanted) -> Iterator[changes.Remedy]:
 def _through_gpuslice(case: cases.Case, resource: str) -> Iterator[changes.Remedy]:
     """The pod waits for NVIDIA's plugin, and this node's cards are ours."""
     if webhook.is_nvidia_resource(resource) and "mig-" not in resource and case.inventory:
-        counts = {each.name: each.resources.limits.get(resource) for each in _containers(case)}
+        counts = {container.name: container.resources.limits.get(resource) for container in _containers(case)}
         edit = {name: webhook.Amounts(cards=int(units.parse_quantity(n))) for name, n in counts.items() if n}
         if case.inventory.cards and _asking(case, edit):
             yield _remedy("gpuslice", 0.2, case, edit)
@@ -137,8 +137,8 @@ def _asking(case: cases.Case, edit: Wanted) -> cases.Case | None:
             return container
         ours = webhook.to_resources(edit[container.name]) | {names.SLOT: "1"}
         limits, requests = (
-            {name: text for name, text in each.items() if not _is_request(name)} | ours
-            for each in (container.resources.limits, container.resources.requests)
+            {name: text for name, text in side.items() if not _is_request(name)} | ours
+            for side in (container.resources.limits, container.resources.requests)
         )
         return msgspec.structs.replace(container, resources=objects.Resources(limits, requests))
 

@@ -7,7 +7,7 @@ from gpuslice.text import units
 
 def cards(known: facts.Facts) -> dict[str, records.Card]:
     inventories = filter(None, map(cases.inventory_of, known.nodes or ()))
-    return {card.uuid: card for each in inventories for card in each.cards}
+    return {card.uuid: card for inventory in inventories for card in inventory.cards}
 
 
 def text(share: records.Share, card: records.Card | None) -> str:

@@ -25,11 +25,11 @@ class Choice(NamedTuple):
 
 
 def nodes(overview: model.Overview, wanted: Wanted) -> Choice:
-    chosen = [each for each in overview.nodes if not wanted.names or each.name in wanted.names]
-    pods = [each for each in overview.pods if not wanted.names or each.node in wanted.names]
+    chosen = [node for node in overview.nodes if not wanted.names or node.name in wanted.names]
+    pods = [pod for pod in overview.pods if not wanted.names or pod.node in wanted.names]
     if wanted.labelled and not overview.nodes_known:
         pods = []  # which nodes have the labels is unknown
-    seen = [each.name for each in chosen] if overview.nodes_known else [each.node for each in pods]
+    seen = [node.name for node in chosen] if overview.nodes_known else [pod.node for pod in pods]
     narrowed = msgspec.structs.replace(overview, nodes=chosen, pods=pods)
     return Choice(
         chosen, functools.partial(node_table.make, narrowed), _absent(wanted, seen), overview.nodes_known
@@ -43,16 +43,16 @@ def pods(overview: model.Overview, wanted: Wanted) -> Choice:
 
 
 def top_nodes(overview: model.Overview, wanted: Wanted) -> Choice:
-    chosen = [each for each in overview.nodes if not wanted.names or each.name in wanted.names]
+    chosen = [node for node in overview.nodes if not wanted.names or node.name in wanted.names]
     chosen = top_table.heaviest_nodes_first(chosen)
-    absent = _absent(wanted, (each.name for each in chosen))
+    absent = _absent(wanted, (node.name for node in chosen))
     return Choice(chosen, functools.partial(top_table.of_nodes, chosen), absent, overview.nodes_known)
 
 
 def top_pods(overview: model.Overview, wanted: Wanted) -> Choice:
     chosen = _pods(overview, wanted)
     shares = [share for pod in chosen for share in pod.shares]
-    keys, held = {(each.namespace, each.name) for each in chosen}, {each.uuid for each in shares}
+    keys, held = {(pod.namespace, pod.name) for pod in chosen}, {share.uuid for share in shares}
 
     def belongs(stray: model.Tenant) -> bool:
         if wanted.labelled:
@@ -62,15 +62,17 @@ def top_pods(overview: model.Overview, wanted: Wanted) -> Choice:
         # Processes of no pod matter to those who share their card.
         return wanted.namespace in ("", stray.namespace) or (not stray.pod and stray.uuid in held)
 
-    strays = [each for node in overview.nodes for card in node.cards for each in card.strays if belongs(each)]
+    strays = [
+        stray for node in overview.nodes for card in node.cards for stray in card.strays if belongs(stray)
+    ]
     tenants = top_table.heaviest_first([*shares, *strays])
-    absent = _absent(wanted, [*_all_names(chosen), *(each.pod for each in strays)])
+    absent = _absent(wanted, [*_all_names(chosen), *(stray.pod for stray in strays)])
     return Choice(tenants, functools.partial(top_table.of_tenants, tenants), absent, overview.pods_known)
 
 
 def _pods(overview: model.Overview, wanted: Wanted) -> list[model.Pod]:
     names = set(wanted.names)
-    return [each for each in overview.pods if not names or not names.isdisjoint(_all_names([each]))]
+    return [pod for pod in overview.pods if not names or not names.isdisjoint(_all_names([pod]))]
 
 
 def _all_names(pods: Iterable[model.Pod]) -> Iterator[str]:

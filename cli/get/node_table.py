@@ -76,7 +76,7 @@ def _status(node: model.Node, card: model.Card) -> tuple[str, str]:
     elif card.withdrawn:
         word, colour = "Withdrawn", "yellow"
     else:
-        word, colour = "Ready", "yellow" if card.strays or any(each.over for each in card.tenants) else ""
+        word, colour = "Ready", "yellow" if card.strays or any(tenant.over for tenant in card.tenants) else ""
     return f"{word},{card.level}" if card.level else word, colour
 
 
@@ -85,16 +85,18 @@ def _holders(tenants: Sequence[model.Tenant], strays: Sequence[model.Tenant], co
     for tenant in tenants:
         pods[f"{tenant.namespace}/{tenant.pod}"].append(tenant)
     words = [f"{name} ({cells.size(_held(shares))}{_marks(shares)})" for name, shares in pods.items()]
-    words += [f"{f'{each.namespace}/{each.pod}' if each.pod else 'no pod'} (stray)" for each in strays]
+    words += [f"{f'{stray.namespace}/{stray.pod}' if stray.pod else 'no pod'} (stray)" for stray in strays]
     return ", ".join(words if complete else [*words, cells.UNKNOWN])
 
 
 def _marks(shares: Sequence[model.Tenant]) -> str:
     marks = ""
-    for each in shares:
-        if each.attachment:
-            marks += f", {each.container}: {each.attachment}" if len(shares) > 1 else f", {each.attachment}"
-    return marks + (", over" if any(each.over for each in shares) else "")
+    for share in shares:
+        if share.attachment:
+            marks += (
+                f", {share.container}: {share.attachment}" if len(shares) > 1 else f", {share.attachment}"
+            )
+    return marks + (", over" if any(share.over for share in shares) else "")
 
 
 def _held(shares: Sequence[model.Tenant]) -> int:
@@ -109,7 +111,7 @@ def _held(shares: Sequence[model.Tenant]) -> int:
 def _rows_from_pods(pods: Sequence[model.Pod], look: cells.Look) -> Iterator[table.Row]:
     """Without the right to read nodes, the user's own pods still say which cards they hold."""
     cards = collections.defaultdict[tuple[str, str], list[model.Tenant]](list)
-    for share in (each for pod in pods for each in pod.shares):
+    for share in (share for pod in pods for share in pod.shares):
         cards[share.node, share.uuid].append(share)
     unknown = cells.UNKNOWN
     for (node, uuid), shares in sorted(cards.items()):

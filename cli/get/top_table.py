@@ -7,11 +7,11 @@ _AMOUNTS = ("USED", "GRANTED", "OF-GRANT", "COMPUTE-USED", "COMPUTE-GRANTED")
 
 
 def heaviest_first(tenants: list[model.Tenant]) -> list[model.Tenant]:
-    return sorted(tenants, key=lambda each: _weight(each.used_mib, each.granted_mib))
+    return sorted(tenants, key=lambda tenant: _weight(tenant.used_mib, tenant.granted_mib))
 
 
 def heaviest_nodes_first(nodes: list[model.Node]) -> list[model.Node]:
-    return sorted(nodes, key=lambda each: _weight(cells.total(card.used_mib for card in each.cards), 0))
+    return sorted(nodes, key=lambda node: _weight(cells.total(card.used_mib for card in node.cards), 0))
 
 
 def _weight(used: int | None, granted: int) -> tuple[bool, int, int]:
@@ -31,31 +31,31 @@ def of_tenants(tenants: list[model.Tenant], look: cells.Look) -> table.Table:
         "NOTE",
     )
     rows = []
-    for each in tenants:
-        stray = not each.granted_mib
-        note = "STRAY" if stray else "OVER" if each.over else ""
+    for tenant in tenants:
+        stray = not tenant.granted_mib
+        note = "STRAY" if stray else "OVER" if tenant.over else ""
         row = (
-            each.namespace or cells.NONE,
-            each.pod or "<none>",
-            each.container or cells.NONE,
-            each.node,
-            cells.UNKNOWN if each.index is None else str(each.index),
-            cells.size(each.used_mib),
-            cells.size(each.granted_mib),
-            cells.NONE if stray else _of_grant(each.used_mib, each.granted_mib, look),
-            cells.percent(each.used_core),
-            cells.percent(each.granted_core) if each.granted_core else cells.NONE,
-            *(each.model or cells.UNKNOWN, each.uuid) * look.wide,
-            ", ".join(filter(None, (note, each.attachment))) or cells.NONE,
+            tenant.namespace or cells.NONE,
+            tenant.pod or "<none>",
+            tenant.container or cells.NONE,
+            tenant.node,
+            cells.UNKNOWN if tenant.index is None else str(tenant.index),
+            cells.size(tenant.used_mib),
+            cells.size(tenant.granted_mib),
+            cells.NONE if stray else _of_grant(tenant.used_mib, tenant.granted_mib, look),
+            cells.percent(tenant.used_core),
+            cells.percent(tenant.granted_core) if tenant.granted_core else cells.NONE,
+            *(tenant.model or cells.UNKNOWN, tenant.uuid) * look.wide,
+            ", ".join(filter(None, (note, tenant.attachment))) or cells.NONE,
         )
-        key = (each.namespace, each.pod, each.container, each.uuid)
-        rows.append(table.Row(key, row[first:], "red" if stray or each.over else ""))
+        key = (tenant.namespace, tenant.pod, tenant.container, tenant.uuid)
+        rows.append(table.Row(key, row[first:], "red" if stray or tenant.over else ""))
     return table.Table(header[first:], rows)
 
 
 def of_nodes(nodes: list[model.Node], look: cells.Look) -> table.Table:
     header = ("NODE", "CARDS", "MEMORY", *_AMOUNTS, *("ADDRESS",) * look.wide, "NOTE")
-    return table.Table(header, [_node(each, look) for each in nodes])
+    return table.Table(header, [_node(node, look) for node in nodes])
 
 
 def _node(node: model.Node, look: cells.Look) -> table.Row:
@@ -63,7 +63,7 @@ def _node(node: model.Node, look: cells.Look) -> table.Row:
     known = bool(cards) and cards[0].granted_known
     used = cells.total(card.used_mib for card in cards) if cards else None
     granted = sum(card.granted_mib for card in cards)
-    over = sum(each.over for card in cards for each in card.tenants)
+    over = sum(tenant.over for card in cards for tenant in card.tenants)
     strays = sum(len(card.strays) for card in cards)
     notes = [f"{over} OVER" if over else "", f"{strays} STRAY" if strays else "", node.fault]
     row = (

@@ -31,7 +31,7 @@ class Printer:
 
     def show(self, choice: filters.Choice, missing: Sequence[str]) -> bool:
         """Returns whether there was anything to show."""
-        remarks = [f"Warning: {text.plain(each)}" for each in missing]
+        remarks = [f"Warning: {text.plain(problem)}" for problem in missing]
         if self._output in ("json", "yaml"):
             self._show_document(choice, missing)
             self._remark(remarks)
@@ -47,9 +47,9 @@ class Printer:
         return bool(made.rows)
 
     def _remark(self, remarks: Sequence[str]) -> None:
-        for each in remarks:
-            if each not in self._remarks:
-                click.echo(each, err=True)
+        for remark in remarks:
+            if remark not in self._remarks:
+                click.echo(remark, err=True)
         self._remarks = remarks
 
     def _show_document(self, choice: filters.Choice, missing: Sequence[str]) -> None:

@@ -75,10 +75,10 @@ def _encode(version: int, overview: model.Overview) -> _Snapshot:
             waiting.append(pod)
             continue
         about[pod.node][f"{pod.namespace}/{pod.name}"] = (pod.phase, pod.policy)
-        if pod.fault or any(each.index is None for each in pod.shares):
+        if pod.fault or any(share.index is None for share in pod.shares):
             unmapped.append(pod)
     nodes = {
-        each.name: msgspec.json.encode({"node": each, "pods": about[each.name]}) for each in overview.nodes
+        node.name: msgspec.json.encode({"node": node, "pods": about[node.name]}) for node in overview.nodes
     }
     rest = {
         "waiting": waiting,
@@ -91,7 +91,7 @@ def _encode(version: int, overview: model.Overview) -> _Snapshot:
 
 def _difference(old: _Snapshot, new: _Snapshot) -> bytes | None:
     update: dict[str, object] = {}
-    if changed := [msgspec.Raw(each) for name, each in new.nodes.items() if old.nodes.get(name) != each]:
+    if changed := [msgspec.Raw(node) for name, node in new.nodes.items() if old.nodes.get(name) != node]:
         update["nodes"] = changed
     if old is _NOTHING or old.nodes.keys() != new.nodes.keys():
         update["names"] = list(new.nodes)

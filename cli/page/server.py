@@ -35,7 +35,7 @@ class Server(socketserver.ThreadingTCPServer):
 
     def __init__(self, port: int, source: feed.Feed) -> None:
         self.feed = source
-        self.files = {f"/{each.name}": each for each in _STATIC.iterdir() if each.suffix in _TYPES}
+        self.files = {f"/{file.name}": file for file in _STATIC.iterdir() if file.suffix in _TYPES}
         self.files["/"] = self.files["/index.html"]
         try:
             super().__init__(("127.0.0.1", port), _Handler)

@@ -53,7 +53,7 @@ def at_least(amount: str, complete: bool) -> str:
 def total(amounts: Iterable[int | None]) -> int | None:
     """Unknown if any part is."""
     parts = list(amounts)
-    return None if None in parts else sum(each or 0 for each in parts)
+    return None if None in parts else sum(part or 0 for part in parts)
 
 
 def count(number: int, noun: str) -> str:

@@ -56,4 +56,4 @@ class Layout:
 def _width(cell: str) -> int:
     if cell.isascii() or max(cell) < "\u2e80":  # the wide scripts begin there
         return len(cell)
-    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in cell)
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in cell)

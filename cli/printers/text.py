@@ -5,4 +5,7 @@ def plain(text: str) -> str:
     """Line breaks and tabs become spaces, and any other control character is spelled out, as in `\\x1b`."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in " ".join(text.split()))
+    return "".join(
+        character if character.isprintable() else ascii(character)[1:-1]
+        for character in " ".join(text.split())
+    )

@@ -37,7 +37,7 @@ def show(
     except experiment.TooManyArrivals as error:
         raise click.ClickException(f"{pods}: {error}") from error
     outcomes = _run(draws, strategies)
-    means = {name: experiment.mean([each.figures for each in runs]) for name, runs in outcomes.items()}
+    means = {name: experiment.mean([run.figures for run in runs]) for name, runs in outcomes.items()}
     if as_json:
         results = [{"strategy": name, "seeds": seeds, **experiment.as_json(means[name])} for name in means]
         click.echo(json.dumps(results[0] if len(results) == 1 else results, indent=2))
@@ -61,14 +61,16 @@ def _run(
         task = bar.add_task("", total=len(strategies) * sum(len(drawn.pods) for drawn in draws))
         for strategy in strategies:
             bar.update(task, description=strategy)
-            outcomes[strategy] = [experiment.run(each, strategy, lambda: bar.advance(task)) for each in draws]
+            outcomes[strategy] = [
+                experiment.run(drawn, strategy, lambda: bar.advance(task)) for drawn in draws
+            ]
     return outcomes
 
 
 def _warn_of_absent_models(workload: workloads.Workload, pods: pathlib.Path) -> None:
     present = sorted({machine.model for machine in workload.machines if machine.cards})
     for model in sorted({model for shape in workload.pods for model in shape.models}):
-        if not any(selection.names_model(model, each) for each in present):
+        if not any(selection.names_model(model, known) for known in present):
             advice = spelling.advice(model, present)
             click.echo(
                 f"Warning: {pods}: no node has the gpu_spec {spelling.quote(model)}; {advice}", err=True

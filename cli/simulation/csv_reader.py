@@ -100,7 +100,7 @@ def _header(text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
         for number, line in lines[:_LINES_BEFORE_HEADER]
         for delimiter in _DELIMITERS
     ]
-    return max(candidates, key=lambda each: len(set(required) & set(each[2])), default=(",", 1, []))
+    return max(candidates, key=lambda candidate: len(set(required) & set(candidate[2])), default=(",", 1, []))
 
 
 def _check_header(

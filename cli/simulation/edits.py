@@ -28,8 +28,8 @@ class Effect(msgspec.Struct, frozen=True):
 def merged(stored: Sequence[schema.Policy], edit: Sequence[schema.Policy]) -> list[schema.Policy]:
     """A policy replaces the one of its kind and name. There is only one Settings, whatever its name."""
     by_key = {
-        (type(each), "" if isinstance(each, schema.Settings) else each.name): each
-        for each in (*stored, *edit)
+        (type(policy), "" if isinstance(policy, schema.Settings) else policy.name): policy
+        for policy in (*stored, *edit)
     }
     return list(by_key.values())
 

@@ -50,15 +50,15 @@ def show(
         )
         return
     for kind, heading in _WORDING.items():
-        if lines := [f"  {each.pod}: {each.detail}" for each in effects if each.effect == kind]:
+        if lines := [f"  {effect.pod}: {effect.detail}" for effect in effects if effect.effect == kind]:
             click.echo("\n".join([f"{heading} ({len(lines)}):", *lines]))
-    affected = len({each.pod for each in effects})
+    affected = len({effect.pod for effect in effects})
     click.echo(f"The edit affects {affected} of {len(snapshot.pods)} pods. Nothing was changed.")
 
 
 def read(api: kube.Client, namespace: str) -> edits.Snapshot:
     spaces = informer.list_all(api, "/api/v1/namespaces", objects.Object)
-    labels = {each.metadata.name: each.metadata.labels for each in spaces}
+    labels = {space.metadata.name: space.metadata.labels for space in spaces}
     if namespace not in labels:
         raise click.ClickException(
             f"there is no namespace {namespace!r}; name gpuslice's own with --namespace"

@@ -27,18 +27,22 @@ def installed():
 
 def trusted(api):
     rules = (api.get(path)["webhooks"][0]["clientConfig"] for path in names.WEBHOOK_CONFIGURATIONS)
-    return [x509.load_pem_x509_certificates(base64.b64decode(each["caBundle"])) for each in rules]
+    return [x509.load_pem_x509_certificates(base64.b64decode(rule["caBundle"])) for rule in rules]
 
 
 def test_every_replica_is_trusted_at_every_moment_through_renewals_of_leaf_and_ca(tmp_path):
     rng, api = random.Random(1), installed()
     directories = [tmp_path / name for name in "abc"]
-    replicas = [controller.Controller(api.client, "ns", each) for each in directories if each.mkdir() is None]
+    replicas = [
+        controller.Controller(api.client, "ns", directory)
+        for directory in directories
+        if directory.mkdir() is None
+    ]
     now = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)
     idle, leaves, issuers = list(replicas), set(), set()
 
     def check():
-        for path in (each / "tls.crt" for each in directories):
+        for path in (directory / "tls.crt" for directory in directories):
             if path.exists():
                 leaf = x509.load_pem_x509_certificate(path.read_bytes())
                 leaves.add(leaf), issuers.add(leaf.issuer)
@@ -65,4 +69,4 @@ def test_every_replica_is_trusted_at_every_moment_through_renewals_of_leaf_and_c
     assert len(issuers) == 2
     assert len(leaves) >= 16
     assert [len(bundle) for bundle in trusted(api)] == [1, 1]
-    assert all(each.body["metadata"]["resourceVersion"] for each in api.sent("patch"))
+    assert all(request.body["metadata"]["resourceVersion"] for request in api.sent("patch"))

@@ -117,7 +117,7 @@ def test_no_request_fails_during_many_renewals(tmp_path, connect):
                 assert served_now() == der(pair)
         finally:
             done.set()
-        seen = set().union(*(each.result() for each in clients))
+        seen = set().union(*(client.result() for client in clients))
         assert admit(kept_open) == first
     assert len(seen) > 1
     assert seen <= good

@@ -116,4 +116,4 @@ def test_why_keeps_a_holder_to_its_node_and_counts_a_lingering_one(api):
     assert "Holder for:\n  container 'lab' of pod book" in printed
     assert "2Gi free" in printed
     assert "Wait for team/old to end" in printed
-    assert not any(each in printed for each in ("n2", "nodeName", "affinity", "kubectl delete"))
+    assert not any(word in printed for word in ("n2", "nodeName", "affinity", "kubectl delete"))

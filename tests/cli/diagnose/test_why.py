@@ -34,12 +34,12 @@ def node(*cards, name="node-1", cpu="8", inventory=None, labels=None, **spec):
 def merge(base, patch):
     """The part of a strategic merge that `why` uses."""
     if isinstance(patch, list) and "name" in patch[0]:
-        edits = {each["name"]: each for each in patch}
-        return [merge(each, edits.get(each["name"], {})) for each in base]
+        edits = {item["name"]: item for item in patch}
+        return [merge(item, edits.get(item["name"], {})) for item in base]
     if not isinstance(patch, dict):
         return patch
-    merged = {**base, **{key: merge(base.get(key) or {}, each) for key, each in patch.items()}}
-    return {key: each for key, each in merged.items() if each is not None}
+    merged = {**base, **{key: merge(base.get(key) or {}, item) for key, item in patch.items()}}
+    return {key: item for key, item in merged.items() if item is not None}
 
 
 class Cluster:
@@ -66,15 +66,15 @@ class Cluster:
         """The text of each plan. Those that only edit the pod are tried."""
         found = self.why(manifest)
         for plan in found.plans:
-            if all(each.patch for each in plan.changes):
+            if all(change.patch for change in plan.changes):
                 edited = manifest
-                for each in plan.changes:
-                    edited = merge(edited, each.patch)
+                for change in plan.changes:
+                    edited = merge(edited, change.patch)
                 assert "has room on" in self.why(edited).summary, plan
                 pod = self.admit(edited)
                 assert self.world.filter(pod).nodes, plan
                 self.world.scheduler.remove_pod(pod)
-        return [" + ".join(each.text for each in plan.changes) for plan in found.plans]
+        return [" + ".join(change.text for change in plan.changes) for plan in found.plans]
 
 
 def fragmented():
@@ -201,13 +201,13 @@ amounts = strategies.fixed_dictionaries(
 @hypothesis.given(strategies.lists(amounts, max_size=5), strategies.lists(amounts, min_size=1, max_size=2))
 def test_why_agrees_with_the_extender_and_its_changes_work(tenants, wanted):
     cluster = Cluster(node(24 * GI, T4), node(24 * GI, name="node-2"))
-    for number, each in enumerate(tenants):
-        trial = cluster.admit(webhook.pod(container(**each)))
+    for number, tenant in enumerate(tenants):
+        trial = cluster.admit(webhook.pod(container(**tenant)))
         fits = cluster.world.filter(trial).nodes
         cluster.world.scheduler.remove_pod(trial)
         if fits:
-            cluster.run(f"tenant-{number}", **each)
-    manifest = webhook.pod(*(container(f"c{n}", **each) for n, each in enumerate(wanted)))
+            cluster.run(f"tenant-{number}", **tenant)
+    manifest = webhook.pod(*(container(f"c{n}", **amounts) for n, amounts in enumerate(wanted)))
     cluster.check(manifest)
     assert ("has room" in cluster.why(manifest).summary) == bool(
         cluster.world.filter(cluster.admit(manifest)).nodes

@@ -91,12 +91,12 @@ def rows(*arguments, **options):
 def test_wide_and_json_name_the_mode_also_where_every_card_is_left_out(api):
     left_out = records.Inventory((), left_out=(records.LeftOut("n2-0", "A10", "why"),), handover="gke")
     served = records.Inventory((records.Card("n3-0", "A10", 8192, True),), handover="cdi")
-    for name, each in (("n2", left_out), ("n3", served)):
-        api.put(NODES, node(name, inventory=records.encode(each)))
+    for name, inventory in (("n2", left_out), ("n3", served)):
+        api.put(NODES, node(name, inventory=records.encode(inventory)))
     header, *lines = run("nodes", "-o", "wide", "n1", "n2", "n3").stdout.split("\n\n")[0].splitlines()
     modes = {(line.split()[0], line[header.index("HANDOVER") :].split()[0]) for line in lines}
     assert modes == {("n1", "-"), ("n2", "gke"), ("n3", "cdi")}
-    assert [each["handover"] for each in json.loads(run("nodes", "-o", "json").stdout)["items"]] == [
+    assert [item["handover"] for item in json.loads(run("nodes", "-o", "json").stdout)["items"]] == [
         "",
         "gke",
         "cdi",
@@ -126,7 +126,7 @@ def test_a_card_policy_changes_the_limit(api):
     )
     overview = live.read(api.client, names.NAMESPACE, "team")
     assert overview.nodes[0].cards[0].limit_mib == 7168
-    assert [(each.name, each.fields) for each in overview.policies] == [("kept", ["reserve: 1Gi"])]
+    assert [(policy.name, policy.fields) for policy in overview.policies] == [("kept", ["reserve: 1Gi"])]
 
 
 def test_pods_are_of_one_namespace_unless_all_are_asked_for(api):
@@ -138,8 +138,8 @@ def test_pods_are_of_one_namespace_unless_all_are_asked_for(api):
 
 
 def test_top_puts_the_heaviest_first_and_marks_offenders_and_strays(api):
-    found = [each.split() for each in rows("top", "-A", "--no-headers")]
-    assert [(each[1], each[-1]) for each in found] == [("small", "OVER"), ("<none>", "STRAY"), ("large", "-")]
+    found = [row.split() for row in rows("top", "-A", "--no-headers")]
+    assert [(item[1], item[-1]) for item in found] == [("small", "OVER"), ("<none>", "STRAY"), ("large", "-")]
     assert rows("top", "nodes")[1].endswith("1 OVER, 1 STRAY")
     assert run("top", "small").exit_code == 2
 
@@ -147,7 +147,7 @@ def test_top_puts_the_heaviest_first_and_marks_offenders_and_strays(api):
 def test_json_and_yaml_hold_the_same(api):
     found = json.loads(run("nodes", "-o", "json").stdout)
     assert found == yaml.safe_load(run("nodes", "-o", "yaml").stdout)
-    assert [each["usedMiB"] for each in found["items"][0]["cards"]] == [6144, None]
+    assert [card["usedMiB"] for card in found["items"][0]["cards"]] == [6144, None]
 
 
 def test_nothing_found_is_said_on_standard_error_and_only_a_name_fails(api):
@@ -206,12 +206,12 @@ def test_unreadable_records_are_shown_as_such(api):
 def test_text_stays_text(api):
     api.put(NODES, node("n1", model="[red]A\x1b[2J\n10\u202e"))
     assert "[red]A\\x1b[2J 10\\u202e" in rows("nodes")[1]
-    assert not any("\x1b" in run("nodes", "-o", each).stdout for each in ("json", "yaml", "wide"))
+    assert not any("\x1b" in run("nodes", "-o", output).stdout for output in ("json", "yaml", "wide"))
     assert text.plain("größe  two") == "größe  two"
 
 
 def test_only_nothing_looks_empty_and_only_everything_full():
-    bars = [cells.Look().bar(each, 1000) for each in (0, 1, 999, 1000, 2000)]
+    bars = [cells.Look().bar(amount, 1000) for amount in (0, 1, 999, 1000, 2000)]
     assert bars == ["........", "#.......", "#######.", "########", "########"]
 
 
@@ -263,7 +263,7 @@ def test_live_follows_changes_and_says_when_the_api_server_is_away(api):
     ],
 )
 def test_kubectl_completion(api, words, choices):
-    assert [each.split("\t")[0] for each in kubectl_completion.answer(words)] == [*choices, ":4"]
+    assert [choice.split("\t")[0] for choice in kubectl_completion.answer(words)] == [*choices, ":4"]
 
 
 def test_completion_is_silent_without_a_cluster_and_leaves_files_to_the_shell(api):

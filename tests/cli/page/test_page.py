@@ -103,7 +103,7 @@ def test_the_feed_sends_everything_and_then_only_changes():
 
     view.set(nodes(a="", b="broken"))
     (only,) = json.loads(next(updates)).values()
-    assert [(each["node"]["name"], each["node"]["fault"]) for each in only] == [("b", "broken")]
+    assert [(item["node"]["name"], item["node"]["fault"]) for item in only] == [("b", "broken")]
 
     view.set(nodes(b="broken"))
     assert json.loads(next(updates)) == {"names": ["b"]}
@@ -120,7 +120,7 @@ def test_a_pod_whose_card_is_not_on_the_map_is_listed():
 
     pods = [pod("seen", "a", 0), pod("unseen", "b", None), pod("late", "", None)]
     rest = json.loads(next(feed.Feed(View(model.Overview(pods=pods))).updates()))["rest"]
-    assert [[each["name"] for each in rest[key]] for key in ("unmapped", "waiting")] == [["unseen"], ["late"]]
+    assert [[item["name"] for item in rest[key]] for key in ("unmapped", "waiting")] == [["unseen"], ["late"]]
 
 
 def test_a_port_that_is_taken_is_named(tmp_path):

@@ -37,7 +37,7 @@ def holder(phase="Running", finalizers=(names.IN_USE,)):
 
 def effects(edit, *pods):
     found = edits.effects(edits.Snapshot([], {}, NODES, pods), [edit])
-    return {(each.pod.removeprefix("team/"), each.effect) for each in found}
+    return {(effect.pod.removeprefix("team/"), effect.effect) for effect in found}
 
 
 @pytest.mark.parametrize(
@@ -71,5 +71,5 @@ def test_a_finished_holder_counts_while_its_card_is_in_use(finalizers, waits):
     api.put("/api/v1/pods", TARGET, holder("Failed", finalizers), asking("new", 4096))
     edit = schema.PlacementPolicy(name="p", quota=schema.Quota(memory=8192))
     found = edits.effects(previews.read(api.client, names.NAMESPACE), [edit])
-    assert [each.effect for each in found] == ["policy"] + ["waits"] * waits
-    assert {each.pod for each in found} == {"team/new"}
+    assert [effect.effect for effect in found] == ["policy"] + ["waits"] * waits
+    assert {effect.pod for effect in found} == {"team/new"}

@@ -31,7 +31,7 @@ def effects(edit, *pods, stored=()):
     untouched = copy.deepcopy(pods)
     found = edits.effects(snapshot, helpers.policies(edit).all)
     assert pods == untouched
-    return {(each.pod.removeprefix("team/"), each.effect): each.detail for each in found}
+    return {(effect.pod.removeprefix("team/"), effect.effect): effect.detail for effect in found}
 
 
 def test_a_limit_refuses_only_the_pods_above_it():

@@ -35,4 +35,4 @@ def test_the_file_replaces_the_stored_policy_of_its_name(tmp_path, monkeypatch):
     ]
     answer = json.loads(testing.CliRunner().invoke(main.main, [*args, "-o", "json"]).stdout)
     assert answer["effects"] == [{"pod": "team/waiting", "effect": "runs", "detail": "node a, a-0"}]
-    assert {each.verb for each in api.requests} <= {"get", "list"}
+    assert {request.verb for request in api.requests} <= {"get", "list"}

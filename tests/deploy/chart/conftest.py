@@ -15,6 +15,6 @@ def render(tmp_path):
         found = charts.render(
             manifests.helm_environment(), version, f"--values={tmp_path / 'values.json'}", *options
         )
-        return {(each["kind"], each["metadata"]["name"]): each for each in found}
+        return {(document["kind"], document["metadata"]["name"]): document for document in found}
 
     return run

@@ -14,7 +14,7 @@ def closed(schema):
     """The API server drops an unknown field, so here one is an error."""
     result = dict(schema)
     if "properties" in schema:
-        result["properties"] = {name: closed(each) for name, each in schema["properties"].items()}
+        result["properties"] = {name: closed(field) for name, field in schema["properties"].items()}
         result.setdefault("additionalProperties", False)
     if "items" in schema:
         result["items"] = closed(schema["items"])
@@ -30,15 +30,19 @@ def test_the_objects_fit_the_published_schema(render, kind):
     schemas = [
         version["schema"]["openAPIV3Schema"]
         for file in files
-        for each in yaml.safe_load_all(file.read_text())
-        if each and each["kind"] == "CustomResourceDefinition" and each["spec"]["names"]["kind"] == kind
-        for version in each["spec"]["versions"]
+        for document in yaml.safe_load_all(file.read_text())
+        if document
+        and document["kind"] == "CustomResourceDefinition"
+        and document["spec"]["names"]["kind"] == kind
+        for version in document["spec"]["versions"]
         if version["name"] == "v1"
     ]
     assert schemas, f"{VARIABLE} is {os.environ[VARIABLE]}, which has no CRD of {kind}"
     validator = jsonschema.Draft4Validator(closed(schemas[0]))
-    objects = [each for (found, _), each in render(tls={"mode": "cert-manager"}).items() if found == kind]
+    objects = [
+        document for (found, _), document in render(tls={"mode": "cert-manager"}).items() if found == kind
+    ]
     assert len(objects) == 2
-    for each in objects:
-        validator.validate(each)
-        assert not validator.is_valid(each | {"spec": each["spec"] | {"misspelt": True}})
+    for document in objects:
+        validator.validate(document)
+        assert not validator.is_valid(document | {"spec": document["spec"] | {"misspelt": True}})

@@ -51,7 +51,7 @@ def test_the_schedulers_tag_follows_the_cluster(render, version, tag):
 def test_aliases_and_a_takeover_fail_closed(render):
     def condition(**values):
         rules = render(**values)[MUTATING]["webhooks"]
-        (closed,) = (each for each in rules if each["failurePolicy"] == "Fail")
+        (closed,) = (rule for rule in rules if rule["failurePolicy"] == "Fail")
         return closed["matchConditions"][0]["expression"]
 
     plain = condition()
@@ -65,14 +65,14 @@ def test_aliases_and_a_takeover_fail_closed(render):
 def test_another_namespace_is_used_everywhere(render, mode):
     objects = render("--namespace=cards", tls={"mode": mode})
     assert names.NAMESPACE not in json.dumps(list(objects.values()))
-    assert {each["metadata"].get("namespace") for each in objects.values()} == {"cards", None}
+    assert {document["metadata"].get("namespace") for document in objects.values()} == {"cards", None}
     for part, group in (("agent", "containers"), ("webhook", "containers"), ("scheduler", "initContainers")):
         assert "--namespace=cards" in pod_of(objects, part)[group][0]["args"]
 
 
 def test_another_kubelet_directory_is_mounted(render):
     def mounted(**agent):
-        return {each["hostPath"]["path"] for each in pod_of(render(agent=agent), "agent")["volumes"]}
+        return {volume["hostPath"]["path"] for volume in pod_of(render(agent=agent), "agent")["volumes"]}
 
     assert mounted(kubeletDir="/k0s/") >= {"/k0s/device-plugins", "/k0s/pod-resources"}
     assert mounted(kubeletDir="/k0s", devicePluginsDir="/plugins") >= {"/plugins", "/k0s/pod-resources"}
@@ -105,7 +105,7 @@ def test_settings_and_policies_load(render):
 @pytest.mark.parametrize(("values", "expected"), [({}, ["default"]), ({"policies": []}, [])])
 def test_the_default_policy_loads_and_can_be_left_out(render, values, expected):
     data = render(**values)["ConfigMap", "gpuslice-default-policy"]["data"]
-    assert [each.policy.name for each in loader.locate(data, "chart")] == expected
+    assert [located.policy.name for located in loader.locate(data, "chart")] == expected
 
 
 def test_self_signed_leaves_the_secret_and_the_bundles_to_the_webhook(render):
@@ -179,7 +179,9 @@ def test_each_platform_gets_its_class_and_no_more_rights_than_it_needs(
 
 def test_the_nri_annotations_name_the_containers_that_need_the_cards(render):
     objects = render(f"--values={charts.CHART}/platforms/gpu-operator-nri.yaml")
-    for template in (each["spec"]["template"] for (kind, _), each in objects.items() if kind == "DaemonSet"):
+    for template in (
+        document["spec"]["template"] for (kind, _), document in objects.items() if kind == "DaemonSet"
+    ):
         for container in template["spec"]["containers"]:
             assert f"nvidia.cdi.k8s.io/container.{container['name']}" in template["metadata"]["annotations"]
 

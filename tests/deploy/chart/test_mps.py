@@ -11,8 +11,8 @@ def template(objects, part="mps"):
 
 def mounts(pod, container):
     """The node's path by the container's."""
-    paths = {each["name"]: each["hostPath"]["path"] for each in pod["volumes"]}
-    return {each["mountPath"]: paths[each["name"]] for each in container["volumeMounts"]}
+    paths = {volume["name"]: volume["hostPath"]["path"] for volume in pod["volumes"]}
+    return {mount["mountPath"]: paths[mount["name"]] for mount in container["volumeMounts"]}
 
 
 def test_an_upgrade_or_a_probe_never_replaces_it(render):
@@ -45,7 +45,7 @@ def test_it_runs_where_the_agent_does_and_reaches_the_cards_the_same_way(render,
         assert ours["spec"].get(key) == agents["spec"].get(key)
     (container,), (agents_container,) = ours["spec"]["containers"], agents["spec"]["containers"]
     assert container["name"] == "mps"
-    assert all(each in agents_container["env"] for each in container["env"])
+    assert all(variable in agents_container["env"] for variable in container["env"])
     assert container["securityContext"].get("privileged", False) == ("driverDir" in agent)
     own = mounts(ours["spec"], container)
     assert own.pop("/dev/shm") == "/run/gpuslice/mps/shm"  # which the grants of running containers name

@@ -112,8 +112,8 @@ def test_binpack_fills_a_card_and_a_node_first_and_spread_takes_the_emptiest():
 )
 def test_a_refusal_names_what_is_in_the_way(tenants, asked, reason):
     world = World(node("n", 8 * GI, card("broken", 16 * GI, healthy=False)))
-    for each in tenants:
-        world.place(pod(each))
+    for tenant in tenants:
+        world.place(pod(tenant))
     assert world.refusal(asked) == reason.value
 
 

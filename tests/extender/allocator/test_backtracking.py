@@ -10,8 +10,8 @@ from tests.builders import ask, card, node, pod
 from tests.extender.helpers import World
 
 
-def memory_on(each, size):
-    return each.memory_mib or size * each.memory_percent // 100
+def memory_on(wanted, size):
+    return wanted.memory_mib or size * wanted.memory_percent // 100
 
 
 def is_valid(assignment, roles, arrangement, cards, free):
@@ -31,11 +31,11 @@ def is_valid(assignment, roles, arrangement, cards, free):
         if arrangement == "apart" and len({uuid for _, uuid in pairs}) < len(pairs):
             return False
         memory, core = collections.Counter(), collections.Counter()
-        for each, uuid in pairs:
-            if each.select.models and cards[uuid].model not in each.select.models:
+        for wanted, uuid in pairs:
+            if wanted.select.models and cards[uuid].model not in wanted.select.models:
                 return False
-            memory[uuid] += memory_on(each, cards[uuid].memory_mib)
-            core[uuid] += each.core
+            memory[uuid] += memory_on(wanted, cards[uuid].memory_mib)
+            core[uuid] += wanted.core
         if any(memory[uuid] > free[uuid][0] or core[uuid] > free[uuid][1] for uuid in memory):
             return False
     return True
@@ -65,11 +65,11 @@ def test_a_pod_is_placed_exactly_when_brute_force_finds_a_way(seed):
         cards = {f"c{n}": card(f"c{n}", size, rng.choice("XXY")) for n, size in enumerate(sizes)}
         world = World(node("n", *cards.values()))
         free = {}
-        for uuid, each in cards.items():
+        for uuid, on_card in cards.items():
             mib, core = rng.choice([(0, 0), (0, 0), (200, 0), (300, 30), (500, 50)])
             if mib:
                 world.place(pod(ask(mib, core=core, uuids=(uuid,))))
-            free[uuid] = (each.memory_mib - mib, 100 - core)
+            free[uuid] = (on_card.memory_mib - mib, 100 - core)
         count = rng.randint(2, 7 - len(cards))
         containers = {
             f"k{n}": [random_ask(rng) for _ in range(rng.choice([1, 1, 1, 2]))] for n in range(count)
@@ -80,15 +80,15 @@ def test_a_pod_is_placed_exactly_when_brute_force_finds_a_way(seed):
         asked = pod(containers=containers, roles=roles, arrangement=arrangement, strategy=strategy)
 
         possible = any(
-            is_valid(each, roles, arrangement, cards, free)
-            for each in every_assignment(containers, list(cards))
+            is_valid(assignment, roles, arrangement, cards, free)
+            for assignment in every_assignment(containers, list(cards))
         )
         assert bool(world.filter(asked).nodes) == possible, (cards, free, containers, roles, arrangement)
         outcomes[possible] += 1
         if possible:
             shares = world.bind(asked, "n").placement.containers
             chosen = {
-                name: [(each, share.uuid) for each, share in zip(asks, shares[name], strict=True)]
+                name: [(wanted, share.uuid) for wanted, share in zip(asks, shares[name], strict=True)]
                 for name, asks in containers.items()
             }
             assert is_valid(chosen, roles, arrangement, cards, free)

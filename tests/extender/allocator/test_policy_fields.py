@@ -21,9 +21,9 @@ def reachable(policy, **metadata):
     return {uuid for uuid in ("t4", "a100") if world.filter(pod(ask(GI, uuids=(uuid,)), **metadata)).nodes}
 
 
-def how_many(policy, each, cards=MIXED, **metadata):
+def how_many(policy, wanted, cards=MIXED, **metadata):
     world = World(cards, policy=policy)
-    return sum(bool(world.filter(pod(each, **metadata)).nodes) for _ in range(80))
+    return sum(bool(world.filter(pod(wanted, **metadata)).nodes) for _ in range(80))
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_namespace_labels_choose_the_policy():
 
 
 @pytest.mark.parametrize(
-    ("policy", "each", "count"),
+    ("policy", "wanted", "count"),
     [
         ((), ask(4 * GI), 4),
         (CARDS + "reserve: 1Mi", ask(4 * GI), 3),
@@ -85,8 +85,8 @@ def test_namespace_labels_choose_the_policy():
         ("limits: {cards: 0}", ask(1), 0),
     ],
 )
-def test_how_many_pods_one_card_takes(policy, each, count):
-    assert how_many(policy, each, node("n", 16 * GI)) == count
+def test_how_many_pods_one_card_takes(policy, wanted, count):
+    assert how_many(policy, wanted, node("n", 16 * GI)) == count
 
 
 @pytest.mark.parametrize("policy", ["limits: {memory: 10Gi}", "quota: {memory: 10Gi}"])
@@ -122,12 +122,12 @@ def test_the_placement_tells_the_agent_of_an_overcommit_and_only_then():
 def test_a_card_kept_to_one_namespace_changes_hands_once_it_is_empty():
     world = World(node("n", 16 * GI), policy=CARDS + "oneNamespace: true")
     tenants = [pod(ask(GI)), pod(ask(GI))]
-    for each in tenants:
-        world.place(each)
+    for running in tenants:
+        world.place(running)
     stranger = pod(ask(GI), namespace="other")
-    for each in tenants:
+    for running in tenants:
         assert world.refusal(stranger) == Reason.OTHER_NAMESPACE.value
-        world.scheduler.remove_pod(each)
+        world.scheduler.remove_pod(running)
     world.place(stranger)
 
 
@@ -161,8 +161,8 @@ def test_several_cards_are_joined_if_they_can_be(links, chosen, strategy):
 
 def test_a_pod_without_a_gpu_keeps_off_gpu_nodes_while_it_can():
     cpu_nodes = [node("cpu-1"), node("cpu-2")]
-    for each in cpu_nodes:
-        each.metadata.annotations.clear()
+    for cpu_node in cpu_nodes:
+        cpu_node.metadata.annotations.clear()
     world = World(node("gpu", 16 * GI), *cpu_nodes)
     plain = objects.Pod(
         objects.Metadata(name="plain", uid="plain"), objects.PodSpec([objects.Container("app")])
@@ -203,8 +203,8 @@ LEVELS = node(
 def test_a_required_level_must_be_in_force_on_the_card(level, cards):
     world = World(LEVELS, policy=f"require: {{level: {level}}}")
     choices = [world.place(pod(whole())) for _ in cards]
-    assert {each.placement.containers["main"][0].uuid for each in choices} == cards
-    assert {each.placement.level for each in choices} == {level}
+    assert {choice.placement.containers["main"][0].uuid for choice in choices} == cards
+    assert {choice.placement.level for choice in choices} == {level}
     assert world.refusal(pod(whole())) == Reason.NO_MEMORY.value
 
 

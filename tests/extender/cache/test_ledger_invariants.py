@@ -31,7 +31,7 @@ def recount(placements):
 
 
 def placements(pods):
-    return [json.loads(each.metadata.annotations[names.PLACEMENT]) for each in pods if each.spec.node_name]
+    return [json.loads(other.metadata.annotations[names.PLACEMENT]) for other in pods if other.spec.node_name]
 
 
 class Ledger(stateful.RuleBasedStateMachine):

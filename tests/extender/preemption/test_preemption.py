@@ -39,8 +39,10 @@ class Stage(World):
     @property
     def evicted(self):
         """A pod that was evicted twice is named twice."""
-        sent = [each.body for each in self.api.sent(path="*/eviction")]
-        return sorted(each["metadata"]["name"] for each in sent if not each["deleteOptions"]["dryRun"])
+        sent = [request.body for request in self.api.sent(path="*/eviction")]
+        return sorted(
+            request["metadata"]["name"] for request in sent if not request["deleteOptions"]["dryRun"]
+        )
 
     def preempt(self, asked):
         self.api.put(PODS, asked)

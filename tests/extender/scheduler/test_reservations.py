@@ -113,12 +113,14 @@ def test_a_pod_with_preferences_keeps_its_say_and_is_checked_at_bind(preference)
         node("a", 8 * GI, taints=taints), node("b", 4 * GI), node("small", GI), policy="strategy: binpack"
     )
     first, second = pod(ask(4 * GI)), pod(ask(4 * GI))
-    for each in (first, second):
+    for waiting in (first, second):
         if preference == "affinity":
-            each.spec.affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}
+            waiting.spec.affinity = {
+                "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}
+            }
         if preference == "spread":
-            each.spec.topology_spread_constraints = [{"whenUnsatisfiable": "ScheduleAnyway"}]
-        assert world.filter(each).nodes == ["a", "b"]
+            waiting.spec.topology_spread_constraints = [{"whenUnsatisfiable": "ScheduleAnyway"}]
+        assert world.filter(waiting).nodes == ["a", "b"]
     assert world.scheduler.prioritize(first, ["a", "b"]) == [0, 10]
     world.bind(first, "b")
     with pytest.raises(cycle.Refusal):

@@ -27,11 +27,11 @@ def share(memory, core=None, cards=1, cpus=0, gib=0, models=()):
 def chosen(machines, shape, expected=(), running=None):
     """The node for `shape`, after 20 pods of each `expected` shape, with `running` shapes by node."""
     cluster = clusters.Cluster(machines, "least-waste")
-    for node, each in (running or {}).items():
-        pod = workloads.pod(f"on-{node}", each)
+    for node, its_shape in (running or {}).items():
+        pod = workloads.pod(f"on-{node}", its_shape)
         assert cluster.planner.hold(pod, cluster.planner.demand(pod), node)
-    for each in list(expected) * 20:
-        cluster.planner.learn(workloads.pod("earlier", each))
+    for earlier in list(expected) * 20:
+        cluster.planner.learn(workloads.pod("earlier", earlier))
     return cluster.arrive("new", shape).node
 
 

@@ -139,4 +139,4 @@ def test_a_pod_that_keeps_waiting_for_one_reason_is_logged_once(caplog):
     (http, _), large = test_routes.client(), pod(ask(5 * GI))
     for _ in range(3):
         http.post("/filter?detail=true", json=test_routes.candidates(large))
-    assert [(each.uid, each.message[:6]) for each in caplog.records] == [(large.metadata.uid, "waits:")]
+    assert [(record.uid, record.message[:6]) for record in caplog.records] == [(large.metadata.uid, "waits:")]

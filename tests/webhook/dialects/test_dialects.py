@@ -102,7 +102,7 @@ def intent(subject, policies=helpers.NO_POLICIES):
 
 
 def test_the_settings_know_every_dialect():
-    assert tuple(each.name for each in builtin.ALL) == typing.get_args(schema.DialectName)
+    assert tuple(dialect.name for dialect in builtin.ALL) == typing.get_args(schema.DialectName)
 
 
 @pytest.mark.parametrize(("prefix", "text", "asks"), READINGS)
@@ -211,8 +211,8 @@ def test_a_copy_survives_the_api_servers_spelling_and_an_edit_wins():
 def test_a_plain_pod_for_a_replaced_scheduler_goes_to_the_default_one():
     whole = helpers.container(other={"nvidia.com/gpu": "1"})
     named = [
-        helpers.admit(helpers.pod(whole, scheduler=each))["spec"]["schedulerName"]
-        for each in ("hami-scheduler", "volcano")
+        helpers.admit(helpers.pod(whole, scheduler=scheduler))["spec"]["schedulerName"]
+        for scheduler in ("hami-scheduler", "volcano")
     ]
     assert named == ["default-scheduler", "volcano"]
 

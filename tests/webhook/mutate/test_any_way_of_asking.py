@@ -14,7 +14,9 @@ from webhook import dialects
 from webhook.parse import native_resources
 
 RESOURCES = sorted({*dialects.RESOURCES, *native_resources.RESOURCES, "nvidia.com/gpu", names.SLOT})
-FAMILIES = [[name for name in RESOURCES if name.startswith(each.partition("/")[0])] for each in RESOURCES]
+FAMILIES = [
+    [name for name in RESOURCES if name.startswith(resource.partition("/")[0])] for resource in RESOURCES
+]
 QUANTITIES = st.sampled_from(["0", "1", "2", "30", "50", "100", "150", "200", "3k", "4Gi", "4G", "500m"])
 LIMITS = st.sampled_from(FAMILIES).flatmap(
     lambda family: st.dictionaries(st.sampled_from(family), QUANTITIES, max_size=2)
@@ -68,12 +70,12 @@ def not_ours(pod):
     }
     for key in ("schedulerName", "nodeName", "affinity", "tolerations"):
         pod["spec"].pop(key, None)
-    for each in containers_of(pod):
-        each["env"] = [entry for entry in each.get("env", ()) if entry["name"] != names.VISIBLE_DEVICES]
-        each["volumeMounts"] = [
-            mount for mount in each.get("volumeMounts", ()) if mount["mountPath"] == "/kept"
+    for member in containers_of(pod):
+        member["env"] = [entry for entry in member.get("env", ()) if entry["name"] != names.VISIBLE_DEVICES]
+        member["volumeMounts"] = [
+            mount for mount in member.get("volumeMounts", ()) if mount["mountPath"] == "/kept"
         ]
-        for side in each["resources"].values():
+        for side in member["resources"].values():
             for name in RESOURCES:
                 side.pop(name, None)
     return pod
@@ -98,9 +100,9 @@ def test_a_verdict_and_a_clean_patch_that_is_not_needed_twice(pod):
         else set()
     )
     assert names.PLACEMENT not in admitted["metadata"]["annotations"]
-    for each in containers_of(admitted):
-        limits = each["resources"]["limits"]
-        assert limits.get(names.SLOT) == ("1" if each["name"] in asking else None)
-        assert {"name": names.VISIBLE_DEVICES, "value": "all"} not in each.get("env", ())
-        if each["name"] in asking:
+    for member in containers_of(admitted):
+        limits = member["resources"]["limits"]
+        assert limits.get(names.SLOT) == ("1" if member["name"] in asking else None)
+        assert {"name": names.VISIBLE_DEVICES, "value": "all"} not in member.get("env", ())
+        if member["name"] in asking:
             assert all(units.parse_quantity(text).denominator == 1 for text in limits.values())

@@ -55,8 +55,11 @@ def test_the_agent_is_asked_for_the_driver_by_each_container_that_could_get_a_ca
     init = [container("setup"), container("side", sidecar=True)]
     admitted = admit(pod(container("idle"), container("asks", core=5), init=init, attachable="true"))
     found = {
-        each["name"]: (each["resources"].get("limits", {}).get(names.DRIVER), each["env"][0].get("value"))
-        for each in admitted["spec"]["initContainers"] + admitted["spec"]["containers"]
+        member["name"]: (
+            member["resources"].get("limits", {}).get(names.DRIVER),
+            member["env"][0].get("value"),
+        )
+        for member in admitted["spec"]["initContainers"] + admitted["spec"]["containers"]
     }
     assert found == {
         "setup": (None, "void"),

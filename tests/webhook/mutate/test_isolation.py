@@ -175,7 +175,7 @@ def test_a_request_that_no_card_could_ever_hold_is_warned_of(pod, warning):
     catalog.put(builders.node("n", 24 * 1024, builders.card("t", 16 * 1024, "Tesla T4")))
     catalog.remove(builders.node("gone"))
     warnings = list(catalog.warnings(helpers.intent_of(helpers.admit(pod)), schema.Require().selector))
-    assert [warning in each for each in warnings] == ([True] if warning else [])
+    assert [warning in given for given in warnings] == ([True] if warning else [])
 
 
 @pytest.mark.parametrize(

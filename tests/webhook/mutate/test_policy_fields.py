@@ -108,7 +108,7 @@ def test_warnings(body, choices, warning):
     catalog.put(objects.Object(objects.Metadata(uid="n", annotations={names.INVENTORY: inventory})))
     review = helpers.review(pod(container(memory_percent=50), **choices))
     warnings = json.loads(reviews.answer(review, policy(body), catalog))["response"].get("warnings", [])
-    assert [warning in each for each in warnings] == ([True] if warning else [])
+    assert [warning in given for given in warnings] == ([True] if warning else [])
 
 
 def test_cpu_only_pods_come_to_our_scheduler_unless_their_place_is_settled():

@@ -77,9 +77,9 @@ def test_a_pod_that_asks_for_no_gpu_is_never_refused_or_sent_to_our_scheduler(po
     assert not {names.INTENT, names.PLACEMENT} & set(admitted["metadata"].get("annotations", ()))
     for container in containers_of(admitted):
         assert names.SLOT not in container["resources"].get("limits", ())
-        assert {each["value"] for each in container["env"] if each["name"] == names.VISIBLE_DEVICES} == {
-            "void"
-        }
+        assert {
+            variable["value"] for variable in container["env"] if variable["name"] == names.VISIBLE_DEVICES
+        } == {"void"}
 
 
 @seeded
@@ -99,11 +99,17 @@ def test_nothing_else_is_touched(pod):
         subject["metadata"].pop("annotations", None)
         subject["spec"].pop("schedulerName", None)
         subject["spec"]["tolerations"] = [
-            each for each in subject["spec"].get("tolerations", ()) if each.get("key") != "nvidia.com/gpu"
+            toleration
+            for toleration in subject["spec"].get("tolerations", ())
+            if toleration.get("key") != "nvidia.com/gpu"
         ]
         for container in containers_of(subject):
-            container["env"] = [each for each in container.get("env", ()) if each["name"] == "OTHER"]
-            container["resources"] = {side: each.get("cpu") for side, each in container["resources"].items()}
+            container["env"] = [
+                variable for variable in container.get("env", ()) if variable["name"] == "OTHER"
+            ]
+            container["resources"] = {
+                side: amounts.get("cpu") for side, amounts in container["resources"].items()
+            }
         return subject
 
     assert jsonpatch.make_patch(not_ours(pod), not_ours(helpers.admit(pod))).patch == []

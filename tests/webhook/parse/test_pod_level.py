@@ -15,7 +15,7 @@ def pod(containers="a", **annotations):
 def asks(subject):
     admitted = helpers.admit(subject)
     assert helpers.admit(admitted) == admitted
-    return {name: list(each) for name, each in helpers.intent_of(admitted).containers.items()}
+    return {name: list(asks) for name, asks in helpers.intent_of(admitted).containers.items()}
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def catalog():
 def test_both_judge_the_size_after_the_reserve(catalog, policies, memory, waits):
     assert is_placed(policies, memory) != waits
     found = warnings(catalog, policies, memory)
-    assert ["15872Mi after its reserve" in each for each in found] == [True] * waits
+    assert ["15872Mi after its reserve" in warning for warning in found] == [True] * waits
 
 
 def test_the_warning_follows_policies_and_node_labels(catalog):

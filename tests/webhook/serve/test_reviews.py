@@ -68,8 +68,10 @@ def test_the_runtime_class_goes_only_on_gpu_pods_that_name_none():
     def added(pod):
         answer = json.loads(reviews.answer(helpers.review(pod), helpers.NO_POLICIES, runtime_class="nvidia"))
         return [
-            each["value"] for each in helpers.patch_of(answer["response"]) if "runtimeClass" in each["path"]
+            operation["value"]
+            for operation in helpers.patch_of(answer["response"])
+            if "runtimeClass" in operation["path"]
         ]
 
     own = GPU_POD | {"spec": GPU_POD["spec"] | {"runtimeClassName": "kata"}}
-    assert [added(each) for each in (GPU_POD, PLAIN_POD, own)] == [["nvidia"], [], []]
+    assert [added(body) for body in (GPU_POD, PLAIN_POD, own)] == [["nvidia"], [], []]
