@@ -5,10 +5,10 @@ import functools
 import pathlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
-from agent import detect, metrics
+from agent import metrics
 from agent.attach import controller
 from agent.controllers import (
     capacity_publisher,
@@ -21,6 +21,8 @@ from agent.controllers import (
 )
 from agent.deviceplugin import allocate, plugin, shutdown
 from agent.handover import injector
+from agent.model import cards, vendor
+from agent.model.limiters import Limiter
 from agent.node import events, files, kubelet, pod_cache
 from agent.node.state import NodeState
 from agent.prepare import enforcement
@@ -34,15 +36,18 @@ _TICK_SECONDS = 0.1
 _SOCKET_SECONDS = 5.0  # a kubelet that is just starting opens its sockets by then
 
 
+MakeMeans = Callable[[vendor.RulesFor, events.Reporter], Sequence[Limiter]]
+
+
 class StartError(errors.UserError):
     """The agent cannot run here. The text says what to do."""
 
 
-def serve(
+def run(
     *,
     api: kube.Client,
     node: str,
-    hardware: detect.Hardware,
+    source: cards.Source,
     paths: kubelet.Paths,
     state_dir: pathlib.Path,
     health_address: addresses.Address,
@@ -51,7 +56,9 @@ def serve(
     totals_under: policy_informer.Follower | None = None,
     namespace: str = names.NAMESPACE,
     own_pod: str | None = None,
-    attach: bool = False,
+    meter: cards.Meter | None = None,
+    make_means: MakeMeans = lambda *_: (),
+    attaching: controller.Machine | None = None,
     handover: injector.Handover | None = None,
 ) -> None:
     """With `totals_under`, the node's status shows the capacity that its cards have under those policies."""
@@ -67,7 +74,7 @@ def serve(
         state.pods.unfinished,
         operator_plugin=operator.is_enabled,
     )
-    limiters = hardware.make_means(state.rules_for, reporter)
+    limiters = make_means(state.rules_for, reporter)
     levels = enforcement.Levels(limiters, state.is_watched, warn=reporter.warn)
     state.card_filters = [others.withhold, *([handover.withhold] if handover else []), levels.label]
 
@@ -82,7 +89,7 @@ def serve(
         handover,
     )
     resources = [plugin.Plugin(paths, new_allocator)]
-    if attach and handover:
+    if attaching and handover:
         resources.append(plugin.Plugin(paths, lambda: injector.DriverOnly(handover), plugin.DRIVER))
     plugins = plugin.Plugins(resources)
 
@@ -91,27 +98,23 @@ def serve(
         return not (stopped.is_set() or plugins.not_ready() or operator.not_ready())
 
     publisher = inventory.Publisher(
-        api, node, hardware.source, takes_pods, attaches=attach, handover=handover, state=state
+        api, node, source, takes_pods, attaches=bool(attaching), handover=handover, state=state
     )
     judge = watchdog.Watchdog(api, reporter, state.policies)
-    monitor = usage_monitor.UsageMonitor(
-        hardware.meter, state.current_cards, state.pods, node_kubelet, judge, state
-    )
+    monitor = usage_monitor.UsageMonitor(meter, state.current_cards, state.pods, node_kubelet, judge, state)
     starts = [
         publisher.start,
         capacity_publisher.CapacityPublisher(api, publisher, state.pods, totals_under).start,
         health_events.HealthEvents(api, lambda: state.detected.cards, state.pods.live).start,
     ]
-    if hardware.meter:
+    if meter:
         lease = usage_lease.LeaseWriter(
             api, namespace, node, lambda: state.usage, lambda: state.pods.named(f"{namespace}/{own_pod}")
         )
         starts.append(lease.start)
-    if attach:
-        machine = hardware.for_attaching()
-        attacher = controller.Reconciler(
-            api, state.pods, node_kubelet.entries, state.current_cards, lambda: state.usage, reporter, machine
-        )
+    if attaching:
+        sources = (state.pods, node_kubelet.entries, state.current_cards, lambda: state.usage)
+        attacher = controller.Reconciler(api, *sources, reporter, attaching)
         starts.append(attacher.start)
 
     def not_ready() -> str | None:

@@ -1,32 +1,78 @@
-"""All that the command line may use of the agent.
+"""What the command line uses of the agent. Imports are late, so the MPS pod loads neither gRPC nor NVML."""
 
-Each module is imported when it is first used, so that the MPS pod loads neither gRPC nor the driver.
-"""
+import pathlib
+import signal
+import threading
+from collections.abc import Sequence
+from typing import Any
 
-import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
+from gpuslice.server import addresses, logs
 
-if TYPE_CHECKING:
+CDI_DIRS = (pathlib.Path("/etc/cdi"), pathlib.Path("/var/run/cdi"))
+
+
+def serve(
+    *,
+    node: str,
+    kubelet_dir: pathlib.Path,
+    cards_file: pathlib.Path | None,
+    node_totals: bool,
+    cgroup_root: pathlib.Path,
+    mps_dir: pathlib.Path,
+    attach: bool,
+    pod: str | None,
+    health_listen: addresses.Address,
+    kubeconfig: pathlib.Path | None,
+    handover: str = "auto",
+    cdi_dirs: Sequence[pathlib.Path] = CDI_DIRS,
+    driver_dir: str = "",
+    **options: Any,
+) -> None:
+    """Runs the agent until it is stopped. The other `options` are those of `main.run`."""
     from agent import detect, main
     from agent.handover import injector, node_facts
     from agent.node import kubelet
+    from gpuslice.k8s import kube
+    from policies.cache import policy_informer
+
+    logs.configure("agent")
+    stopped = _stop_on_signal()
+    hardware = detect.Hardware(cards_file, node, cgroup_root, mps_dir.absolute())
+    hardware.source.read()  # so that a fault in the cards is named before any in the cluster
+    api = kube.connect(kubeconfig)
+    policies = policy_informer.follow(api, options["namespace"], cards_only=True)
+    facts = node_facts.Node(cdi_dirs, driver_dir, hardware.driver_version)
+    main.run(
+        api=api,
+        node=node,
+        source=hardware.source,
+        meter=hardware.meter,
+        make_means=hardware.make_means,
+        attaching=hardware.for_attaching() if attach else None,
+        paths=kubelet.Paths(kubelet_dir.absolute()),
+        health_address=health_listen,
+        stopped=stopped,
+        policies=policies,
+        totals_under=policies if node_totals else None,
+        own_pod=pod,
+        handover=injector.Handover(facts, "" if handover == "auto" else handover, stopped.set),
+        **options,
+    )
+
+
+def serve_mps(directory: pathlib.Path, shm_mib: int | None) -> None:
+    """Runs the MPS pod until it is stopped. With `shm_mib`, it only mounts the shared memory."""
     from agent.vendors.nvidia import mps_service, mps_shm
 
-__all__ = ["detect", "injector", "kubelet", "main", "mps_service", "mps_shm", "node_facts"]
-
-_PACKAGES = {
-    "detect": "agent",
-    "main": "agent",
-    "injector": "agent.handover",
-    "node_facts": "agent.handover",
-    "kubelet": "agent.node",
-    "mps_service": "agent.vendors.nvidia",
-    "mps_shm": "agent.vendors.nvidia",
-}
+    logs.configure("mps")
+    if shm_mib:
+        mps_shm.mount(directory, shm_mib)
+    else:
+        mps_service.run(directory, _stop_on_signal())
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name not in _PACKAGES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(f"{_PACKAGES[name]}.{name}")
+def _stop_on_signal() -> threading.Event:
+    stopped = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopped.set())
+    return stopped

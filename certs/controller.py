@@ -64,12 +64,9 @@ class Controller:
         return self._save(files)
 
     def _step_now(self) -> bool:
-        try:
+        with kube.ignoring(409):  # another replica took the step
             return self.step(datetime.datetime.now(datetime.UTC))
-        except kube.ApiError as error:
-            if error.status != 409:
-                raise
-            return False  # another replica took the step
+        return False
 
     def _is_trusted(self, files: renewal.Files, bundles: list[bytes], now: datetime.datetime) -> bool:
         issuer = files.get(renewal.CA_FILES[0], b"")

@@ -25,7 +25,7 @@ def next_files(files: Files, host: str, now: datetime.datetime, *, trusted: bool
         made = authority.create_authority(f"gpuslice {now:%Y-%m-%d %H:%M:%S}", now)
         return {**files, **dict(zip(CA_FILES, made, strict=True))}
     leaf = _usable(files, LEAF_FILES, now)
-    if not trusted or (leaf and _has_signed(issuer, leaf) and host in _hosts(leaf)):
+    if not trusted or (leaf and has_signed(issuer, leaf) and host in hosts(leaf)):
         return files
     made = authority.issue(authority.Pair(*(files[name] for name in CA_FILES)), [host], now)
     return {**files, **dict(zip(LEAF_FILES, made, strict=True))}
@@ -34,13 +34,13 @@ def next_files(files: Files, host: str, now: datetime.datetime, *, trusted: bool
 def next_bundle(bundles: Sequence[bytes], files: Files, now: datetime.datetime) -> bytes:
     """What the API server should trust, given what its rules trust now."""
     issuer, leaf = x509.load_pem_x509_certificate(files[CA_FILES[0]]), _usable(files, LEAF_FILES, now)
-    others = {ca for bundle in bundles for ca in _certificates(bundle) if ca.not_valid_after_utc > now}
-    if leaf and _has_signed(issuer, leaf) and now - authority.issued_at(leaf) > OVERLAP:
+    others = {ca for bundle in bundles for ca in certificates(bundle) if ca.not_valid_after_utc > now}
+    if leaf and has_signed(issuer, leaf) and now - authority.issued_at(leaf) > OVERLAP:
         others.clear()
     return b"".join(sorted(ca.public_bytes(serialization.Encoding.PEM) for ca in {issuer, *others}))
 
 
-def _certificates(pem: bytes) -> list[x509.Certificate]:
+def certificates(pem: bytes) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(pem)
     except ValueError:
@@ -59,7 +59,7 @@ def _usable(files: Files, names: tuple[str, str], now: datetime.datetime) -> x50
     return certificate if fresh and key.public_key() == certificate.public_key() else None
 
 
-def _has_signed(issuer: x509.Certificate, leaf: x509.Certificate) -> bool:
+def has_signed(issuer: x509.Certificate, leaf: x509.Certificate) -> bool:
     try:
         leaf.verify_directly_issued_by(issuer)
     except (ValueError, TypeError, exceptions.InvalidSignature):
@@ -67,6 +67,6 @@ def _has_signed(issuer: x509.Certificate, leaf: x509.Certificate) -> bool:
     return True
 
 
-def _hosts(leaf: x509.Certificate) -> list[str]:
-    extension = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName)
-    return extension.value.get_values_for_type(x509.DNSName)
+def hosts(leaf: x509.Certificate) -> list[str]:
+    found = (item.value for item in leaf.extensions if isinstance(item.value, x509.SubjectAlternativeName))
+    return [host for names in found for host in names.get_values_for_type(x509.DNSName)]

@@ -15,9 +15,11 @@ from gpuslice.server import addresses
 from policies.api import policy_set
 
 Snapshot = snapshots.Snapshot
-Request, Demand = pod_requests.Request, pod_requests.Demand
+Request = pod_requests.Request
+Demand = pod_requests.Demand
 Unplaceable = pod_requests.Unplaceable
-Choice, Claim = pod_info.Choice, pod_info.Claim
+Choice = pod_info.Choice
+Claim = pod_info.Claim
 CardState = node_arrays.CardState
 
 claim_of_placed, claim_of_held = pod_info.of_placed, pod_info.of_held
@@ -45,7 +47,7 @@ def serve(
     health_listen: addresses.Address,
     kubeconfig: pathlib.Path | None,
     namespace: str,
-    own_pod: str | None,
+    pod: str | None,
 ) -> None:
     """Runs the extender until it is stopped."""
     from extender.serve import main, routes  # Flask is slow to load, and no other command needs it.
@@ -56,7 +58,7 @@ def serve(
     api = kube.connect(kubeconfig)
 
     def build() -> WSGIApplication:
-        service = main.Service(api, namespace, own_pod)
+        service = main.Service(api, namespace, pod)
         healthz.serve(
             health_listen, service.not_ready, {"/ledger": service.ledger_page}, service.metrics_page
         )

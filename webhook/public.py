@@ -1,5 +1,6 @@
 """What the command line uses of the webhook. It imports no other module of this package."""
 
+import pathlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,11 +28,19 @@ describe_intent = describe.describe_intent
 describe_policy = describe.describe_policy
 
 
-def serve(**options: Any) -> None:
+def serve(kubeconfig: pathlib.Path | None, **options: Any) -> None:
     """Runs the webhook, with the options of `webhook.serve.main.run`."""
+    from certs import controller
+    from gpuslice.k8s import kube
+    from gpuslice.server import logs
     from webhook.serve import main  # Flask is slow to load, and no other command needs it.
 
-    main.run(**options)
+    logs.configure("webhook")
+    if options["self_signed"]:
+        # With a client of its own, since the server forks and must not inherit open connections.
+        issuer = controller.Controller(kube.connect(kubeconfig), options["namespace"], options["tls_dir"])
+        issuer.wait_for_files()
+    main.run(api=kube.connect(kubeconfig), **options)
 
 
 def admit_again(body: Mapping[str, Any], policies: policy_set.PolicySet) -> dict[str, Any]:
@@ -39,13 +48,13 @@ def admit_again(body: Mapping[str, Any], policies: policy_set.PolicySet) -> dict
     stored = msgspec.convert(body, objects.Pod)
     spec = {key: value for key, value in body["spec"].items() if key != "nodeName"}
     copy = {"metadata": body["metadata"], "spec": spec}
-    containers = (*stored.spec.init_containers, *stored.spec.containers)
+
     decision = admission.decide(
         msgspec.convert(copy, pods.Pod),
         stored.metadata.namespace,
         policies,
         attach=attachments.of(stored),
-        attaching=any(names.DRIVER in container.resources.limits for container in containers),
+        attaching=any(names.DRIVER in container.resources.limits for container in stored.spec.all_containers),
     )
     return dict(jsonpatch.apply_patch(copy, decision.patch))
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from agent.model import allocations
 from agent.node import pod_cache
-from gpuslice.api import attachments, names, pod_allocations, records
+from gpuslice.api import attachments, names, records
 
 _PREPARED = (names.VISIBLE_DEVICES, names.DRIVER_ONLY)
 
@@ -47,19 +48,13 @@ def among(node_pods: Sequence[pod_cache.Pod]) -> list[AttachPod]:
             target = live.get(attachment.uid)
             if target and target.metadata.namespace != pod.metadata.namespace:
                 target = None
-            found.append(
-                AttachPod(
-                    pod, attachment, own_shares(pod, pod.gpu_containers), target, attachments.state_of(pod)
-                )
-            )
+            shares = own_shares(pod, pod.gpu_containers)
+            found.append(AttachPod(pod, attachment, shares, target, attachments.state_of(pod)))
     return found
 
 
 def own_shares(pod: pod_cache.Pod, containers: Iterable[str]) -> tuple[records.Share, ...]:
-    try:
-        placed = pod_allocations.placement_of(pod).containers
-    except records.RecordError:
-        return ()
+    placed = found.containers if (found := allocations.placement(pod)) else {}
     return tuple(share for name in containers for share in placed.get(name, ()))
 
 

@@ -73,9 +73,7 @@ class Container:
                         os.readlink("root", dir_fd=process)
                     except (FileNotFoundError, ProcessLookupError):
                         continue
-                    if pid in cgroup_tree.pids(
-                        self.group
-                    ):  # the directory stays with its process, unlike a PID
+                    if pid in cgroup_tree.pids(self.group):  # unlike a PID, the directory is not reused
                         yield process
                         return
         yield None

@@ -77,10 +77,10 @@ class Reconciler:
             by_container[attach.attachment.uid, attach.attachment.container].append(attach)
         for group in by_container.values():
             try:
-                self._reconcile(group)
+                with kube.ignoring(404, 409):  # the watch will show the change
+                    self._reconcile(group)
             except (kube.ApiError, kubelet.KubeletError) as error:
-                if getattr(error, "status", 0) not in (404, 409):  # else the watch will show the change
-                    log.warning("cannot update an attach pod: %s", error, extra=logs.about(group[0].pod))
+                log.warning("cannot update an attach pod: %s", error, extra=logs.about(group[0].pod))
         self._remove_orphans(
             live, [key for key, group in by_container.items() if any(attach.pod.in_use for attach in group)]
         )
@@ -124,13 +124,9 @@ class Reconciler:
             for attach in unrecorded:
                 self._set_state(attach)
             return  # the watch brings them back
-        self._devices.recall(
-            {
-                share.uuid: path
-                for attach in begun
-                for share, path in zip(attach.shares, attach.state.devices, strict=False)
-            }
-        )
+        for attach in begun:
+            uuids = (share.uuid for share in attach.shares)
+            self._devices.recall(dict(zip(uuids, attach.state.devices, strict=False)))
         first = begun[0]
         self._cardless.discard(first.container_id)
         container = self._access(first.attachment.uid, first.attachment.container, first.container_id)
@@ -219,13 +215,8 @@ class Reconciler:
                 kube.pod_path(metadata), {names.ATTACHED: records.encode(state)}, uid=metadata.uid
             )
         if state.state != attach.state.state:
-            log.info(
-                "%s: %s of pod %s",
-                state.state,
-                ", ".join(state.devices),
-                attach.attachment.pod,
-                extra=logs.about(attach.pod),
-            )
+            paths, target = ", ".join(state.devices), attach.attachment.pod
+            log.info("%s: %s of pod %s", state.state, paths, target, extra=logs.about(attach.pod))
         return state != attach.state
 
 

@@ -78,6 +78,6 @@ def changes(node: objects.Node, target: Mapping[str, int]) -> dict[str, str | No
 
 def _requests(pod: objects.Pod) -> collections.Counter[str]:
     found: collections.Counter[str] = collections.Counter()
-    for container in (*pod.spec.init_containers, *pod.spec.containers):
+    for container in pod.spec.all_containers:
         found.update(node_capacity.advertised(container.resources.limits))
     return found

@@ -76,11 +76,8 @@ class Publisher:
     @property
     def published_draining(self) -> bool:
         """Whether the API server shows this node as draining."""
-        try:
-            text = self.node.metadata.annotations[names.INVENTORY] if self.node else ""
-            return records.decode(records.Inventory, text).draining
-        except (KeyError, records.RecordError):
-            return False
+        inventory = self.node.record(records.Inventory) if self.node else None
+        return bool(inventory and inventory.draining)
 
     def not_ready(self) -> str | None:
         if not self.node:

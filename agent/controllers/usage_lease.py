@@ -74,12 +74,10 @@ class LeaseWriter:
         now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"renewTime": now, "leaseDurationSeconds": usage_reports.STALE_SECONDS}
         body = {"metadata": metadata, "spec": spec}
-        try:
+        with kube.ignoring(404):
             self._api.patch(f"{self._leases}/{self._node}", body)
-        except kube.ApiError as error:
-            if error.status != 404:
-                raise
-            self._api.create(self._leases, body)
+            return
+        self._api.create(self._leases, body)
 
 
 def _outline(usage: usage_reports.Usage) -> object:

@@ -1,6 +1,7 @@
 """Reports containers that use more memory than they were granted, and evicts them where a policy says so."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Mapping
 
@@ -99,11 +100,8 @@ class Watchdog:
         overdue = policy.enforce == "evict" and excess.seconds >= policy.grace
         if (overdue or excess.seconds >= _delay(pod)) and _due(excess.reported_at, _REPEAT_SECONDS, now):
             reason, message = OVER_SHARE if use.granted_mib else NOT_GRANTED, _report(use, policy)
-            if (
-                self._reporter.warn(pod, reason, message)
-                if pod
-                else self._reporter.warn_node(reason, message)
-            ):
+            warn = functools.partial(self._reporter.warn, pod) if pod else self._reporter.warn_node
+            if warn(reason, message):
                 excess.reported_at, excess.refusal = now, None
         if pod and overdue and _due(excess.refused_at, _RETRY_SECONDS, now):
             self._evict(excess, use, pod, policy, now)

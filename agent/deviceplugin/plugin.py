@@ -129,16 +129,9 @@ class Plugin:
             resource_name=self._resource.name,
             options=_OPTIONS,
         )
+        socket, service = self._paths.registration, kubelet_api.REGISTRATION
         try:
-            socket = self._paths.registration
-            rpc.call(
-                socket,
-                kubelet_api.REGISTRATION,
-                "Register",
-                request,
-                kubelet_api.Empty,
-                seconds=_REGISTER_SECONDS,
-            )
+            rpc.call(socket, service, "Register", request, kubelet_api.Empty, seconds=_REGISTER_SECONDS)
         except rpc.RpcError as error:
             self.stop()
             self._note(str(error))

@@ -113,18 +113,10 @@ def derive(source: Spec, cards: Sequence[records.Card]) -> bytes:
         **source.raw_edits,
         "deviceNodes": [nodes[path] for path in container_edits.SHARED_NODES if path in nodes],
     }
-    if groups := {
-        gid for edits in all_edits for gid in edits.additional_gids
-    }:  # of nodes that not all may open
-        common["additionalGids"] = sorted(groups)
-    return msgspec.json.encode(
-        {
-            "cdiVersion": document.cdi_version,
-            "kind": names.CDI_KIND,
-            "devices": devices,
-            "containerEdits": common,
-        }
-    )
+    if groups := {gid for edits in all_edits for gid in edits.additional_gids}:
+        common["additionalGids"] = sorted(groups)  # of nodes that not all may open
+    header = {"cdiVersion": document.cdi_version, "kind": names.CDI_KIND}
+    return msgspec.json.encode({**header, "devices": devices, "containerEdits": common})
 
 
 def store(path: pathlib.Path, content: bytes | None) -> None:

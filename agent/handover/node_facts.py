@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agent.handover import cdi
 from agent.model import container_edits
-from agent.node import driver_access
+from agent.node import files
 from gpuslice.api import records
 
 DRIVER_MOUNT = "/usr/local/nvidia"  # where images look for a driver that is mounted whole
@@ -84,7 +84,7 @@ class Node:
         for directory in self.specs.directories:
             if directory.exists() and directory.stat().st_nlink == 0:
                 return f"the node's {directory} was removed, and the agent still has the old one mounted"
-        control = driver_access.can_open(self._root)
+        control = files.can_open_driver(self._root)
         self._had_control |= control
         if self._had_control and not control:
             return f"the agent may no longer open {container_edits.CONTROL}, as after a reload of systemd"

@@ -1,6 +1,9 @@
 """What the container runtime is told to add to a container. Every hand-over mode answers in these terms."""
 
+import operator
 import re
+
+from msgspec import structs
 
 from gpuslice.api import records
 
@@ -28,12 +31,7 @@ class ContainerEdits(records.Value, frozen=True):
     cdi_devices: tuple[str, ...] = ()
 
     def __add__(self, other: "ContainerEdits") -> "ContainerEdits":
-        return ContainerEdits(
-            self.env + other.env,
-            self.mounts + other.mounts,
-            self.devices + other.devices,
-            self.cdi_devices + other.cdi_devices,
-        )
+        return ContainerEdits(*map(operator.add, structs.astuple(self), structs.astuple(other)))
 
     @property
     def card_nodes(self) -> set[str]:

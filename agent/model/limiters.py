@@ -74,8 +74,3 @@ class SharesExclusive(Protocol):
 def has_fraction(given: Collection[str]) -> bool:
     """Whether these variables of ours size a framework's pool by the whole card."""
     return JAX_FRACTION in given or PYTORCH_OPTIONS in given
-
-
-Means = Limiter
-Tenant = GpuContainer
-Equipment = Edits

@@ -34,12 +34,8 @@ class Reporter:
     def _store(self, kind: str, about: objects.Metadata, reason: str, message: str) -> bool:
         if (start := time.monotonic()) < self._paused_until:
             return False
-        try:
-            self._api.event(kind, about, reason=reason, message=message, source=SOURCE)
-        except kube.ApiError as error:
-            log.warning("cannot record that as an Event: %s", error)
-            # A loop that sat through one timeout for each of many pods would count as dead.
-            if time.monotonic() - start > _SLOW_SECONDS:
-                self._paused_until = time.monotonic() + _SLOW_SECONDS
-            return False
-        return True
+        stored = self._api.try_event(kind, about, reason, message, SOURCE)
+        # A loop that sat through one timeout for each of many pods would count as dead.
+        if not stored and time.monotonic() - start > _SLOW_SECONDS:
+            self._paused_until = time.monotonic() + _SLOW_SECONDS
+        return stored

@@ -1,10 +1,13 @@
-"""Writes and locks the files that the agent shares with other processes on the node."""
+"""Writes, locks and checks the files that the agent shares with other processes on the node."""
 
 import fcntl
 import logging
+import os
 import pathlib
 import threading
 from typing import BinaryIO
+
+from agent.model import container_edits
 
 log = logging.getLogger(__name__)
 
@@ -35,3 +38,8 @@ def _try_lock(file: BinaryIO) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def can_open_driver(root: pathlib.Path) -> bool:
+    """Where NVIDIA's runtime is in mode `legacy`, `systemctl daemon-reload` takes the devices away."""
+    return os.access(root / container_edits.CONTROL[1:], os.R_OK | os.W_OK)

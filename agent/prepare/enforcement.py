@@ -1,6 +1,5 @@
 """Tracks which limiters work on each card, and adds their variables and mounts to a container."""
 
-import contextlib
 import posixpath
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ import msgspec
 from agent.model import allocations, cards, limiters
 from agent.node import pod_cache
 from agent.prepare import framework_env
-from gpuslice.api import attachments, names, objects, pod_allocations, records
+from gpuslice.api import attachments, objects, pod_allocations, records
 from gpuslice.api import frameworks as framework_names
 
 NOT_HELD = "LevelMissed"
@@ -58,11 +57,10 @@ class Levels:
         self._wait_for(required, grant.shares)
         if attachments.of(pod):
             return msgspec.structs.replace(grant, for_another=True)
-        container = next(
-            spec for spec in (*pod.spec.init_containers, *pod.spec.containers) if spec.name == grant.container
-        )
-        known = (
-            container if isinstance(container, pod_cache.Container) else pod_cache.Container(container.name)
+        detailed = (spec for spec in pod.spec.all_containers if isinstance(spec, pod_cache.Container))
+        bare = pod_cache.Container(grant.container)
+        known = next((spec for spec in detailed if spec.name == bare.name), bare) or pod_cache.Container(
+            grant.container
         )
         additions = self._additions(pod, known, grant.shares, required)
         variables = framework_env.variables(
@@ -141,8 +139,5 @@ class Levels:
 
 
 def _frameworks(pod: objects.Pod) -> Sequence[str]:
-    with contextlib.suppress(records.RecordError):
-        wanted = records.decode(records.Intent, pod.metadata.annotations.get(names.INTENT, "")).frameworks
-        if wanted is not None:
-            return wanted
-    return framework_names.USUAL
+    intent = pod.record(records.Intent)
+    return intent.frameworks if intent and intent.frameworks is not None else framework_names.USUAL

@@ -4,8 +4,9 @@ import base64
 import datetime
 from collections.abc import Iterator
 
-from cryptography import exceptions, x509
+from cryptography import x509
 
+from certs import renewal
 from cli.checks import facts, pods
 from gpuslice.api import names
 
@@ -61,7 +62,7 @@ def certificate(known: facts.Facts) -> Iterator[facts.Finding]:
         yield facts.fault("The webhook's Secret holds no certificate.", fix)
     elif not all(any(_is_issuer(ca, chain[0], known.now) for ca in bundle) for bundle in bundles):
         yield facts.fault("The configuration's caBundle does not trust the webhook's certificate.", fix)
-    elif host not in (hosts := _hosts(chain[0])):
+    elif host not in (hosts := renewal.hosts(chain[0])):
         yield facts.fault(f"The certificate is for {', '.join(hosts) or 'no name'}, not {host}.", fix)
     else:
         yield _expiry("The webhook's certificate", chain[0].not_valid_after_utc, known.now, fix)
@@ -104,23 +105,8 @@ def _expiry(what: str, end: datetime.datetime, now: datetime.datetime, fix: str)
 
 
 def _certificates(encoded: str | None) -> list[x509.Certificate]:
-    try:
-        return x509.load_pem_x509_certificates(base64.b64decode(encoded or ""))
-    except ValueError:
-        return []
+    return renewal.certificates(base64.b64decode(encoded or ""))
 
 
 def _is_issuer(authority: x509.Certificate, leaf: x509.Certificate, now: datetime.datetime) -> bool:
-    try:
-        leaf.verify_directly_issued_by(authority)
-    except (ValueError, TypeError, exceptions.InvalidSignature):
-        return False
-    return authority.not_valid_after_utc > now
-
-
-def _hosts(leaf: x509.Certificate) -> list[str]:
-    try:
-        alternatives = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName)
-    except x509.ExtensionNotFound:
-        return []
-    return alternatives.value.get_values_for_type(x509.DNSName)
+    return renewal.has_signed(authority, leaf) and authority.not_valid_after_utc > now

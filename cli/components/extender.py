@@ -1,12 +1,11 @@
 """`gpuslice extender`."""
 
 import os
-import pathlib
+from typing import Any
 
 import click
 
 from cli import options
-from gpuslice.server import addresses
 
 
 @click.command()
@@ -17,16 +16,10 @@ from gpuslice.server import addresses
 @click.option("--pod", metavar="NAME", help="Its own pod. With several replicas, it marks this to catch up.")
 @options.kubeconfig
 @options.namespace
-def command(
-    listen: addresses.Address,
-    health_listen: addresses.Address,
-    kubeconfig: pathlib.Path | None,
-    namespace: str,
-    pod: str | None,
-) -> None:
+def command(**given: Any) -> None:
     """Choose nodes and cards for kube-scheduler."""
     # Its arrays are too small to gain from threads, which would spin against the container's CPU limit.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from extender import public
 
-    public.serve(listen, health_listen, kubeconfig, namespace, pod)
+    public.serve(**given)

@@ -1,11 +1,11 @@
 """`gpuslice webhook`"""
 
 import pathlib
+from typing import Any
 
 import click
 
 from cli import options
-from gpuslice.server import addresses
 
 
 @click.command("webhook")
@@ -33,36 +33,8 @@ from gpuslice.server import addresses
 @options.health_listen(default=":8080")
 @options.kubeconfig
 @options.namespace
-def command(
-    listen: addresses.Address,
-    tls_dir: pathlib.Path,
-    self_signed: bool,
-    runtime_class: str | None,
-    holder_image: str | None,
-    holder_arguments: tuple[str, ...],
-    health_listen: addresses.Address,
-    kubeconfig: pathlib.Path | None,
-    namespace: str,
-) -> None:
+def command(**given: Any) -> None:
     """Serve the admission webhook, which turns requests into intents."""
-    from certs import controller
-    from gpuslice.k8s import kube
-    from gpuslice.server import logs
-    from webhook import public as webhook
+    from webhook import public
 
-    logs.configure("webhook")
-    api = kube.connect(kubeconfig)
-    if self_signed:
-        # With a client of its own, since the server forks and must not inherit open connections.
-        controller.Controller(kube.connect(kubeconfig), namespace, tls_dir).wait_for_files()
-    webhook.serve(
-        listen=listen,
-        health_listen=health_listen,
-        tls_dir=tls_dir,
-        api=api,
-        namespace=namespace,
-        self_signed=self_signed,
-        runtime_class=runtime_class,
-        holder_image=holder_image,
-        holder_arguments=holder_arguments,
-    )
+    public.serve(**given)

@@ -35,20 +35,14 @@ def short_form(
         return {}
     tied = [node for node, text in refused.items() if text == reason.value]
     node = tied[int(roominess(planner.ledger.fleet(), demand, tied, reason).argmax())]
-    text = in_full(planner, demand, node, reason, pod.metadata.namespace, discreet=True)
-    return {node: text} if text != reason.value else {}
+    detail = describe(planner.ledger, demand, node, reason, pod.metadata.namespace, discreet=True)
+    return {node: f"{reason.value} ({detail})"} if detail else {}
 
 
 def in_full(
-    snapshot: snapshots.Snapshot,
-    demand: pod_requests.Demand,
-    node: str,
-    reason: Reason,
-    namespace: str,
-    *,
-    discreet: bool = False,
+    snapshot: snapshots.Snapshot, demand: pod_requests.Demand, node: str, reason: Reason, namespace: str
 ) -> str:
-    detail = describe(snapshot.ledger, demand, node, reason, namespace, discreet=discreet)
+    detail = describe(snapshot.ledger, demand, node, reason, namespace)
     return f"{reason.value} ({detail})" if detail else reason.value
 
 
@@ -133,9 +127,8 @@ def _mismatch(
             levels = sorted({state.card.level or "not watched" for state in cards})
             return f"{node}'s cards are {spelling.listing(levels, _NAMED)}"
         case Reason.TOO_LARGE if suitable and not large:
-            needed, largest = map(
-                units.format_mib, (ask.memory_mib, max(state.size_mib for state in suitable))
-            )
+            needed = units.format_mib(ask.memory_mib)
+            largest = units.format_mib(max(state.size_mib for state in suitable))
             return f"the pod needs {needed}, but {node}'s largest suitable card has {largest}"
         case Reason.TOO_FEW_CARDS if len(large) < count:
             return f"the pod needs {count} cards, but {node} has {len(large)}"
@@ -169,10 +162,7 @@ def _shortage(
         needs, has = {
             node_arrays.MEMORY: (memory, f"{units.format_mib(free)} free"),
             node_arrays.CORE: (f"{ask.core}% of compute", f"{free}% free"),
-            node_arrays.CONTAINERS: (
-                "room for a container",
-                f"its limit of {card.limit.containers} containers",
-            ),
+            node_arrays.CONTAINERS: ("room for a container", f"its limit of {card.limit[axis]} containers"),
         }[axis]
         needs += f" on each of {count} cards" * (count > 1)
     if count == 1:

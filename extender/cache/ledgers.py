@@ -111,10 +111,8 @@ class Ledger:
             self._stale.update(dict.fromkeys(self.nodes))
         self._counted_under = policies
         for name in self._stale:
-            if name in self.nodes:
-                self._fleet.put(
-                    name, node_info.count(self.nodes[name], self.pods_on(name).values(), policies)
-                )
+            if node := self.nodes.get(name):
+                self._fleet.put(name, node_info.count(node, self.pods_on(name).values(), policies))
             else:
                 self._fleet.remove(name)
         self._stale.clear()

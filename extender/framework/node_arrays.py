@@ -88,13 +88,8 @@ class View:
     def accepted_by(self, selectors: Sequence[records.Selector]) -> Flags:
         accepted: Flags = self.size_mib > 0
         for selector in selectors:
-            if (
-                selector.models
-                or selector.exclude_models
-                or selector.min_memory_mib
-                or selector.max_memory_mib
-                or selector.level
-            ):
+            sized = selector.min_memory_mib or selector.max_memory_mib
+            if selector.models or selector.exclude_models or sized or selector.level:
                 accepted &= self._fleet.kinds_accepted_by(selector)[self.kind]
             if selector.uuids:
                 accepted &= self._among(selector.uuids)

@@ -22,12 +22,9 @@ class Node(NamedTuple):
 def read_node(node: objects.Node) -> Node:
     allocatable = node.status.allocatable
     bare = Node(node.metadata.uid, node.metadata.labels, pod_allocations.host_amounts(allocatable))
-    if names.INVENTORY not in node.metadata.annotations:
-        return bare._replace(fault=Reason.NO_AGENT)
-    try:
-        inventory = records.decode(records.Inventory, node.metadata.annotations[names.INVENTORY])
-    except records.RecordError:
-        return bare._replace(fault=Reason.BAD_INVENTORY)
+    if not (inventory := node.record(records.Inventory)):
+        published = names.INVENTORY in node.metadata.annotations
+        return bare._replace(fault=Reason.BAD_INVENTORY if published else Reason.NO_AGENT)
     fault = None if allocatable.get(names.SLOT, "0") != "0" else Reason.AGENT_AWAY
     fault = fault or (Reason.LEFT_OUT if inventory.left_out and not inventory.cards else None)
     fault = Reason.DRAINING if inventory.draining else fault

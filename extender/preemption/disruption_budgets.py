@@ -14,11 +14,8 @@ class _Expression(objects.Fields):
     values: tuple[str, ...] = ()
 
     def holds(self, labels: dict[str, str]) -> bool:
-        present = (
-            self.key in labels
-            if self.operator.endswith(("Exists", "Exist"))
-            else labels.get(self.key) in self.values
-        )
+        any_value = self.operator in ("Exists", "DoesNotExist")
+        present = self.key in labels if any_value else labels.get(self.key) in self.values
         return present == (self.operator in ("In", "Exists"))
 
 

@@ -4,7 +4,6 @@
 I/O or reads a clock, so any order of calls and watch events can be replayed in a test.
 """
 
-import contextlib
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +16,7 @@ from extender.cache import reservations
 from extender.framework import pod_info, pod_requests
 from extender.preemption import disruption_budgets, victims
 from extender.scheduler import unschedulable
-from gpuslice.api import names, objects, reasons, records
+from gpuslice.api import objects, reasons, records
 from policies.api import policy_set
 
 Kind = reservations.Kind
@@ -61,9 +60,9 @@ class Scheduler:
     def put_pod(self, pod: objects.Pod) -> None:
         uid = pod.metadata.uid
         if not pod.spec.node_name and not pod.finished:
-            with self._lock, contextlib.suppress(records.RecordError, KeyError):
-                nomination = records.decode(records.Nomination, pod.metadata.annotations[names.NOMINATION])
-                self._reservations.nominate(pod, nomination)
+            if nomination := pod.record(records.Nomination):
+                with self._lock:
+                    self._reservations.nominate(pod, nomination)
             return
         claim = pod_info.of_bound(pod)
         with self._lock:

@@ -29,11 +29,8 @@ class LeastWaste:
         """Room for pods of several cards costs more as the whole cluster runs short of it."""
         fleet = self._fleet
         revised = self._forecast.revise(fleet.card_count)
-        if (
-            revised
-            or len(fleet.kinds) != len(self._tables.price)
-            or fleet.changed.size != self._spare.shape[1]
-        ):
+        resized = len(fleet.kinds) != len(self._tables.price) or fleet.changed.size != self._spare.shape[1]
+        if revised or resized:
             self._rebuild()
         tables = self._tables
         if not tables.large_cards.size:

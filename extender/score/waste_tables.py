@@ -59,9 +59,7 @@ class Tables:
         self.large_cards: node_arrays.Floats = whole[large].astype(float)
         self.large_host: node_arrays.Floats = np.maximum(host[large], 1)
         self.large_suits: node_arrays.Floats = suits[large].astype(float)
-        self.large_rate: node_arrays.Floats = (
-            counts[large] / all_gpu
-        )  # such pods for each percent of GPU asked for
+        self.large_rate: node_arrays.Floats = counts[large] / all_gpu  # such pods per percent of GPU
 
 
 def _wanted(shape: pod_requests.Demand, card_mib: float) -> tuple[float, float]:
@@ -84,11 +82,8 @@ def _sizes(asks: Mapping[records.Ask, float], kind: node_arrays.Kind) -> Sizes:
     for ask, weight in asks.items():
         mib = ask.memory_mib or kind.size_mib * ask.memory_percent / CARD
         memory = max(int(CARD * mib / max(kind.limit_mib, 1) + 1e-9), 1)
-        size = (
-            (CARD, CARD)
-            if pod_requests.is_whole(ask)
-            else (memory, CARD * ask.core // max(kind.limit_core, 1))
-        )
+        core = CARD * ask.core // max(kind.limit_core, 1)
+        size = (CARD, CARD) if pod_requests.is_whole(ask) else (memory, core)
         if max(size) <= CARD:
             found[size] = found.get(size, 0) + weight / total
     return tuple(sorted(found.items(), key=lambda pair: -pair[1])[:_MOST_SIZES])

@@ -5,7 +5,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 
 import cachetools
 
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 SPARE_SECONDS = 60  # a nomination lasts this much longer than its victims may take to end
 _PROPOSAL_SECONDS = 10.0
 _MOST_PROPOSALS = 10_000
+_BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
+_Proposals = MutableMapping[str, dict[str, victims.Plan]]
 
 
 class Preemptor:
@@ -30,9 +32,7 @@ class Preemptor:
         self._queue: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._refused: dict[str, tuple[objects.Pod, Sequence[str]]] = {}
         # By UID: plans given to kube-scheduler, which picks one and evicts by itself.
-        self._proposals = cachetools.TTLCache[str, dict[str, victims.Plan]](
-            _MOST_PROPOSALS, _PROPOSAL_SECONDS
-        )
+        self._proposals: _Proposals = cachetools.TTLCache(_MOST_PROPOSALS, _PROPOSAL_SECONDS)
         self._lock = threading.Lock()  # of the proposals, so that a pod never gets both one and our own plan
 
     def start(self, stopped: threading.Event | None = None) -> None:
@@ -94,9 +94,7 @@ class Preemptor:
             return self._proposals.get(pod.metadata.uid, {}).get(pod.status.nominated_node_name)
 
     def _budgets(self) -> list[disruption_budgets.Budget]:
-        return list(
-            informer.list_all(self._api, "/apis/policy/v1/poddisruptionbudgets", disruption_budgets.Budget)
-        )
+        return list(informer.list_all(self._api, _BUDGETS, disruption_budgets.Budget))
 
     def _nominate(self, pod: objects.Pod, plan: victims.Plan, *, unless_proposed: bool = False) -> bool:
         grace = max((claim.grace_seconds for claim in (plan.victims | plan.leaving).values()), default=0)
@@ -119,7 +117,4 @@ class Preemptor:
         for target in targets:
             self._api.evict(target, dry_run=False)
             log.info("evicted %s/%s", target.namespace, target.name, extra=logs.about(pod))
-            try:
-                self._api.event("Pod", target, reason="Preempted", message=message, source=self._source)
-            except kube.ApiError as error:  # giving up now would have cost the victim its card for nothing
-                log.warning("cannot record that as an Event: %s", error, extra=logs.about(pod))
+            self._api.try_event("Pod", target, "Preempted", message, self._source)

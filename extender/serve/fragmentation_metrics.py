@@ -38,11 +38,8 @@ def by_model(view: node_arrays.View, kinds: Sequence[node_arrays.Kind]) -> dict[
     cause = np.select(list(causes.values()), list(range(len(causes))), len(causes))[view.open]
     models = {model: n for n, model in enumerate(dict.fromkeys(kind.model for kind in kinds))}
     model_of = np.array([models[kind.model] for kind in kinds])[view.kind]
-    model, free, limit = (
-        model_of[view.open],
-        free[:, view.open],
-        view.limit[node_arrays.MEMORY_AND_CORE, view.open],
-    )
+    model, free = model_of[view.open], free[:, view.open]
+    limit = view.limit[node_arrays.MEMORY_AND_CORE, view.open]
     found = {}
     for name, number in models.items():
         if not (view.size_mib[model_of == number] > 0).any():  # kinds outlive their cards

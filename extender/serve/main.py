@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any
 
 from extender.cache import reservations
 from extender.framework import pod_requests
@@ -16,17 +16,10 @@ from gpuslice.k8s import informer, kube
 from gpuslice.server import logs, loops
 from policies.cache import policy_informer
 
-T = TypeVar("T", bound=objects.Object)
-
 log = logging.getLogger(__name__)
 
 SOURCE = "gpuslice-extender"
 _TICK_SECONDS = 0.2
-
-
-class _Feed(NamedTuple, Generic[T]):
-    put: Callable[[T], None]
-    remove: Callable[[objects.Object], None]
 
 
 class Service:
@@ -45,9 +38,9 @@ class Service:
             lambda: policies.problems,
             lambda: leadership.leads() and not self.not_ready(),
         )
-        nodes = _Feed(scheduler.put_node, scheduler.remove_node)
-        pods = _Feed(self._put_pod, self._remove_pod)
-        attach_pods = _Feed(self._put_attach_pod, scheduler.remove_attach_pod)
+        nodes = informer.Callbacks(scheduler.put_node, scheduler.remove_node)
+        pods = informer.Callbacks(self._put_pod, self._remove_pod)
+        attach_pods = informer.Callbacks(self._put_attach_pod, scheduler.remove_attach_pod)
         self._watches: dict[str, informer.Watch[Any]] = {
             "nodes": informer.Watch(api, "/api/v1/nodes", objects.Node, nodes),
             "pods": informer.Watch(api, "/api/v1/pods", pending_metrics.Pod, pods, objects.UNFINISHED),
@@ -67,8 +60,8 @@ class Service:
             watch.stop()
 
     def not_ready(self) -> str | None:
-        sources = (("policies", self._policies), *self._watches.items())
-        behind = [what for what, source in sources if not source.synced.is_set()]
+        behind = [] if self._policies.synced.is_set() else ["policies"]
+        behind += [what for what, watch in self._watches.items() if not watch.synced.is_set()]
         return f"gpuslice is still reading the cluster's {' and '.join(behind)}" if behind else None
 
     def behind(self) -> str | None:
@@ -119,26 +112,15 @@ class Service:
         return {"started": self._started, "claims": claims}
 
     def _reserve_again(self, pod: objects.Metadata, node: str) -> None:
+        expired = "the pod's reservation has expired"
         try:
-            live = self._read_pod(pod)
+            live = self._api.find(kube.pod_path(pod), objects.Pod)
         except kube.ApiError as error:
-            raise cycle.Refusal(
-                f"the pod's reservation has expired, and it cannot be read: {error}"
-            ) from error
+            raise cycle.Refusal(f"{expired}, and it cannot be read: {error}") from error
         if not live or live.metadata.uid != pod.uid or live.spec.node_name:
             raise cycle.Refusal("the pod is already bound or gone")
         if why := self.scheduler.filter(live, [node], time.monotonic()).refused.get(node):
-            raise cycle.Refusal(
-                f"the pod's reservation has expired, and node {node} cannot take it now: {why}"
-            )
-
-    def _read_pod(self, pod: objects.Metadata) -> objects.Pod | None:
-        try:
-            return self._api.read(kube.pod_path(pod), objects.Pod)
-        except kube.ApiError as error:
-            if error.status != 404:
-                raise
-            return None
+            raise cycle.Refusal(f"{expired}, and node {node} cannot take it now: {why}")
 
     def _put_pod(self, pod: pending_metrics.Pod) -> None:
         self._policies.synced.wait()  # a pod's demand is learned under its policy
@@ -190,7 +172,8 @@ class Service:
 
     def _settle(self, pod: objects.Pod) -> None:
         asked_at = time.monotonic()
-        self.scheduler.settle(pod.metadata.uid, self._read_pod(pod.metadata), asked_at)
+        live = self._api.find(kube.pod_path(pod.metadata), objects.Pod)
+        self.scheduler.settle(pod.metadata.uid, live, asked_at)
 
     def _release(self, pod: objects.Pod) -> None:
         self._api.set_finalizers(
@@ -198,12 +181,9 @@ class Service:
         )
 
     def _wake(self, pod: objects.Pod) -> None:
-        uid = pod.metadata.uid
-        try:
-            self._api.annotate(kube.pod_path(pod.metadata), {names.RETRY: f"{time.time():.3f}"}, uid=uid)
-        except kube.ApiError as error:
-            if error.status not in (404, 409, 422):  # gone, or its name now belongs to another pod
-                raise
+        with kube.ignoring(404, 409, 422):  # gone, or its name now belongs to another pod
+            mark = {names.RETRY: f"{time.time():.3f}"}
+            self._api.annotate(kube.pod_path(pod.metadata), mark, uid=pod.metadata.uid)
 
 
 def _device_lists(placement: records.Placement) -> dict[str, str]:

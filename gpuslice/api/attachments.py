@@ -3,7 +3,6 @@
 Stored labels and the commands' output call an attach pod a holder.
 """
 
-import contextlib
 from collections.abc import Iterable, Mapping
 
 from gpuslice.api import names, objects, records
@@ -13,10 +12,8 @@ HOLDERS = {"labelSelector": names.HOLDER}  # the query that lists them
 
 def of(pod: objects.Object) -> records.Attachment | None:
     """None for a pod that is not an attach pod."""
-    if names.HOLDER in pod.metadata.labels:
-        with contextlib.suppress(records.RecordError):
-            return records.decode(records.Intent, pod.metadata.annotations.get(names.INTENT, "")).attach
-    return None
+    intent = pod.record(records.Intent) if names.HOLDER in pod.metadata.labels else None
+    return intent.attach if intent else None
 
 
 def is_attachable(annotations: Mapping[str, str], labels: Mapping[str, str]) -> bool:
@@ -24,10 +21,7 @@ def is_attachable(annotations: Mapping[str, str], labels: Mapping[str, str]) -> 
 
 
 def state_of(holder: objects.Object) -> records.Attached:
-    try:
-        return records.decode(records.Attached, holder.metadata.annotations.get(names.ATTACHED, ""))
-    except records.RecordError:
-        return records.Attached()
+    return holder.record(records.Attached) or records.Attached()
 
 
 def policy_labels(pod: objects.Object) -> Mapping[str, str]:

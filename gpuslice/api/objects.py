@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from gpuslice.api import names
+from gpuslice.api import names, records
 
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
@@ -35,6 +35,14 @@ class Object(Fields):
     def key(self) -> str:
         """`namespace/name`, or the name alone outside a namespace."""
         return f"{self.metadata.namespace}/{self.metadata.name}".lstrip("/")
+
+    def record(self, kind: type[records.Record]) -> records.Record | None:
+        """From the annotation that is named after it. None if that is missing or unreadable."""
+        text = self.metadata.annotations.get(names.PREFIX + kind.__name__.lower())
+        try:
+            return records.decode(kind, text) if text else None
+        except records.RecordError:
+            return None
 
 
 class Resources(Fields):
@@ -77,6 +85,11 @@ class PodSpec(Fields):
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[_Present, ...] = ()
 
+    @property
+    def all_containers(self) -> list[Container]:
+        """In the order in which the kubelet serves them: init containers and sidecars first."""
+        return self.init_containers + self.containers
+
 
 class Condition(Fields):
     type: str = ""
@@ -110,9 +123,7 @@ class Pod(Object):
 
     @property
     def gpu_containers(self) -> list[str]:
-        """In the order in which the kubelet serves them: init containers and sidecars first."""
-        containers = (*self.spec.init_containers, *self.spec.containers)
-        return [container.name for container in containers if container.has_slot]
+        return [container.name for container in self.spec.all_containers if container.has_slot]
 
 
 class Taint(Fields):

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -62,8 +62,15 @@ def list_all(api: kube.Client, path: str, kind: type[T], query: kube.Query | Non
         yield from (msgspec.json.decode(raw, type=kind) for raw in page.items or ())
 
 
+class Callbacks(NamedTuple, Generic[T]):
+    """A handler that is made of two functions."""
+
+    put: Callable[[T], None]
+    remove: Callable[[objects.Object], None]
+
+
 class Watch(Generic[T]):
-    """`synced` is set while the mirror has everything up to the last list and follows from there."""
+    """`synced` is set while the handler has everything up to the last list and follows from there."""
 
     def __init__(
         self, api: kube.Client, path: str, kind: type[T], mirror: Mirror[T], query: kube.Query | None = None
@@ -73,7 +80,7 @@ class Watch(Generic[T]):
         self._path = path
         self._query = query or {}
         self._decoder = msgspec.json.Decoder(kind)
-        self._mirror = mirror
+        self._handler = mirror
         self._known: dict[str, tuple[str, str]] = {}  # UID: namespace and name
         self._version = ""
         self._stopped = threading.Event()
@@ -114,7 +121,7 @@ class Watch(Generic[T]):
         # Removals come last, so that a reader in between sees too much in use and never too little.
         for uid in missing:
             namespace, name = self._known.pop(uid)
-            self._mirror.remove(objects.Object(objects.Metadata(name=name, namespace=namespace, uid=uid)))
+            self._handler.remove(objects.Object(objects.Metadata(name=name, namespace=namespace, uid=uid)))
         self._version = page.metadata.resource_version
 
     def _follow(self) -> None:
@@ -133,18 +140,15 @@ class Watch(Generic[T]):
                 status = msgspec.json.decode(event.object)
                 raise kube.ApiError(status.get("code") or 500, status.get("message", ""))
             if event.type == "BOOKMARK":
-                self._version = msgspec.json.decode(
-                    event.object, type=objects.Object
-                ).metadata.resource_version
-                continue
-            item = self._decoder.decode(event.object)
-            if event.type == "DELETED":
+                item = msgspec.json.decode(event.object, type=objects.Object)
+            elif event.type == "DELETED":
+                item = self._decoder.decode(event.object)
                 self._known.pop(item.metadata.uid, None)
-                self._mirror.remove(item)
+                self._handler.remove(item)
             else:
-                self._put(item)
+                self._put(item := self._decoder.decode(event.object))
             self._version = item.metadata.resource_version
 
     def _put(self, item: T) -> None:
         self._known[item.metadata.uid] = (item.metadata.namespace, item.metadata.name)
-        self._mirror.put(item)
+        self._handler.put(item)

@@ -6,6 +6,7 @@ as raw JSON: its models are a hundred times slower, and it raises after a Bindin
 
 import contextlib
 import datetime
+import logging
 import os
 import pathlib
 import urllib.parse
@@ -45,6 +46,16 @@ class ApiError(errors.UserError):
         return 400 <= self.status < 500
 
 
+@contextlib.contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Leaves the block without an error if the API server answers with one of these."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
+
 class Client:
     """Thread-safe. Paths are the API's own, such as `/api/v1/nodes/node-1`."""
 
@@ -72,6 +83,12 @@ class Client:
     def read(self, path: str, kind: type[T], query: Query | None = None) -> T:
         """Like `get`, but decodes only the fields that `kind` has."""
         return self._decode(self._open("GET", path, query).data, kind)
+
+    def find(self, path: str, kind: type[T]) -> T | None:
+        """Like `read`, but None if there is no such object."""
+        with ignoring(404):
+            return self.read(path, kind)
+        return None
 
     def text(self, path: str, query: Query | None = None, *, method: str = "GET", body: object = None) -> str:
         """For an answer that is not JSON, such as a log, or that is not worth decoding."""
@@ -121,19 +138,13 @@ class Client:
         """Respects disruption budgets, with status 429. A pod that is already gone is no error."""
         options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
-        try:
+        with ignoring(404, 409):
             self.create(f"{pod_path(pod)}/eviction", {**body, "deleteOptions": options})
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
 
     def delete_pod(self, pod: objects.Metadata) -> None:
         """Only the pod with this UID. One that is already gone is no error."""
-        try:
+        with ignoring(404, 409):
             self.request("DELETE", pod_path(pod), {"preconditions": {"uid": pod.uid}})
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
 
     def set_finalizers(self, pod: objects.Metadata, finalizers: Sequence[str]) -> None:
         """Fails with 409 if the pod has changed since it was read."""
@@ -169,6 +180,15 @@ class Client:
             "count": 1,
         }
         self.create(f"/api/v1/namespaces/{about.namespace or 'default'}/events", body)
+
+    def try_event(self, kind: str, about: objects.Metadata, reason: str, message: str, source: str) -> bool:
+        """Records a warning, and says whether that worked. A failure is only logged."""
+        try:
+            self.event(kind, about, reason=reason, message=message, source=source)
+        except ApiError as error:
+            logging.getLogger(__name__).warning("cannot record that as an Event: %s", error)
+            return False
+        return True
 
     def _decode(self, body: bytes, kind: type[T]) -> T:
         try:

@@ -1,6 +1,7 @@
 """Reads users' YAML and JSON files, in any common encoding, with a limit on size and with line numbers."""
 
 import logging
+import pathlib
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -34,6 +35,15 @@ for _tag in ("timestamp", "value"):
 
 _Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns of an empty file.
+
+
+def read_file(path: pathlib.Path, fix: str, most_bytes: int = MAX_BYTES) -> bytes:
+    """Reads only enough to tell that a file is too large."""
+    try:
+        with path.open("rb") as file:
+            return file.read(most_bytes + 1)
+    except OSError as error:
+        raise DocumentError(str(path), None, f"cannot read it: {error.strerror}; {fix}") from error
 
 
 def to_text(content: bytes | str) -> str:

@@ -1,7 +1,7 @@
 """What a policy may say. Users store these documents, so a field never changes its name or meaning."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import msgspec
 
@@ -40,6 +40,11 @@ def _doc(description: str) -> msgspec.Meta:
     return msgspec.Meta(description=description)
 
 
+_Name = Annotated[Word, _doc("Unique among the documents of this kind.")]
+_Priority = Annotated[int, _doc("The higher wins. Equal priorities go by name.")]
+_Models = Annotated[tuple[Word, ...], _doc("Card models, by whole words: A10 is NVIDIA A10 and not A100.")]
+
+
 class Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
     pass
 
@@ -60,9 +65,7 @@ class PodMatch(Section, frozen=True):
 class Require(Section, frozen=True):
     """Which cards the pods may get."""
 
-    models: Annotated[
-        tuple[Word, ...], _doc("Card models, by whole words: A10 is NVIDIA A10 and not A100.")
-    ] = ()
+    models: _Models = ()
     exclude_models: Annotated[tuple[Word, ...], _doc("Never cards of these models.")] = ()
     uuids: Annotated[tuple[Word, ...], _doc("Only the cards with these UUIDs.")] = ()
     exclude_uuids: Annotated[tuple[Word, ...], _doc("Never the cards with these UUIDs.")] = ()
@@ -89,15 +92,8 @@ class Require(Section, frozen=True):
 
     @property
     def selector(self) -> records.Selector:
-        return records.Selector(
-            self.models,
-            self.exclude_models,
-            self.uuids,
-            self.exclude_uuids,
-            self.min_memory,
-            self.max_memory,
-            self.level or "",
-        )
+        lists = (self.models, self.exclude_models, self.uuids, self.exclude_uuids)
+        return records.Selector(*lists, self.min_memory, self.max_memory, self.level or "")
 
 
 class Defaults(Section, frozen=True):
@@ -124,8 +120,8 @@ class Quota(Section, frozen=True):
 class PlacementPolicy(Section, frozen=True):
     """Rules about pods. Of those that match a pod, the highest priority wins, then the first name."""
 
-    name: Annotated[Word, _doc("Unique among the documents of this kind.")]
-    priority: Annotated[int, _doc("The higher wins. Equal priorities go by name.")] = 0
+    name: _Name
+    priority: _Priority = 0
     match: PodMatch = PodMatch()
     require: Require = Require()
     strategy: Annotated[
@@ -169,9 +165,7 @@ class CardMatch(Section, frozen=True):
     """Which cards a policy is about. All given conditions must hold; with none, it is about every card."""
 
     node_labels: Annotated[Labels, _doc("Labels that the card's node must all have.")] = {}
-    models: Annotated[
-        tuple[Word, ...], _doc("Card models, by whole words: A10 is NVIDIA A10 and not A100.")
-    ] = ()
+    models: _Models = ()
     uuids: Annotated[tuple[Word, ...], _doc("Only the cards with these UUIDs.")] = ()
 
     def __post_init__(self) -> None:
@@ -190,8 +184,8 @@ class Overcommit(Section, frozen=True):
 class CardPolicy(Section, frozen=True):
     """Rules about cards. Each field comes from the highest-ranked matching policy that sets it."""
 
-    name: Annotated[Word, _doc("Unique among the documents of this kind.")]
-    priority: Annotated[int, _doc("The higher wins. Equal priorities go by name.")] = 0
+    name: _Name
+    priority: _Priority = 0
     match: CardMatch = CardMatch()
     reserve: Annotated[Size | None, _doc("Memory of each card that is never granted, such as 512Mi.")] = None
     overcommit: Overcommit = Overcommit()
@@ -224,9 +218,7 @@ class Alias(Section, frozen=True):
     """A cluster's own resource name for whole cards of these models, or of any model."""
 
     resource: Annotated[Word, _doc("An extended resource name, such as example.com/a10.")]
-    models: Annotated[
-        tuple[Word, ...], _doc("Card models, by whole words: A10 is NVIDIA A10 and not A100.")
-    ] = ()
+    models: _Models = ()
 
     def __post_init__(self) -> None:
         if not _EXTENDED_RESOURCE.fullmatch(self.resource) or self.resource.startswith(names.PREFIX):
@@ -240,7 +232,7 @@ class Alias(Section, frozen=True):
 class Settings(Section, frozen=True):
     """Choices for the whole cluster. There is at most one such document."""
 
-    name: Annotated[Word, _doc("Unique among the documents of this kind.")] = "settings"
+    name: _Name = "settings"
     exempt: Annotated[tuple[Exemption, ...], _doc("Pods that keep their own view of the cards.")] = ()
     dialects: Annotated[
         tuple[DialectName, ...] | None, _doc("The other tools whose requests are read. The default is all.")
@@ -282,8 +274,4 @@ def unit_mib(unit: str) -> int | None:
 
 
 Policy = PlacementPolicy | CardPolicy | Settings
-KINDS: dict[str, type[Policy]] = {
-    "PlacementPolicy": PlacementPolicy,
-    "CardPolicy": CardPolicy,
-    "Settings": Settings,
-}
+KINDS: dict[str, type[Policy]] = {kind.__name__: kind for kind in get_args(Policy)}

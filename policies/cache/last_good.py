@@ -36,7 +36,7 @@ def decode(stored: objects.ConfigMap | None) -> dict[str, store.Data]:
 class Archive:
     def __init__(self, api: kube.Client, namespace: str) -> None:
         self._api = api
-        self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._collection = kube.namespaced(namespace, "configmaps")
         self._saved: Mapping[str, store.Data] = {}
 
     def load(self) -> dict[str, store.Data]:
@@ -66,9 +66,4 @@ class Archive:
         self._saved = good
 
     def _read(self) -> objects.ConfigMap | None:
-        try:
-            return self._api.read(f"{self._collection}/{NAME}", objects.ConfigMap)
-        except kube.ApiError as error:
-            if error.status != 404:
-                raise
-            return None
+        return self._api.find(f"{self._collection}/{NAME}", objects.ConfigMap)

@@ -43,13 +43,10 @@ class Labels:
         """Asks the API server if the watch is behind, so that pods in a new namespace get their policy."""
         if known := self._known.get(name):
             return known.labels
-        try:
+        with kube.ignoring(404):
             live = self._fetch(name)
-        except kube.ApiError as error:
-            if error.status != 404:
-                raise
-            return {}
-        return (self._known.setdefault(name, live) if self._watched else live).labels
+            return (self._known.setdefault(name, live) if self._watched else live).labels
+        return {}
 
     def _read(self, name: str) -> objects.Metadata:
         return self._api.read(f"{PATH}/{urllib.parse.quote(name, safe='')}", objects.Object).metadata

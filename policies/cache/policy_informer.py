@@ -3,8 +3,8 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Iterator
+from typing import TypeVar
 
 from gpuslice.api import names, objects
 from gpuslice.k8s import informer, kube
@@ -18,24 +18,6 @@ log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 1
 _RESAVE_SECONDS = 60  # brings the archive back if someone deletes it
-
-
-class _Guarded(Generic[T]):
-    """Passes each change from a watch on, inside `changing`."""
-
-    def __init__(
-        self, mirror: informer.Mirror[T], changing: Callable[[], contextlib.AbstractContextManager[None]]
-    ) -> None:
-        self._mirror = mirror
-        self._changing = changing
-
-    def put(self, item: T) -> None:
-        with self._changing():
-            self._mirror.put(item)
-
-    def remove(self, item: objects.Object) -> None:
-        with self._changing():
-            self._mirror.remove(item)
 
 
 class Follower:
@@ -63,7 +45,7 @@ class Follower:
         self._stopped = threading.Event()
         self._stop_syncing = threading.Event()
         self._config_map_watch: informer.Watch[store.ConfigMap] | None = None
-        labels = _Guarded[objects.Object](self._labels, self._changing)
+        labels = self._guarded(self._labels)
         self._namespace_watch = informer.Watch(api, namespaces.PATH, objects.Object, labels)
         if not cards_only:
             self._namespace_watch.start()
@@ -72,8 +54,9 @@ class Follower:
     def stop(self) -> None:
         for event in (self._stopped, self._stop_syncing, self._unsaved):
             event.set()
-        for watch in filter(None, (self._namespace_watch, self._config_map_watch)):
-            watch.stop()
+        self._namespace_watch.stop()
+        if self._config_map_watch:
+            self._config_map_watch.stop()
 
     @property
     def problems(self) -> dict[str, str]:
@@ -97,7 +80,7 @@ class Follower:
             with self._lock:
                 self._store.restore(saved)
             path, query = kube.namespaced(self._namespace, "configmaps"), {"labelSelector": names.POLICY}
-            handler = _Guarded[store.ConfigMap](self._store, self._changing)
+            handler = self._guarded(self._store)
             self._config_map_watch = informer.Watch(self._api, path, store.ConfigMap, handler, query).start()
         if not self._config_map_watch.synced.wait(_WAIT_SECONDS):
             return
@@ -116,14 +99,14 @@ class Follower:
         with self._lock:
             self._unsaved.clear()
             good, bad_now = self._store.good_data, set(self._store.problems)
-        try:
+        pause = _WAIT_SECONDS
+        with kube.ignoring(409):  # another replica saved first
             self._archive.save(good, bad_now)
-        except kube.ApiError as error:
-            if error.status != 409:
-                raise
-            self._unsaved.wait(_WAIT_SECONDS)  # Another replica saved first.
-        else:
-            self._unsaved.wait(_RESAVE_SECONDS)
+            pause = _RESAVE_SECONDS
+        self._unsaved.wait(pause)
+
+    def _guarded(self, handler: informer.Mirror[T]) -> informer.Callbacks[T]:
+        return informer.Callbacks(self._changing()(handler.put), self._changing()(handler.remove))
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
@@ -151,18 +134,8 @@ class Follower:
 
     def _report(self, config_map: objects.ConfigMap, message: str) -> None:
         log.error("%s", message)
-        if not self._event_source:
-            return
-        try:
-            self._api.event(
-                "ConfigMap",
-                config_map.metadata,
-                reason="InvalidPolicy",
-                message=message,
-                source=self._event_source,
-            )
-        except kube.ApiError as error:
-            log.warning("cannot record that as an Event: %s", error)
+        if source := self._event_source:
+            self._api.try_event("ConfigMap", config_map.metadata, "InvalidPolicy", message, source)
 
 
 def follow(

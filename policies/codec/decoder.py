@@ -28,6 +28,9 @@ class Reader:
             self._source, yaml_reader.line_of(node), f"{path}: {problem}" if path else problem
         )
 
+    def _invalid(self, node: yaml.Node, path: str, problem: str) -> yaml_reader.DocumentError:
+        return self.error(node, path, f"{spelling.quote(self.text(node, path))} {problem}")
+
     def entries(self, node: yaml.Node, path: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         """A mapping's key and value nodes by name, with `<<` merged in."""
         if not isinstance(node, yaml.MappingNode):
@@ -49,9 +52,7 @@ class Reader:
     def word(self, node: yaml.Node, path: str, valid: list[str]) -> str:
         text = self.text(node, path)
         if text not in valid:
-            raise self.error(
-                node, path, f"{spelling.quote(text)} is not valid; {spelling.advice(text, valid)}"
-            )
+            raise self._invalid(node, path, f"is not valid; {spelling.advice(text, valid)}")
         return text
 
     def document(self, node: yaml.Node, kind: type[T], *, besides: tuple[str, ...]) -> T:
@@ -69,13 +70,10 @@ class Reader:
                 return self._value(node, inner, path)
             case inspect.StructType():
                 return self._section(node, info, path)
-            case inspect.DictType():
-                entries = self.entries(node, path).items()
+            case inspect.DictType(key_type=keys, value_type=values):
                 return {
-                    self._value(key, info.key_type, path): self._value(
-                        value, info.value_type, f"{path}.{name}"
-                    )
-                    for name, (key, value) in entries
+                    self._value(key, keys, path): self._value(value, values, f"{path}.{name}")
+                    for name, (key, value) in self.entries(node, path).items()
                 }
             case inspect.VarTupleType():
                 return tuple(self._value(item, info.item_type, path) for item in self.items(node, path))
@@ -101,14 +99,11 @@ class Reader:
             if name in besides:
                 continue
             if name not in fields:
-                problem = (
-                    f"unknown field {spelling.quote(name)}; {spelling.advice(name, [*fields, *besides])}"
-                )
-                raise self.error(key, path, problem)
+                fix = spelling.advice(name, [*fields, *besides])
+                raise self.error(key, path, f"unknown field {spelling.quote(name)}; {fix}")
             if not yaml_reader.is_null(value):
-                values[fields[name].name] = self._value(
-                    value, fields[name].type, f"{path}.{name}".lstrip(".")
-                )
+                field = fields[name]
+                values[field.name] = self._value(value, field.type, f"{path}.{name}".lstrip("."))
         for name, field in fields.items():
             if field.required and field.name not in values:
                 raise self.error(node, path, f"{name!r} is missing; add it")
@@ -126,15 +121,13 @@ class Reader:
     def _integer(self, node: yaml.Node, path: str) -> int:
         text = self.text(node, path)
         if not re.fullmatch(r"[+-]?\d{1,12}", text, re.ASCII):
-            raise self.error(
-                node, path, f"{spelling.quote(text)} is not a whole number; write one such as 10"
-            )
+            raise self._invalid(node, path, "is not a whole number; write one such as 10")
         return int(text)
 
     def _decimal(self, node: yaml.Node, path: str) -> float:
         text = self.text(node, path)
         if not re.fullmatch(r"[+-]?(\d{1,12}(\.\d{0,20})?|\.\d{1,20})", text, re.ASCII):
-            raise self.error(node, path, f"{spelling.quote(text)} is not a number; write one such as 1.5")
+            raise self._invalid(node, path, "is not a number; write one such as 1.5")
         return float(text)
 
     def _bounded(
@@ -149,21 +142,20 @@ class Reader:
     def _size(self, node: yaml.Node, path: str) -> int:
         """Rounded up to MiB as a request is, so that a limit of 20G lets a request of 20G pass."""
         text = self.text(node, path)
-        quoted = spelling.quote(text)
         try:
             size = units.parse_quantity(units.size_as_quantity(text))
         except units.QuantityError:
-            raise self.error(node, path, f"{quoted} is not a size; write one such as 20Gi or 512Mi") from None
+            raise self._invalid(node, path, "is not a size; write one such as 20Gi or 512Mi") from None
         if size < 0:
-            raise self.error(node, path, f"{quoted} is negative; write a size such as 20Gi")
+            raise self._invalid(node, path, "is negative; write a size such as 20Gi")
         if size and not text[-1].isalpha():
             in_bytes = units.format_mib(math.ceil(size / units.MIB))
             meant = in_bytes if size >= units.MIB else f"{text}{'Gi' if size < 256 else 'Mi'}"
-            raise self.error(node, path, f"{quoted} has no unit; did you mean {meant}?")
+            raise self._invalid(node, path, f"has no unit; did you mean {meant}?")
         if 0 < size < units.MIB:
-            raise self.error(node, path, f"{quoted} is less than 1Mi; write the unit as Mi or Gi")
+            raise self._invalid(node, path, "is less than 1Mi; write the unit as Mi or Gi")
         if size > records.MAX_MIB * units.MIB:
-            raise self.error(node, path, f"{quoted} is too large; check the unit, as in 20Gi")
+            raise self._invalid(node, path, "is too large; check the unit, as in 20Gi")
         return math.ceil(size / units.MIB)
 
     def _seconds(self, node: yaml.Node, path: str) -> int:
@@ -177,8 +169,7 @@ class Reader:
         if percent := re.fullmatch(r"(\d{1,4}(?:\.\d{1,4})?) *%", text, re.ASCII):
             return f"{percent[1]}%"
         if text != "0" and not re.fullmatch(r"[\d.]+ *[A-Za-z]+", text, re.ASCII):
-            problem = "is neither a percent nor a size; write one such as 10% or 256Mi"
-            raise self.error(node, path, f"{spelling.quote(text)} {problem}")
+            raise self._invalid(node, path, "is neither a percent nor a size; write one such as 10% or 256Mi")
         return units.format_mib(self._size(node, path))
 
     def _string(self, node: yaml.Node, info: inspect.StrType, path: str) -> str:
@@ -186,9 +177,7 @@ class Reader:
         if info.min_length and not text:
             raise self.error(node, path, "the value is empty; fill it in or remove it")
         if info.max_length and len(text) > info.max_length:
-            raise self.error(
-                node, path, f"{spelling.quote(text)} is too long; use {info.max_length} characters"
-            )
+            raise self._invalid(node, path, f"is too long; use {info.max_length} characters")
         return text
 
 

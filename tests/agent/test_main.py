@@ -10,7 +10,7 @@ from concurrent import futures
 import pytest
 import urllib3
 
-from agent import detect, main, released
+from agent import detect, main
 from agent.controllers import capacity_publisher, health_events, inventory, usage_lease, usage_monitor
 from agent.deviceplugin import plugin, shutdown
 from agent.node import kubelet, rpc
@@ -53,16 +53,18 @@ def agent(monkeypatch, watches):
         pool = stack.enter_context(futures.ThreadPoolExecutor())
         stack.callback(stopped.set)
 
-        def start(run=main.serve, **cards):
+        def start():
             return pool.submit(
-                run,
+                main.run,
                 api=api.client,
                 node="node",
                 paths=kubelet.Paths(root),
                 state_dir=root / "state",
                 health_address=addresses.Address("127.0.0.1", 0),
                 stopped=stopped,
-                **cards or {"hardware": hardware},
+                source=hardware.source,
+                meter=hardware.meter,
+                make_means=hardware.make_means,
             )
 
         def wait_until_ready():
@@ -128,7 +130,7 @@ def test_a_refused_inventory_makes_the_agent_unready_but_not_dead(agent, caplog)
     agent.wait_until_ready()
 
 
-def test_the_call_of_the_first_release_still_starts_it(agent):
-    agent.start(released.run, source=agent.hardware.source, make_means=lambda *_: [Limiter()])
+def test_a_limiters_level_is_published(agent):
+    agent.start()
     agent.wait_until_ready()
     assert 'level="driver"' in agent.get("/metrics")[1]

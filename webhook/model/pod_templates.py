@@ -6,15 +6,8 @@ from typing import Any
 import msgspec
 
 _TEMPLATE = ("spec", "template")
-PATH_TO_TEMPLATE = {
-    "Deployment": _TEMPLATE,
-    "StatefulSet": _TEMPLATE,
-    "DaemonSet": _TEMPLATE,
-    "ReplicaSet": _TEMPLATE,
-    "ReplicationController": _TEMPLATE,
-    "Job": _TEMPLATE,
-    "CronJob": ("spec", "jobTemplate", *_TEMPLATE),
-}
+_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job")
+PATH_TO_TEMPLATE = {**dict.fromkeys(_KINDS, _TEMPLATE), "CronJob": ("spec", "jobTemplate", *_TEMPLATE)}
 
 
 def template(kind: str, workload: Mapping[str, Any]) -> dict[str, Any]:

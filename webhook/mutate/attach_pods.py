@@ -1,6 +1,5 @@
 """Checks an attach pod's target, makes that its owner, and pins the attach pod to the target's node."""
 
-import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -87,15 +86,9 @@ def prepare(
         if not own.get("image"):
             idle = {"image": setup.image, "args": list(setup.arguments) or None}
             patch += patches.fields(f"/spec/containers/{index}", own, idle)
-    shares = _own_shares(target, container)
+    placement = target.record(records.Placement)
+    shares = placement.containers.get(container.name, ()) if placement else ()
     return records.Attachment(name, uid, container.name, target.metadata.labels, shares), patch
-
-
-def _own_shares(target: Target, container: _Container) -> tuple[records.Share, ...]:
-    with contextlib.suppress(records.RecordError):
-        placement = records.decode(records.Placement, target.metadata.annotations.get(names.PLACEMENT, ""))
-        return placement.containers.get(container.name, ())
-    return ()
 
 
 def _container(target: Target, wanted: str) -> _Container:

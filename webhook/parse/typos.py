@@ -6,33 +6,17 @@ from collections.abc import Iterator, Mapping
 
 from gpuslice.api import names
 from gpuslice.text import spelling
+from policies.api import node_capacity
 from webhook import dialects
 from webhook.model import refusals
 
 _OUR_PREFIX = re.compile(r"gpu-?slices?(\.[a-z]+)?/", re.IGNORECASE)
-_AMOUNTS = (names.MEMORY, names.MEMORY_PERCENT, names.CORE, names.PERCENT, names.CARDS)
-_OPTIONS = (
-    names.SPLIT,
-    names.CONTAINERS,
-    names.MODELS,
-    names.EXCLUDE_MODELS,
-    names.UUIDS,
-    names.EXCLUDE_UUIDS,
-    names.STRATEGY,
-    names.FRAMEWORKS,
-    names.ATTACHABLE,
-    names.ATTACH_TO,
-    names.ATTACH_CONTAINER,
-)
-_RECORDS = (
-    names.INTENT,
-    names.PLACEMENT,
-    names.RETRY,
-    names.NOMINATION,
-    names.ASKED,
-    names.ATTACHED,
-    names.DETACH,
-)
+_AMOUNTS = node_capacity.RESOURCES
+_SELECTORS = (names.MODELS, names.EXCLUDE_MODELS, names.UUIDS, names.EXCLUDE_UUIDS)
+_ATTACHING = (names.ATTACHABLE, names.ATTACH_TO, names.ATTACH_CONTAINER)
+_OPTIONS = (names.SPLIT, names.CONTAINERS, *_SELECTORS, names.STRATEGY, names.FRAMEWORKS, *_ATTACHING)
+_ATTACH_RECORDS = (names.ATTACHED, names.DETACH)
+_RECORDS = (names.INTENT, names.PLACEMENT, names.RETRY, names.NOMINATION, names.ASKED, *_ATTACH_RECORDS)
 _KNOWN = frozenset((names.REQUEST, *_OPTIONS, *_RECORDS, *dialects.ANNOTATIONS, *dialects.CHOICES))
 _OTHER_CHOICES = sorted(dialects.CHOICES)
 _NONZERO = re.compile(r"[1-9]")

@@ -44,13 +44,13 @@ def run(
         cards = card_cache.CardCache()
         informer.Watch(api, "/api/v1/nodes", objects.Object, cards).start()
         target = functools.partial(attach_targets.read, api)
-        attaching = (
-            attach_pods.Setup(target, cards.inventory, holder_image, holder_arguments)
-            if holder_image
-            else None
-        )
+        attaching = attach_pods.Setup(target, cards.inventory, holder_image or "", holder_arguments)
         application = routes.create(
-            lambda: policies.current, cards, policies.check, runtime_class, attaching=attaching
+            lambda: policies.current,
+            cards,
+            policies.check,
+            runtime_class,
+            attaching=attaching if holder_image else None,
         )
         page = metrics.page(lambda: policies.problems, certificates.expiry)
         healthz.serve(health_listen, not_ready, metrics_page=page)

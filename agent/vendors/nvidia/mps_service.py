@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from agent.node import driver_access, files
+from agent.node import files
 from agent.vendors.nvidia import mps_daemon, mps_files
 from gpuslice.server import loops
 
@@ -125,7 +125,7 @@ def driver_state(root: pathlib.Path = pathlib.Path("/")) -> object:
     version = ""
     with contextlib.suppress(OSError):
         version = (root / "sys/module/nvidia/version").read_text()
-    return version, driver_access.can_open(root)
+    return version, files.can_open_driver(root)
 
 
 class Service:

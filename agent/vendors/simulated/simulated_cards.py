@@ -44,12 +44,9 @@ class File:
 
     def read(self) -> cards.Reading:
         try:
-            with self._path.open("rb") as file:
-                content = file.read(yaml_reader.MAX_BYTES + 1)
+            content = yaml_reader.read_file(self._path, "check --cards")
             if content != self._content:
                 self._cards, self._content = parse(content, str(self._path), self._node), content
-        except OSError as error:
-            raise cards.CardsError(f"cannot read {self._path}: {error.strerror}; check --cards") from error
         except yaml_reader.DocumentError as error:
             raise cards.CardsError(str(error)) from error
         return cards.Reading(self._cards)

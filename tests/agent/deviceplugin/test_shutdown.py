@@ -49,13 +49,13 @@ def test_it_marks_the_node_serves_a_bound_pod_and_then_ends(monkeypatch, caplog,
         options = {
             "api": api.client,
             "node": "node",
-            "hardware": detect.Hardware(root / "cards.yaml", "node", root, root),
+            "source": detect.Hardware(root / "cards.yaml", "node", root, root).source,
             "paths": kubelet.Paths(root),
             "state_dir": root / "state",
             "health_address": addresses.Address("127.0.0.1", 0),
             "stopped": stopped,
         }
-        agent = threading.Thread(target=main.serve, kwargs=options, daemon=True)
+        agent = threading.Thread(target=main.run, kwargs=options, daemon=True)
         with devices.Manager(options["paths"]).serving() as manager:
             agent.start()
             helpers.until(lambda: inventory(api) and not inventory(api).draining)
