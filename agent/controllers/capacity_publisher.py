@@ -24,7 +24,7 @@ class CapacityPublisher:
         api: kube.Client,
         publisher: inventory.Publisher,
         node_pods: pod_cache.NodePods,
-        policies: policy_informer.Follower | None,
+        policies: policy_informer.PolicyInformer | None,
     ) -> None:
         self._api = api
         self._state = publisher.state

@@ -13,7 +13,9 @@ from policies.cache import policy_informer
 class NodeState:
     """Each field has one writer, which replaces it whole, so readers need no lock."""
 
-    def __init__(self, pods: pod_cache.NodePods, policies: policy_informer.Follower | None = None) -> None:
+    def __init__(
+        self, pods: pod_cache.NodePods, policies: policy_informer.PolicyInformer | None = None
+    ) -> None:
         self.pods = pods
         self._policies = policies
         # Set once, by `main`. A filter may read this state, but must not call `current_cards`.

@@ -14,7 +14,7 @@ _RECREATE = (
     f"and leave its {names.PLACEMENT} annotation alone"
 )
 
-Holding = Mapping[str, pod_allocations.Load]
+Holding = Mapping[str, pod_allocations.CardAmount]
 
 
 def grant(

@@ -25,9 +25,9 @@ def within(
     sizes = sorted(filter(None, ledger.fleet().sizes)) or [0]
     stages = [[part.ask for part in demand.parts if n in part.stages] for n in range(len(demand.stages))]
 
-    def need(card_mib: int) -> pod_allocations.Load:
+    def need(card_mib: int) -> pod_allocations.CardAmount:
         memory = max(pod_requests.memory_on(asks, card_mib) for asks in stages)
-        return pod_allocations.Load(memory, max(sum(ask.core for ask in asks) for asks in stages))
+        return pod_allocations.CardAmount(memory, max(sum(ask.core for ask in asks) for asks in stages))
 
     used = ledger.granted(namespace, uid)
     _check(need(sizes[0]), used, namespace, policy)
@@ -65,7 +65,10 @@ def _check_attached(
 
 
 def _check(
-    need: pod_allocations.Load, used: pod_allocations.Load, namespace: str, policy: schema.PlacementPolicy
+    need: pod_allocations.CardAmount,
+    used: pod_allocations.CardAmount,
+    namespace: str,
+    policy: schema.PlacementPolicy,
 ) -> None:
     for what, wanted, taken, quota, show in (
         ("memory", need.memory_mib, used.memory_mib, policy.quota.memory, units.format_mib),

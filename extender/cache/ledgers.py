@@ -20,7 +20,7 @@ class Ledger:
         self.priorities: collections.Counter[int] = collections.Counter()  # of the claims on cards
         self._policies = policies
         self._counted_under = policies()
-        self._granted: dict[str, pod_allocations.Load] = {}
+        self._granted: dict[str, pod_allocations.CardAmount] = {}
         self._fleet = node_arrays.Fleet()
         self._stale: dict[str, None] = {}  # a set that keeps its order, since that order breaks ties
 
@@ -59,11 +59,11 @@ class Ledger:
     def pods_on(self, node: str) -> Mapping[str, pod_info.Claim]:
         return self.by_node.get(node, {})
 
-    def granted(self, namespace: str, except_uid: str | None = None) -> pod_allocations.Load:
+    def granted(self, namespace: str, except_uid: str | None = None) -> pod_allocations.CardAmount:
         """The sum of what a namespace's pods hold."""
-        total = self._granted.get(namespace, pod_allocations.Load())
+        total = self._granted.get(namespace, pod_allocations.CardAmount())
         if except_uid in self.claims and (own := self.claims[except_uid].cards):
-            return pod_allocations.Load(*map(int.__sub__, total, pod_allocations.total(own.values())))
+            return pod_allocations.CardAmount(*map(int.__sub__, total, pod_allocations.total(own.values())))
         return total
 
     def replace_node(self, name: str, node: node_info.Node, claims: Mapping[str, pod_info.Claim]) -> None:
@@ -127,7 +127,7 @@ class Ledger:
             memory_mib += sign * load.memory_mib
             core += sign * load.core
             containers += sign * load.containers
-        self._granted[claim.namespace] = pod_allocations.Load(memory_mib, core, containers)
+        self._granted[claim.namespace] = pod_allocations.CardAmount(memory_mib, core, containers)
         self.priorities[claim.priority] += sign
         if not containers:
             del self._granted[claim.namespace]

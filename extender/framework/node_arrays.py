@@ -19,7 +19,7 @@ UNKNOWN_NODE = 0  # a row without cards, which stands for every name that the fl
 SEVERAL_OWNERS = "*"
 _UNLINKED = -1
 
-# The first axis of `View.limit` and `View.free`, in the order of a `pod_allocations.Load`
+# The first axis of `View.limit` and `View.free`, in the order of a `pod_allocations.CardAmount`
 MEMORY, CORE, CONTAINERS = range(3)
 MEMORY_AND_CORE = slice(MEMORY, CORE + 1)
 # The first axis of the table, whose others are the card and the node
@@ -47,8 +47,8 @@ class Kind(NamedTuple):
 class CardState(NamedTuple):
     card: records.Card
     size_mib: int
-    limit: pod_allocations.Load
-    used: pod_allocations.Load
+    limit: pod_allocations.CardAmount
+    used: pod_allocations.CardAmount
     withdrawn: bool = False
     owner: str = ""  # the namespace that the card is kept to for now
 
@@ -56,7 +56,7 @@ class CardState(NamedTuple):
 class NodeState(NamedTuple):
     cards: tuple[CardState, ...] = ()
     fault: reasons.Reason | None = reasons.Reason.NO_AGENT
-    host: pod_allocations.Host = pod_allocations.Host()  # what is free
+    host: pod_allocations.HostAmount = pod_allocations.HostAmount()  # what is free
 
 
 class View:

@@ -13,7 +13,7 @@ Reason = reasons.Reason
 class Node(NamedTuple):
     uid: str
     labels: Mapping[str, str]
-    host: pod_allocations.Host
+    host: pod_allocations.HostAmount
     cards: tuple[records.Card, ...] = ()
     fault: Reason | None = None
     totals: Mapping[str, int] | None = None  # where the node advertises them
@@ -36,7 +36,7 @@ def count(
 ) -> node_arrays.NodeState:
     fault = node.fault or _totals_fault(node, policies)
     cpu, memory = node.host
-    loads: dict[str, list[tuple[str, pod_allocations.Load]]] = {}
+    loads: dict[str, list[tuple[str, pod_allocations.CardAmount]]] = {}
     for claim in tenants:
         cpu -= claim.host[0]
         memory -= claim.host[1]
@@ -48,7 +48,7 @@ def count(
     cards = [
         _card(card, policies.rules_for(node.labels, card), loads.get(card.uuid, [])) for card in node.cards
     ]
-    return node_arrays.NodeState(tuple(cards), fault, pod_allocations.Host(max(cpu, 0), max(memory, 0)))
+    return node_arrays.NodeState(tuple(cards), fault, pod_allocations.HostAmount(max(cpu, 0), max(memory, 0)))
 
 
 def _totals_fault(node: Node, policies: policy_set.PolicySet) -> Reason | None:
@@ -60,10 +60,10 @@ def _totals_fault(node: Node, policies: policy_set.PolicySet) -> Reason | None:
 
 
 def _card(
-    card: records.Card, rules: policy_set.CardRules, loads: list[tuple[str, pod_allocations.Load]]
+    card: records.Card, rules: policy_set.CardRules, loads: list[tuple[str, pod_allocations.CardAmount]]
 ) -> node_arrays.CardState:
     size_mib = max(card.memory_mib - rules.reserve_mib, 0)
-    limit = pod_allocations.Load(
+    limit = pod_allocations.CardAmount(
         int(size_mib * rules.memory_factor + 1e-6),
         int(pod_allocations.WHOLE_CORE * rules.core_factor + 1e-6),
         rules.max_containers,
@@ -76,5 +76,5 @@ def _card(
         containers += load.containers
     owners = {namespace for namespace, _ in loads} if rules.one_namespace else set()
     owner = node_arrays.SEVERAL_OWNERS if len(owners) > 1 else "".join(owners)
-    used = pod_allocations.Load(memory_mib, core, containers)
+    used = pod_allocations.CardAmount(memory_mib, core, containers)
     return node_arrays.CardState(card, size_mib, limit, used, rules.withdrawn, owner)

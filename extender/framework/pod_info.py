@@ -22,8 +22,10 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     node: str
     namespace: str
     name: str
-    cards: dict[str, pod_allocations.Load] | None  # None if its placement is unreadable: it may hold anything
-    host: pod_allocations.Host = pod_allocations.Host()
+    cards: (
+        dict[str, pod_allocations.CardAmount] | None
+    )  # None if its placement is unreadable: it may hold anything
+    host: pod_allocations.HostAmount = pod_allocations.HostAmount()
     # For preemption
     priority: int = 0
     labels: Labels = ()
@@ -55,7 +57,7 @@ def of_bound(pod: objects.Pod) -> Claim | None:
         return of_held(pod, pod.spec.node_name, None)
 
 
-def of_held(pod: objects.Pod, node: str, cards: dict[str, pod_allocations.Load] | None) -> Claim:
+def of_held(pod: objects.Pod, node: str, cards: dict[str, pod_allocations.CardAmount] | None) -> Claim:
     metadata = pod.metadata
     return Claim(
         sys.intern(node),

@@ -63,7 +63,7 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
     arrangement: records.Arrangement = "any"
     strategy: records.Strategy = DEFAULT_STRATEGY
     policy: str = ""
-    host: pod_allocations.Host = pod_allocations.Host()
+    host: pod_allocations.HostAmount = pod_allocations.HostAmount()
     namespace: str = ""  # given only where cards are kept to one namespace
 
     @property

@@ -194,7 +194,7 @@ def _device_lists(placement: records.Placement) -> dict[str, str]:
     }
 
 
-def _loads(cards: dict[str, pod_allocations.Load]) -> dict[str, dict[str, int]]:
+def _loads(cards: dict[str, pod_allocations.CardAmount]) -> dict[str, dict[str, int]]:
     return {
         uuid: {"memoryMiB": load.memory_mib, "core": load.core, "containers": load.containers}
         for uuid, load in cards.items()

@@ -12,7 +12,7 @@ WHOLE_CORE = 100
 Stages = tuple[tuple[str, ...], ...]
 
 
-class Load(NamedTuple):
+class CardAmount(NamedTuple):
     """An amount of one card."""
 
     memory_mib: int = 0
@@ -20,40 +20,40 @@ class Load(NamedTuple):
     containers: int = 0
 
 
-class Host(NamedTuple):
+class HostAmount(NamedTuple):
     """An amount of a node's own CPU and memory."""
 
     cpu_milli: int = 0
     memory_mib: int = 0
 
 
-def host_amounts(quantities: Mapping[str, str]) -> Host:
+def host_amounts(quantities: Mapping[str, str]) -> HostAmount:
     return _host(quantities.get("cpu", "0"), quantities.get("memory", "0"))
 
 
 @functools.lru_cache(maxsize=4096)
-def _host(cpu: str, memory: str) -> Host:
+def _host(cpu: str, memory: str) -> HostAmount:
     try:
-        return Host(int(units.parse_quantity(cpu) * 1000), units.parse_quantity(memory) // units.MIB)
+        return HostAmount(int(units.parse_quantity(cpu) * 1000), units.parse_quantity(memory) // units.MIB)
     except units.QuantityError:  # it only steers the choice among nodes that fit
-        return Host()
+        return HostAmount()
 
 
-def host_request(spec: objects.PodSpec) -> Host:
+def host_request(spec: objects.PodSpec) -> HostAmount:
     """What the running pod requests. Init containers are ignored, since this only ranks nodes."""
     sidecars = (container for container in spec.init_containers if container.restart_policy == "Always")
     amounts = [host_amounts(container.resources.requests) for container in (*sidecars, *spec.containers)]
     if pod_level := spec.resources.requests:  # replaces the containers' sum of each resource that it names
-        own, summed = host_amounts(pod_level), Host(*map(sum, zip(*amounts, strict=True)))
+        own, summed = host_amounts(pod_level), HostAmount(*map(sum, zip(*amounts, strict=True)))
         cpu_milli = own.cpu_milli if "cpu" in pod_level else summed.cpu_milli
-        amounts = [Host(cpu_milli, own.memory_mib if "memory" in pod_level else summed.memory_mib)]
+        amounts = [HostAmount(cpu_milli, own.memory_mib if "memory" in pod_level else summed.memory_mib)]
     if len(amounts) == 1 and not spec.overhead:
         return amounts[0]
-    return Host(*map(sum, zip(*amounts, host_amounts(spec.overhead), strict=True)))
+    return HostAmount(*map(sum, zip(*amounts, host_amounts(spec.overhead), strict=True)))
 
 
-def total(loads: Iterable[Load]) -> Load:
-    return Load(*map(sum, zip(*loads, strict=True)))
+def total(loads: Iterable[CardAmount]) -> CardAmount:
+    return CardAmount(*map(sum, zip(*loads, strict=True)))
 
 
 def stages(spec: objects.PodSpec) -> Stages:
@@ -72,17 +72,19 @@ def stages(spec: objects.PodSpec) -> Stages:
     return (*groups, (*sidecars, *(container.name for container in spec.containers if container.has_slot)))
 
 
-def held(placement: records.Placement, groups: Stages) -> dict[str, Load]:
+def held(placement: records.Placement, groups: Stages) -> dict[str, CardAmount]:
     """For each card UUID, the most memory, compute and containers that any one stage needs."""
-    peak: dict[str, Load] = {}
+    peak: dict[str, CardAmount] = {}
     for group in groups:
-        stage: dict[str, Load] = {}
+        stage: dict[str, CardAmount] = {}
         for container in group:
             for share in placement.containers[container]:
-                memory_mib, core, containers = stage.get(share.uuid, Load())
-                stage[share.uuid] = Load(memory_mib + share.memory_mib, core + share.core, containers + 1)
+                memory_mib, core, containers = stage.get(share.uuid, CardAmount())
+                stage[share.uuid] = CardAmount(
+                    memory_mib + share.memory_mib, core + share.core, containers + 1
+                )
         for uuid, load in stage.items():
-            peak[uuid] = Load(*map(max, load, peak[uuid])) if uuid in peak else load
+            peak[uuid] = CardAmount(*map(max, load, peak[uuid])) if uuid in peak else load
     return peak
 
 

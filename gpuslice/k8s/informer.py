@@ -18,7 +18,7 @@ _PAGE = 1000
 _WATCH_SECONDS = 60  # the server ends each watch by then, so a longer silence is a dead connection
 
 
-class Mirror(Protocol[T_contra]):
+class Handler(Protocol[T_contra]):
     """Receives every change, on the watch's thread."""
 
     def put(self, item: T_contra, /) -> None: ...
@@ -73,7 +73,7 @@ class Watch(Generic[T]):
     """`synced` is set while the handler has everything up to the last list and follows from there."""
 
     def __init__(
-        self, api: kube.Client, path: str, kind: type[T], mirror: Mirror[T], query: kube.Query | None = None
+        self, api: kube.Client, path: str, kind: type[T], mirror: Handler[T], query: kube.Query | None = None
     ) -> None:
         self.synced = threading.Event()
         self._api = api

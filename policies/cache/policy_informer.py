@@ -20,7 +20,7 @@ _WAIT_SECONDS = 1
 _RESAVE_SECONDS = 60  # brings the archive back if someone deletes it
 
 
-class Follower:
+class PolicyInformer:
     """`current` is replaced only by a change that can matter. `synced` is set once it is first complete.
 
     `cached` has the same policies, for use under a lock: where `current` would ask the API server for a
@@ -105,7 +105,7 @@ class Follower:
             pause = _RESAVE_SECONDS
         self._unsaved.wait(pause)
 
-    def _guarded(self, handler: informer.Mirror[T]) -> informer.Callbacks[T]:
+    def _guarded(self, handler: informer.Handler[T]) -> informer.Callbacks[T]:
         return informer.Callbacks(self._changing()(handler.put), self._changing()(handler.remove))
 
     @contextlib.contextmanager
@@ -140,10 +140,10 @@ class Follower:
 
 def follow(
     api: kube.Client, namespace: str, *, event_source: str | None = None, cards_only: bool = False
-) -> Follower:
+) -> PolicyInformer:
     """With an `event_source`, it also saves good data and raises Events. Only one component should pass it.
 
     With `cards_only`, namespaces are not followed: card policies do not match by them, and a rare question
     about a pod asks the API server.
     """
-    return Follower(api, namespace, event_source, cards_only=cards_only)
+    return PolicyInformer(api, namespace, event_source, cards_only=cards_only)

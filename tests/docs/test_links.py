@@ -63,3 +63,9 @@ def test_the_pages_that_code_names_exist():
     }
     assert named
     assert [(link, path) for link, path in named if not leads_somewhere(link, makefile)] == []
+
+
+def test_the_files_that_the_contributors_page_names_exist():
+    named = re.findall(r"`(\w+/[\w/.]*)`", prose(pages.ROOT / "docs/contributing.md"))
+    assert named
+    assert [path for path in named if not (pages.ROOT / path).exists()] == []

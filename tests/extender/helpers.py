@@ -59,7 +59,7 @@ class World:
             state.card.uuid: state.used
             for node in nodes
             for state in node.cards
-            if state.used != pod_allocations.Load()
+            if state.used != pod_allocations.CardAmount()
         }
 
     def woken(self):

@@ -64,7 +64,7 @@ def test_an_init_container_counts_where_it_needs_more():
     world = World(node("n", 8 * GI))
     containers = {"side": [ask(GI)], "init": [ask(7 * GI)], "app": [ask(GI, core=40)]}
     world.place(pod(containers=containers, roles={"side": "sidecar", "init": "init"}))
-    assert world.used() == {"n-0": pod_allocations.Load(8 * GI, 40, 2)}
+    assert world.used() == {"n-0": pod_allocations.CardAmount(8 * GI, 40, 2)}
 
 
 @pytest.mark.parametrize(
