@@ -1,1 +1,1 @@
-"""Gives a running container the cards of its holders, and takes them back."""
+"""Gives a running container the cards of its attach pods, and takes them back."""

@@ -12,7 +12,7 @@ from gpuslice.server import loops
 REASON = "CardUnhealthy"
 
 _CHECK_SECONDS = 1.0
-_ADVICE = "The pod keeps running; if its work has stopped, delete it so that it is placed on another card"
+_ADVICE = "The pod keeps running; if its work has stopped, create it again to get another card"
 
 
 class HealthEvents:

@@ -6,13 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from agent.model import allocations
 from agent.prepare import dialect_env
 from gpuslice.api import names, objects, pod_allocations, records
-from gpuslice.text import spelling
+from gpuslice.text import spelling, units
 
 _NAMED_PODS = 5
-_RECREATE = (
-    f"create the pod again without spec.nodeName, so that the {names.SCHEDULER} scheduler places it, "
-    f"and leave its {names.PLACEMENT} annotation alone"
-)
+_RECREATE = "create the pod again, and if this repeats, tell your administrator"
 
 Holding = Mapping[str, pod_allocations.CardAmount]
 
@@ -92,10 +89,13 @@ def check(
         if used.memory_mib + load.memory_mib > limit.memory_mib or used.core + load.core > limit.core:
             named = f" ({', '.join(sorted(on_card)[:_NAMED_PODS])})" if on_card else ""
             raise allocations.Refusal(
-                f"the pod needs {load.memory_mib} MiB and {load.core} core (percent of compute) of card "
-                f"{uuid}, which has {limit.memory_mib} MiB and {limit.core} core, with {used.memory_mib} MiB "
-                f"and {used.core} core held by other pods{named}; {_RECREATE}"
+                f"the pod needs {_amount(load)} of card {uuid}, which has {_amount(limit)}, but other "
+                f"pods{named} already hold {_amount(used)}; {_RECREATE}"
             )
+
+
+def _amount(amount: pod_allocations.CardAmount | records.Limit) -> str:
+    return f"{units.format_mib(amount.memory_mib)} and {amount.core}% of compute"
 
 
 def _holding(pod: objects.Pod, shares: Mapping[str, tuple[records.Share, ...]]) -> Holding:

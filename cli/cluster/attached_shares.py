@@ -1,4 +1,4 @@
-"""Shows a holder's share under the container that has it."""
+"""Shows an attach pod's share under the container that has it."""
 
 import collections
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from gpuslice.api import attachments, records
 
 
 class Held(NamedTuple):
-    """A holder that has a share."""
+    """An attach pod that has a share."""
 
     holder: fields.Pod
     shown: model.Pod
@@ -22,7 +22,7 @@ class Held(NamedTuple):
 def with_holders(
     pods: Iterable[fields.Pod], holders: Iterable[fields.Pod], *, labelled: bool
 ) -> list[fields.Pod]:
-    """Both lists as one. Where a selector has narrowed `pods`, a holder passes only if its target has."""
+    """Both lists as one. If a selector has narrowed `pods`, an attach pod passes only with its target."""
     found = {pod.metadata.uid: pod for pod in (*pods, *holders)}
     if not labelled:
         return list(found.values())
@@ -35,7 +35,7 @@ def credit(shown: list[model.Pod], held: Sequence[Held], cardless: Mapping[str, 
     parts = collections.defaultdict[tuple[str, str, str], collections.Counter[str]](collections.Counter)
     for holder, its, to in held:
         if to.uid not in by_uid:
-            # A target that is not listed has ended, or the holder has to stand in for it.
+            # A target that is not listed has ended, or the attach pod has to stand in for it.
             target = cardless.get(to.uid) or msgspec.structs.replace(its, name=to.pod, uid=to.uid)
             by_uid[to.uid] = msgspec.structs.replace(target, target="", asks="", shares=[])
             shown.append(by_uid[to.uid])

@@ -63,7 +63,7 @@ class Live:
             # One without a card may be a target, whose labels and phase are then the ones that count.
             lambda pod: bool(pod.gpu_containers or scope.pod_labels) or status_text.attachable(pod),
         )
-        # A list of their own, since a holder that has ended keeps its share while the card is open.
+        # A list of their own, since an attach pod that has ended keeps its share while the card is open.
         self._holders = list_watch.Source(
             api,
             "pods",

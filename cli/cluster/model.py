@@ -78,7 +78,7 @@ class Pod(Shown, kw_only=True):
     asks: str = ""  # its request in a few words
     reason: str = ""  # why it waits
     fault: str = ""  # why its shares are unknown although it has a node
-    target: str = ""  # of a holder, which is listed only while it has no share to show under that pod
+    target: str = ""  # of an attach pod, which is listed only while it has no share to show under that pod
     shares: list[Tenant] = msgspec.field(default_factory=list)
 
 

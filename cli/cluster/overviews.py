@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from cli.cluster import attached_shares, fields, model, status_text
 from extender import public as extender
-from gpuslice.api import attachments, names, pod_allocations, reasons, records, usage_reports
+from gpuslice.api import attachments, names, pod_allocations, records, usage_reports
 from policies.api import policy_set, schema
 from policies.codec import printer
 
@@ -140,7 +140,7 @@ def _node(
             held.tenants.append(tenant)
     _add_usage(name, cards, usage)
     addresses = sorted(node.status.addresses, key=lambda address: address.type != "InternalIP")
-    inventory = _inventory(node, read.fault)
+    inventory = node.record(records.Inventory) or records.Inventory(())
     return model.Node(
         name=name,
         address=addresses[0].address if addresses else "",
@@ -149,12 +149,6 @@ def _node(
         left_out=inventory.left_out,
         handover=inventory.handover,
     )
-
-
-def _inventory(node: fields.Node, fault: reasons.Reason | None) -> records.Inventory:
-    if fault in (reasons.Reason.NO_AGENT, reasons.Reason.BAD_INVENTORY):
-        return records.Inventory(())
-    return records.decode(records.Inventory, node.metadata.annotations[names.INVENTORY])
 
 
 def _card(index: int, state: extender.CardState) -> model.Card:

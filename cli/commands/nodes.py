@@ -14,7 +14,7 @@ from cli.get import flags
 def command(names: tuple[str, ...], **asked: Any) -> None:
     """Show each card, how full it is, and who holds it.
 
-    -l selects nodes. The holders are of every namespace; -n says whose to show to a user who may not list
+    -l selects nodes. Pods of every namespace are shown; -n says whose to show to a user who may not list
     them all.
     """
     from cli.get import filters, run

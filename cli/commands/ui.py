@@ -31,7 +31,7 @@ def command(
     port: int,
     no_browser: bool,
 ) -> None:
-    """Show cards, tenants and waiting pods in a browser.
+    """Show cards, their pods and waiting pods in a browser.
 
     The page is live and read-only. It is served on loopback, with your credentials, until Ctrl-C.
     """

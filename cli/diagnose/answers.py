@@ -54,7 +54,7 @@ class Answer(records.Value, frozen=True, omit_defaults=False):
     plans: list[Plan]  # the smallest first
     notes: list[str]
     missing: list[str]  # the rights that a full answer needs
-    attached: tuple[str, ...] = ()  # a line for each of its holders
+    attached: tuple[str, ...] = ()  # a line for each of its attach pods
     holder_for: str = ""  # the container and pod that get its share
 
 
@@ -120,7 +120,7 @@ def _as_any_pod(known: facts.Facts) -> Answer:
 def _foreign_request(pod: facts.Pod) -> list[tuple[str, str]]:
     return [
         (f"container {spelling.quote(container.name)}", f"{name}: {amount}, which is left to NVIDIA's plugin")
-        for container in (*pod.spec.init_containers, *pod.spec.containers)
+        for container in pod.spec.all_containers
         for name, amount in container.resources.limits.items()
         if webhook.is_nvidia_resource(name)
     ] or (

@@ -1,4 +1,4 @@
-"""What `why` says of a target's holders."""
+"""What `why` says of a target's attach pods."""
 
 import datetime
 from collections.abc import Iterator, Mapping

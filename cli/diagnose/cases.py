@@ -87,17 +87,11 @@ class Case:
 
 
 def intent_of(pod: facts.Pod) -> records.Intent | None:
-    try:
-        return records.decode(records.Intent, pod.metadata.annotations.get(names.INTENT, ""))
-    except records.RecordError:
-        return None
+    return pod.record(records.Intent)
 
 
 def inventory_of(node: facts.Node) -> records.Inventory | None:
-    try:
-        return records.decode(records.Inventory, node.metadata.annotations.get(names.INVENTORY, ""))
-    except records.RecordError:
-        return None
+    return node.record(records.Inventory)
 
 
 def _annotated(item: _Item, key: str, value: str) -> _Item:

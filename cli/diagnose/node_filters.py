@@ -76,7 +76,7 @@ def requests(spec: facts.Spec) -> dict[str, Fraction]:
 
 def total(pods: Iterable[facts.Pod]) -> Amounts:
     amounts: dict[str, Fraction] = collections.defaultdict(Fraction)
-    for pod in (pod for pod in pods if not pod.finished):  # a holder may linger, with only its share
+    for pod in (pod for pod in pods if not pod.finished):  # an ended attach pod keeps only its share
         for name, amount in requests(pod.spec).items():
             amounts[name] += amount
     return amounts

@@ -45,7 +45,7 @@ def remedies(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Reme
             change = Change(f"let the pod tolerate the taint {subject}", patch)
             yield Remedy(subject, 0.4, change, case.with_spec(tolerations=tolerations))
         case node_filters.SELECTOR | node_filters.AFFINITY if attachments.of(case.pod):
-            return  # a holder has to be where its target is
+            return  # an attach pod has to be where its target is
         case node_filters.SELECTOR:
             kept = {key: value for key, value in spec.node_selector.items() if key != subject}
             change = Change(

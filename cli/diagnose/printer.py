@@ -11,7 +11,7 @@ def lines(answer: answers.Answer) -> Iterator[str]:
     width = max((len(label) for label, _ in answer.request), default=0)
     nearest = [f"{node.name}: {obstacle.text}" for node in answer.nearest for obstacle in node.obstacles]
     sections = [
-        ("Holder for", [answer.holder_for] * bool(answer.holder_for)),
+        ("Attach pod for", [answer.holder_for] * bool(answer.holder_for)),
         ("Request", [f"{label:{width}}  {said}" for label, said in answer.request]),
         ("Policy", [answer.policy]),
         ("Shares", answer.shares),
@@ -38,8 +38,9 @@ def lines(answer: answers.Answer) -> Iterator[str]:
 def _steps(steps: Sequence[changes.Change]) -> list[str]:
     found = []
     for step in steps:
-        found.append(
-            step.text[:1].upper() + step.text[1:] + ("" if step.checked else " (this may not be enough)")
-        )
+        unsure = "" if step.checked else " (this may not be enough)"
+        # Without these words, a reader may take the command for the way to wait.
+        now = ", or end it now with this command:" * step.command.startswith("kubectl delete")
+        found.append(step.text[:1].upper() + step.text[1:] + unsure + now)
         found += [f"$ {step.command}"] * bool(step.command)
     return found + ["Then create the pod again"] * any(step.patch for step in steps)

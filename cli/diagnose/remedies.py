@@ -189,7 +189,7 @@ def _ending(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remed
         pods = sorted(
             (case.tenants[uid].metadata.namespace, case.tenants[uid].metadata.name) for uid in ended
         )
-        # Deleting a holder that is being released frees nothing: the card has to be closed.
+        # Deleting an attach pod that is being released frees nothing: the card has to be closed.
         going = {
             (pod.metadata.namespace, pod.metadata.name)
             for pod in map(case.tenants.__getitem__, ended)

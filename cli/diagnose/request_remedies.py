@@ -100,19 +100,20 @@ def _other_count(case: cases.Case, wanted: Wanted) -> Iterator[changes.Remedy]:
 def _through_gpuslice(case: cases.Case, resource: str) -> Iterator[changes.Remedy]:
     """The pod waits for NVIDIA's plugin, and this node's cards are ours."""
     if webhook.is_nvidia_resource(resource) and "mig-" not in resource and case.inventory:
-        counts = {container.name: container.resources.limits.get(resource) for container in _containers(case)}
+        counts = {
+            container.name: container.resources.limits.get(resource)
+            for container in case.pod.spec.all_containers
+        }
         edit = {name: webhook.Amounts(cards=int(units.parse_quantity(n))) for name, n in counts.items() if n}
         if case.inventory.cards and _asking(case, edit):
             yield _remedy("gpuslice", 0.2, case, edit)
 
 
-def _containers(case: cases.Case) -> list[objects.Container]:
-    return [*case.pod.spec.init_containers, *case.pod.spec.containers]
-
-
 def _wanted(case: cases.Case) -> dict[str, webhook.Amounts]:
     """Admission has left each container's request in gpuslice's own resources."""
-    asking = [container for container in _containers(case) if container.name in case.intent.containers]
+    asking = [
+        container for container in case.pod.spec.all_containers if container.name in case.intent.containers
+    ]
     return {container.name: amounts for container in asking if (amounts := webhook.amounts_of(container))}
 
 
@@ -161,7 +162,7 @@ def _remedy(kind: str, cost: float, case: cases.Case, edit: Wanted) -> changes.R
     if len(models) == 1 and (listed := ",".join(models.pop())) and not case.intent.select.models:
         patch.setdefault("metadata", {"annotations": {}})["annotations"][names.MODELS] = listed
         steps.append(f"set the annotation {names.MODELS}: {listed}")
-    for container in _containers(case):
+    for container in case.pod.spec.all_containers:
         if container.name not in written:
             continue
         new = webhook.to_resources(written[container.name])

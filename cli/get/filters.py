@@ -76,7 +76,7 @@ def _pods(overview: model.Overview, wanted: Wanted) -> list[model.Pod]:
 
 
 def _all_names(pods: Iterable[model.Pod]) -> Iterator[str]:
-    """A target and its holders are found by one another's names."""
+    """A target and its attach pods are found by one another's names."""
     for pod in pods:
         yield pod.name
         if pod.target:

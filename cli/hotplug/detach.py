@@ -45,11 +45,8 @@ def detach(
 
 
 def _send(api: kube.Client, pod: objects.Pod, request: str) -> None:
-    try:
+    with kube.ignoring(404):
         api.annotate(kube.pod_path(pod.metadata), {names.DETACH: request}, uid=pod.metadata.uid)
-    except kube.ApiError as error:
-        if error.status != 404:
-            raise
     if not pod.in_use:  # the agent has attached nothing for it
         api.delete_pod(pod.metadata)
 

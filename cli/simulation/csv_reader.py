@@ -68,12 +68,7 @@ def read(path: pathlib.Path, required: Sequence[str], optional: Sequence[str] = 
 
 
 def _text(path: pathlib.Path) -> str:
-    try:
-        with path.open("rb") as stream:
-            content = stream.read(_MOST_BYTES + 1)
-    except OSError as error:
-        problem = f"cannot read it: {error.strerror}; give a CSV file"
-        raise yaml_reader.DocumentError(str(path), None, problem) from error
+    content = yaml_reader.read_file(path, "give a CSV file", _MOST_BYTES)
     if len(content) > _MOST_BYTES:
         raise yaml_reader.DocumentError(str(path), None, f"it is over {_MOST_BYTES >> 20} MiB; use a sample")
     text = yaml_reader.to_text(content)

@@ -66,7 +66,7 @@ def read(api: kube.Client, namespace: str) -> edits.Snapshot:
     nodes = list(informer.list_all(api, "/api/v1/nodes", objects.Node))
     pods = {
         pod.key: msgspec.to_builtins(pod)
-        for query in (objects.UNFINISHED, attachments.HOLDERS)  # a finished holder may still hold its card
+        for query in (objects.UNFINISHED, attachments.HOLDERS)  # a finished one may still hold its card
         for pod in informer.list_all(api, "/api/v1/pods", _Pod, query)
     }
     return edits.Snapshot(_in_force(api, namespace), labels, nodes, list(pods.values()))

@@ -12,16 +12,16 @@ apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata: {name: gpuslice}
 value: 1000000000
-description: The parts of gpuslice, without which no GPU pod starts.
+description: The components of gpuslice, without which no GPU pod starts.
 ---
 # Source: gpuslice/templates/probe.yaml
-# Only a class can keep a pod from preempting others.
+# Only a PriorityClass can stop a pod from preempting others.
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata: {name: gpuslice-probe}
 value: -1
 preemptionPolicy: Never
-description: The pods of `gpuslice doctor --probe`, which take no other pod's place.
+description: The pods of `gpuslice doctor --probe`, which never preempt another pod.
 ---
 # Source: gpuslice/templates/scheduler.yaml
 apiVersion: policy/v1
@@ -123,21 +123,21 @@ data:
             # These spread pods over nodes, against the extender's packing.
             disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
         pluginConfig:
-          # The extender is the one judge of cards, and of the slot too: the scheduler would not retry a pod
-          # when the slot came back, because its test of a changed node does not leave out ignored resources.
+          # Only the extender checks gpuslice's resources, including the slot. The scheduler would not retry a pod
+          # when the slot came back, because its check of a changed node does not skip ignored resources.
           - name: NodeResourcesFit
             args: {ignoredResourceGroups: [gpuslice.io]}
     extenders:
       # Without managedResources it is asked about every pod of this scheduler, also those without a GPU.
       - urlPrefix: http://127.0.0.1:8900
-        filterVerb: filter?detail=true  # the nearest node's reason then has figures and names
+        filterVerb: filter?detail=true  # adds amounts and pod names for the node that came nearest to fitting
         prioritizeVerb: prioritize
         bindVerb: bind
         preemptVerb: preempt
         weight: 1
         httpTimeout: 35s  # longer than the extender waits for a Binding
         nodeCacheCapable: true
-        # Otherwise a failed bind falls through to the stock binder, and the pod has no placement.
+        # Otherwise a failed bind falls through to kube-scheduler's default binder, and the pod has no placement.
         ignorable: false
 ---
 # Source: gpuslice/templates/rbac.yaml
@@ -471,7 +471,7 @@ spec:
             - {name: status, containerPort: 8082}
           securityContext:
             runAsUser: 0  # the owner of the kubelet's sockets
-            seLinuxOptions: {type: spc_t}  # SELinux keeps an ordinary container from them
+            seLinuxOptions: {type: spc_t}  # SELinux denies them to an ordinary container
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL], add: [SYS_ADMIN]}
@@ -507,7 +507,7 @@ metadata:
     app.kubernetes.io/name: gpuslice
     app.kubernetes.io/component: mps
 spec:
-  # Replacing this pod ends the CUDA work of its node's MPS clients, so an upgrade does not.
+  # Replacing this pod ends the CUDA work of its node's MPS clients, so an upgrade does not replace it.
   updateStrategy: {type: OnDelete}
   selector:
     matchLabels:
@@ -556,7 +556,7 @@ spec:
           volumeMounts:
             - {name: mps, mountPath: /run/gpuslice/mps, mountPropagation: Bidirectional}
       containers:
-        # It has no probes: a restart for a missed one would end CUDA work.
+        # It has no probes: a restart after a failed probe would end CUDA work.
         - name: mps
           image: "gpuslice:0.1.0"
           imagePullPolicy: IfNotPresent
@@ -568,7 +568,7 @@ spec:
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}  # compute brings the MPS daemon
           securityContext:
             runAsUser: 0  # only root's daemon serves other users
-            seLinuxOptions: {type: spc_t, level: s0}  # with no categories, which would keep clients from its files
+            seLinuxOptions: {type: spc_t, level: s0}  # SELinux categories would deny clients its files
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             # Before driver 555, a daemon starts its server as the client's user, and has to end it.
@@ -606,7 +606,7 @@ spec:
         app.kubernetes.io/name: gpuslice
         app.kubernetes.io/component: scheduler
       annotations:
-        checksum/config: 2c36966841d786b01f253d52839eaa3724ab5406abcbcd7f41a486138652ceeb
+        checksum/config: bf270a696e291894333d86c5939c8fb09dbabb716112070243abf8ae74ef848d
     spec:
       serviceAccountName: gpuslice-scheduler
       priorityClassName: "gpuslice"
@@ -754,7 +754,7 @@ spec:
             - {name: https, containerPort: 10250 }
             - {name: status, containerPort: 8080}
           lifecycle:
-            # Serves on until the API server has stopped sending requests here.
+            # Keeps serving until the API server has stopped sending requests here.
             preStop:
               sleep: {seconds: 5}
           securityContext:
@@ -791,7 +791,7 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
     matchConditions:
-      # An error here would refuse a plain pod, so each field is checked before it is read.
+      # An error here would refuse a pod without a GPU, so each field is checked before it is read.
       - name: asks-for-a-gpu
         expression: >-
           ['initContainers', 'containers'].exists(group,
@@ -829,7 +829,7 @@ webhooks:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["gpuslice-system","kube-system","gpu-operator","nvidia-device-plugin"]}
     matchConditions:
-      # Spares a GPU pod a second call. One whose GPU container was injected has no intent yet, and matches.
+      # Skips GPU pods that the first rule admitted. One whose GPU container was injected has no intent yet, and matches.
       - name: not-admitted-by-the-first-rule
         expression: >-
           !(has(object.metadata.annotations) && 'gpuslice.io/intent' in object.metadata.annotations &&
@@ -850,7 +850,7 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
   # It changes nothing. It is a mutating rule so that it runs before the API server's own validation,
-  # whose refusal of a fraction names no fix.
+  # whose error for a fractional amount does not say how to fix it.
   - name: workloads.gpuslice.io
     failurePolicy: Ignore
     timeoutSeconds: 2
@@ -869,7 +869,7 @@ webhooks:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["gpuslice-system"]}
 ---
 # Source: gpuslice/templates/admission.yaml
-# It fails open, so that policies can be mended while the webhook is down. A bad edit that is stored
+# It fails open, so that policies can be fixed while the webhook is down. A bad edit that is stored
 # then takes no effect and raises an Event.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -902,7 +902,7 @@ spec:
   commonName: gpuslice CA
   secretName: gpuslice-ca
   duration: 87600h
-  # With the same key, a renewed CA certificate still vouches for the leaves that it has issued.
+  # With the same key, a renewed CA certificate still validates the certificates that it has issued.
   privateKey: {algorithm: ECDSA, size: 256, rotationPolicy: Never}
   issuerRef: {kind: Issuer, name: gpuslice-root}
 ---
@@ -919,7 +919,7 @@ spec:
   issuerRef: {kind: Issuer, name: gpuslice-ca}
 ---
 # Source: gpuslice/templates/tls.yaml
-# The leaf has a CA of its own, so that renewing it never changes what the API server trusts.
+# The server's certificate has a CA of its own, so that renewing it never changes what the API server trusts.
 apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata: {name: gpuslice-root, namespace: gpuslice-system}
@@ -934,8 +934,8 @@ spec:
   ca: {secretName: gpuslice-ca}
 ---
 # Source: gpuslice/templates/holders.yaml
-# A holder changes another pod's container, so it takes the right to exec into that pod. This is installed
-# also while attaching is off, as the agents may be the last to hear of that.
+# An attach pod (labelled gpuslice.io/holder) changes another pod's container, so creating one needs the right
+# to exec into that pod. This is installed even while attaching is off, as some agents may still have it on.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -962,7 +962,7 @@ spec:
         oldObject == null || (
           object.metadata.?labels[?'gpuslice.io/holder'] == oldObject.metadata.?labels[?'gpuslice.io/holder'] &&
           variables.after[?'gpuslice.io/attach-to'] == variables.before[?'gpuslice.io/attach-to'])
-      message: a holder's target cannot be changed; detach, and attach again
+      message: the target of an attach pod cannot be changed; detach the card, and attach it again
     - expression: >-
         (oldObject != null && variables.after[?'gpuslice.io/detach'] == variables.before[?'gpuslice.io/detach']) ||
         authorizer.group('').resource('pods').subresource('exec').namespace(request.namespace)
@@ -975,11 +975,11 @@ spec:
           variables.after[?'gpuslice.io/attached'] == variables.before[?'gpuslice.io/attached']) ||
         authorizer.group('gpuslice.io').resource('holders').check('release').allowed()
       message: >-
-        a holder's finalizer and record are the agent's, which lets it go once the card is closed;
+        only the agent may change an attach pod's finalizer and record, and it removes the finalizer once the card is closed;
         use kubectl gpuslice detach --force or, if that agent is gone for good, ask a cluster administrator
 ---
 # Source: gpuslice/templates/holders.yaml
-# RBAC cannot keep the agent's right to patch and delete pods to the holders of its own node.
+# RBAC cannot limit the agent's right to patch and delete pods to the attach pods of its own node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -998,10 +998,10 @@ spec:
         oldObject.spec.?nodeName.orValue('') in
           request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) &&
         (object == null || (object.spec == oldObject.spec && object.metadata.labels == oldObject.metadata.labels))
-      message: a gpuslice agent may only annotate, release and delete the holders of its own node
+      message: a gpuslice agent may only annotate, release and delete the attach pods of its own node
 ---
 # Source: gpuslice/templates/records.yaml
-# The API server enforces this itself, so it holds while the webhook is down.
+# Protects the annotations that only gpuslice may write. The API server enforces this itself, even while the webhook is down.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -1040,10 +1040,10 @@ spec:
         !variables.changed.exists(key, key.matches(r'^(([^/]+[.])?cdi[.]k8s[.]io|devices[.]gke[.]io)(/|$)') &&
           key in variables.after &&
           variables.after[key].matches(r'nvidia[.]com/|gpuslice[.]io/|nvidia[0-9]|nvidia-cap|[\\!]'))
-      message: a CDI annotation, or one for GKE's device injector, would add a card at the next restart; ask with gpuslice.io/memory instead
+      message: a CDI annotation, or one for GKE's device injector, would add a card at the next restart; request gpuslice.io/memory instead
 ---
 # Source: gpuslice/templates/records.yaml
-# RBAC cannot say "its own node". A pod's token names its node, and this compares the two.
+# RBAC cannot limit an agent to its own node. Its token names that node, and this compares the two.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

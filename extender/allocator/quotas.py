@@ -72,11 +72,14 @@ def _check(
 ) -> None:
     for what, wanted, taken, quota, show in (
         ("memory", need.memory_mib, used.memory_mib, policy.quota.memory, units.format_mib),
-        ("core", need.core, used.core, policy.quota.core, str),
+        ("core", need.core, used.core, policy.quota.core, "{}%".format),
     ):
         if quota is not None and wanted and taken + wanted > quota:
+            needs = f"the pod needs {show(wanted)} of " + (
+                "memory" if what == "memory" else "a card's compute"
+            )
+            but = f"namespace {namespace} holds {show(taken)} of its {show(quota)}"
+            alone = "; the pod alone is over the quota, so ask for less" * (wanted > quota)
             raise pod_requests.OverQuota(
-                f"over the quota of policy {policy.name!r}: the pod needs {show(wanted)} of {what}, and "
-                f"namespace {namespace} holds {show(taken)} of its {show(quota)}",
-                what,
+                f"over the quota of policy {policy.name!r}: {needs}, and {but}{alone}", what
             )

@@ -14,7 +14,7 @@ class Strategy(Protocol):
     """`before` and `after` are what is free, in the shape of `View.free`.
 
     A node's cost is the sum of its terms by `weights`, the first of which is 1. Terms depend on that node
-    alone, so they are kept until the node or the `edition` changes.
+    alone, so they are kept until the node or the `edition` changes. Every cost must be finite.
     """
 
     edition: int

@@ -33,12 +33,12 @@ class Dialect(NamedTuple):
     unset_percent: int | None = None  # a memory percent that means "not given"
     default_memory_percent: int = 0  # if no memory is given; 0 means the same percent as the compute
     all_memory_takes_all_compute: bool = False  # unless compute is given
-    whole_cards_take_all_memory: bool = False
-    needs_memory: bool = False
+    whole_cards_take_all_memory: bool = False  # compute of 100 or 200 means whole cards
+    needs_memory: bool = False  # a request without memory is refused
     part_needs_both: bool = False  # less than a card needs memory and compute
 
-    one_card_for_the_pod: bool = False
-    strategy: records.Strategy | None = None
+    one_card_for_the_pod: bool = False  # the pod's containers share one card
+    strategy: records.Strategy | None = None  # how the tool chooses cards
     choices: Mapping[str, str | None] = {}  # its annotation -> ours that means the same, or None
     allowing_ends_denying: bool = False  # a list of allowed models switches off the excluded ones
 

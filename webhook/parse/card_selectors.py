@@ -136,7 +136,7 @@ def _uuids(name: str, text: str) -> tuple[str, ...]:
     uuids = _items(name, text)
     for uuid in uuids:
         if uuid.isdecimal() or not _UUID.fullmatch(uuid):
-            fix = "list the GPU-... values that `nvidia-smi -L` prints, with commas between"
+            fix = "list the GPU-... values that `gpuslice nodes -o wide` prints, with commas between"
             raise refusals.of_annotation(name, uuid, f"is not a card's UUID; {fix}")
     return uuids
 

@@ -164,7 +164,8 @@ def _warn_of_other_plugin(pod: pods.Pod, demands: Sequence[ContainerRequest], *,
         if demand.served_elsewhere and (asks or any(key in pod.annotations for key in _SELECTORS)):
             yield (
                 f"{demand.member.label}: {demand.served_elsewhere} is served by another device plugin, which "
-                f"ignores the pod's choice of cards; request {names.CARDS}, or set takeOverNvidiaGpu"
+                f"ignores the pod's choice of cards; request {names.CARDS}, or ask your administrator to "
+                "set takeOverNvidiaGpu"
             )
 
 

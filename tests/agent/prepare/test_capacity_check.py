@@ -68,7 +68,7 @@ def test_a_terminating_holder_counts_whatever_its_annotation_now_says():
     first.metadata.annotations.clear()
     first.metadata.deletion_timestamp = "2030-01-01T00:00:00Z"
     with pytest.raises(
-        allocations.Refusal, match=r"4096 MiB and 0 core held by other pods \(default/first\)"
+        allocations.Refusal, match=r"other pods \(default/first\) already hold 4Gi and 0% of compute"
     ):
         grant(helpers.pod("new"), others=[first], entries=entries)
 

@@ -113,7 +113,7 @@ def test_why_keeps_a_holder_to_its_node_and_counts_a_lingering_one(api):
     api.patch(f"{NODES}/n1", {"metadata": {"annotations": {names.INVENTORY: inventory}}})
     api.put(PODS, holder("old", 6144, ended=True), holder("new", 4096, waiting=REFUSAL))
     printed = run("why", "new").stdout
-    assert "Holder for:\n  container 'lab' of pod book" in printed
+    assert "Attach pod for:\n  container 'lab' of pod book" in printed
     assert "2Gi free" in printed
     assert "Wait for team/old to end" in printed
     assert not any(word in printed for word in ("n2", "nodeName", "affinity", "kubectl delete"))

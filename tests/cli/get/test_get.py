@@ -198,7 +198,7 @@ def test_unreadable_records_are_shown_as_such(api):
     _, second, third = rows("nodes", "--no-headers")
     assert "?/8Gi" in second
     assert "unreadable placement" in second
-    assert third.endswith("the inventory record is unreadable")
+    assert third.endswith("the node's inventory record is unreadable")
     assert "the placement record is unreadable" in rows("pods", "odd")[1]
     assert rows("top", "nodes", "n2")[1].startswith("n2 ? ? ? ?")
 

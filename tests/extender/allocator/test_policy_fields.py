@@ -108,6 +108,12 @@ def test_a_quota_is_per_namespace_says_what_is_held_and_wakes_its_pods():
     assert world.woken() == ["next"]
 
 
+def test_a_pod_that_alone_is_over_the_quota_is_told_that_waiting_does_not_help():
+    refusal = World(MIXED, policy="quota: {core: 50}").refusal(pod(ask(GI, core=100)))
+    assert "needs 100% of a card's compute, and namespace default holds 0% of its 50%" in refusal
+    assert refusal.endswith("the pod alone is over the quota, so ask for less")
+
+
 def test_a_percent_is_of_what_the_reserve_leaves():
     choice = World(node("n", 16 * GI), policy=CARDS + "reserve: 2Gi").place(pod(ask(percent=50)))
     assert choice.placement.containers["main"][0].memory_mib == 7 * GI

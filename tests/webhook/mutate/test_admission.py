@@ -127,7 +127,7 @@ def test_blank_choices_choose_nothing():
         ({"models": "A10;L4"}, ["A10;L4", "A10,L4"]),
         ({"models": "A" * 1000}, [names.MODELS, "too long"]),
         ({"models": "A10", "exclude_models": "a10"}, [names.EXCLUDE_MODELS, "every model"]),
-        ({"exclude_uuids": "0,1"}, [names.EXCLUDE_UUIDS, "'0'", "nvidia-smi -L"]),
+        ({"exclude_uuids": "0,1"}, [names.EXCLUDE_UUIDS, "'0'", "gpuslice nodes -o wide"]),
         ({"uuids": "GPU-aa GPU-bb"}, ["GPU-aa GPU-bb", "comma"]),
         ({"uuids": "GPU-aa,AA"}, ["1 of the 2 cards", "'app'"]),
         ({"uuids": "GPU-aa,GPU-bb", "exclude_uuids": "bb"}, ["1 of the 2 cards", names.EXCLUDE_UUIDS]),

@@ -54,7 +54,7 @@ def test_a_fault_is_named(text, message):
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(cards.CardsError, match=r"none\.yaml: No such file.*--cards"):
+    with pytest.raises(cards.CardsError, match=r"none\.yaml: cannot read it: No such file.*--cards"):
         simulated_cards.File(tmp_path / "none.yaml", "node").read()
 
 
