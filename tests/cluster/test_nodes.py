@@ -246,7 +246,7 @@ class WithoutTheVariable:
 
     def test_forced_envvar_starts_without_the_driver_and_the_probe_says_why(self, space, cluster):
         force(cluster, "envvar")
-        self.check_advice(space, "the container has no libcuda.so")
+        self.check_advice(space, "The container has no libcuda.so")
 
 
 class TestOperator(WithoutTheVariable, EveryNode, WithOurSpec):
