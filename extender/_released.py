@@ -13,6 +13,11 @@ class Holders:
     def __init__(self, scheduler: cycle.Scheduler) -> None:
         self._scheduler = scheduler
 
+    def __contains__(self, uid: str) -> bool:
+        return any(
+            held == uid and kind is cycle.Kind.ATTACHED for held, _, kind in self._scheduler.allocations()
+        )
+
     def put(self, pod: objects.Pod, /) -> None:
         self._scheduler.put_attach_pod(pod)
 

@@ -59,9 +59,21 @@ class Publisher:
     def node(self) -> objects.Node | None:
         return self.state.node
 
+    @node.setter
+    def node(self, node: objects.Node | None) -> None:
+        self.state.node = node
+
     @property
     def reading(self) -> cards.Reading:
         return self.state.detected
+
+    @reading.setter
+    def reading(self, reading: cards.Reading) -> None:
+        self.state.detected = reading
+
+    @property
+    def latest(self) -> cards.Reading:
+        return self.state.latest
 
     def current(self) -> cards.Reading:
         return self.state.current_cards()

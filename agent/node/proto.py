@@ -1,4 +1,4 @@
-"""The kubelet's messages with the field names of the first release. The agent uses `kubelet_api`."""
+"""The kubelet's messages, declared a second time for the stand-in kubelet. The agent uses `kubelet_api`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -54,6 +54,8 @@ class Scheduler:
         self._waiting: dict[str, unschedulable.WaitingPod] = {}
         # Unbound pods that the forecast has counted. No watch event ends one that was gone before its filter.
         self._learned = cachetools.FIFOCache[str, bool](MOST_LEARNED)
+        # The first release's names for these. gpuslice's own code uses the methods below.
+        self.lock, self.planner, self.ledger = self._lock, self._live, self._ledger
 
     # What the watches report
 

@@ -11,6 +11,7 @@ from extender.cache import reservations
 from extender.framework import pod_requests
 from extender.scheduler import cycle
 from extender.serve import cache_sync, evictor, leader, metrics, pending_metrics
+from gpuslice import errors
 from gpuslice.api import attachments, names, objects, pod_allocations, records
 from gpuslice.k8s import informer, kube
 from gpuslice.server import logs, loops
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 SOURCE = "gpuslice-extender"
 _TICK_SECONDS = 0.2
+_POLICY_WAIT_SECONDS = 60
 
 
 class Service:
@@ -123,7 +125,7 @@ class Service:
             raise cycle.Refusal(f"{expired}, and node {node} cannot take it now: {why}")
 
     def _put_pod(self, pod: pending_metrics.Pod) -> None:
-        self._policies.synced.wait()  # a pod's demand is learned under its policy
+        self._wait_for_policies()
         self.scheduler.put_pod(pod)
         self.preemptor.notice(pod)
         if self._barrier:
@@ -149,8 +151,13 @@ class Service:
         self._pending.remove(pod.metadata.uid)
 
     def _put_attach_pod(self, pod: objects.Pod) -> None:
-        self._policies.synced.wait()
+        self._wait_for_policies()
         self.scheduler.put_attach_pod(pod)
+
+    def _wait_for_policies(self) -> None:
+        """A pod's demand is learned under its policy. An endless wait would look like a dead watch."""
+        if not self._policies.synced.wait(_POLICY_WAIT_SECONDS):
+            raise errors.UserError("the policies have not been read yet")
 
     def _keep_house(self) -> None:
         now = time.monotonic()

@@ -10,6 +10,8 @@ import sys
 import pytest
 
 import gpuslice
+from policies.api import policy_set
+from tests import builders
 
 HERE = pathlib.Path(__file__).parent
 
@@ -91,3 +93,13 @@ def test_an_old_name_is_the_new_object_itself():
 )
 def test_an_old_import_works_as_a_programs_first(statement):
     subprocess.run([sys.executable, "-c", statement], check=True, cwd=HERE.parents[1])
+
+
+def test_released_attributes_of_the_scheduler_show_its_state():
+    from extender import lingering, scheduling
+
+    scheduler = scheduling.Scheduler(policy_set.PolicySet)
+    scheduler.put_node(builders.node("n", builders.GI))
+    with scheduler.lock:
+        assert list(scheduler.ledger.nodes) == list(scheduler.planner.ledger.nodes) == ["n"]
+    assert "no-such-uid" not in lingering.Holders(scheduler)

@@ -64,7 +64,7 @@ class Mutator:
     policies: policy_set.PolicySet
     cards: card_cache.CardCache | None = None
     runtime_class: str | None = None
-    note: Note | None = None
+    note: Note | None = None  # for programs that embed the webhook; gpuslice passes none
     attaching: attach_pods.Setup | None = None
 
     def __call__(self, request: _Request) -> Verdict:

@@ -5,6 +5,7 @@ from concurrent import futures
 
 import pytest
 
+from extender.serve import main
 from gpuslice.api import records
 from tests import fake_api
 from tests.builders import GI, ask, bound, node, pod
@@ -101,3 +102,14 @@ def test_namespaces_are_not_needed_unless_a_policy_matches_by_them(api):
     api.fail(fake_api.HANG, path=served.NAMESPACES)
     api.fail(503, path=NEW, message="etcd is away")
     assert behind(api).filter(pod(ask(GI), namespace="new"))["NodeNames"] == ["n"]
+
+
+def test_policies_that_cannot_be_read_do_not_hang_the_pod_watch(api, monkeypatch, caplog):
+    """It would count as dead, and a restart cures no missing right."""
+    monkeypatch.setattr(main, "_POLICY_WAIT_SECONDS", 0.01)
+    api.put(served.PODS, pod(ask(GI)))
+    api.fail(403, path=served.POLICIES)
+    extender = served.Served(api, wait=False)
+    served.until(lambda: "tried again: the policies have not been read yet" in caplog.text)
+    api.recover()
+    served.until(lambda: not extender.service.not_ready())
