@@ -153,7 +153,7 @@ def test_an_expired_attach_pod_keeps_its_share_until_the_card_is_closed():
     node.settle()
     assert (node.granted, node.state_of(attach_pod).users) == (False, (USER,))
     assert node.events == [("notebook", "CardStillOpen")]
-    with pytest.raises(allocations.Refusal, match="held by other pods"):
+    with pytest.raises(allocations.Refusal, match=r"other pods \(default.holder-0\) already hold"):
         capacity_check.grant(
             helpers.pod("next", main=100), "main", cards=[helpers.CARD], pods=node.live(), entries=[]
         )

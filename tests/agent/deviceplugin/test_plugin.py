@@ -164,7 +164,7 @@ def test_lasting_ambiguity_fails_with_both_names(node):
 
 
 def test_a_pod_refused_here_does_not_hold_up_the_next(node):
-    with pytest.raises(devices.DeviceError, match=r"gpuslice: container 'main' gets no card: .* 5000 MiB"):
+    with pytest.raises(devices.DeviceError, match=r"gpuslice: container 'main' gets no card: .* 5000Mi"):
         node.run(node.pods.put(helpers.pod("greedy", main=5000)))
     assert node.run(node.pods.put(helpers.pod("p", main=2))) == {"main": 2}
 
