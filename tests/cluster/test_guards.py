@@ -154,7 +154,7 @@ def test_a_copy_of_a_running_pod_is_admitted_afresh(space):
     assert space.check_placement(*space.run(copy("copy"))) != space.check_placement(original)
     with webhook_off(space):
         space.create(copy("unguarded"))
-    assert "held by other pods" in space.wait("unguarded", phases=("Failed",))[0]["status"]["message"]
+    assert ") already hold" in space.wait("unguarded", phases=("Failed",))[0]["status"]["message"]
 
 
 def test_records_cannot_be_edited_or_bound_by_hand(space):
