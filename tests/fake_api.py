@@ -267,7 +267,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             super().__init__(connection, *rest)
 
     def _handle(self):
-        path, _, query = self.path.partition("?")
+        _, _, path, query, _ = urllib.parse.urlsplit(self.path)  # a call to a proxy has a whole URL
         query = dict(urllib.parse.parse_qsl(query))
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         try:

@@ -3,6 +3,8 @@
 PREFIX = "gpuslice.io/"
 SCHEDULER = "gpuslice"
 NAMESPACE = "gpuslice-system"
+PLACEHOLDER_NAMESPACE = "gpuslice-placeholders"
+EXTENDER = "gpuslice-extender"  # the source of its Events
 
 # The chart's objects
 WEBHOOK_SERVICE = "gpuslice-webhook"
@@ -20,7 +22,10 @@ PERCENT = PREFIX + "percent"
 CARDS = PREFIX + "cards"
 SLOT = PREFIX + "slot"
 DRIVER = PREFIX + "driver"  # an attachable container's: the driver's libraries, and no card
-NODE_RESOURCES = (SLOT, DRIVER)  # the agent serves them, and the webhook alone gives them
+# In place of the slot. No node has it, so the kubelet asks no plugin. It has a group of its own, which the
+# first release's kube-scheduler does not ignore, as that release's extender would not see the request.
+INIT_SLOT = "init." + SLOT
+NODE_RESOURCES = (SLOT, DRIVER, INIT_SLOT)  # the webhook alone gives them
 
 # Pod annotations that users write
 REQUEST = PREFIX + "request"
@@ -48,9 +53,15 @@ ASKED = PREFIX + "asked"  # the request as it was before admission rewrote it
 PLACEMENT = PREFIX + "placement"
 INVENTORY = PREFIX + "inventory"
 DEVICES_PREFIX = "devices." + PREFIX  # then a container's name: its cards, for a fieldRef to read
+MEMORY_PREFIX, CORE_PREFIX = "memory." + DEVICES_PREFIX, "core." + DEVICES_PREFIX  # likewise, its amounts
+EXPLAINED = PREFIX + "explained"  # on a pod that failed for want of its agent, once it has an Event
 NOMINATION = PREFIX + "nomination"
 CAUGHT_UP = PREFIX + "caught-up"  # a mark that the extender writes on its own pod
 RETRY = PREFIX + "retry"  # changed only to make the scheduler try a waiting pod again
+
+# Pod labels for autoscaling
+PLACEHOLDER = PREFIX + "placeholder"  # also an annotation, which names a pod that it stands for
+OCCUPIES_NODE = PREFIX + "occupies-node"  # keeps placeholders off the pod's node
 
 # Label and annotation of the Leases in which agents report
 USAGE = PREFIX + "usage"

@@ -4,12 +4,14 @@ Decoding straight into these skips the rest of each object, which is many times 
 than the client's models.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from gpuslice.api import names, records
 
+MOST_ANNOTATION_BYTES = 256 * 2**10  # Kubernetes' limit for the keys and values of one object
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
@@ -26,6 +28,7 @@ class Metadata(Fields):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     finalizers: tuple[str, ...] = ()
+    creation_timestamp: str | None = None
 
 
 class Object(Fields):
@@ -59,6 +62,10 @@ class Container(Fields):
     def has_slot(self) -> bool:
         """Whether the kubelet calls the agent for this container."""
         return self.resources.limits.get(names.SLOT, "0") != "0"
+
+    @property
+    def has_share(self) -> bool:
+        return self.has_slot or self.resources.limits.get(names.INIT_SLOT, "0") != "0"
 
 
 class _Present(Fields, gc=False):
@@ -123,6 +130,10 @@ class Pod(Object):
 
     @property
     def gpu_containers(self) -> list[str]:
+        return [container.name for container in self.spec.all_containers if container.has_share]
+
+    @property
+    def slot_containers(self) -> list[str]:
         return [container.name for container in self.spec.all_containers if container.has_slot]
 
 
@@ -147,3 +158,7 @@ class Node(Object):
 
 class ConfigMap(Object):
     data: dict[str, str] = {}
+
+
+def annotation_bytes(annotations: Mapping[str, str | None]) -> int:
+    return sum(len(f"{key}{value}".encode()) for key, value in annotations.items() if value is not None)

@@ -65,11 +65,11 @@ def stages(spec: objects.PodSpec) -> Stages:
     groups: list[tuple[str, ...]] = []
     sidecars: list[str] = []
     for container in spec.init_containers:
-        if container.has_slot and container.restart_policy == "Always":
+        if container.has_share and container.restart_policy == "Always":
             sidecars.append(container.name)
-        elif container.has_slot:
+        elif container.has_share:
             groups.append((*sidecars, container.name))
-    return (*groups, (*sidecars, *(container.name for container in spec.containers if container.has_slot)))
+    return (*groups, (*sidecars, *(container.name for container in spec.containers if container.has_share)))
 
 
 def held(placement: records.Placement, groups: Stages) -> dict[str, CardAmount]:

@@ -19,6 +19,7 @@ class Reason(enum.Enum):
     LEFT_OUT = "the node's cards are left to another device plugin, or cannot be shared"
     NO_MATCH = "there is no card of the required model, size or UUID"
     NO_LEVEL = "no suitable card has the level of enforcement that the policy requires"
+    NEEDS_SLOT = "the node cannot give an init container its card in the way chosen when the pod was created"
     TOO_LARGE = "no card is large enough"
     OVER_LIMIT = "the requested percent of a suitable card would exceed the policy's memory limit or quota"
     TOO_FEW_CARDS = "there are too few suitable cards"

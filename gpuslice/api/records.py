@@ -41,6 +41,7 @@ class Selector(Value, frozen=True):
     min_memory_mib: Mib = msgspec.field(default=0, name="minMemoryMiB")
     max_memory_mib: Mib = msgspec.field(default=0, name="maxMemoryMiB")
     level: str = ""
+    by_variable: bool = False
 
 
 class Ask(Value, frozen=True):
@@ -152,6 +153,7 @@ class Card(Value, frozen=True):
     level: str = ""  # the strongest way in which shares are enforced on it; empty if there is none
     also: tuple[str, ...] = ()  # the other ways that are in force on it
     minor: int | None = None  # the N of its /dev/nvidiaN, which is not its index
+    by_variable: bool = False  # NVIDIA_VISIBLE_DEVICES alone gives a container all that the agent would
 
     @property
     def levels(self) -> tuple[str, ...]:

@@ -9,8 +9,6 @@ from collections.abc import Callable, Mapping
 DIRECTORY = pathlib.Path("/var/run/secrets/kubernetes.io/serviceaccount")
 REREAD_SECONDS = 60.0  # the kubelet replaces a token at least two minutes before it expires
 
-_PROXIES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy")
-
 
 class Account:
     def __init__(self, host: str, directory: pathlib.Path, clock: Callable[[], float]) -> None:
@@ -37,9 +35,9 @@ def find(
     directory: pathlib.Path = DIRECTORY,
     clock: Callable[[], float] = time.monotonic,
 ) -> Account | None:
-    """None but in the plain case. The official client deals with a proxy, and says what is missing."""
+    """None outside a pod, and in one that has no token."""
     host, port = variables.get("KUBERNETES_SERVICE_HOST"), variables.get("KUBERNETES_SERVICE_PORT")
-    if not (host and port) or any(map(variables.get, _PROXIES)):
+    if not (host and port):
         return None
     try:
         account = Account(f"https://{f'[{host}]' if ':' in host else host}:{port}", directory, clock)

@@ -6,6 +6,7 @@ from concurrent import futures
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
+import tenacity
 
 from gpuslice.api import objects
 from gpuslice.k8s import kube
@@ -94,10 +95,17 @@ class Watch(Generic[T]):
 
     def run_until_error(self, listed: Callable[[], None]) -> None:
         """In place of `start`, for a caller that deals with `ApiError` itself. Each call lists anew."""
-        self._list()
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: getattr(error, "status", 0) == 429),
+            wait=loops.backoff,
+            sleep=self._stopped.wait,  # type: ignore[arg-type]
+            stop=tenacity.stop_when_event_set(self._stopped),
+            reraise=True,
+        )
+        retrying(self._list)
         listed()
         while not self._stopped.is_set():
-            self._follow()
+            retrying(self._follow)
 
     def _step(self) -> None:
         try:
@@ -107,7 +115,7 @@ class Watch(Generic[T]):
                 self.synced.set()
             self._follow()
         except Exception as error:
-            if not (isinstance(error, kube.ApiError) and error.status == 0):  # 0 is only a lost connection
+            if _must_list_again(error):
                 self._version = ""
             raise
 
@@ -138,7 +146,8 @@ class Watch(Generic[T]):
             event = msgspec.json.decode(line, type=_Event)
             if event.type == "ERROR":
                 status = msgspec.json.decode(event.object)
-                raise kube.ApiError(status.get("code") or 500, status.get("message", ""))
+                pause = (status.get("details") or {}).get("retryAfterSeconds", 0)
+                raise kube.ApiError(status.get("code") or 500, status.get("message", ""), pause)
             if event.type == "BOOKMARK":
                 item = msgspec.json.decode(event.object, type=objects.Object)
             elif event.type == "DELETED":
@@ -152,3 +161,10 @@ class Watch(Generic[T]):
     def _put(self, item: T) -> None:
         self._known[item.metadata.uid] = (item.metadata.namespace, item.metadata.name)
         self._handler.put(item)
+
+
+def _must_list_again(error: Exception) -> bool:
+    """Only if the server cannot go on from our version, or if a change may have been lost on our side."""
+    if not isinstance(error, kube.ApiError):
+        return True
+    return error.status == 410 or "too large resource version" in str(error).lower()

@@ -18,7 +18,7 @@ import urllib3
 
 from gpuslice import errors
 from gpuslice.api import objects
-from gpuslice.k8s import in_cluster
+from gpuslice.k8s import in_cluster, transport
 
 T = TypeVar("T")
 Query = Mapping[str, str]
@@ -27,7 +27,6 @@ MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 _CONNECT_SECONDS = 3.0
 _READ_SECONDS = 30.0
-_CONNECTIONS = 64
 _LONGEST_EVENT = 1024
 # Only a request that never left is sent again: a write may have landed though its answer was lost.
 _RETRY = urllib3.Retry(connect=1, read=0, other=0, redirect=0, status=0, respect_retry_after_header=False)
@@ -36,9 +35,11 @@ _RETRY = urllib3.Retry(connect=1, read=0, other=0, redirect=0, status=0, respect
 class ApiError(errors.UserError):
     """A call failed. `status` is the HTTP status, or 0 when no answer came."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
         self.status = status
+        # An overloaded API server means a pause, even where it names none.
+        self.retry_after = retry_after or float(status == 429)
 
     @property
     def definite(self) -> bool:
@@ -65,14 +66,18 @@ class Client:
         self._pool: Any
         self._credentials: Callable[[], dict[str, str]]
         if isinstance(configuration, in_cluster.Account):
-            trusted = str(configuration.authority)
-            self._pool = urllib3.PoolManager(maxsize=_CONNECTIONS, cert_reqs="REQUIRED", ca_certs=trusted)
+            self._pool = transport.pool(configuration.host, ca_certs=str(configuration.authority))
             self._credentials = configuration.headers
             return
-        from kubernetes import client as kubernetes_client
-
-        configuration.connection_pool_maxsize = _CONNECTIONS
-        self._pool = kubernetes_client.ApiClient(configuration).rest_client.pool_manager
+        self._pool = transport.pool(
+            configuration.host,
+            configuration.proxy,
+            cert_reqs="REQUIRED" if configuration.verify_ssl else "NONE",
+            ca_certs=configuration.ssl_ca_cert,
+            cert_file=configuration.cert_file,
+            key_file=configuration.key_file,
+            **({"server_hostname": configuration.tls_server_name} if configuration.tls_server_name else {}),
+        )
         self._credentials = lambda: {
             auth["key"]: auth["value"] for auth in configuration.auth_settings().values()
         }
@@ -156,6 +161,10 @@ class Client:
         """With a `uid`, a newer object of the same name is left alone."""
         self.patch(path, {"metadata": {"annotations": annotations, **({"uid": uid} if uid else {})}})
 
+    def annotate_unchanged(self, path: str, read: objects.Metadata, annotations: Mapping[str, str]) -> None:
+        """Fails with 409 if the object has changed since it was read."""
+        self.patch(path, {"metadata": {"resourceVersion": read.resource_version, "annotations": annotations}})
+
     def event(
         self,
         kind: str,
@@ -209,7 +218,10 @@ class Client:
     ) -> Any:
         url = self._configuration.host + path + (f"?{urllib.parse.urlencode(query)}" if query else "")
         # Asked for on every call, because that is what makes the client reread an expiring token.
-        headers = self._credentials()
+        try:
+            headers = self._credentials()
+        except errors.UserError as error:
+            raise ApiError(401, str(error)) from error
         headers |= {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "gpuslice"}
         with self._translated():
             response = self._pool.request(
@@ -222,7 +234,9 @@ class Client:
                 preload_content=stream_seconds is None,
             )
             if response.status >= 300:
-                raise ApiError(response.status, _message(response.status, response.data))
+                pause = response.headers.get("Retry-After", "")
+                message = _message(response.status, response.data)
+                raise ApiError(response.status, message, int(pause) if pause.isdecimal() else 0)
         return response
 
     @contextlib.contextmanager
@@ -261,34 +275,28 @@ def _has_own_kubeconfig() -> bool:
 def connect(kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None) -> Client:
     """Uses the given kubeconfig; else, as kubectl does, `KUBECONFIG`, the user's, or the pod's account."""
     path = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
-    if not (path or context or _has_own_kubeconfig()) and (account := in_cluster.find()):
-        return Client(account)
-    from kubernetes import client as kubernetes_client
-    from kubernetes import config as kubernetes_config
-
-    configuration = kubernetes_client.Configuration()
+    in_pod = not (path or context or _has_own_kubeconfig()) and "KUBERNETES_SERVICE_HOST" in os.environ
     try:
-        try:
-            kubernetes_config.load_kube_config(path, context, configuration, persist_config=False)
-        except kubernetes_config.ConfigException:
-            if path or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
-                raise
-            kubernetes_config.load_incluster_config(configuration)
+        if in_pod and (account := in_cluster.find()):
+            return Client(account)
+        from gpuslice.k8s import kubeconfigs
+
+        return Client(kubeconfigs.load(path, context))
+    except errors.UserError as error:
+        raise ApiError(401, str(error)) from error
     except Exception as error:  # a malformed kubeconfig raises whatever its parser trips over
-        where = path or "the default kubeconfig"
+        where = path or ("the pod's service account" if in_pod else "the default kubeconfig")
         raise ApiError(0, f"cannot use {where}: {error} Pass --kubeconfig or set KUBECONFIG.") from error
-    return Client(configuration)
 
 
 def default_namespace(kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None) -> str:
     """As kubectl chooses it: the context's, or else the pod's own, or else `default`."""
-    from kubernetes import config as kubernetes_config
+    from gpuslice.k8s import kubeconfigs
 
-    path = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
     with contextlib.suppress(Exception):  # `connect` reports a bad kubeconfig
-        every, current = kubernetes_config.list_kube_config_contexts(path)
-        chosen = next(entry for entry in every if entry["name"] == context) if context else current
-        return str(chosen["context"].get("namespace") or "default")
+        return kubeconfigs.namespace(
+            os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG"), context
+        )
     with contextlib.suppress(OSError):
         return (in_cluster.DIRECTORY / "namespace").read_text().strip()
     return "default"

@@ -1,7 +1,6 @@
 """Each component's status port, kept apart from its real routes so that it can be reached more widely."""
 
 import http.server
-import socket
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -48,9 +47,10 @@ def serve(
         def log_message(self, format: str, *args: Any) -> None:
             """Probes come every few seconds and would drown the log."""
 
-    class Server(http.server.ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-
-    server = Server(address, Handler)
+    server = http.server.ThreadingHTTPServer(address, Handler, bind_and_activate=False)
+    server.socket.close()
+    server.socket = address.listen()
+    server.server_address = server.socket.getsockname()
+    server.server_port = server.server_address[1]
     threading.Thread(target=server.serve_forever, name="health", daemon=True).start()
     return server

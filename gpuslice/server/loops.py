@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 # Far longer than any call's timeout, as a restart that cures nothing would only cost pods.
 DEAD_AFTER_SECONDS = 300
 _BACKOFF = tenacity.wait_exponential(multiplier=0.25, max=2) + tenacity.wait_random(0, 0.25)
+_WHEN_OVERLOADED = tenacity.wait_random_exponential(multiplier=1, max=30)
+_LONGEST_RETRY_AFTER = 120
 
 _started: set["Loop"] = set()
 
@@ -46,7 +48,7 @@ class Loop:
         return (silent or not self._thread.is_alive()) and not self.stopped.is_set()
 
     def _run(self) -> None:
-        retrying = tenacity.Retrying(wait=_BACKOFF, sleep=self._pause)
+        retrying = tenacity.Retrying(wait=backoff, sleep=self._pause)
         while not self.stopped.is_set():
             retrying(self._attempt)
             self._pause(0)
@@ -69,6 +71,12 @@ class Loop:
             raise
         self._worked_at = time.monotonic()
         self._problems.report(None)
+
+
+def backoff(attempts: tenacity.RetryCallState) -> float:
+    """A server that asks for a pause gets it, and a random time more, so that its clients spread out."""
+    asked = getattr(attempts.outcome and attempts.outcome.exception(), "retry_after", 0)
+    return min(asked, _LONGEST_RETRY_AFTER) + _WHEN_OVERLOADED(attempts) if asked else _BACKOFF(attempts)
 
 
 def liveness_failure(now: float | None = None) -> str | None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import socket
 from collections.abc import Callable
 from typing import Any
 from wsgiref.types import WSGIApplication
@@ -14,7 +13,7 @@ from gpuslice.server import addresses
 _ALLOCATIONS_PER_COLLECTION = 20_000
 _SETTINGS = {
     "workers": 1,
-    "worker_class": "gthread",
+    "worker_class": "gpuslice.server.worker.Worker",
     "threads": 16,
     "keepalive": 120,  # longer than Go's 90 s, so that no request meets a socket that we are closing
     "graceful_timeout": 10,
@@ -27,9 +26,8 @@ def check_free(listen: addresses.Address, health_listen: addresses.Address) -> N
     """Finds a bad address now, since gunicorn would report it late and with a traceback."""
     with contextlib.ExitStack() as taken:
         for option, address in (("--listen", listen), ("--health-listen", health_listen)):
-            family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
             try:
-                taken.enter_context(socket.create_server(address, family=family))
+                taken.enter_context(address.listen())
             except OSError as error:
                 raise OSError(
                     f"cannot listen on {address}: {error.strerror}; choose another {option}"
@@ -39,9 +37,11 @@ def check_free(listen: addresses.Address, health_listen: addresses.Address) -> N
 def serve(build: Callable[[], WSGIApplication], address: addresses.Address, **settings: Any) -> None:
     """Serves until SIGTERM. `build` runs in the worker, since threads do not survive the fork."""
 
+    descriptor = address.listen().detach()
+
     class Server(base.BaseApplication):  # type: ignore[misc]
         def load_config(self) -> None:
-            for name, value in {**_SETTINGS, "bind": str(address), **settings}.items():
+            for name, value in {**_SETTINGS, "bind": f"fd://{descriptor}", **settings}.items():
                 self.cfg.set(name, value)
 
         def load(self) -> WSGIApplication:

@@ -15,6 +15,8 @@ from policies.cache import store
 
 NAME = "gpuslice-last-good-policies"
 
+_MOST_BYTES = 2**20  # Kubernetes' limit for a ConfigMap
+
 log = logging.getLogger(__name__)
 
 
@@ -38,6 +40,7 @@ class Archive:
         self._api = api
         self._collection = kube.namespaced(namespace, "configmaps")
         self._saved: Mapping[str, store.Data] = {}
+        self.left_out: set[str] = set()  # the ConfigMaps for which the last save had no room
 
     def load(self) -> dict[str, store.Data]:
         loaded = decode(self._read())
@@ -56,6 +59,7 @@ class Archive:
             # Another replica may have seen a good version that this one missed.
             if name in bad_now and good.get(name) == self._saved.get(name):
                 wanted[name] = text
+        self.left_out = _drop_largest(wanted)
         if wanted != before:
             if stored:
                 metadata = {"resourceVersion": stored.metadata.resource_version}
@@ -67,3 +71,13 @@ class Archive:
 
     def _read(self) -> objects.ConfigMap | None:
         return self._api.find(f"{self._collection}/{NAME}", objects.ConfigMap)
+
+
+def _drop_largest(entries: dict[str, str]) -> set[str]:
+    """Removes entries until the rest fit, so that one huge ConfigMap costs the others nothing."""
+    sizes = {name: len(name) + len(text.encode()) for name, text in entries.items()}
+    dropped = set()
+    while sum(sizes.values()) > _MOST_BYTES:
+        dropped.add(largest := max(sizes, key=lambda name: (sizes[name], name)))
+        del sizes[largest], entries[largest]
+    return dropped

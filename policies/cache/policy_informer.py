@@ -99,10 +99,14 @@ class PolicyInformer:
         with self._lock:
             self._unsaved.clear()
             good, bad_now = self._store.good_data, set(self._store.problems)
-        pause = _WAIT_SECONDS
+        pause, reported = _WAIT_SECONDS, self._archive.left_out
         with kube.ignoring(409):  # another replica saved first
             self._archive.save(good, bad_now)
             pause = _RESAVE_SECONDS
+        for name in self._archive.left_out - reported:
+            problem = "no last good copy of it is kept, as the policies together are over 1 MiB; shorten them"
+            about = objects.ConfigMap(objects.Metadata(name, self._namespace))
+            self._report(about, f"ConfigMap {name}: {problem}")
         self._unsaved.wait(pause)
 
     def _guarded(self, handler: informer.Handler[T]) -> informer.Callbacks[T]:

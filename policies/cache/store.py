@@ -12,6 +12,9 @@ from policies.codec import loader
 Data = Mapping[str, str]
 Report = Callable[[objects.ConfigMap, str], None]
 
+MOST_IN_ONE = 256 * 2**10  # bytes; more could not be checked within the API server's deadline
+MOST_IN_ALL = 768 * 2**10  # the last good copies must fit into one ConfigMap
+
 
 class ConfigMap(objects.ConfigMap):
     binary_data: dict[str, str] = {}  # noqa: RUF012 - msgspec copies the default
@@ -58,6 +61,7 @@ class Store:
 
     def check(self, config_map: ConfigMap) -> None:
         """Raises `DocumentError` if this edit would not take effect."""
+        self._check_size(config_map)
         name, version = config_map.metadata.name, _read(config_map)
         self._with({name: version})
         # An index that is already stored must not block an edit of something else.
@@ -81,6 +85,23 @@ class Store:
         for known in (self._live, self._good, self._pending, self.problems):
             known.pop(name, None)
         self._publish()
+
+    def _check_size(self, config_map: ConfigMap) -> None:
+        """What is stored already may be edited at any size, as long as it does not grow."""
+        name, sizes = config_map.metadata.name, {key: _size(live.data) for key, live in self._live.items()}
+        size = _size(config_map.data)
+        if size <= sizes.pop(name, 0):
+            return
+        if size > MOST_IN_ONE:
+            problem = f"it has {size >> 10} KiB, and the limit is {MOST_IN_ONE >> 10} KiB; split it"
+        elif (total := size + sum(sizes.values())) > MOST_IN_ALL:
+            problem = (
+                f"with it, all policies have {total >> 10} KiB, and the limit is {MOST_IN_ALL >> 10} "
+                "KiB; shorten them, for example by matching many namespaces with one policy"
+            )
+        else:
+            return
+        raise yaml_reader.DocumentError(f"ConfigMap {name}", None, problem)
 
     def _publish(self) -> None:
         # All edits together come first, since two ConfigMaps may have swapped a name.
@@ -117,6 +138,10 @@ class Store:
             self.problems[name] = str(error)
             if not self._restoring:
                 self._report(self._live[name], str(error))
+
+
+def _size(data: Data) -> int:
+    return sum(len(text.encode(errors="replace")) for text in data.values())
 
 
 def _read(config_map: ConfigMap) -> _Version:

@@ -32,13 +32,13 @@ def test_a_replaced_token_is_used_and_a_missing_one_is_outlasted(mount):
     assert account.headers() == {"Authorization": "Bearer second"}
 
 
-@pytest.mark.parametrize("variables", [{}, POD | {"KUBERNETES_SERVICE_PORT": ""}, POD | {"https_proxy": "p"}])
-def test_other_surroundings_are_left_to_the_official_client(mount, variables):
+@pytest.mark.parametrize("variables", [{}, POD | {"KUBERNETES_SERVICE_PORT": ""}])
+def test_there_is_no_account_outside_a_pod(mount, variables):
     assert in_cluster.find(variables, mount) is None
 
 
 @pytest.mark.parametrize("name", ["token", "ca.crt"])
-def test_an_empty_or_missing_file_is_left_to_the_official_client(mount, name):
+def test_an_empty_or_missing_file_gives_no_account(mount, name):
     (mount / name).write_text("")
     assert in_cluster.find(POD, mount) is None
     (mount / name).unlink()
