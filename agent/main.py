@@ -60,6 +60,7 @@ def run(
     make_means: MakeMeans = lambda *_: (),
     attaching: controller.Machine | None = None,
     handover: injector.Handover | None = None,
+    by_variable: Callable[[], bool] = lambda: False,
 ) -> None:
     """With `totals_under`, the node's status shows the capacity that its cards have under those policies."""
     state = NodeState(pod_cache.NodePods(api, node), policies)
@@ -75,7 +76,7 @@ def run(
         operator_plugin=operator.is_enabled,
     )
     limiters = make_means(state.rules_for, reporter)
-    levels = enforcement.Levels(limiters, state.is_watched, warn=reporter.warn)
+    levels = enforcement.Levels(limiters, state.is_watched, warn=reporter.warn, by_variable=by_variable)
     state.card_filters = [others.withhold, *([handover.withhold] if handover else []), levels.label]
 
     # What the kubelet calls.

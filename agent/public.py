@@ -6,6 +6,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from gpuslice.api import records
 from gpuslice.server import addresses, logs
 
 CDI_DIRS = (pathlib.Path("/etc/cdi"), pathlib.Path("/var/run/cdi"))
@@ -26,6 +27,7 @@ def serve(
     handover: str = "auto",
     cdi_dirs: Sequence[pathlib.Path] = CDI_DIRS,
     driver_dir: str = "",
+    variable_probe: pathlib.Path | None = None,
     **options: Any,
 ) -> None:
     """Runs the agent until it is stopped. The other `options` are those of `main.run`."""
@@ -42,6 +44,10 @@ def serve(
     api = kube.connect(kubeconfig)
     policies = policy_informer.follow(api, options["namespace"], cards_only=True)
     facts = node_facts.Node(cdi_dirs, driver_dir, hardware.driver_version)
+    chosen = injector.Handover(facts, "" if handover == "auto" else handover, stopped.set)
+    probed = bool(variable_probe and variable_probe.exists())
+    # In the other modes, the node's runtime cannot find a card by its UUID.
+    by_variable = (records.ENVVAR, records.CDI) if probed else (records.ENVVAR,) if cards_file else ()
     main.run(
         api=api,
         node=node,
@@ -55,7 +61,8 @@ def serve(
         policies=policies,
         totals_under=policies if node_totals else None,
         own_pod=pod,
-        handover=injector.Handover(facts, "" if handover == "auto" else handover, stopped.set),
+        handover=chosen,
+        by_variable=lambda: chosen.mode in by_variable,
         **options,
     )
 

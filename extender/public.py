@@ -9,7 +9,7 @@ from extender.allocator import messages, snapshots
 from extender.cache import reservations
 from extender.framework import node_arrays, node_info, pod_info, pod_requests
 from extender.scheduler import cycle
-from gpuslice.api import objects
+from gpuslice.api import node_groups, objects
 from gpuslice.k8s import kube
 from gpuslice.server import addresses
 from policies.api import policy_set
@@ -48,19 +48,23 @@ def serve(
     kubeconfig: pathlib.Path | None,
     namespace: str,
     pod: str | None,
+    groups: str = "[]",
+    placeholder_image: str = "",
 ) -> None:
     """Runs the extender until it is stopped."""
     from extender.serve import main, routes  # Flask is slow to load, and no other command needs it.
-    from gpuslice.server import healthz, logs, wsgi
+    from gpuslice.server import healthz, logs, worker, wsgi
 
     logs.configure("extender")
     wsgi.check_free(listen, health_listen)
+    parsed = node_groups.parse(groups)
     api = kube.connect(kubeconfig)
 
     def build() -> WSGIApplication:
-        service = main.Service(api, namespace, pod)
+        service = main.Service(api, namespace, pod, parsed, placeholder_image)
+        pages = {"/ledger": service.ledger_page}
         healthz.serve(
-            health_listen, service.not_ready, {"/ledger": service.ledger_page}, service.metrics_page
+            health_listen, lambda: service.not_ready() or worker.stalled(), pages, service.metrics_page
         )
         return routes.create_app(service)
 

@@ -66,5 +66,5 @@ def attachable(pod: pod_cache.Pod) -> list[str]:
         container.name
         for container in (*pod.spec.init_containers, *pod.spec.containers)
         if pod.status_of(container.name).running
-        and (container.has_slot or any((env.name, env.value) == _PREPARED for env in container.env))
+        and (container.has_share or any((env.name, env.value) == _PREPARED for env in container.env))
     ]

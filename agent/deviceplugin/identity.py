@@ -53,12 +53,12 @@ def identify(
     unexplained = 0  # listed pods that look like the one being admitted, if only by name
 
     for listed_pod, pods in zip(listed, _matches(listed, entries, view), strict=True):
-        unexplained += not pods or (not listed_pod.device_ids and any(pod.gpu_containers for pod in pods))
+        unexplained += not pods or (not listed_pod.device_ids and any(pod.slot_containers for pod in pods))
         if not pods:
             departed.append(listed_pod.key)
         for pod in pods:
             uid = pod.metadata.uid
-            container = next((name for name in pod.gpu_containers if (uid, name) not in served), None)
+            container = next((name for name in pod.slot_containers if (uid, name) not in served), None)
             if container and (uid in deleted or pod.finished or pod.metadata.deletion_timestamp):
                 departed.append(listed_pod.key)
             elif container:

@@ -23,6 +23,7 @@ SLOT_IDS = tuple(f"slot-{number}" for number in range(4096))
 
 _OPTIONS = kubelet_api.DevicePluginOptions(pre_start_required=True)
 _CHECK_SECONDS = 0.1
+_WHILE_UNREGISTERED = (0.01,) * 20  # pauses; a starting kubelet admits pods soon after it listens
 _REGISTER_SECONDS = 15.0
 _DIAL_BACK_SECONDS = 3.0  # from registering until the kubelet calls ListAndWatch
 
@@ -174,8 +175,12 @@ class Plugins:
     def _step(self) -> None:
         with self._lock:
             try:
-                for member in self._members:
-                    member.keep_registered()
+                for pause in _WHILE_UNREGISTERED:
+                    for member in self._members:
+                        member.keep_registered()
+                    if not self.not_ready():
+                        break
+                    time.sleep(pause)
             except rpc.RpcError as error:
                 self.failure = error
 

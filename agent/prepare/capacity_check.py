@@ -46,6 +46,11 @@ def grant(
     for other in pods:  # The kubelet forgets an attach pod when it ends, while its card may still be open.
         if other.in_use and (attached := allocations.placement(other)):
             given[other.metadata.uid] = attached.containers
+        elif other.metadata.uid != pod.metadata.uid and (
+            slotless := set(other.gpu_containers) - set(other.slot_containers)  # it has no record of those
+        ):
+            placed = allocations.placement(other)
+            given[other.metadata.uid] |= {name: placed.containers[name] for name in slotless if placed}
     uid = pod.metadata.uid
     wanted = _holding(pod, {**placement.containers, **given[uid]})
     held = {share.uuid for shares in given[uid].values() for share in shares}

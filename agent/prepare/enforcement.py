@@ -25,7 +25,9 @@ class Levels:
         watched: Callable[[str], bool] = lambda _: False,
         patience_seconds: float = _WAIT_SECONDS,
         warn: Callable[[objects.Pod, str, str], object] = lambda *_: None,
+        by_variable: Callable[[], bool] = lambda: False,
     ) -> None:
+        self._by_variable = by_variable
         self._warn = warn
         self.means = strongest_first
         self._watched = watched
@@ -39,14 +41,25 @@ class Levels:
     def label(self, reading: cards.Reading) -> cards.Reading:
         """The reading with each card's levels. It is the same object for as long as nothing changes."""
         levels = [self.of(card.uuid) for card in reading.cards]
+        # A limit is put in place when the kubelet calls, so a limited card needs that call.
+        starting = any(limiter.starting(card.uuid) for limiter in self.means for card in reading.cards)
+        by_variable = self._by_variable() and not starting
         last = self._last
-        if last is None or last[0] != (reading, levels):
+        if last is None or last[0] != (reading, levels, by_variable):
             labelled = tuple(
-                msgspec.structs.replace(card, level="".join(own[:1]), also=own[1:])
+                msgspec.structs.replace(
+                    card,
+                    level="".join(own[:1]),
+                    also=own[1:],
+                    by_variable=by_variable and set(own) <= {records.WATCHED},
+                )
                 for card, own in zip(reading.cards, levels, strict=True)
             )
             left_out = tuple(card for card in reading.left_out if not self._can_share(card, labelled))
-            last = self._last = ((reading, levels), reading._replace(cards=labelled, left_out=left_out))
+            last = self._last = (
+                (reading, levels, by_variable),
+                reading._replace(cards=labelled, left_out=left_out),
+            )
         return last[1]
 
     def equip(

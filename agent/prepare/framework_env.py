@@ -9,8 +9,6 @@ from gpuslice.api import frameworks, records
 _CONTEXT_MIB = 640
 # JAX reads both names and fails if both have a value. Programs mostly set the older, so we set that one.
 _JAX_NEWER_FRACTION = "XLA_CLIENT_MEM_FRACTION"
-_JAX_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
-_TENSORFLOW_GROWTH = "TF_FORCE_GPU_ALLOW_GROWTH"
 _PYTORCH_NEWER_OPTIONS = "PYTORCH_ALLOC_CONF"
 
 
@@ -38,9 +36,9 @@ def variables(
     if frameworks.JAX in wanted and not {limiters.JAX_FRACTION, _JAX_NEWER_FRACTION}.intersection(own):
         # Emptying the newer name takes back an image's value, which is a fraction of the whole card.
         capped = {limiters.JAX_FRACTION: fraction, _JAX_NEWER_FRACTION: ""}
-        found |= {_JAX_PREALLOCATE: "false"} if unseen or limited else capped
+        found |= dict([frameworks.GROW_AS_NEEDED[frameworks.JAX]]) if unseen or limited else capped
     if frameworks.TENSORFLOW in wanted:
-        found[_TENSORFLOW_GROWTH] = "true"
+        found |= [frameworks.GROW_AS_NEEDED[frameworks.TENSORFLOW]]
     if frameworks.PYTORCH in wanted and not limited and _PYTORCH_NEWER_OPTIONS not in own:
         found[limiters.PYTORCH_OPTIONS] = f"per_process_memory_fraction:{fraction}"
     return {name: value for name, value in found.items() if name not in own}

@@ -83,7 +83,11 @@ def dry_run(known: facts.Facts) -> Iterator[facts.Finding]:
     if "failed calling webhook" in text and 'gpuslice.io"' not in text:
         yield facts.fault(text, "Repair or remove the webhook that the message names. It is not gpuslice's.")
     elif "failed calling webhook" in text:
-        fix = "Fix the faults above. If there are none, let the API server reach port 8443 of webhook pods."
+        port = known.flag("webhook", "--listen").rpartition(":")[2] or "8443"
+        fix = (
+            f"Fix the faults above. If there are none, let the API server reach port {port} of webhook pods. "
+            "If it cannot reach pods at all, set the Helm value webhook.hostNetwork."
+        )
         yield facts.fault(text, fix)
     elif 'gpuslice.io" denied the request' in text:
         yield facts.warning(text, "The webhook works. If such a pod should be allowed, change the policy.")

@@ -40,6 +40,7 @@ def gather(api: kube.Client, namespace: str, probe_namespace: str = facts.PROBE_
         "events": get(f"/api/v1/{within}/events", fieldSelector="reason=FailedMount"),
         "policies": get(f"/api/v1/{within}/configmaps", labelSelector=names.POLICY),
         "nodes": get("/api/v1/nodes"),
+        "autoscaler status": get("/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"),
         "runtime classes": get("/apis/node.k8s.io/v1/runtimeclasses"),
         "self-signed": certificate(names.SELF_SIGNED_SECRET),
         "cert-manager": certificate("gpuslice-webhook-tls"),

@@ -9,9 +9,8 @@ from gpuslice.api import records
 from gpuslice.text import yaml_reader
 from policies.codec import loader
 
-OLDEST = (1, 33)
+OLDEST, NEWEST = (1, 33), (1, 34)  # of the releases that gpuslice has been tested with
 _CLOCK_SKEW = datetime.timedelta(seconds=30)  # the lease has the leader's time, and this machine its own
-_CLASS_FLAG = "--runtime-class="
 
 
 def kubernetes(known: facts.Facts) -> Iterator[facts.Finding]:
@@ -24,6 +23,12 @@ def kubernetes(known: facts.Facts) -> Iterator[facts.Finding]:
             " relies on matchConditions, admission policies, sidecar containers and details of the kubelet."
         )
         yield facts.fault(text, "Upgrade the cluster.")
+    elif (int(found[1]), int(found[2])) > NEWEST:
+        text = (
+            f"Kubernetes {version} is newer than {NEWEST[0]}.{NEWEST[1]}, the newest tested version. gpuslice"
+            " relies on the order in which the kubelet admits pods, which a release may change."
+        )
+        yield facts.warning(text, "Run `gpuslice doctor --probe`, and upgrade gpuslice when you can.")
     else:
         yield facts.ok(f"Kubernetes {version} is supported.")
 
@@ -42,6 +47,22 @@ def scheduler(known: facts.Facts) -> Iterator[facts.Finding]:
         fix = f"Run {known.kubectl('describe deployment gpuslice-scheduler')}."
         yield facts.fault("No scheduler pod is ready, so new GPU pods stay Pending.", fix)
     yield from pods.unready(known, "scheduler")
+    yield from _version_skew(known)
+
+
+def _version_skew(known: facts.Facts) -> Iterator[facts.Finding]:
+    """kube-scheduler may be one minor release behind the API server, and never ahead of it."""
+    images = (
+        container.get("image", "")
+        for container in known.containers("scheduler")
+        if container.get("name") == "scheduler"
+    )
+    ours = re.search(r":v?1\.(\d+)\.\d+[^/]*$", next(images, ""))
+    cluster = re.match(r"v?1\.(\d+)", known.one("version").get("gitVersion", ""))
+    if ours and cluster and (behind := int(cluster[1]) - int(ours[1])):
+        text = f"gpuslice runs kube-scheduler 1.{ours[1]}, and the cluster is 1.{cluster[1]}."
+        fix = "Run `helm upgrade` with your values, or set the Helm value scheduler.image.tag to match."
+        yield (facts.warning if behind == 1 else facts.fault)(text, fix)
 
 
 def _leadership(known: facts.Facts, ready: list[str]) -> facts.Finding:
@@ -62,9 +83,7 @@ def _leadership(known: facts.Facts, ready: list[str]) -> facts.Finding:
 def runtime_class(known: facts.Facts) -> Iterator[facts.Finding]:
     """GPU pods need NVIDIA's runtime only in the hand-over mode envvar. The agent may need it in any mode."""
     existing = {item["metadata"]["name"] for item in known.all("runtime classes")}
-    containers = _pod_spec(known, "webhook").get("containers", ())
-    flags = (flag for container in containers for flag in container.get("args", ()))
-    for_pods = next((flag.removeprefix(_CLASS_FLAG) for flag in flags if flag.startswith(_CLASS_FLAG)), "")
+    for_pods = known.flag("webhook", "--runtime-class")
     for_agent = _pod_spec(known, "agent").get("runtimeClassName", "")
     envvar = [node for node in nodes.gpu_nodes(known) if node.inventory.handover in ("", records.ENVVAR)]
     # Where envvar is forced on a node that needs another mode, a runtime class would not help.

@@ -81,6 +81,15 @@ class Facts:
         clients = self.clients()
         return bool(clients) and all("url" in client for client in clients)
 
+    def containers(self, workload: str) -> list[Object]:
+        spec = self.one(workload).get("spec", {}).get("template", {}).get("spec", {})
+        return [*spec.get("initContainers", ()), *spec.get("containers", ())]
+
+    def flag(self, workload: str, name: str) -> str:
+        """Its value, or an empty string."""
+        arguments = (word for container in self.containers(workload) for word in container.get("args", ()))
+        return next((word.partition("=")[2] for word in arguments if word.startswith(f"{name}=")), "")
+
     def kubectl(self, arguments: str) -> str:
         return f"`kubectl -n {self.namespace} {arguments}`"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from cli.checks import admission, control_plane, facts, nodes
+from cli.checks import admission, autoscaling, control_plane, facts, nodes
 from cli.printers import text
 
 Results = Mapping[str, list[facts.Finding]]
@@ -18,6 +18,7 @@ CHECKS: dict[str, Check] = {
     "hand-over": nodes.handover,
     "taints": nodes.taints,
     "runtime class": control_plane.runtime_class,
+    "autoscaler": autoscaling.autoscaler,
     "policies": control_plane.policies,
     "admission": admission.dry_run,
 }

@@ -41,6 +41,12 @@ _directory = functools.partial(click.option, type=_PATH, metavar="DIR")
     default="",
     help="The driver on a node without NVIDIA's toolkit. Mount it into the agent at /usr/local/nvidia.",
 )
+@click.option(
+    "--variable-probe",
+    type=_PATH,
+    metavar="FILE",
+    help="Exists if NVIDIA_VISIBLE_DEVICES alone gave a container the node's cards.",
+)
 @click.option("--attach", is_flag=True, help="Attach cards to running containers. Needs privilege.")
 @click.option("--pod", metavar="NAME", help="The agent's pod, which owns its usage report.")
 @options.namespace

@@ -14,6 +14,12 @@ from cli import options
 )
 @options.health_listen(default=":8081")
 @click.option("--pod", metavar="NAME", help="Its own pod. With several replicas, it marks this to catch up.")
+@click.option(
+    "--node-groups", "groups", default="[]", metavar="JSON", help="GPU nodes that an autoscaler can add."
+)
+@click.option(
+    "--placeholder-image", default="gpuslice", metavar="IMAGE", help="For placeholder pods. It never runs."
+)
 @options.kubeconfig
 @options.namespace
 def command(**given: Any) -> None:

@@ -30,6 +30,7 @@ from cli import options
     metavar="ARG",
     help="An argument for that image. Repeatable.",
 )
+@click.option("--block-scale-down", is_flag=True, help="Tell autoscalers not to evict GPU pods.")
 @options.health_listen(default=":8080")
 @options.kubeconfig
 @options.namespace

@@ -91,7 +91,7 @@ def show(name: str, amount: Fraction) -> str:
 
 def _parsed(quantities: Mapping[str, str]) -> Iterator[tuple[str, Fraction]]:
     for name, text in quantities.items():
-        if not name.startswith(names.PREFIX):
+        if not name.startswith(names.PREFIX) and name != names.INIT_SLOT:
             yield name, units.parse_quantity(text)
 
 

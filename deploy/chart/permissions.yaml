@@ -23,6 +23,8 @@ scheduler:
   ClusterRole:
     - {apiGroups: [""], resources: [pods], verbs: [patch]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+    # To mark the inventory of a node that has lost its agent. An admission policy allows nothing else.
+    - {apiGroups: [""], resources: [nodes], verbs: [patch]}
     # No such resource exists. The admission policy checks this right before gpuslice's annotations may be written.
     - {apiGroups: [gpuslice.io], resources: [placements], verbs: [write]}
     # Likewise before an attach pod's finalizer is changed, which the scheduler does if its node is gone.

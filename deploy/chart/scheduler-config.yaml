@@ -22,7 +22,7 @@ profiles:
       # Only the extender checks gpuslice's resources, including the slot. The scheduler would not retry a pod
       # when the slot came back, because its check of a changed node does not skip ignored resources.
       - name: NodeResourcesFit
-        args: {ignoredResourceGroups: [gpuslice.io]}
+        args: {ignoredResourceGroups: [gpuslice.io, init.gpuslice.io]}
 extenders:
   # Without managedResources it is asked about every pod of this scheduler, also those without a GPU.
   - urlPrefix: http://127.0.0.1:8900

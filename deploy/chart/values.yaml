@@ -5,6 +5,11 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# For every pod of gpuslice's own. `extraEnv` takes `env` entries, such as HTTPS_PROXY and NO_PROXY.
+podAnnotations: {}
+podLabels: {}
+extraEnv: []
+
 # Empty creates a PriorityClass called gpuslice, above every class that users can create.
 priorityClassName: ""
 # The RuntimeClass of NVIDIA's runtime, for the agent and for GPU pods. Leave it empty where that runtime is the default.
@@ -29,11 +34,16 @@ webhook:
   skipNamespaces: [kube-system, gpu-operator, nvidia-device-plugin]
   # The kubelet's port number, since firewalls that let the control plane reach only a few ports have this one.
   port: 10250
+  statusPort: 8080
+  # For an API server that cannot reach pods, as on EKS with an overlay network. Both ports must then be
+  # free on the node, so `port` cannot stay 10250, and each replica needs a node of its own.
+  hostNetwork: false
   resources:
     requests: {cpu: 50m, memory: 192Mi}
     limits: {memory: 512Mi}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
 
 scheduler:
   replicas: 2
@@ -44,6 +54,7 @@ scheduler:
     requests: {cpu: 50m, memory: 128Mi}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
 
 extender:
   resources:
@@ -64,7 +75,7 @@ agent:
   # Empty means device-plugins under kubeletDir. An unmodified kubelet with another --root-dir still uses
   # /var/lib/kubelet/device-plugins: give that here.
   devicePluginsDir: ""
-  # Advertises gpuslice.io/memory, core and the rest in node status, for a cluster autoscaler.
+  # Advertises gpuslice.io/memory, core and the rest in node status. An autoscaler needs autoscaling.nodeGroups instead.
   nodeTotals: false
   # Gives the agent SYS_ADMIN and the node's cgroups, which the driver's hard memory limit needs.
   driverLimits: true
@@ -85,6 +96,11 @@ agent:
   gpuNodeLabelKeys: []
   tolerations:
     - operator: Exists
+
+autoscaling:
+  # The kinds of GPU node that Cluster Autoscaler or Karpenter can add, each like
+  # {nodeSelector: {pool: a10}, cards: 4, model: NVIDIA A10, memory: 23028Mi}. `memory` is that of one card.
+  nodeGroups: []
 
 # The pod on each GPU node that runs NVIDIA's MPS daemons for the cards that a CardPolicy puts under MPS.
 mps:

@@ -10,7 +10,7 @@ from gpuslice.api import names
 
 DIRECTORY = Path(__file__).parent
 TLS_MODES = {"gpuslice.yaml": "self-signed", "gpuslice-cert-manager.yaml": "cert-manager"}
-_KUBERNETES = "1.34.0"
+_KUBERNETES = "1.33.0"  # the oldest supported, since a scheduler that is newer than its cluster never starts
 _START = f"""\
 # Rendered from deploy/chart by `make manifests`. Before you apply it, set gpuslice's image,
 # and the tag of kube-scheduler to your cluster's version.

@@ -126,7 +126,7 @@ data:
           # Only the extender checks gpuslice's resources, including the slot. The scheduler would not retry a pod
           # when the slot came back, because its check of a changed node does not skip ignored resources.
           - name: NodeResourcesFit
-            args: {ignoredResourceGroups: [gpuslice.io]}
+            args: {ignoredResourceGroups: [gpuslice.io, init.gpuslice.io]}
     extenders:
       # Without managedResources it is asked about every pod of this scheduler, also those without a GPU.
       - urlPrefix: http://127.0.0.1:8900
@@ -212,6 +212,12 @@ rules:
     - pods/eviction
     verbs:
     - create
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - patch
   - apiGroups:
     - gpuslice.io
     resources:
@@ -411,8 +417,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: gpuslice
         app.kubernetes.io/component: agent
+        app.kubernetes.io/name: gpuslice
       annotations:
         {}
     spec:
@@ -437,6 +443,20 @@ spec:
                   - {key: gpuslice.io/node, operator: NotIn, values: ["false"]}
                   - {key: "feature.node.kubernetes.io/pci-10de.present", operator: In, values: ["true"]}
       terminationGracePeriodSeconds: 60  # it serves the pods already bound to its node before it ends
+      initContainers:
+        # Finds out whether the variable alone gives a container the cards. Init containers then need no slot.
+        - name: variable-probe
+          image: "gpuslice:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [python3, -S, -c, "import os; os.path.exists('/dev/nvidiactl') and open('/probe/works', 'w')"]
+          env: [{name: NVIDIA_VISIBLE_DEVICES, value: all}]
+          resources: {"requests":{"cpu":"20m","memory":"128Mi"}}
+          securityContext:
+            runAsUser: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts: [{name: probe, mountPath: /probe}]
       containers:
         - name: agent
           image: "gpuslice:0.1.0"
@@ -460,6 +480,7 @@ spec:
             - agent
             - --namespace=gpuslice-system
             - --pod=$(POD_NAME)
+            - --variable-probe=/run/gpuslice-probe/works
             - "--cdi-dir=/etc/cdi"
             - "--cdi-dir=/var/run/cdi"
           env:
@@ -479,6 +500,7 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/gpuslice}
+            - {name: probe, mountPath: /run/gpuslice-probe, readOnly: true}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             - {name: cdi-0, mountPath: "/etc/cdi", readOnly: true}
             - {name: cdi-1, mountPath: "/var/run/cdi", readOnly: false}
@@ -489,6 +511,7 @@ spec:
       volumes:
         - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}}
         - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}}
+        - {name: probe, emptyDir: {medium: Memory}}
         - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         - {name: cdi-0, hostPath: {path: "/etc/cdi", type: DirectoryOrCreate}}
@@ -516,8 +539,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: gpuslice
         app.kubernetes.io/component: mps
+        app.kubernetes.io/name: gpuslice
       annotations:
         {}
     spec:
@@ -603,10 +626,9 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: gpuslice
         app.kubernetes.io/component: scheduler
-      annotations:
-        checksum/config: bf270a696e291894333d86c5939c8fb09dbabb716112070243abf8ae74ef848d
+        app.kubernetes.io/name: gpuslice
+      annotations: {"checksum/config":"57f85912f9d45ba6bf3327babc7c693a0c17608eccb7708879026e4e0ed68a9b"}
     spec:
       serviceAccountName: gpuslice-scheduler
       priorityClassName: "gpuslice"
@@ -649,7 +671,10 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 6
           restartPolicy: Always
-          args: [extender, "--namespace=gpuslice-system", "--pod=$(POD_NAME)"]
+          args:
+            - extender
+            - --namespace=gpuslice-system
+            - --pod=$(POD_NAME)
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
           ports:
@@ -662,7 +687,7 @@ spec:
             - {name: tmp, mountPath: /tmp}
       containers:
         - name: scheduler
-          image: "registry.k8s.io/kube-scheduler:v1.34.0"
+          image: "registry.k8s.io/kube-scheduler:v1.33.0"
           imagePullPolicy: IfNotPresent
           command:
             - kube-scheduler
@@ -670,6 +695,11 @@ spec:
             - --authentication-skip-lookup
             - --pod-max-in-unschedulable-pods-duration=20s
           resources: {"requests":{"cpu":"50m","memory":"128Mi"}}
+          # It fails until the caches are filled, which a scheduler of the wrong release never manages.
+          readinessProbe:
+            httpGet: {path: /readyz, port: 10259, scheme: HTTPS}
+            periodSeconds: 2
+            timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
             initialDelaySeconds: 10
@@ -705,8 +735,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: gpuslice
         app.kubernetes.io/component: webhook
+        app.kubernetes.io/name: gpuslice
     spec:
       serviceAccountName: gpuslice-webhook
       priorityClassName: "gpuslice"
@@ -749,10 +779,11 @@ spec:
           args:
             - webhook
             - --listen=:10250
+            - --health-listen=:8080
             - --namespace=gpuslice-system
           ports:
             - {name: https, containerPort: 10250 }
-            - {name: status, containerPort: 8080}
+            - {name: status, containerPort: 8080 }
           lifecycle:
             # Keeps serving until the API server has stopped sending requests here.
             preStop:
@@ -777,6 +808,7 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: gpuslice
   annotations:
+    admissions.enforcer/disabled: "true"
     cert-manager.io/inject-ca-from: gpuslice-system/gpuslice-webhook
 webhooks:
   # A GPU pod that got past the webhook could never be placed, so it is refused while the webhook is down.
@@ -799,7 +831,7 @@ webhooks:
               has(container.resources) && has(container.resources.limits) &&
               container.resources.limits.exists(name,
                 container.resources.limits[name] != '0' && name != 'gpuslice.io/driver' &&
-                (name.startsWith('gpuslice.io/') || name in [
+                (name.startsWith('gpuslice.io/') || name == 'init.gpuslice.io/slot' || name in [
                   'aliyun.com/gpu-mem', 'elastic-gpu/gpu-percent', 'elasticgpu.com/gpu-core',
                   'elasticgpu.com/gpu-memory', 'elasticgpu.com/gpu-percent',
                   'elasticgpu.io/gpu-core', 'elasticgpu.io/gpu-memory', 'koordinator.sh/gpu',
@@ -837,7 +869,7 @@ webhooks:
               group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
                 has(container.resources) && has(container.resources.limits) &&
                 container.resources.limits.exists(name,
-                  name.startsWith('gpuslice.io/') && name != 'gpuslice.io/driver' &&
+                  (name.startsWith('gpuslice.io/') || name == 'init.gpuslice.io/slot') && name != 'gpuslice.io/driver' &&
                   container.resources.limits[name] != '0'))))
   - name: debuggers.gpuslice.io
     failurePolicy: Ignore
@@ -876,6 +908,7 @@ kind: ValidatingWebhookConfiguration
 metadata:
   name: gpuslice
   annotations:
+    admissions.enforcer/disabled: "true"
     cert-manager.io/inject-ca-from: gpuslice-system/gpuslice-webhook
 webhooks:
   - name: policies.gpuslice.io
@@ -1028,7 +1061,7 @@ spec:
       expression: >-
         variables.changed.filter(key,
           key in ['gpuslice.io/intent', 'gpuslice.io/placement', 'gpuslice.io/nomination'] ||
-          key.startsWith('devices.gpuslice.io/'))
+          key.matches('^((memory|core)[.])?devices[.]gpuslice[.]io/'))
   validations:
     - expression: >-
         size(variables.records) == 0 || (
@@ -1091,6 +1124,29 @@ spec:
         object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
       message: a gpuslice agent may write only the Lease of its own node
 ---
+# Source: gpuslice/templates/records.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslice-scheduler
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
+  matchConditions:
+    - name: by-the-scheduler
+      expression: request.userInfo.username == 'system:serviceaccount:gpuslice-system:gpuslice-scheduler'
+  variables:
+    - {name: after, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
+  validations:
+    - expression: >-
+        object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels &&
+        variables.after.all(key, key == 'gpuslice.io/inventory' || variables.before[?key] == variables.after[?key]) &&
+        variables.before.all(key, key in variables.after)
+      message: gpuslice's scheduler may change only a node's inventory
+---
 # Source: gpuslice/templates/holders.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1134,4 +1190,13 @@ metadata:
   name: gpuslice-usage
 spec:
   policyName: gpuslice-usage
+  validationActions: [Deny]
+---
+# Source: gpuslice/templates/records.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslice-scheduler
+spec:
+  policyName: gpuslice-scheduler
   validationActions: [Deny]

@@ -41,9 +41,13 @@ def _obstacles(
     has_enough = view.free >= greedy.amount_of(view, ask)
     accepted = view.accepted_by(demand.selectors)
     cards = accepted & view.accepted_by([ask.select])
-    at_any_level = [msgspec.structs.replace(select, level="") for select in (*demand.selectors, ask.select)]
+    in_any_way = [
+        msgspec.structs.replace(select, by_variable=False) for select in (*demand.selectors, ask.select)
+    ]
+    at_any_level = [msgspec.structs.replace(select, level="") for select in in_any_way]
     yield Reason.NO_MATCH, view.accepted_by(at_any_level).sum(axis=0) == 0
-    yield Reason.NO_LEVEL, cards.sum(axis=0) == 0
+    yield Reason.NO_LEVEL, view.accepted_by(in_any_way).sum(axis=0) == 0
+    yield Reason.NEEDS_SLOT, cards.sum(axis=0) == 0
     cards &= ask.memory_mib <= view.size_mib
     yield Reason.TOO_LARGE, cards.sum(axis=0) == 0
     enough = cards.sum(axis=0) >= count

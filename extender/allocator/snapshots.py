@@ -17,10 +17,12 @@ from policies.api import policy_set
 class Evaluation:
     """How well some nodes suit one demand. It holds until the snapshot changes."""
 
-    def __init__(self, snapshot: "Snapshot", demand: pod_requests.Demand, nodes: Sequence[str]) -> None:
+    def __init__(
+        self, snapshot: "Snapshot", demand: pod_requests.Demand, nodes: Sequence[str], *, quick: bool = False
+    ) -> None:
         self._fleet, self._demand, self._nodes = snapshot.ledger.fleet(), demand, nodes
         self._rows = self._fleet.rows(nodes)
-        self._cost = snapshot.costs(demand, self._rows)
+        self._cost = snapshot.costs(demand, self._rows, quick=quick)
 
     def best(self) -> str | None:
         """Of equally good nodes, the first."""
@@ -115,8 +117,10 @@ class Snapshot:
 
     # Where it would fit. These change nothing.
 
-    def evaluate(self, demand: pod_requests.Demand, nodes: Sequence[str]) -> Evaluation:
-        return Evaluation(self, demand, nodes)
+    def evaluate(
+        self, demand: pod_requests.Demand, nodes: Sequence[str], *, quick: bool = False
+    ) -> Evaluation:
+        return Evaluation(self, demand, nodes, quick=quick)
 
     def explain(self, request: pod_requests.Request, nodes: Sequence[str]) -> dict[str, reasons.Reason]:
         """For each of these nodes that cannot take the pod, the first thing in the way."""

@@ -35,12 +35,14 @@ class Kind(NamedTuple):
     limit_mib: int = 0
     limit_core: int = 0
     levels: tuple[str, ...] = ()
+    by_variable: bool = False
 
     def suits(self, selector: records.Selector) -> bool:
         return (
             selection.accepts_model(selector, self.model)
             and selection.accepts_size(selector, self.size_mib)
             and selector.level in ("", *self.levels)
+            and self.by_variable >= selector.by_variable
         )
 
 
@@ -89,7 +91,7 @@ class View:
         accepted: Flags = self.size_mib > 0
         for selector in selectors:
             sized = selector.min_memory_mib or selector.max_memory_mib
-            if selector.models or selector.exclude_models or sized or selector.level:
+            if selector.models or selector.exclude_models or sized or selector.level or selector.by_variable:
                 accepted &= self._fleet.kinds_accepted_by(selector)[self.kind]
             if selector.uuids:
                 accepted &= self._among(selector.uuids)
@@ -236,7 +238,7 @@ class Fleet:
     def _fields(self, state: CardState, *, usable: bool) -> list[int]:
         card, size_mib, limit, used, withdrawn, owner = state
         self.linked |= card.nvlink is not None or card.numa is not None
-        kind = Kind(card.model, size_mib, limit.memory_mib, limit.core, card.levels)
+        kind = Kind(card.model, size_mib, limit.memory_mib, limit.core, card.levels, card.by_variable)
         fields = [0] * View.FIELDS
         fields[_UUID] = self.uuids.setdefault(selection.uuid_key(card.uuid), next(self._serial))
         fields[_KIND] = self.kinds.setdefault(kind, len(self.kinds))

@@ -4,6 +4,8 @@
 I/O or reads a clock, so any order of calls and watch events can be replayed in a test.
 """
 
+import contextlib
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +18,7 @@ from extender.cache import reservations
 from extender.framework import pod_info, pod_requests
 from extender.preemption import disruption_budgets, victims
 from extender.scheduler import unschedulable
-from gpuslice.api import objects, reasons, records
+from gpuslice.api import names, objects, reasons, records
 from policies.api import policy_set
 
 Kind = reservations.Kind
@@ -26,6 +28,9 @@ HOLD_SECONDS = 30.0  # for which an assumed pod keeps its cards
 PRE_BIND_SECONDS = 600.0
 # The API server gives up on a request after 60 s. Until then an unanswered Binding may still take effect.
 DOUBT_SECONDS = 70.0
+TURN_SECONDS = 10.0  # for which freed room is kept for the waiting pod whose turn it is
+# A pod whose search gave up gets only short ones for this long, since other pods wait while it is searched.
+SEARCH_PAUSE_SECONDS = 300.0
 TOP_SCORE = 10
 MOST_LEARNED = 20_000
 
@@ -54,6 +59,12 @@ class Scheduler:
         self._waiting: dict[str, unschedulable.WaitingPod] = {}
         # Unbound pods that the forecast has counted. No watch event ends one that was gone before its filter.
         self._learned = cachetools.FIFOCache[str, bool](MOST_LEARNED)
+        # Creation times are in whole seconds, so the order in which pods were first seen breaks ties.
+        self._arrivals = cachetools.FIFOCache[str, int](MOST_LEARNED)
+        self._serial = itertools.count()
+        self._to_wake: dict[str, objects.Pod] = {}  # whose turn it is, until kube-scheduler has been told
+        self._turns: dict[str, unschedulable.WaitingPod] = {}  # served, until filter is asked about them
+        self._gave_up = cachetools.FIFOCache[str, float](MOST_LEARNED)  # by UID, when a search last did
         # The first release's names for these. gpuslice's own code uses the methods below.
         self.lock, self.planner, self.ledger = self._lock, self._live, self._ledger
 
@@ -62,8 +73,9 @@ class Scheduler:
     def put_pod(self, pod: objects.Pod) -> None:
         uid = pod.metadata.uid
         if not pod.spec.node_name and not pod.finished:
-            if nomination := pod.record(records.Nomination):
-                with self._lock:
+            with self._lock:
+                self._rank(pod)
+                if nomination := pod.record(records.Nomination):
                     self._reservations.nominate(pod, nomination)
             return
         claim = pod_info.of_bound(pod)
@@ -116,6 +128,10 @@ class Scheduler:
         self, pod: objects.Pod, nodes: Sequence[str], now: float, request: pod_requests.Request | None = None
     ) -> Verdict:
         uid = pod.metadata.uid
+        if names.PLACEHOLDER in pod.metadata.labels and not pod.gpu_containers:
+            return Verdict(
+                [], dict.fromkeys(nodes, "this pod only asks an autoscaler for a node, and never runs")
+            )
         with self._lock:
             policies = self._live.policies()
             # 1. A pod that may already be bound stays where it is: placing it again would free room in use.
@@ -124,24 +140,35 @@ class Scheduler:
             else:
                 # 2. Undo the pod's last cycle.
                 self._reservations.end(uid, Kind.ASSUMED)
-                self._waiting.pop(uid, None)
+                waited = self._waiting.pop(uid, None) or self._turns.pop(uid, None)
+                self._to_wake.pop(uid, None)
+                # 3. Room that has come free goes first to the waiting pods that are ahead of this one.
+                self._serve_waiting(now, self._rank(pod))
                 try:
-                    # 3. Work out what it needs, under its policy and quota.
+                    # 4. Work out what it needs, under its policy and quota.
                     request = self._live.resolve(pod, request)
                     self._learn(request)
                     snapshot = self._snapshot_for(uid)
                     request = snapshot.within_quota(request)
-                    # 4. Choose the node.
-                    verdict, code = _choose_nodes(snapshot, request, nodes)
-                    # 5. Choose its cards, and reserve them until bind.
+                    # 5. Choose the node.
+                    quick = now < self._gave_up.get(uid, -math.inf) + SEARCH_PAUSE_SECONDS
+                    # Nothing is reserved while kube-scheduler picks among nodes, which could cost the turn.
+                    pick = bool(waited and (self._waiting or self._turns))
+                    verdict, code = _choose_nodes(snapshot, request, nodes, quick=quick, pick=pick)
+                    if not verdict.nodes and self._take_back_turns(request, nodes):
+                        snapshot = self._snapshot_for(uid)
+                        verdict, code = _choose_nodes(snapshot, request, nodes, quick=quick, pick=True)
+                    if code == reasons.Reason.TOO_COMPLEX.code and not quick:
+                        self._gave_up[uid] = now
+                    # 6. Choose its cards, and reserve them until bind.
                     if verdict.nodes:
                         self._assume(snapshot, request, verdict.nodes, now)
                 except pod_requests.Unplaceable as error:
                     verdict, code = Verdict([], dict.fromkeys(nodes, str(error))), error.code
-            # 6. A pod that was refused waits until there is room.
+            # 7. A pod that was refused waits until there is room.
             if not verdict.nodes:
                 rows, state = self._ledger.fleet().rows(nodes), (self._ledger.room_version, policies)
-                self._waiting[uid] = unschedulable.WaitingPod(pod, code, now, rows, state)
+                self._waiting[uid] = unschedulable.WaitingPod(pod, code, now, rows, state, self._rank(pod))
             return verdict
 
     def explain(
@@ -277,19 +304,17 @@ class Scheduler:
             self._ledger.fleet()
 
     def pods_to_wake(self, now: float) -> Iterator[objects.Pod]:
-        """Each waiting pod that has come to fit. The lock is taken for one pod at a time."""
+        """Each waiting pod for which room is now reserved."""
         with self._lock:
-            everyone = list(self._waiting.items())
-        for uid, waiting in everyone:
+            oldest = now - unschedulable.FORGET_SECONDS
+            self._waiting = {uid: pod for uid, pod in self._waiting.items() if pod.refused_at >= oldest}
+            self._serve_waiting(now)
+            served = list(self._to_wake.items())
+        for uid, pod in served:
+            yield pod  # a caller that stops here is given the pod again next time
             with self._lock:
-                unplaced = self._waiting.get(uid) is waiting and not self._has_place(uid)
-                fits = unplaced and waiting.has_come_to_fit(self._live)
-            if fits:
-                yield waiting.pod  # a caller that stops here is given the pod again next time
-            if fits or now - waiting.refused_at > unschedulable.FORGET_SECONDS:
-                with self._lock:
-                    if self._waiting.get(uid) is waiting:
-                        del self._waiting[uid]
+                if self._to_wake.get(uid) is pod:
+                    del self._to_wake[uid]
 
     def orphaned_attach_pods(self) -> list[objects.Pod]:
         """Those that are deleted and whose node is gone, so that no agent will ever release them."""
@@ -321,6 +346,44 @@ class Scheduler:
         if request.pod.metadata.uid not in self._learned:
             self._learned[request.pod.metadata.uid] = True
             self._live.forecast.observe(request.demand)
+
+    def _rank(self, pod: objects.Pod) -> unschedulable.Rank:
+        arrival = self._arrivals.setdefault(pod.metadata.uid, next(self._serial))
+        return -pod.spec.priority, pod.metadata.creation_timestamp or "", arrival
+
+    def _serve_waiting(self, now: float, ahead_of: unschedulable.Rank | None = None) -> None:
+        """Reserves cards for the waiting pods that have come to fit: by priority, and then by age."""
+        state, misfits = (self._ledger.room_version, self._live.policies()), set[object]()
+        due = [
+            waiting
+            for waiting in self._waiting.values()
+            if waiting.tried_under != state and (ahead_of is None or waiting.rank < ahead_of)
+        ]
+        for waiting in sorted(due, key=lambda waiting: waiting.rank):
+            uid, waiting.tried_under = waiting.pod.metadata.uid, state
+            snapshot = self._snapshot_for(uid)
+            if not self._has_place(uid) and (node := waiting.node_with_room(snapshot, misfits)):
+                with contextlib.suppress(pod_requests.Unplaceable):  # its cards come to more than its quota
+                    request = snapshot.within_quota(snapshot.resolve(waiting.pod, waiting.request))
+                    self._assume(snapshot, request, [node], now).expires = now + TURN_SECONDS
+                    self._turns[uid], self._to_wake[uid] = self._waiting.pop(uid), waiting.pod
+
+    def _take_back_turns(self, request: pod_requests.Request, nodes: Sequence[str]) -> bool:
+        """Frees the room kept for pods behind this one, on a node where it then fits."""
+        rank = self._rank(request.pod)
+        behind = {
+            uid: self._ledger.claims[uid].node
+            for uid, waiting in self._turns.items()
+            if waiting.rank > rank and self._has_place(uid) and not self._possibly_bound_to(uid)
+        }
+        if not (behind and (offered := sorted(set(behind.values()).intersection(nodes)))):
+            return False
+        node = self._live.fork(offered).remove(*behind).evaluate(request.demand, offered, quick=True).best()
+        for uid in (uid for uid in behind if behind[uid] == node):
+            self._reservations.end(uid, Kind.ASSUMED)
+            self._waiting[uid] = self._turns.pop(uid)
+            self._to_wake.pop(uid, None)
+        return node is not None
 
     def _snapshot_for(self, uid: str) -> snapshots.Snapshot:
         """The cluster as this pod may use it: the room that a nomination keeps for it counts as free."""
@@ -375,7 +438,8 @@ class Scheduler:
         """The pod is bound or gone."""
         self._reservations.forget(uid)
         self._waiting.pop(uid, None)
-        self._learned.pop(uid, None)
+        for known in (self._learned, self._arrivals, self._turns, self._to_wake, self._gave_up):
+            known.pop(uid, None)
 
 
 def _only(node: str, offered: Sequence[str]) -> Verdict:
@@ -385,14 +449,20 @@ def _only(node: str, offered: Sequence[str]) -> Verdict:
 
 
 def _choose_nodes(
-    snapshot: snapshots.Snapshot, request: pod_requests.Request, nodes: Sequence[str]
+    snapshot: snapshots.Snapshot,
+    request: pod_requests.Request,
+    nodes: Sequence[str],
+    *,
+    quick: bool,
+    pick: bool,
 ) -> tuple[Verdict, str]:
-    """The best node, or all that fit if kube-scheduler should pick. With a refusal comes its code."""
+    """The best node or, unless it must `pick`, all for kube-scheduler to weigh. A refusal has a code."""
     demand, tainted = request.demand, snapshot.ledger.discouraged
     has_preferences = _has_preferences(request.pod) or bool(tainted and not tainted.isdisjoint(nodes))
-    if not has_preferences and (node := snapshot.best_if_offered(demand, nodes)):
+    has_preferences &= not pick
+    if not (has_preferences or quick) and (node := snapshot.best_if_offered(demand, nodes)):
         return Verdict([node], {}), ""
-    evaluation = snapshot.evaluate(demand, nodes)
+    evaluation = snapshot.evaluate(demand, nodes, quick=quick)
     if (best := evaluation.best()) is None:
         refused = {node: reason.value for node, reason in evaluation.explain().items()}
         nearest = reasons.nearest(refused.values())

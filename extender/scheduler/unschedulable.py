@@ -1,10 +1,11 @@
-"""The pods that filter refused, kept so that the extender can tell kube-scheduler when they would fit.
+"""The pods that filter refused, kept so that freed room goes to them in order, and kube-scheduler is told.
 
-kube-scheduler does not hear of room made by a policy edit or an expired reservation, and it may hear of a
-deleted pod before the ledger does.
+kube-scheduler does not hear of room made by a policy edit or an expired reservation. It may also hear of a
+deleted pod before the ledger does, and the head of its queue would then lose its turn.
 """
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from policies.api import policy_set
 # By default the scheduler retries each pod within 5.5 minutes, so after this it is not waiting on us.
 FORGET_SECONDS = 600.0
 
+Rank = tuple[int, str, int]  # lower goes first: minus the priority, the second of creation, order of arrival
+
 
 @dataclasses.dataclass
 class WaitingPod:
@@ -24,24 +27,28 @@ class WaitingPod:
     refused_at: float
     rows: node_arrays.Indexes  # the nodes that it may go to; their names would take ten times the memory
     tried_under: tuple[int, policy_set.PolicySet]  # the ledger's `room_version`, and the policies
+    rank: Rank = (0, "", 0)
+    request: pod_requests.Request | None = None
 
-    def has_come_to_fit(self, snapshot: snapshots.Snapshot) -> bool:
-        """Tries the pod again only if room was made or the policies were edited since the last time."""
-        state = (snapshot.ledger.room_version, snapshot.policies())
-        if state != self.tried_under and self._fits(snapshot):
-            return True
-        self.tried_under = state
-        return False
+    @functools.cached_property
+    def _nodes_key(self) -> int:
+        return hash(self.rows.tobytes())
 
-    def _fits(self, snapshot: snapshots.Snapshot) -> bool:
-        uid, rows = self.pod.metadata.uid, self.rows
-        if node_arrays.UNKNOWN_NODE in rows:  # a node that kube-scheduler knew first may have any row by now
-            rows = np.arange(len(snapshot.ledger.fleet().nodes))
+    def node_with_room(self, snapshot: snapshots.Snapshot, misfits: set[object]) -> str | None:
+        """`misfits` holds the cases that are known not to fit, as many waiting pods are alike."""
+        fleet, rows = snapshot.ledger.fleet(), self.rows
         try:
-            demand = snapshot.demand(self.pod)
-            if allocate.cheapest(snapshot.costs(demand, rows, quick=True)) is not None:
-                return True
-            nominated = snapshot.ledger.claims.get(uid)
-            return bool(nominated and snapshot.fits_without(demand, [(nominated.node, [uid])])[0])
+            self.request = snapshot.resolve(self.pod, self.request)
+            case = (snapshot, demand := snapshot.demand(self.pod, self.request), self._nodes_key)
+            if case in misfits:
+                return None
+            if (
+                node_arrays.UNKNOWN_NODE in rows
+            ):  # a node that kube-scheduler knew first may have any row by now
+                rows = np.arange(len(fleet.nodes))
+            best = allocate.cheapest(snapshot.costs(demand, rows, quick=True))
         except pod_requests.Unplaceable:
-            return False
+            return None
+        if best is None:
+            misfits.add(case)
+        return None if best is None else fleet.names[rows[best]]

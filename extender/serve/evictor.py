@@ -47,6 +47,8 @@ class Preemptor:
     def amend(self, pod: objects.Pod, proposed: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
         """Adds to the scheduler's victims on each node those that the cards need, or leaves the node out."""
         uid = pod.metadata.uid
+        if names.PLACEHOLDER in pod.metadata.labels and not pod.gpu_containers:
+            return {}
         if not pod.gpu_containers:
             return {node: list(uids) for node, uids in proposed.items()}
         budgets = self._budgets()

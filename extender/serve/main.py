@@ -4,28 +4,35 @@ import datetime
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from extender.cache import reservations
 from extender.framework import pod_requests
 from extender.scheduler import cycle
-from extender.serve import cache_sync, evictor, leader, metrics, pending_metrics
+from extender.serve import cache_sync, evictor, leader, metrics, pending_metrics, rejected_pods, scale_up
 from gpuslice import errors
-from gpuslice.api import attachments, names, objects, pod_allocations, records
+from gpuslice.api import attachments, names, node_groups, objects, pod_allocations, records
 from gpuslice.k8s import informer, kube
 from gpuslice.server import logs, loops
 from policies.cache import policy_informer
 
 log = logging.getLogger(__name__)
 
-SOURCE = "gpuslice-extender"
+SOURCE = names.EXTENDER
 _TICK_SECONDS = 0.2
 _POLICY_WAIT_SECONDS = 60
 
 
 class Service:
-    def __init__(self, api: kube.Client, namespace: str, own_pod: str | None = None) -> None:
+    def __init__(
+        self,
+        api: kube.Client,
+        namespace: str,
+        own_pod: str | None = None,
+        groups: Sequence[node_groups.NodeGroup] = (),
+        placeholder_image: str = "",
+    ) -> None:
         self._api = api
         self._barrier = cache_sync.Barrier(api, objects.Metadata(own_pod, namespace)) if own_pod else None
         self._started = datetime.datetime.now(datetime.UTC)
@@ -34,12 +41,11 @@ class Service:
         self.preemptor = evictor.Preemptor(api, scheduler, SOURCE)
         self._pending = pending_metrics.Pods()
         leadership = leader.Leadership(api, namespace, own_pod)
-        self.metrics_page = metrics.page(
-            scheduler,
-            self._pending,
-            lambda: policies.problems,
-            lambda: leadership.leads() and not self.not_ready(),
-        )
+
+        def is_active() -> bool:
+            return leadership.leads() and not self.not_ready()
+
+        self.metrics_page = metrics.page(scheduler, self._pending, lambda: policies.problems, is_active)
         nodes = informer.Callbacks(scheduler.put_node, scheduler.remove_node)
         pods = informer.Callbacks(self._put_pod, self._remove_pod)
         attach_pods = informer.Callbacks(self._put_attach_pod, scheduler.remove_attach_pod)
@@ -52,13 +58,16 @@ class Service:
         self._stopped = threading.Event()
         for watch in self._watches.values():
             watch.start()
+        self._rejected = rejected_pods.Handler(api).watch.start()
         self.preemptor.start(self._stopped)
+        if groups:
+            scale_up.Controller(api, scheduler, groups, placeholder_image, is_active).start(self._stopped)
         loops.Loop("housekeeping", self._keep_house, self._stopped, every=_TICK_SECONDS).start()
 
     def stop(self) -> None:
         self._stopped.set()
         self._policies.stop()
-        for watch in self._watches.values():
+        for watch in (*self._watches.values(), self._rejected):
             watch.stop()
 
     def not_ready(self) -> str | None:
@@ -88,7 +97,13 @@ class Service:
             self._reserve_again(objects.Metadata(name, namespace, uid), node)
             pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
         placement = records.encode(choice.placement)
-        annotations = {names.PLACEMENT: placement, **_device_lists(choice.placement)}
+        annotations = {names.PLACEMENT: placement, **_for_variables(pod, choice.placement)}
+        if objects.annotation_bytes(pod.metadata.annotations | annotations) > objects.MOST_ANNOTATION_BYTES:
+            # A Binding is not checked against that limit, and the pod could never be written again.
+            self.scheduler.end_bind(uid, rejected=True)
+            raise cycle.Refusal(
+                "with its placement, the pod's annotations would be over 256 KiB; shorten them"
+            )
         self._pending.begin_bind(uid)
         try:
             self._api.bind(pod.metadata, node, annotations if choice.placement.containers else {})
@@ -193,12 +208,16 @@ class Service:
             self._api.annotate(kube.pod_path(pod.metadata), mark, uid=pod.metadata.uid)
 
 
-def _device_lists(placement: records.Placement) -> dict[str, str]:
-    """The webhook makes each container's NVIDIA_VISIBLE_DEVICES read its cards from the pod."""
-    return {
-        names.DEVICES_PREFIX + container: ",".join(share.uuid for share in shares)
-        for container, shares in placement.containers.items()
-    }
+def _for_variables(pod: objects.Pod, placement: records.Placement) -> dict[str, str]:
+    """The annotations that the webhook has made the containers' variables read."""
+    found = {}
+    inits = {container.name for container in pod.spec.init_containers}
+    for container, shares in placement.containers.items():
+        found[names.DEVICES_PREFIX + container] = ",".join(share.uuid for share in shares)
+        if container in inits:
+            found[names.MEMORY_PREFIX + container] = ",".join(str(share.memory_mib) for share in shares)
+            found[names.CORE_PREFIX + container] = ",".join(str(share.core) for share in shares)
+    return found
 
 
 def _loads(cards: dict[str, pod_allocations.CardAmount]) -> dict[str, dict[str, int]]:

@@ -12,16 +12,11 @@ from gpuslice.api import names, objects, reasons
 QUEUED, GATED, KUBE_SCHEDULER = "queued", "gated", "kube_scheduler"
 
 
-class _Metadata(objects.Metadata):
-    creation_timestamp: str | None = None
-
-
 class _Status(objects.PodStatus):
     conditions: msgspec.Raw = msgspec.Raw(b"null")  # read only for the few pods without a node
 
 
 class Pod(objects.Pod):
-    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     status: _Status = msgspec.field(default_factory=_Status)
 
 

@@ -1,28 +1,24 @@
 """The scheduler's extender protocol over HTTP."""
 
 import logging
-import threading
 import time
 from typing import TypeVar
 
-import cachetools
 import flask
 import msgspec
 from werkzeug import exceptions
 
 from extender.framework import pod_requests
 from extender.scheduler import cycle
-from extender.serve import main, metrics
+from extender.serve import main, metrics, refusal_details
 from gpuslice.api import objects
 from gpuslice.k8s import kube
-from gpuslice.server import logs
 
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 * 2**20
-_MOST_LOGGED = 5000
 
 
 class _Candidates(msgspec.Struct, rename="pascal"):
@@ -55,14 +51,7 @@ def create_app(extender: main.Service) -> flask.Flask:
     app = flask.Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
 
-    last_logged, logging_lock = cachetools.LRUCache[str, str](_MOST_LOGGED), threading.Lock()
-
-    def log_refusal(pod: objects.Pod, text: str) -> None:
-        """Only when it changes, since a waiting pod is tried again every few seconds."""
-        with logging_lock:
-            before, last_logged[pod.metadata.uid] = last_logged.get(pod.metadata.uid), text
-        if text != before:
-            log.info("waits: %s", text, extra=logs.about(pod))
+    details = refusal_details.Details(extender.scheduler)
 
     @app.post("/filter")
     def filter_nodes() -> flask.Response:
@@ -76,9 +65,7 @@ def create_app(extender: main.Service) -> flask.Flask:
             if not nodes:
                 extender.preemptor.consider(asked.pod, asked.node_names)
             if refused and flask.request.args.get("detail") == "true":
-                nearest = extender.scheduler.explain(asked.pod, refused, request)
-                log_refusal(asked.pod, next(iter((nearest or refused).values())))
-                refused |= nearest
+                details.add(asked.pod, refused, request)
             failed = {node: f"gpuslice: {why}" for node, why in refused.items()}
             return _reply({"NodeNames": nodes, "FailedAndUnresolvableNodes": failed})
 

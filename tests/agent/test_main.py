@@ -26,6 +26,9 @@ class Limiter:
     def covers(self, uuid):
         return True
 
+    def starting(self, uuid):
+        return False
+
     def step(self, cards, containers):
         pass
 

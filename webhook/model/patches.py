@@ -49,6 +49,12 @@ def variable(member: pods.PodContainer, wanted: Mapping[str, Any]) -> Iterator[O
             yield {"op": "replace", "path": f"{path}/{index}", "value": copy.deepcopy(wanted)}
 
 
+def from_annotation(name: str, key: str) -> dict[str, Any]:
+    """An `env` entry that the kubelet reads from the pod as the container starts."""
+    source = {"apiVersion": "v1", "fieldPath": f"metadata.annotations['{key}']"}
+    return {"name": name, "valueFrom": {"fieldRef": source}}
+
+
 def tolerations(pod: pods.Pod, keys: Iterable[str]) -> Iterator[Operation]:
     """Tolerates the NoSchedule taints with these keys. An empty key stands for all of them."""
     current = pod.spec.tolerations

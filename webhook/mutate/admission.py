@@ -3,20 +3,22 @@
 Nothing that gpuslice wrote on the pod before is trusted, so a copied or restored pod is admitted afresh.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
-from gpuslice.api import names, records
+from gpuslice.api import names, objects, records
 from gpuslice.text import spelling, units
 from policies.api import limits, policy_set, schema
 from webhook import dialects
 from webhook.model import patches, pods, refusals
-from webhook.mutate import isolation
+from webhook.mutate import init_containers, isolation
 from webhook.parse import pod_request
 
 _DEFAULT_SCHEDULER = "default-scheduler"
+_AT_RISK = "uses a card, so a restart of its node's kubelet can end the pod; use the card in a main container"
+_ROOM_PER_SHARE = 1024  # bytes of annotations for the placement, a nomination and the variables
 _NO_CHOICE = (None, "", _DEFAULT_SCHEDULER)
 
 
@@ -38,8 +40,12 @@ def decide(
     kind: str = "Pod",
     attach: records.Attachment | None = None,
     attaching: bool = False,
+    by_variable: Callable[[], bool] | None = None,
 ) -> Decision:
-    """Raises `Refusal` for a bad request, and never for a pod that requests no GPU."""
+    """Raises `Refusal` for a bad request, and never for a pod that requests no GPU.
+
+    `by_variable` says whether this pod could get every card of the cluster by NVIDIA's variable alone.
+    """
     # Only these two can call the API server, for the namespace's labels.
     policy = policies.placement_for(namespace, attach.labels if attach else pod.labels)
     exempt = policies.exempts(namespace, pod.labels)
@@ -49,6 +55,9 @@ def decide(
         request = _as_attach_pod(request, kind, attach)
     if request.intent and policy.name:
         _check_policy(request.intent, request.demands, policy)
+    slotless: set[str] = set()
+    if by_variable and init_containers.asking(request) and by_variable():
+        request, slotless = init_containers.without_slot(request)
     edits = isolation.isolate(
         pod, request, exempt=exempt, taints=settings.tolerate_taints, attaching=attaching
     )
@@ -62,12 +71,23 @@ def decide(
     if policy.cpu_only_pods and scheduler in _NO_CHOICE and not (needs_default or fixed):
         scheduler = names.SCHEDULER
     record = records.encode(request.intent) if request.intent else None
+    annotations = {**request.annotations, **edits.annotations, names.INTENT: record}
+    _check_size(request, pod.annotations | annotations)
     patch = [
-        *patches.annotations(pod, {**request.annotations, **edits.annotations, names.INTENT: record}),
+        *patches.annotations(pod, annotations),
         *(patches.scheduler(pod, scheduler) if scheduler else ()),
-        *(operation for demand in request.demands for operation in _set_resources(demand, with_driver)),
+        *(
+            operation
+            for demand in request.demands
+            for operation in _set_resources(demand, with_driver, slotless)
+        ),
         *edits.patch,
     ]
+    for demand in init_containers.asking(request):
+        if request.intent and demand.member.container.name in slotless:
+            patch += init_containers.variables(demand, request.intent)
+        elif by_variable:
+            edits.warnings.append(f"{demand.member.label} {_AT_RISK}")
     warnings = [*request.warnings, *_warn_of_scheduler(pod.spec.scheduler_name, scheduler), *edits.warnings]
     if request.intent and policy.strategy and request.intent.strategy not in (None, policy.strategy):
         warnings.append(
@@ -113,6 +133,17 @@ def _as_attach_pod(
     return request._replace(intent=msgspec.structs.replace(request.intent, attach=attach))
 
 
+def _check_size(request: pod_request.Request, annotations: Mapping[str, str | None]) -> None:
+    """A Binding may take a pod's annotations past Kubernetes' limit, which makes every later write fail."""
+    if shares := sum(len(demand.asks) for demand in request.demands):
+        most = objects.MOST_ANNOTATION_BYTES - min(_ROOM_PER_SHARE * (shares + 1), 160 * 2**10)
+        if (size := objects.annotation_bytes(annotations)) > most:
+            raise refusals.Refusal(
+                f"the pod's annotations have {size} bytes, and this pod may have {most}, because gpuslice "
+                "needs the rest of Kubernetes' 256 KiB for its placement; shorten them"
+            )
+
+
 def _is_fraction(quantity: object) -> bool:
     try:
         return units.parse_quantity(str(quantity).strip()).denominator > 1
@@ -144,11 +175,14 @@ def _scheduler(pod: pods.Pod, request: pod_request.Request, settings: schema.Set
     return _DEFAULT_SCHEDULER if was_ours or replaced else named
 
 
-def _set_resources(demand: pod_request.ContainerRequest, with_driver: bool) -> Iterator[patches.Operation]:
+def _set_resources(
+    demand: pod_request.ContainerRequest, with_driver: bool, slotless: set[str]
+) -> Iterator[patches.Operation]:
     rewrites = demand.reading.rewrites if demand.reading else {}
-    slot = "1" if demand.asks else None
-    driver = "1" if with_driver and isolation.needs_driver(demand) else None
-    return patches.resources(demand.member, {**rewrites, names.SLOT: slot, names.DRIVER: driver})
+    slot = names.INIT_SLOT if demand.member.container.name in slotless else names.SLOT
+    given = {slot: bool(demand.asks), names.DRIVER: with_driver and isolation.needs_driver(demand)}
+    ours = {name: "1" if given.get(name) else None for name in names.NODE_RESOURCES}
+    return patches.resources(demand.member, {**rewrites, **ours})
 
 
 def _warn_of_scheduler(named: str | None, chosen: str | None) -> Iterator[str]:

@@ -24,7 +24,8 @@ _DEVICE_MOUNT = re.compile(r"(/var)?/run/nvidia-container-devices")
 # policy has the same two patterns. GKE's value is YAML, in which an escape or a tag could spell any path.
 DEVICE_ANNOTATION = re.compile(r"^(([^/]+[.])?cdi[.]k8s[.]io|devices[.]gke[.]io)(/|$)")
 NAMES_A_CARD = re.compile(r"nvidia[.]com/|gpuslice[.]io/|nvidia[0-9]|nvidia-cap|[\\!]")
-_RECORDS = (names.PLACEMENT, names.NOMINATION, names.ATTACHED, names.DETACH)
+_RECORDS = (names.PLACEMENT, names.NOMINATION, names.ATTACHED, names.DETACH, names.EXPLAINED)
+_FROM_BINDING = (names.DEVICES_PREFIX, names.MEMORY_PREFIX, names.CORE_PREFIX)
 _MIRROR_POD = "kubernetes.io/config.mirror"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _REMOVED = "is removed, because it would add a card that the pod did not request"
@@ -49,7 +50,7 @@ def isolate(
 
     A pod that needs a GPU node tolerates the `taints`. `attaching` says that attaching is turned on.
     """
-    stale = (key for key in pod.annotations if key in _RECORDS or key.startswith(names.DEVICES_PREFIX))
+    stale = (key for key in pod.annotations if key in _RECORDS or key.startswith(_FROM_BINDING))
     edits = Edits(dict.fromkeys(stale), [], [])
     attachable, attach_pod = is_attachable(pod, request), bool(request.intent and request.intent.attach)
     if _MIRROR_POD in pod.annotations and not request.intent:
@@ -138,8 +139,7 @@ def _isolate_container(
 
 
 def _from_binding(member: pods.PodContainer) -> dict[str, Any]:
-    path = f"metadata.annotations['{names.DEVICES_PREFIX}{member.container.name}']"
-    return {"name": names.VISIBLE_DEVICES, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}}
+    return patches.from_annotation(names.VISIBLE_DEVICES, names.DEVICES_PREFIX + member.container.name)
 
 
 def _set_devices(member: pods.PodContainer, wanted: dict[str, Any] | None, edits: Edits) -> None:

@@ -23,6 +23,8 @@ from webhook.parse import (
 
 _WEIGHT = re.compile(r"(\d{1,9}(?:\.\d{1,6})?|\.\d{1,6}) *%?", re.ASCII)
 
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
 
 class Request(NamedTuple):
     annotations: Mapping[str, str]  # all that make up the request
@@ -102,6 +104,7 @@ def _foreign(
             _check_exists(pod, name)
         return Request({**written, key: name}, reading, {name: reading.totals}, dialect)
     before = None if key in earlier.annotations else _earlier_container(pod, reading.totals, earlier)
+    before = before or _default_container(pod)
     return Request(written, reading, {before or pod.spec.containers[0].name: reading.totals}, dialect)
 
 
@@ -117,8 +120,16 @@ def _earlier_container(
     return found[0].name if len(found) == 1 else None
 
 
+def _default_container(pod: pods.Pod) -> str | None:
+    """An injector that runs before gpuslice adds containers. This annotation still names the pod's own."""
+    default = pod.annotations.get(_DEFAULT_CONTAINER)
+    return default if any(container.name == default for container in pod.spec.containers or ()) else None
+
+
 def _only_container(pod: pods.Pod, request: str) -> str:
     containers = [container.name for container in pod.spec.containers or ()]
+    if default := _default_container(pod):
+        return default
     if len(containers) != 1:
         example = ",".join(f"{name}=1" for name in containers) or "main=1"
         problem = f"does not say which of the pod's {len(containers)} containers it is for"

@@ -72,6 +72,11 @@ class CardCache:
         known = self._by_node.get(node)
         return known.inventory if known else None
 
+    def all_by_variable(self) -> bool:
+        """Whether there are cards, and NVIDIA's variable alone gives a container any of them."""
+        nodes = self._by_node.copy().values()
+        return {card.by_variable for node in nodes for card in node.inventory.cards} == {True}
+
     def warnings(
         self,
         intent: records.Intent,

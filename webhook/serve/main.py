@@ -8,7 +8,7 @@ from wsgiref.types import WSGIApplication
 from certs import controller, rotation
 from gpuslice.api import objects
 from gpuslice.k8s import informer, kube
-from gpuslice.server import addresses, healthz, wsgi
+from gpuslice.server import addresses, healthz, worker, wsgi
 from policies.cache import policy_informer
 from webhook.mutate import attach_pods
 from webhook.serve import attach_targets, card_cache, metrics, routes
@@ -27,6 +27,7 @@ def run(
     runtime_class: str | None = None,
     holder_image: str | None = None,
     holder_arguments: tuple[str, ...] = (),
+    block_scale_down: bool = False,
 ) -> None:
     """Serves until SIGTERM. Without a `holder_image`, attaching is off."""
     certificates = rotation.Rotation(tls_dir)
@@ -38,8 +39,9 @@ def run(
         policies = policy_informer.follow(api, namespace)
 
         def not_ready() -> str | None:
-            ready = policies.synced.is_set()
-            return None if ready else f"the policies in namespace {namespace} have not been read yet"
+            if not policies.synced.is_set():
+                return f"the policies in namespace {namespace} have not been read yet"
+            return worker.stalled()
 
         cards = card_cache.CardCache()
         informer.Watch(api, "/api/v1/nodes", objects.Object, cards).start()
@@ -51,6 +53,7 @@ def run(
             policies.check,
             runtime_class,
             attaching=attaching if holder_image else None,
+            block_scale_down=block_scale_down,
         )
         page = metrics.page(lambda: policies.problems, certificates.expiry)
         healthz.serve(health_listen, not_ready, metrics_page=page)

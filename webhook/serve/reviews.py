@@ -28,6 +28,10 @@ log = logging.getLogger(__name__)
 
 _UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
 _OUR_NAMES = (*native_resources.RESOURCES, names.SLOT, names.REQUEST)
+_NO_SCALE_DOWN = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
 
 Verdict = dict[str, Any]  # an AdmissionResponse
 Note = Callable[[str, str, str, str], None]  # takes an admitted pod's namespace, name, intent and policy
@@ -66,6 +70,7 @@ class Mutator:
     runtime_class: str | None = None
     note: Note | None = None  # for programs that embed the webhook; gpuslice passes none
     attaching: attach_pods.Setup | None = None
+    block_scale_down: bool = False
 
     def __call__(self, request: _Request) -> Verdict:
         kind, about = request.kind.kind, {"pod": f"{request.namespace}/{request.name}"}
@@ -93,14 +98,28 @@ class Mutator:
         if names.ATTACH_TO in pod.annotations and pod_request.read(pod, self.policies.settings).intent:
             decision = self._attach_pod(msgspec.json.decode(request.object), namespace)
         else:
-            decision = admission.decide(pod, namespace, self.policies, attaching=self.attaching is not None)
+            decision = admission.decide(
+                pod,
+                namespace,
+                self.policies,
+                attaching=self.attaching is not None,
+                by_variable=self._by_variable(pod),
+            )
         if self.note and decision.intent and pod.metadata:
             name = pod.metadata.name or pod.metadata.generate_name or ""
             self.note(namespace, name, records.encode(decision.intent), decision.policy.name)
         needs_driver = not decision.intent.attach if decision.intent else decision.attachable
         if self.runtime_class and needs_driver and not pod.spec.runtime_class_name:
             decision.patch.append(patches.add("/spec/runtimeClassName", self.runtime_class))
+        if self.block_scale_down and decision.intent:  # the patch has made the map by now, for the intent
+            missing = {key: value for key, value in _NO_SCALE_DOWN.items() if key not in pod.annotations}
+            decision.patch.extend(patches.fields("/metadata/annotations", {}, missing))
         return _allowed(decision.patch, self._warnings(decision))
+
+    def _by_variable(self, pod: pods.Pod) -> Callable[[], bool] | None:
+        """The agents have tried the variable only under the runtime class that GPU pods usually get."""
+        usual = pod.spec.runtime_class_name in (None, "", self.runtime_class)
+        return (self.cards.all_by_variable if usual else lambda: False) if self.cards else None
 
     def _attach_pod(self, body: dict[str, Any], namespace: str) -> admission.Decision:
         attach, patch = attach_pods.prepare(body, namespace, self.attaching)

@@ -23,13 +23,16 @@ def create(
     runtime_class: str | None = None,
     note: reviews.Note | None = None,
     attaching: attach_pods.Setup | None = None,
+    block_scale_down: bool = False,
 ) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = reviews.MAX_BYTES
 
     @app.post(PATH)
     def mutate() -> flask.Response:
-        mutator = reviews.Mutator(current_policies(), catalog, runtime_class, note, attaching)
+        mutator = reviews.Mutator(
+            current_policies(), catalog, runtime_class, note, attaching, block_scale_down
+        )
         return _respond(mutator, metrics.MUTATE)
 
     if check_policy:

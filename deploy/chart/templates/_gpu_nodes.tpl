@@ -33,7 +33,7 @@ affinity:
 
 {{/* Takes (list $ component). */}}
 {{- define "gpuslice.driverAnnotations" -}}
-{{ toJson ((index . 0).Values.agent.podAnnotations | default dict) }}
+{{ merge dict ((index . 0).Values.agent.podAnnotations | default dict) ((index . 0).Values.podAnnotations | default dict) | toJson }}
 {{- end }}
 
 {{- define "gpuslice.driverEnv" -}}

@@ -12,6 +12,24 @@ namespace: {{ (index . 0).Release.Namespace }}
 labels: {{- include "gpuslice.selector" (index . 1) | nindent 2 }}
 {{- end }}
 
+{{/* Takes (list $ component). */}}
+{{- define "gpuslice.podLabels" -}}
+{{ merge (include "gpuslice.selector" (index . 1) | fromYaml) ((index . 0).Values.podLabels | default dict) | toYaml }}
+{{- end }}
+
+{{/* Entries for the end of a container's env. */}}
+{{- define "gpuslice.extraEnv" -}}
+{{ with .Values.extraEnv }}{{ toYaml . }}{{ end }}
+{{- end }}
+
+{{/* For both webhook configurations. AKS would otherwise rewrite their selectors, and fight Helm over them. */}}
+{{- define "gpuslice.hookAnnotations" -}}
+admissions.enforcer/disabled: "true"
+{{- if include "gpuslice.certManager" . }}
+cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpuslice-webhook
+{{- end }}
+{{- end }}
+
 {{/* Without the vendor's suffix, as in v1.33.4-eks-1. */}}
 {{- define "gpuslice.kubernetes" -}}
 {{- $version := regexFind "[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version | default (printf "%s.0" (trimPrefix "v" .Capabilities.KubeVersion.Version)) }}
@@ -56,6 +74,9 @@ securityContext:
   runAsGroup: 65532
   {{- end }}
   seccompProfile: {type: RuntimeDefault}
+{{- with (index (index . 0).Values (index . 1)).affinity }}
+affinity: {{ toJson . }}
+{{- end }}
 topologySpreadConstraints:
   - maxSkew: 1
     topologyKey: kubernetes.io/hostname

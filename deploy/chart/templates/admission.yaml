@@ -4,10 +4,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: gpuslice
-  {{- if include "gpuslice.certManager" . }}
-  annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpuslice-webhook
-  {{- end }}
+  annotations: {{- include "gpuslice.hookAnnotations" . | nindent 4 }}
 webhooks:
   # A GPU pod that got past the webhook could never be placed, so it is refused while the webhook is down.
   - name: gpu-pods.gpuslice.io
@@ -26,7 +23,7 @@ webhooks:
               has(container.resources) && has(container.resources.limits) &&
               container.resources.limits.exists(name,
                 container.resources.limits[name] != '0' && name != 'gpuslice.io/driver' &&
-                (name.startsWith('gpuslice.io/') || name in [
+                (name.startsWith('gpuslice.io/') || name == 'init.gpuslice.io/slot' || name in [
                   {{- range .Values.settings.aliases }} {{ squote .resource }},{{ end }}
                   {{- if .Values.settings.takeOverNvidiaGpu }} 'nvidia.com/gpu',{{ end }}
                   'aliyun.com/gpu-mem', 'elastic-gpu/gpu-percent', 'elasticgpu.com/gpu-core',
@@ -64,7 +61,7 @@ webhooks:
               group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
                 has(container.resources) && has(container.resources.limits) &&
                 container.resources.limits.exists(name,
-                  name.startsWith('gpuslice.io/') && name != 'gpuslice.io/driver' &&
+                  (name.startsWith('gpuslice.io/') || name == 'init.gpuslice.io/slot') && name != 'gpuslice.io/driver' &&
                   container.resources.limits[name] != '0'))))
 
   - name: debuggers.gpuslice.io
@@ -97,10 +94,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: gpuslice
-  {{- if include "gpuslice.certManager" . }}
-  annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpuslice-webhook
-  {{- end }}
+  annotations: {{- include "gpuslice.hookAnnotations" . | nindent 4 }}
 webhooks:
   - name: policies.gpuslice.io
     failurePolicy: Ignore

@@ -3,6 +3,8 @@
 {{- $limits := ne (toString $agent.driverLimits) "false" }}
 {{- $attach := include "gpuslice.attach" . }}
 {{- $cdiDirs := $agent.cdiDirs | default (list "/etc/cdi" "/var/run/cdi") }}
+{{- /* The probe proves something only if it runs as GPU pods do. */}}
+{{- $probe := and (not $agent.driverDir) (has ($agent.runtimeClassName | default "") (list "" .Values.runtimeClassName)) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "gpuslice.metadata" (list . "agent") | nindent 2 }}
@@ -14,17 +16,32 @@ spec:
     matchLabels: {{- include "gpuslice.selector" "agent" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "gpuslice.selector" "agent" | nindent 8 }}
+      labels: {{- include "gpuslice.podLabels" (list . "agent") | nindent 8 }}
       annotations: {{- include "gpuslice.driverAnnotations" (list . "agent") | nindent 8 }}
     spec:
       {{- include "gpuslice.gpuNodePod" (list . "agent") | nindent 6 }}
       terminationGracePeriodSeconds: 60  # it serves the pods already bound to its node before it ends
+      {{- if $probe }}
+      initContainers:
+        # Finds out whether the variable alone gives a container the cards. Init containers then need no slot.
+        - name: variable-probe
+          image: {{ include "gpuslice.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [python3, -S, -c, "import os; os.path.exists('/dev/nvidiactl') and open('/probe/works', 'w')"]
+          env: [{name: NVIDIA_VISIBLE_DEVICES, value: all}]
+          resources: {{ toJson $agent.resources }}
+          securityContext:
+            runAsUser: 65532
+            {{- include "gpuslice.locked" . | nindent 12 }}
+          volumeMounts: [{name: probe, mountPath: /probe}]
+      {{- end }}
       containers:
         - {{ include "gpuslice.container" (list . "agent") | indent 10 | trim }}
           args:
             - agent
             - --namespace={{ .Release.Namespace }}
             - --pod=$(POD_NAME)
+            - --variable-probe=/run/gpuslice-probe/works
             {{- if ne ($agent.handover | default "auto") "auto" }}
             - --handover={{ $agent.handover }}
             {{- end }}
@@ -47,6 +64,7 @@ spec:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             {{- include "gpuslice.driverEnv" . | nindent 12 }}
+            {{- include "gpuslice.extraEnv" . | nindent 12 }}
           ports:
             - {name: status, containerPort: 8082}
           securityContext:
@@ -63,6 +81,7 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/gpuslice}
+            - {name: probe, mountPath: /run/gpuslice-probe, readOnly: true}
             {{- if or $limits $attach }}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             {{- end }}
@@ -78,6 +97,7 @@ spec:
       volumes:
         - {name: device-plugins, hostPath: {path: {{ $agent.devicePluginsDir | default (printf "%s/device-plugins" (clean $agent.kubeletDir)) | quote }}, type: Directory}}
         - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" (clean $agent.kubeletDir) | quote }}, type: Directory}}
+        - {name: probe, emptyDir: {medium: Memory}}
         - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
         {{- if or $limits $attach }}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}

@@ -26,7 +26,7 @@ spec:
     matchLabels: {{- include "gpuslice.selector" "mps" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "gpuslice.selector" "mps" | nindent 8 }}
+      labels: {{- include "gpuslice.podLabels" (list . "mps") | nindent 8 }}
       annotations: {{- include "gpuslice.driverAnnotations" (list . "mps") | nindent 8 }}
     spec:
       {{- include "gpuslice.gpuNodePod" (list . "mps") | nindent 6 }}

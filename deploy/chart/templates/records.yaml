@@ -25,7 +25,7 @@ spec:
       expression: >-
         variables.changed.filter(key,
           key in ['gpuslice.io/intent', 'gpuslice.io/placement', 'gpuslice.io/nomination'] ||
-          key.startsWith('devices.gpuslice.io/'))
+          key.matches('^((memory|core)[.])?devices[.]gpuslice[.]io/'))
   validations:
     - expression: >-
         size(variables.records) == 0 || (
@@ -108,4 +108,34 @@ metadata:
   name: gpuslice-usage
 spec:
   policyName: gpuslice-usage
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuslice-scheduler
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
+  matchConditions:
+    - name: by-the-scheduler
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:gpuslice-scheduler'
+  variables:
+    - {name: after, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
+  validations:
+    - expression: >-
+        object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels &&
+        variables.after.all(key, key == 'gpuslice.io/inventory' || variables.before[?key] == variables.after[?key]) &&
+        variables.before.all(key, key in variables.after)
+      message: gpuslice's scheduler may change only a node's inventory
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuslice-scheduler
+spec:
+  policyName: gpuslice-scheduler
   validationActions: [Deny]

@@ -16,9 +16,8 @@ spec:
     matchLabels: {{- include "gpuslice.selector" "scheduler" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "gpuslice.selector" "scheduler" | nindent 8 }}
-      annotations:
-        checksum/config: {{ sha256sum $config }}
+      labels: {{- include "gpuslice.podLabels" (list . "scheduler") | nindent 8 }}
+      annotations: {{ merge (dict "checksum/config" (sha256sum $config)) (.Values.podAnnotations | default dict) | toJson }}
     spec:
       {{- include "gpuslice.pod" (list . "scheduler" .Values.scheduler) | nindent 6 }}
       {{- include "gpuslice.replica" (list . "scheduler") | nindent 6 }}
@@ -27,9 +26,17 @@ spec:
       initContainers:
         - {{ include "gpuslice.container" (list . "extender") | indent 10 | trim }}
           restartPolicy: Always
-          args: [extender, "--namespace={{ .Release.Namespace }}", "--pod=$(POD_NAME)"]
+          args:
+            - extender
+            - --namespace={{ .Release.Namespace }}
+            - --pod=$(POD_NAME)
+            {{- with (.Values.autoscaling).nodeGroups }}
+            - {{ printf "--node-groups=%s" (toJson .) | quote }}
+            - {{ printf "--placeholder-image=%s" (include "gpuslice.image" $) | quote }}
+            {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            {{- include "gpuslice.extraEnv" . | nindent 12 }}
           ports:
             - {name: status, containerPort: 8081}
           securityContext: {{- include "gpuslice.locked" . | nindent 12 }}
@@ -45,6 +52,14 @@ spec:
             - --authentication-skip-lookup
             - --pod-max-in-unschedulable-pods-duration=20s
           resources: {{ toJson .Values.scheduler.resources }}
+          {{- with .Values.extraEnv }}
+          env: {{ toJson . }}
+          {{- end }}
+          # It fails until the caches are filled, which a scheduler of the wrong release never manages.
+          readinessProbe:
+            httpGet: {path: /readyz, port: 10259, scheme: HTTPS}
+            periodSeconds: 2
+            timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
             initialDelaySeconds: 10

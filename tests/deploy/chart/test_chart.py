@@ -72,7 +72,10 @@ def test_another_namespace_is_used_everywhere(render, mode):
 
 def test_another_kubelet_directory_is_mounted(render):
     def mounted(**agent):
-        return {volume["hostPath"]["path"] for volume in pod_of(render(agent=agent), "agent")["volumes"]}
+        return {
+            volume.get("hostPath", {}).get("path")
+            for volume in pod_of(render(agent=agent), "agent")["volumes"]
+        }
 
     assert mounted(kubeletDir="/k0s/") >= {"/k0s/device-plugins", "/k0s/pod-resources"}
     assert mounted(kubeletDir="/k0s", devicePluginsDir="/plugins") >= {"/plugins", "/k0s/pod-resources"}
@@ -198,3 +201,40 @@ def test_openshift_gets_the_scc_and_chooses_the_user_ids(render, openshift):
 def test_values_stored_by_the_first_release_give_the_default_hand_over(render):
     added = ("handover", "cdiDirs", "driverDir", "runtimeClassName", "podAnnotations", "gpuNodeLabelKeys")
     assert pod_of(render(*(f"--set=agent.{key}=null" for key in added)), "agent") == pod_of(render(), "agent")
+
+
+def test_a_webhook_on_the_host_network_needs_free_ports_and_does_not_surge(render):
+    with pytest.raises(messages.ClusterError, match="the kubelet has port 10250"):
+        render(webhook={"hostNetwork": True})
+    objects = render(webhook={"hostNetwork": True, "port": 10260, "statusPort": 10261})
+    (container,) = pod_of(objects, "webhook")["containers"]
+    assert pod_of(objects, "webhook")["hostNetwork"]
+    assert [port["containerPort"] for port in container["ports"]] == [10260, 10261]
+    assert {"--listen=:10260", "--health-listen=:10261"} <= set(container["args"])
+    assert objects["Deployment", "gpuslice-webhook"]["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
+
+
+def test_the_usual_values_reach_every_pod_and_cannot_break_its_selector(render):
+    proxy, labels = {"name": "NO_PROXY", "value": "10.0.0.0/8"}, {"a": "1", "app.kubernetes.io/name": "x"}
+    objects = render(enabled=True, podAnnotations={"b": "2"}, podLabels=labels, extraEnv=[proxy])
+    for (kind, name), found in objects.items():
+        if kind in ("Deployment", "DaemonSet"):
+            template = found["spec"]["template"]
+            wanted = found["spec"]["selector"]["matchLabels"] | {"a": "1"}
+            assert (template["metadata"]["labels"], template["metadata"]["annotations"]["b"]) == (wanted, "2")
+            assert name == "gpuslice-mps" or proxy in template["spec"]["containers"][0]["env"]
+
+
+def test_aks_is_told_to_leave_the_rules_alone_and_the_scheduler_has_a_readiness_probe(render):
+    objects = render()
+    for rules in (MUTATING, VALIDATING):
+        assert objects[rules]["metadata"]["annotations"]["admissions.enforcer/disabled"] == "true"
+    assert pod_of(objects, "scheduler")["containers"][0]["readinessProbe"]["httpGet"]["path"] == "/readyz"
+
+
+def test_node_totals_block_scale_down_and_exclude_node_groups(render):
+    totals = {"nodeTotals": True}
+    assert "--block-scale-down" in pod_of(render(agent=totals), "webhook")["containers"][0]["args"]
+    group = {"nodeSelector": {"a": "b"}, "cards": 1, "model": "T4", "memory": "15Gi"}
+    with pytest.raises(messages.ClusterError, match="two nodes for one pod"):
+        render(agent=totals, autoscaling={"nodeGroups": [group]})

@@ -11,7 +11,7 @@ def template(objects, part="mps"):
 
 def mounts(pod, container):
     """The node's path by the container's."""
-    paths = {volume["name"]: volume["hostPath"]["path"] for volume in pod["volumes"]}
+    paths = {volume["name"]: volume.get("hostPath", {}).get("path") for volume in pod["volumes"]}
     return {mount["mountPath"]: paths[mount["name"]] for mount in container["volumeMounts"]}
 
 

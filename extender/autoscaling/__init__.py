@@ -1,0 +1,1 @@
+"""Tells a node autoscaler, through placeholder pods, that waiting pods need another GPU node."""
