@@ -1,5 +1,5 @@
-# Every target sets up what it needs. KUBERNETES_VERSION, KUBELET, NODE, CARDS and KEEP_LOGS change the
-# local cluster: see docs/development/local-cluster.md.
+# Every target sets up what it needs. KUBERNETES_VERSION, KUBELET, NODE, CARDS, IP_FAMILY and KEEP_LOGS
+# change the local cluster: see docs/development/local-cluster.md.
 PYTHON ?= python3
 BIN := .venv/bin
 

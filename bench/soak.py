@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import json
 import math
 import re
@@ -14,18 +15,21 @@ from typing import Any
 import click
 import yaml
 
-from bench.soaking import checker, faults, load
+from bench.soaking import checker, faults, load, upgrade
 from bench.support import memory, scale
 from deploy.local import cluster, layout
 from deploy.local.gpu_node import card_files
+from gpuslice.api import names
 from gpuslice.k8s import kube
 
 _CARD_MIB = 16 * 1024
-_NODES = {layout.NODE: 2, "node-2": 12, "node-3": 12, "node-4": 12}  # cards on each
+_NODES = {layout.NODE: 6, "node-2": 12, "node-3": 12, "node-4": 12}  # cards on each
 _SETTLE_SECONDS = 150  # without progress; the extender reserves for an unanswered Binding for 70 s
 _PODS_PER_ROUND = 2500
 _STALL_SECONDS = 300
 _MOST_GROWTH = 1.1
+_ROOMS_FREED = 8  # one at a time in each calm period, to see who gets them
+MUST_BE_ZERO = ("wrongCard", "overCommitted", "leaked", "stuck", "lostPods", "outOfOrder")
 _FORCE = {"gracePeriodSeconds": "0"}
 
 
@@ -62,6 +66,17 @@ def _remaining(find: Callable[[], set[str]]) -> set[str]:
     return found
 
 
+def _stuck(pods: load.Load, judge: checker.Checker) -> set[str]:
+    with pods.lock:
+        return judge.stuck()
+
+
+def _leaked(local: cluster.Cluster, pods: load.Load, judge: checker.Checker) -> set[str]:
+    claims = json.loads(local.get("extender", "/ledger"))["claims"]
+    with pods.lock:
+        return judge.leaked(claims)
+
+
 class _Soak:
     def __init__(self, local: cluster.Cluster, seed: int) -> None:
         self._local = local
@@ -80,8 +95,12 @@ class _Soak:
         self.faults = faults.Faults(local, self.load, {node: _cards(node) for node in _NODES}, port, seed)
         for node in _NODES:
             self.faults.label(node)
+        self._stuck = functools.partial(_stuck, self.load, self.checker)
+        self._leaked = functools.partial(_leaked, local, self.load, self.checker)
         self.stuck: set[str] = set()
         self.leaked: set[str] = set()
+        self.out_of_order: set[str] = set()
+        self.served_in_calm = 0
         self.waiting_when_settled: list[int] = []
         self.seconds_to_settle: list[float] = []
         self.memory_mib: dict[str, list[int]] = collections.defaultdict(list)
@@ -93,6 +112,9 @@ class _Soak:
             with self.load.lock:
                 made, verified = self.load.created.total(), self.checker.verified.copy()
             unchecked = max(pods // 2 - verified.total(), 0) + (not verified[load.REAL])
+            real = max(math.ceil(load.REAL_FRACTION * made) - self.load.created[load.REAL], 0)
+            unchecked += real if made >= pods else 0
+            self.load.only_real = made >= pods and real > 0
             return max(pods - made, 0) + unchecked + max(fault_count - self.faults.done.total(), 0)
 
         def inject() -> None:
@@ -126,10 +148,21 @@ class _Soak:
         began = time.monotonic()
         self.stuck |= _remaining(self._stuck)
         self.seconds_to_settle.append(round(time.monotonic() - began, 1))
+        self._check_order()
         self.waiting_when_settled.append(len(self.load.waiting()))
         for component in faults.OUR_COMPONENTS:
             self.memory_mib[component].append(memory.resident_mib(self._local, component))
         click.echo(f"{self.load.created.total()} pods, {self.faults.done.total()} faults", err=True)
+
+    def _check_order(self) -> None:
+        running = (pod for pod in self.load.pods() if pod["status"].get("phase") == "Running")
+        for pod in [pod for pod in running if pod["spec"]["nodeName"] != layout.NODE][:_ROOMS_FREED]:
+            waited = {pod["metadata"]["uid"] for pod in self.load.waiting()}
+            self.load.remove([pod])
+            self.stuck |= _remaining(self._stuck)
+            self.served_in_calm += len(waited) - len(self.load.waiting())
+            with self.load.lock:
+                self.out_of_order |= self.checker.passed_over(waited)
 
     def empty(self) -> None:
         def is_empty() -> bool:
@@ -137,20 +170,33 @@ class _Soak:
                 return not (self._local.api.delete(scale.PODS, _FORCE)["items"] or self.load.pods())
             return False
 
+        self.checker.deleted_by_load.update(pod["metadata"]["uid"] for pod in self.load.pods())
         self._local.processes.wait("the pods to go", is_empty)
         self.leaked |= _remaining(self._leaked)
 
-    def _stuck(self) -> set[str]:
-        with self.load.lock:
-            return self.checker.stuck()
 
-    def _leaked(self) -> set[str]:
-        claims = json.loads(self._local.get("extender", "/ledger"))["claims"]
-        with self.load.lock:
-            return self.checker.leaked(claims)
+def run_upgrade(seed: int) -> dict[str, Any]:
+    """On a cluster of its own, where gpuslice runs as the chart's pods."""
+    cards = _cards(layout.NODE)
+    judge = checker.Checker(
+        {str(card["uuid"]): (layout.NODE, load.REAL, _CARD_MIB) for card in cards}, first_release=True
+    )
+    with cluster.running(cluster.Options(cards=cards)) as local:
+        upgrade.install_release(local, cards)
+        local.api.patch(f"/api/v1/nodes/{layout.NODE}", {"metadata": {"labels": {checker.GROUP: load.REAL}}})
+        with contextlib.closing(load.Load(local.api, judge, seed, only_real=True)) as pods:
+            upgrade.under_load(local, pods)
+            stuck = _remaining(functools.partial(_stuck, pods, judge))
+            leaked = _remaining(functools.partial(_leaked, local, pods, judge))
+    counts = (judge.wrong_card, judge.over_committed, leaked, stuck, judge.lost)
+    return dict(zip(MUST_BE_ZERO, map(len, counts), strict=False)) | {
+        "pods": pods.created.total(),
+        "refusedByKubelet": len(judge.refused_by_kubelet),
+        "evidence": [*judge.evidence, *judge.lost.values(), *judge.refused_by_kubelet.values()],
+    }
 
 
-def run(seed: int, pods: int, fault_count: int) -> dict[str, Any]:
+def run(seed: int, pods: int, fault_count: int, *, plant_lost_pods: bool = False) -> dict[str, Any]:
     options = cluster.Options(cards=_cards(layout.NODE), chart=False)
     with cluster.running(options) as local, contextlib.closing((soak := _Soak(local, seed)).load):
         began, rounds = time.monotonic(), -(-pods // _PODS_PER_ROUND)
@@ -159,6 +205,10 @@ def run(seed: int, pods: int, fault_count: int) -> dict[str, Any]:
             soak.faults.spare_our_components = number > max(rounds // 2, 1)
             soak.run_load(pods * number // rounds, fault_count * number // rounds)
             soak.settle()
+        soak.run_load(pods, fault_count)  # the real kubelet catches up with the pods that filled the others
+        if plant_lost_pods:  # such init containers keep their slot, so the kubelet really ends their pods
+            soak.empty()
+            soak.faults.restart_kubelet_with_slow_agent({names.FRAMEWORKS: "pytorch"})
         soak.empty()
     refusals = (re.sub(r"\S*\d\S*", "N", text)[:160] for text in soak.checker.refused_by_kubelet.values())
     return {
@@ -167,6 +217,7 @@ def run(seed: int, pods: int, fault_count: int) -> dict[str, Any]:
         "realKubelet": local.real_kubelet,
         "seconds": round(time.monotonic() - began),
         "pods": soak.load.created.total(),
+        "realPods": soak.load.created[load.REAL] * local.real_kubelet,
         "podsVerified": soak.checker.verified,
         "faults": soak.faults.done.total(),
         "faultsByKind": soak.faults.done,
@@ -183,6 +234,11 @@ def run(seed: int, pods: int, fault_count: int) -> dict[str, Any]:
         "overCommitted": len(soak.checker.over_committed),
         "leaked": len(soak.leaked),
         "stuck": len(soak.stuck),
+        "lostPods": len(soak.checker.lost),
+        "losses": list(soak.checker.lost.values()),
+        "lostToReboots": len(soak.checker.lost_to_reboots),
+        "outOfOrder": len(soak.out_of_order),
+        "servedInCalm": soak.served_in_calm,
     }
 
 
@@ -192,10 +248,22 @@ def run(seed: int, pods: int, fault_count: int) -> dict[str, Any]:
 @click.option(
     "--faults", "fault_count", type=click.IntRange(min=0), help="One for each 50 pods, if not given."
 )
-def command(seed: int, pods: int, fault_count: int | None) -> None:
-    result = run(seed, pods, pods // 50 if fault_count is None else fault_count)
+@click.option(
+    "--upgrade/--no-upgrade", "with_upgrade", default=True, help="Also upgrade from the first release."
+)
+@click.option(
+    "--plant-lost-pods", is_flag=True, help="End with a fault that loses pods, to show it is counted."
+)
+def command(
+    seed: int, pods: int, fault_count: int | None, with_upgrade: bool = False, plant_lost_pods: bool = False
+) -> None:
+    result = run(
+        seed, pods, pods // 50 if fault_count is None else fault_count, plant_lost_pods=plant_lost_pods
+    )
+    if with_upgrade and result["realKubelet"]:
+        result["upgrade"] = run_upgrade(seed)
+        for count in MUST_BE_ZERO:
+            result[count] += result["upgrade"].get(count, 0)
     click.echo(json.dumps(result))
-    if result["memoryGrowth"] > _MOST_GROWTH or any(
-        result[count] for count in ("wrongCard", "overCommitted", "leaked", "stuck")
-    ):
+    if result["memoryGrowth"] > _MOST_GROWTH or any(result[count] for count in MUST_BE_ZERO):
         sys.exit(1)

@@ -22,6 +22,7 @@ LONG = ("test_attach", "test_mps", "test_probe", "test_shell")
 # In `make test-long` the lanes take about as long as each other.
 SECOND_LANE = (
     "test_attach",
+    "test_bad_days",
     "test_churn",
     "test_leftover_pods",
     "test_manifests",

@@ -4,30 +4,42 @@ It believes the first placement that it sees on a pod, and the request as the lo
 """
 
 import collections
+import itertools
 import json
-from collections.abc import Iterable, Mapping
+import operator
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 Pod = dict[str, Any]
 Amounts = dict[str, tuple[int, int]]  # by card UUID: MiB and core
 
 WANTS = "soak.example.com/wants"  # by container: MiB and core
+LASTS = "soak.example.com/lasts"  # its containers run until the pod is deleted
 GROUP = "soak.example.com/group"
 VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "GPUSLICE_CARDS", "GPUSLICE_MEMORY_MIB", "GPUSLICE_CORE")
 UNSET = "-"
+INIT = "init"  # the name of an init container, which asks for no more than the first container
 _PLACEMENT = "gpuslice.io/placement"
 _RECORDED = "standin.gpuslice.io/env"
 
 
 class Checker:
-    def __init__(self, cards: Mapping[str, tuple[str, str, int]]) -> None:
-        """`cards` gives each UUID's node, group of nodes, and MiB."""
+    def __init__(self, cards: Mapping[str, tuple[str, str, int]], *, first_release: bool = False) -> None:
+        """`cards` gives each UUID's node, group and MiB. The first release sets no GPUSLICE_CARDS."""
+        self._first_release = first_release
         self.pods: dict[str, Pod] = {}
         self.wrong_card: set[str] = set()
         self.evidence: list[str] = []  # for each of those, what was told and what was placed
         self.over_committed: set[str] = set()
         self.verified: collections.Counter[str] = collections.Counter()  # by group
         self.refused_by_kubelet: dict[str, str] = {}
+        self.lost: dict[str, str] = {}  # by UID: running pods that ended although nobody asked
+        self.lost_to_reboots: set[str] = set()
+        self.deleted_by_load: set[str] = set()
+        self.rebooted: set[str] = set()  # the pods that were on a node when it went down
+        self._running: set[str] = set()
+        self._arrival: dict[str, int] = {}
+        self._serial = itertools.count()
         self._cards = cards
         self._shares: dict[str, dict[str, list[dict[str, Any]]]] = {}
         self._allocated: dict[str, Amounts] = {}
@@ -44,6 +56,8 @@ class Checker:
     def see(self, change: str, pod: Pod) -> None:
         uid, annotations = pod["metadata"]["uid"], pod["metadata"].get("annotations", {})
         self.pods[uid] = pod
+        self._arrival.setdefault(uid, next(self._serial))
+        self._check_lasts(uid, pod, gone=change == "DELETED")
         if pod["spec"].get("nodeName") and uid not in self._shares:
             self._shares[uid] = json.loads(annotations[_PLACEMENT])["containers"]
             if not _finished(pod):
@@ -51,11 +65,14 @@ class Checker:
         if uid in self._shares and uid not in self._checked:
             self._check_containers(uid, pod)
         if pod["status"].get("reason") == "UnexpectedAdmissionError":
-            self.refused_by_kubelet[uid] = pod["status"]["message"]
+            if uid in self.rebooted:
+                self.lost_to_reboots.add(uid)
+            else:
+                self.refused_by_kubelet[uid] = pod["status"]["message"]
         if change == "DELETED" or _finished(pod):
             self._allocated.pop(uid, None)
         if change == "DELETED":
-            del self.pods[uid]
+            del self.pods[uid], self._arrival[uid]
             self._shares.pop(uid, None)
             self._checked.discard(uid)
 
@@ -76,21 +93,56 @@ class Checker:
     def stuck(self) -> set[str]:
         """Pods that are bound and do not start, or that wait though a node has room and nothing is broken."""
         used = self._used()
-        free: dict[tuple[str, str], list[tuple[int, int]]] = collections.defaultdict(list)
-        for uuid, (node, group, mib) in self._cards.items():
-            free[group, node].append((mib - used[uuid][0], 100 - used[uuid][1]))
         unstarted = {uid for uid in self._allocated if self.pods[uid]["status"].get("phase") == "Pending"}
         return unstarted | {
             uid
             for uid, pod in self.pods.items()
-            if not pod["spec"].get("nodeName")
-            for (group, _), cards in free.items()
-            if group == pod["spec"]["nodeSelector"][GROUP] and _fits(list(_wants(pod).values()), cards)
+            if not pod["spec"].get("nodeName") and self._has_room(pod, used)
         }
 
-    def _used(self) -> dict[str, list[int]]:
+    def passed_over(self, waited: Collection[str]) -> set[str]:
+        """Of the pods that `waited` when one room came free, those whose turn a pod behind them took."""
+        served = [uid for uid in waited if uid in self._allocated]
+        return {
+            uid
+            for uid in waited
+            if uid in self.pods and not self.pods[uid]["spec"].get("nodeName")
+            if (behind := [other for other in served if self._rank(other) > self._rank(uid)])
+            if self._has_room(self.pods[uid], self._used(without=behind))
+        }
+
+    def _rank(self, uid: str) -> tuple[int, str, int]:
+        pod = self.pods[uid]
+        return (
+            -pod["spec"].get("priority", 0),
+            pod["metadata"].get("creationTimestamp", ""),
+            self._arrival[uid],
+        )
+
+    def _has_room(self, pod: Pod, used: Mapping[str, list[int]]) -> bool:
+        free: dict[str, list[tuple[int, int]]] = collections.defaultdict(list)
+        for uuid, (node, group, mib) in self._cards.items():
+            if group == pod["spec"]["nodeSelector"][GROUP]:
+                free[node].append((mib - used[uuid][0], 100 - used[uuid][1]))
+        wants = [amounts for name, amounts in _wants(pod).items() if name != INIT]
+        return any(_fits(wants, cards) for cards in free.values())
+
+    def _check_lasts(self, uid: str, pod: Pod, *, gone: bool) -> None:
+        states = [status["state"] for status in pod["status"].get("containerStatuses", ())]
+        runs = bool(states) and all("running" in state for state in states)
+        if runs and not (gone or _finished(pod) or "deletionTimestamp" in pod["metadata"]):
+            if LASTS in pod["metadata"].get("annotations", {}):
+                self._running.add(uid)
+        elif uid in self._running:
+            self._running.remove(uid)
+            if uid in self.rebooted:
+                self.lost_to_reboots.add(uid)
+            elif uid not in self.deleted_by_load:
+                self.lost[uid] = f"{pod['metadata'].get('name')}: {pod['status'].get('phase')}, {states}"
+
+    def _used(self, without: Collection[str] = ()) -> dict[str, list[int]]:
         used = {uuid: [0, 0] for uuid in self._cards}
-        for amounts in self._allocated.values():
+        for amounts in (amounts for uid, amounts in self._allocated.items() if uid not in without):
             for uuid, (mib, core) in amounts.items():
                 used[uuid][0] += mib
                 used[uuid][1] += core
@@ -98,9 +150,10 @@ class Checker:
 
     def _allocate(self, uid: str) -> None:
         amounts = self._allocated[uid] = {}
-        for share in (share for shares in self._shares[uid].values() for share in shares):
+        for name, (share,) in sorted(self._shares[uid].items(), key=lambda item: item[0] == INIT):
             mib, core = amounts.get(share["uuid"], (0, 0))
-            amounts[share["uuid"]] = (mib + share["memoryMiB"], core + share["core"])
+            combine = max if name == INIT else operator.add  # it has ended before the others start
+            amounts[share["uuid"]] = (combine(mib, share["memoryMiB"]), combine(core, share["core"]))
         used = self._used()
         if any(used[uuid][0] > self._cards[uuid][2] or used[uuid][1] > 100 for uuid in amounts):
             self.over_committed.add(uid)
@@ -111,6 +164,7 @@ class Checker:
             (share,) = self._shares[uid][name]
             mib, core = _wants(pod)[name]
             right = _right_variables(pod, share["uuid"], mib, core)
+            right += [[share["uuid"], UNSET, str(mib), str(core)]] * self._first_release
             if told not in right or self._cards[share["uuid"]][0] != pod["spec"]["nodeName"]:
                 if uid not in self.wrong_card:
                     where = f"{pod['metadata'].get('name')}/{name} ({uid}) on {pod['spec']['nodeName']}"
@@ -147,7 +201,10 @@ def _seen_inside(pod: Pod) -> dict[str, list[str]]:
         }
     messages = {
         status["name"]: status["state"].get("terminated", {}).get("message", "")
-        for status in pod["status"].get("containerStatuses", ())
+        for status in (
+            *pod["status"].get("initContainerStatuses", ()),
+            *pod["status"].get("containerStatuses", ()),
+        )
     }
     return {name: text.split()[1:] for name, text in messages.items() if text.startswith("saw")}
 

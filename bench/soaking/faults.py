@@ -6,7 +6,9 @@ import functools
 import http.client
 import random
 import signal
+import socket
 import time
+import urllib.parse
 from collections.abc import Callable, Iterator, Mapping
 
 from bench.soaking import checker, load
@@ -18,6 +20,7 @@ from gpuslice.k8s import kube
 
 OUR_COMPONENTS = ("webhook", "extender", "agent")
 _LONG_PAUSE_SECONDS = 12  # longer than the API server waits for the webhook, or the agent for the kubelet
+_SLOW_AGENT_SECONDS = 3
 _POLICIES = f"/api/v1/namespaces/{names.NAMESPACE}/configmaps"
 _HEAD = "apiVersion: gpuslice.io/v1\nname: soak\n"
 _NO_RULES = _HEAD + "kind: PlacementPolicy"
@@ -61,6 +64,13 @@ class Faults:
             "pod record corrupt": self._corrupt_pod,
             "node record corrupt": self._corrupt_node,
         }
+        self._kinds["API overloaded"] = lambda: self._tell_proxy("throttle")
+        self._kinds["connections stalled"] = self._stall_connections
+        self._slow_kinds: dict[str, Callable[[], object]] = {
+            "node rebooted": self._reboot,
+            "kubelet restarted with a slow agent": self.restart_kubelet_with_slow_agent,
+            "pod force-deleted with a slow agent": self._force_delete_with_slow_agent,
+        }
         self._upcoming: list[str] = []
         local.api.create(_POLICIES, {"metadata": {"name": "soak", "labels": {names.POLICY: "true"}}})
         local.api.delete(
@@ -68,25 +78,25 @@ class Faults:
         )
 
     def inject(self) -> None:
-        """Takes the next of a shuffled list of 31, so that every kind of fault comes up."""
+        """Takes the next of a shuffled list of 38, so that every kind of fault comes up."""
         if not self._upcoming:
             components = (*OUR_COMPONENTS, "scheduler", "kubelet", "apiserver")
             self._upcoming = [
                 *self._kinds,
                 *self._kinds,
+                *(self._slow_kinds if self._local.real_kubelet else ()),
                 *(f"{component} {how}" for component in components for how in ("killed", "paused")),
             ]
             self._upcoming.append("extender killed")
             self._rng.shuffle(self._upcoming)
         kind = self._upcoming.pop()
-        if not (
-            self.spare_our_components and kind in (f"{component} killed" for component in OUR_COMPONENTS)
-        ):
+        kills_ours = kind in ("node rebooted", *(f"{component} killed" for component in OUR_COMPONENTS))
+        if not (self.spare_our_components and kills_ours):
             self.cause(kind)
 
     def cause(self, kind: str) -> None:
         """Returns once the cluster has recovered, or the next fault would trip over what this one left."""
-        act = self._kinds.get(kind) or functools.partial(self._interrupt, *kind.split())
+        act = (self._kinds | self._slow_kinds).get(kind) or functools.partial(self._interrupt, *kind.split())
         happened = act() is not False
         self._retry(self._local.wait_ready)
         self.done[kind] += happened
@@ -94,6 +104,40 @@ class Faults:
     def label(self, node: str) -> None:
         labels = {checker.GROUP: load.REAL if node == layout.NODE else load.STANDIN}
         self._retry(lambda: self._local.api.patch(f"/api/v1/nodes/{node}", {"metadata": {"labels": labels}}))
+
+    def restart_kubelet_with_slow_agent(self, annotations: Mapping[str, str] | None = None) -> None:
+        """Under running pods whose init containers had a share, and which have these annotations."""
+        kept = self._load.start_lasting(2, annotations)
+        self._local.kill("kubelet")
+        with self._paused("agent"):
+            self._local.start("kubelet")
+            time.sleep(_SLOW_AGENT_SECONDS)
+        # A pod that the kubelet has refused is ended before a new one has started.
+        self._load.remove([*kept, *self._load.start_lasting(1)])
+
+    def _reboot(self) -> None:
+        self._local.reboot(while_down=self._load.expect_reboot)
+
+    def _force_delete_with_slow_agent(self) -> None:
+        with self._paused("agent"):
+            time.sleep(1.5)  # for the kubelet to be waiting for the agent
+            for pod in self._load.pods():
+                if pod["spec"].get("nodeName") == layout.NODE and pod["status"].get("phase") == "Pending":
+                    self._load.delete(pod, force=True)
+                    self._load.create(self._load.manifest(pod["metadata"]["name"], load.REAL, self._rng))
+
+    def _stall_connections(self) -> None:
+        rules = self._local.api.get(names.WEBHOOK_CONFIGURATIONS[0])["webhooks"]
+        url = urllib.parse.urlsplit(rules[0]["clientConfig"]["url"])
+        with contextlib.ExitStack() as held:
+            for _ in range(40):
+                held.enter_context(socket.create_connection((url.hostname, url.port))).sendall(
+                    b"\x16\x03\x01"
+                )
+            self._wait_a_moment()
+            self._local.api.create(
+                scale.PODS, self._load.manifest("dry", load.REAL, self._rng), {"dryRun": "All"}
+            )
 
     def _interrupt(self, component: str, how: str) -> bool:
         node = self._rng.choice([layout.NODE, self._standin_node()])

@@ -2,11 +2,13 @@
 
 import collections
 import contextlib
+import functools
 import json
 import random
 import threading
 import time
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from typing import Any
 
@@ -18,13 +20,17 @@ from gpuslice.api import names
 from gpuslice.k8s import kube
 
 REAL, STANDIN = "node-1", "others"  # the two groups of nodes
-_LIVE_PODS = {REAL: 5, STANDIN: 150}  # a real container costs about twenty times the CPU
-_REAL_FRACTION = 0.03
+_LIVE_PODS = {REAL: 12, STANDIN: 150}
+REAL_FRACTION = 0.2
+URGENT = "soak-urgent"  # a PriorityClass that does not preempt
+_KEPT = "soak.example.com/kept"  # the load leaves it running
+_LASTING = "trap 'exit 0' TERM; sleep 9999 & wait"
 _VARIABLES = " ".join(f"${{{name}:-{checker.UNSET}}}" for name in checker.VARIABLES)
 _REPORT = f'echo "saw {_VARIABLES}" >/dev/termination-log'
 _TICK_SECONDS = 0.05
 _WAITING_WHEN_FULL = 20
 _BATCH = 8
+_LEAD = 100  # pods by which one group may be ahead, so that it goes on while the other is down
 _TIMEOUT_SECONDS = 300
 
 
@@ -37,17 +43,23 @@ def _wait(goal: str, reached: Callable[[], bool]) -> None:
 
 
 class Load:
-    def __init__(self, api: kube.Client, judge: checker.Checker, seed: int) -> None:
+    def __init__(
+        self, api: kube.Client, judge: checker.Checker, seed: int, *, only_real: bool = False
+    ) -> None:
         self.lock = threading.Lock()  # guards the checker
         self.created: collections.Counter[str] = collections.Counter()
         self.failure: BaseException | None = None
         self._api = api
+        self.only_real = only_real
         self._checker = judge
         self._rng = random.Random(seed)
         self._serial = 0
         self._due: dict[str, float] = {}  # by UID: when to delete it
         self._pool = futures.ThreadPoolExecutor(4)
         self._stopped = threading.Event()
+        urgent = {"metadata": {"name": URGENT}, "value": 900, "preemptionPolicy": "Never"}
+        with kube.ignoring(409):
+            api.create("/apis/scheduling.k8s.io/v1/priorityclasses", urgent)
         threading.Thread(target=self._follow, daemon=True).start()
 
     def close(self) -> None:
@@ -67,6 +79,11 @@ class Load:
             _wait("the scheduler to have tried every pod", self._all_tried)
         running = [pod for pod in self.pods() if pod["status"].get("phase") == "Running"]
         self.remove(self._rng.sample(running, min(len(running), 3)))
+
+    def expect_reboot(self) -> None:
+        with self.lock:
+            on_node = (uid for uid, pod in self._checker.pods.items() if pod["spec"].get("nodeName") == REAL)
+            self._checker.rebooted.update(on_node)
 
     def remove(self, pods: Sequence[checker.Pod]) -> None:
         """Returns once the checker has seen them go."""
@@ -92,8 +109,14 @@ class Load:
             if self._is_due(pod, now)
         ]
         live = collections.Counter(pod["spec"]["nodeSelector"][checker.GROUP] for pod in pods)
-        groups = [STANDIN] * min(_LIVE_PODS[STANDIN] - live[STANDIN], _BATCH)
-        if live[REAL] < _LIVE_PODS[REAL] and self.created[REAL] <= _REAL_FRACTION * self.created.total() + 5:
+        # The real kubelet is the slower, so it sets the pace.
+        due = int(self.created[REAL] / REAL_FRACTION) - self.created.total()
+        groups = (
+            []
+            if self.only_real
+            else [STANDIN] * min(_LIVE_PODS[STANDIN] - live[STANDIN], _BATCH, due + _LEAD)
+        )
+        if live[REAL] < _LIVE_PODS[REAL] and (due < _LEAD or self.only_real):
             groups.append(REAL)
         for group in groups:
             self._serial += 1
@@ -105,30 +128,34 @@ class Load:
         }
         time.sleep(_TICK_SECONDS)
 
+    def start_lasting(self, count: int, annotations: Mapping[str, str] | None = None) -> list[checker.Pod]:
+        """Returns once they run on the real kubelet, each after an init container with a share."""
+        wanted = {f"{'planted' if annotations else 'kept'}-{uuid.uuid4().hex[:8]}" for _ in range(count)}
+        for name in wanted:
+            pod = _manifest(name, REAL, {checker.INIT: [64, 0], "c0": [64, 0]}, _LASTING)
+            pod["metadata"]["annotations"] |= {_KEPT: "true", **(annotations or {})}
+            pod["spec"]["priorityClassName"] = URGENT
+            _wait("a pod to be admitted", functools.partial(self.create, pod))
+
+        def started() -> list[checker.Pod]:
+            ours = (pod for pod in self.pods() if pod["metadata"]["name"] in wanted)
+            return [pod for pod in ours if pod["status"].get("phase") != "Pending"]
+
+        _wait("the lasting pods to run", lambda: len(started()) == count)
+        return started()
+
     def manifest(self, name: str, group: str, rng: random.Random) -> scale.Manifest:
         wants = {
             f"c{n}": [rng.choice([1024, 2048, 4096, 8192]) + rng.randrange(4), rng.choice([0, 0, 10, 30])]
             for n in range(rng.choice([1, 1, 1, 2]))
         }
-        ending = rng.choice(
-            ["exit 0", "exit 1", *["trap 'exit 0' TERM; sleep 600 & wait"] * (1 if group == REAL else 4)]
-        )
-        containers = [
-            {
-                "name": container,
-                "image": images.NAME,
-                "command": ["sh", "-c", f"{_REPORT}; {ending}"],
-                "resources": {"limits": {names.MEMORY: f"{mib}Mi", names.CORE: core}},
-            }
-            for container, (mib, core) in wants.items()
-        ]
-        spec = {
-            "restartPolicy": "Never",
-            "automountServiceAccountToken": False,
-            "nodeSelector": {checker.GROUP: group},
-        }
-        metadata = {"name": name, "annotations": {checker.WANTS: json.dumps(wants)}}
-        return {"metadata": metadata, "spec": {**spec, "containers": containers}}
+        ending = rng.choice(["exit 0", "exit 1", *[_LASTING] * (1 if group == REAL else 4)])
+        if rng.random() < 0.1:
+            wants[checker.INIT] = [512, 0]
+        pod = _manifest(name, group, wants, ending)
+        if rng.random() < 0.15:
+            pod["spec"]["priorityClassName"] = URGENT
+        return pod
 
     def create(self, pod: scale.Manifest) -> bool:
         try:
@@ -145,6 +172,7 @@ class Load:
             "preconditions": {"uid": pod["metadata"]["uid"]},
             "gracePeriodSeconds": 0 if force else 5,
         }
+        self._checker.deleted_by_load.add(pod["metadata"]["uid"])
         with contextlib.suppress(kube.ApiError):
             self._api.text(f"{scale.PODS}/{pod['metadata']['name']}", method="DELETE", body=options)
 
@@ -168,6 +196,8 @@ class Load:
     def _is_due(self, pod: checker.Pod, now: float) -> bool:
         """Most pods get to run. A few are deleted whatever their state, also while they are being bound."""
         uid = pod["metadata"]["uid"]
+        if _KEPT in pod["metadata"]["annotations"]:
+            return False
         if uid not in self._due:
             self._due[uid] = now + self._rng.uniform(0, 0.3) if self._rng.random() < 0.05 else float("inf")
         if pod["status"].get("phase") != "Pending" and self._due[uid] == float("inf"):
@@ -201,7 +231,33 @@ class Load:
             event = json.loads(line)
             if event["type"] == "ERROR":
                 return ""
+            if self._stopped.is_set():  # the cluster is about to stop, which deletes its pods
+                break
             with self.lock:
                 self._checker.see(event["type"], event["object"])
             version = event["object"]["metadata"]["resourceVersion"]
         return version
+
+
+def _manifest(name: str, group: str, wants: Mapping[str, list[int]], ending: str) -> scale.Manifest:
+    containers = {
+        container: {
+            "name": container,
+            "image": images.NAME,
+            "command": ["sh", "-c", f"{_REPORT}; {'exit 0' if container == checker.INIT else ending}"],
+            "resources": {"limits": {names.MEMORY: f"{mib}Mi", names.CORE: core}},
+        }
+        for container, (mib, core) in wants.items()
+    }
+    spec = {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "nodeSelector": {checker.GROUP: group},
+        "initContainers": [containers.pop(checker.INIT)] if checker.INIT in containers else [],
+        "containers": list(containers.values()),
+    }
+    annotations = {
+        checker.WANTS: json.dumps(wants),
+        **({checker.LASTS: "true"} if ending == _LASTING else {}),
+    }
+    return {"metadata": {"name": name, "annotations": annotations}, "spec": spec}

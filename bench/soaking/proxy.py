@@ -2,6 +2,7 @@
 
 POST /fault/cut       ends every watch in the middle of a line
 POST /fault/expire    ends every watch with 410, which forces a new list
+POST /fault/throttle  ends every watch, and answers all calls with 429 for a few seconds
 POST /fault/lose      lets the next Binding land and time out, while the watches lag; answers whether one came
 """
 
@@ -25,7 +26,7 @@ _GONE = (
     + b"\n"
 )
 _HANG_SECONDS = 31  # longer than the extender waits
-_LAG_SECONDS = 2
+_LAG_SECONDS = _THROTTLE_SECONDS = 2
 
 
 def _chunk(data: bytes) -> bytes:
@@ -45,7 +46,7 @@ class _Server(http.server.ThreadingHTTPServer):
         self.watches: set[_Handler] = set()
         self.answers_to_lose = threading.Semaphore(0)
         self.lost = threading.Event()
-        self.lagging_until = 0.0
+        self.lagging_until = self.throttled_until = 0.0
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -68,6 +69,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.path.startswith("/fault/"):
             self._answer(200, json.dumps(self._inject(self.path.removeprefix("/fault/"))).encode())
+            return
+        if time.monotonic() < self.server.throttled_until:
+            self.wfile.write(b"HTTP/1.1 429 -\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n")
             return
         headers = {
             "Authorization": f"Bearer {self.server.token}",
@@ -99,6 +103,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             happened = self.server.lost.wait(3)
             self.server.answers_to_lose.acquire(blocking=False)
             return happened
+        if fault == "throttle":
+            self.server.throttled_until = time.monotonic() + _THROTTLE_SECONDS
         watches = list(self.server.watches)
         for watch in watches:
             watch.last_chunk = _chunk(_GONE) if fault == "expire" else _chunk(_GONE)[:20]

@@ -5,8 +5,10 @@ import dataclasses
 import json
 import os
 import re
+import shlex
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,14 @@ from deploy.local import layout, messages, preflight
 from deploy.local.artifacts import images, tools
 from deploy.local.components import as_processes, charts, containerd, control_plane, helm_release, nodes
 from deploy.local.gpu_node import card_files, kinds, provision
-from deploy.local.sandbox import runner
+from deploy.local.sandbox import runner, teardown
 from gpuslice.api import names, records
 from gpuslice.k8s import kube
 
 DEFAULT_VERSION = "1.34"
 STANDIN_ENVIRONMENT = "standin.gpuslice.io/env"
+_ADMITTED = "Starting kubelet main sync loop"
+_AGENT_POD_SECONDS = 2  # the least that the agent's pod takes to start
 
 
 def _cards_from_environment() -> card_files.Cards:
@@ -59,7 +63,7 @@ class Cluster:
         self.provisioner = provision.Provisioner(processes, options.node_kind) if runtime else None
         kind = self.provisioner.kind if self.provisioner else None
         if runtime:
-            containerd.start(processes, prefix, kind)
+            containerd.start(processes, prefix, kind, self.provisioner.runtime if self.provisioner else None)
         self.api = control_plane.start(processes)
         if kind and kind.has_operator:
             runtime_class = {"metadata": {"name": kinds.HANDLER}, "handler": kinds.HANDLER}
@@ -163,6 +167,32 @@ class Cluster:
         """Start the component again unless it runs. Follow with `wait_ready`."""
         if not self.processes.is_running(part):
             self._manager_of(part).start(part)
+
+    def reboot(self, while_down: Callable[[], object] = lambda: None) -> None:
+        """Ends all that runs on the real node, and starts it again. Follow with `wait_ready`.
+
+        An agent that is a plain process starts only after the kubelet has admitted its pods, as a pod would.
+        """
+        plain = self._components is not None and not self.release
+        for part in ("kubelet", *["agent"] * plain):
+            self.processes.kill(part)
+        tasks = shlex.join([*teardown.CTR, "tasks"])
+        self.processes.succeeds(
+            "reboot", ["sh", "-c", f"{tasks} list -q | xargs -r -P8 -n1 {tasks} kill -a -s KILL"]
+        )
+        self.processes.wait(
+            "the containers to end",
+            lambda: self.processes.succeeds("tasks", ["sh", "-c", f"! {tasks} list | grep RUNNING"]),
+        )
+        while_down()
+        before = self.processes.log("kubelet").count(_ADMITTED)
+        self.processes.start("kubelet")
+        self.processes.wait(
+            "the kubelet", lambda: self.processes.log("kubelet").count(_ADMITTED) > before, "kubelet"
+        )
+        if plain:
+            time.sleep(_AGENT_POD_SECONDS)
+            self.processes.start("agent")
 
     def log(self, part: str) -> str:
         return self._manager_of(part).log(part)

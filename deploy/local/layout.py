@@ -9,11 +9,14 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 NODE = "node-1"
+IP_FAMILY = os.environ.get("IP_FAMILY") or "ipv4"
+IPV6 = IP_FAMILY == "ipv6"
 # Ranges reserved for documentation, which clash with no real network.
-NODE_ADDRESS = "192.0.2.10"
-POD_NETWORK = "198.51.100.0/24"
-SERVICE_NETWORK = "203.0.113.0/24"
-API_SERVICE_ADDRESS = "203.0.113.1"
+NODE_ADDRESS = "2001:db8::10" if IPV6 else "192.0.2.10"
+POD_NETWORK = "2001:db8:1::/64" if IPV6 else "198.51.100.0/24"
+SERVICE_NETWORK = "2001:db8:2::/112" if IPV6 else "203.0.113.0/24"
+API_SERVICE_ADDRESS = "2001:db8:2::1" if IPV6 else "203.0.113.1"
+EVERYWHERE = "::/0" if IPV6 else "0.0.0.0/0"
 # A unix socket's path has 107 bytes at most, and the kubelet's lie well below the state directory.
 LONGEST_TEMPORARY_DIRECTORY = 32
 ENDS_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL", "--")  # Goes before a command.

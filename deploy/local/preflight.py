@@ -16,6 +16,8 @@ CAPABILITIES = {"CAP_NET_ADMIN": 12, "CAP_SYS_ADMIN": 21, "CAP_MKNOD": 27}
 def check_host() -> None:
     if sys.platform != "linux":
         raise messages.Unavailable(f"it needs Linux, and this is {sys.platform}: use a Linux virtual machine")
+    if layout.IP_FAMILY not in ("ipv4", "ipv6"):
+        raise messages.ClusterError(f"IP_FAMILY is {layout.IP_FAMILY!r}: use ipv4 or ipv6")
     if not shutil.which("setpriv", path=layout.search_path()):
         raise messages.Unavailable("setpriv is missing: install util-linux")
 
@@ -26,6 +28,8 @@ def use_real_kubelet(choice: str) -> bool:
     reason = "KUBELET=standin asks for it" if choice == "standin" else real_kubelet_obstacle()
     if reason is None:
         return True
+    if layout.IPV6:
+        raise messages.Unavailable(f"IP_FAMILY=ipv6 needs the real kubelet, but {reason}; leave it out")
     if choice == "real":
         raise messages.Unavailable(f"KUBELET=real, but {reason}; fix that, or use KUBELET=standin")
     messages.say(f"using the stand-in kubelet, which runs no containers, because {reason}")

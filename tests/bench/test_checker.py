@@ -3,6 +3,7 @@
 import ast
 import json
 import pathlib
+import sys
 
 import pytest
 
@@ -93,4 +94,4 @@ def test_the_checker_imports_only_the_standard_library():
         for node in nodes
         if isinstance(node, ast.Import | ast.ImportFrom)
     }
-    assert modules == {"collections", "collections.abc", "json", "typing"}
+    assert {module.partition(".")[0] for module in modules} <= sys.stdlib_module_names

@@ -31,7 +31,7 @@ class SlowCluster:
         self._server.after = self._written
         self.api, self.processes = self._server.client, self
         self.pending = {}  # what is broken, and for how many more looks
-        self.seems_ready = True
+        self.seems_ready = self.real_kubelet = True
         self._answers = itertools.cycle([True, False])
 
     def wait(self, goal, reached):

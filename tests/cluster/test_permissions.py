@@ -78,6 +78,9 @@ def exercise(space):
     workspace.until(lambda: "test" in space.api.get(archive).get("data", {}), "the policy to be archived")
     space.use_cards(card | {"healthy": False})
     workspace.until(lambda: space.events(reason="CardUnhealthy"), "the Event")
+    failed = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": f"no healthy {names.SLOT}"}
+    space.api.patch(f"{space.root}/pods/waiting/status", {"status": failed})
+    workspace.until(lambda: space.events(reason="AgentUnavailable"), "the Event")
     space.api.patch(NODE, {"metadata": {"labels": {LABEL: "true"}}})  # to look for the Operator's plugin
 
 

@@ -9,10 +9,18 @@ pytestmark = pytest.mark.long
 
 @pytest.mark.timeout(1800)
 def test_the_ledger_stays_right_under_faults():
-    result = soak.run(seed=7, pods=600, fault_count=31)
+    result = soak.run(seed=7, pods=500, fault_count=38, plant_lost_pods=True)
     assert result["wrongCards"] == []
-    assert [result[count] for count in ("wrongCard", "overCommitted", "leaked", "stuck")] == [0, 0, 0, 0], (
-        result
-    )
+    counts = {count: result[count] for count in soak.MUST_BE_ZERO}
+    assert counts == dict.fromkeys(counts, 0) | {"lostPods": 2}, result  # the two that were planted
+    assert all(loss.startswith("planted-") for loss in result["losses"])
+    assert result["realPods"] >= result["pods"] / 5 - 1
     assert result["podsVerified"].keys() == {"node-1", "others"}
-    assert result["faults"] == 31
+    assert result["faults"] == 38
+
+
+def test_an_upgrade_from_the_first_release_under_load_loses_no_pod():
+    result = soak.run_upgrade(seed=7)
+    assert result.pop("pods") > 30
+    assert result.pop("evidence") == []
+    assert set(result.values()) == {0}, result

@@ -51,15 +51,19 @@ _ENVIRONMENT = (
 )
 
 
-def write_gpuslice(target: Path, tag: str) -> None:
+def write_gpuslice(target: Path, tag: str, checkout: Path = layout.CHECKOUT) -> None:
     sources = sorted(
         path
         for name in PACKAGES
-        for path in (layout.CHECKOUT / name).rglob("*.*")
+        for path in (checkout / name).rglob("*.*")
         if "__pycache__" not in path.parts
     )
-    files = [*sources, *(layout.CHECKOUT / name for name in _BUILD_FILES)]
-    wheel = _layer("wheel", [sys.version, *(f"{path}{path.read_text()}" for path in files)], _wheel)
+    files = [*sources, *(checkout / name for name in _BUILD_FILES)]
+    wheel = _layer(
+        "wheel",
+        [sys.version, *(f"{path.relative_to(checkout)}{path.read_text()}" for path in files)],
+        functools.partial(_wheel, checkout),
+    )
     config = {
         "Env": _ENVIRONMENT,
         "Entrypoint": ["python3", f"/{_SITE}/gpuslice-command"],
@@ -133,13 +137,13 @@ def _base(root: Path, distributions: list[importlib.metadata.Distribution]) -> N
     compileall.compile_dir(root, quiet=2, workers=0, stripdir=str(root), prependdir="/")
 
 
-def _wheel(root: Path) -> None:
+def _wheel(checkout: Path, root: Path) -> None:
     with tempfile.TemporaryDirectory() as work:
         source = Path(work, "source")  # a copy, since setuptools leaves files in what it builds
         for name in PACKAGES:
-            shutil.copytree(layout.CHECKOUT / name, source / name, ignore=_NOT_NEEDED)
+            shutil.copytree(checkout / name, source / name, ignore=_NOT_NEEDED)
         for name in _BUILD_FILES:
-            _copy(layout.CHECKOUT / name, source / name)
+            _copy(checkout / name, source / name)
         script = "import sys; from setuptools import build_meta; build_meta.build_wheel(sys.argv[1])"
         programs.run([sys.executable, "-c", script, work], "cannot build the wheel", cwd=source)
         with zipfile.ZipFile(next(Path(work).glob("*.whl"))) as wheel:

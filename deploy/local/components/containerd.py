@@ -12,9 +12,11 @@ from deploy.local.sandbox import runner, teardown
 _SHIM = "io.containerd.runc.v2"
 
 
-def start(processes: runner.Runner, prefix: Path, kind: kinds.Kind | None = None) -> None:
+def start(
+    processes: runner.Runner, prefix: Path, kind: kinds.Kind | None = None, plain_runtime: Path | None = None
+) -> None:
     state = processes.state
-    addresses = {"type": "host-local", "subnet": layout.POD_NETWORK, "routes": [{"dst": "0.0.0.0/0"}]}
+    addresses = {"type": "host-local", "subnet": layout.POD_NETWORK, "routes": [{"dst": layout.EVERYWHERE}]}
     bridge = {"type": "bridge", "bridge": "pods0", "isGateway": True, "ipam": addresses}
     network = {"cniVersion": "0.4.0", "name": "local", "plugins": [bridge]}
     network_file = state.write("cni/local.conflist", json.dumps(network))
@@ -41,6 +43,11 @@ def start(processes: runner.Runner, prefix: Path, kind: kinds.Kind | None = None
         [plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
         runc = {{ runtime_type = "{_SHIM}" }}
         {kinds.HANDLER} = {{ runtime_type = "{_SHIM}", options = {{ BinaryName = "{nvidia}" }} }}
+        """
+    elif plain_runtime:
+        config += f"""
+        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
+        runc = {{ runtime_type = "{_SHIM}", options = {{ BinaryName = "{plain_runtime}" }} }}
         """
     processes.launch("containerd", ["containerd", "--config", state.write("containerd.toml", config)])
 

@@ -45,6 +45,7 @@ class Release:
         )
 
     def install(self, node: kubelets.Node, kind: kinds.Kind | None = None) -> None:
+        self.cards_file = node.cards_file
         # The only node that runs containers.
         here: dict[str, object] = {"nodeSelector": {"kubernetes.io/hostname": node.name}}
         if kind:
@@ -73,6 +74,13 @@ class Release:
             *options,
         )
         charts.helm(self._environment, "upgrade" if installed else "install", *arguments)
+
+    def install_from(self, checkout: Path, tag: str) -> None:
+        """Installs another commit's chart and image. `apply` then upgrades to this checkout's."""
+        image = functools.partial(component_images.write_gpuslice, tag=tag, checkout=checkout)
+        containerd.load_image(self._processes, image)
+        values = (*self._platform, f"--values={self._values}", f"--set=image.tag={tag}")
+        charts.helm(self._environment, "install", charts.RELEASE, str(checkout / "deploy/chart"), *values)
 
     def uninstall(self) -> None:
         charts.helm(self._environment, "uninstall", charts.RELEASE)

@@ -23,7 +23,6 @@ BASE_CONFIG = {
     "makeIPTablesUtilChains": False,
     "resolvConf": "",
 }
-_RESIZING_IS_LOCKED = 35  # the minor release from which its feature gate cannot be turned off
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +61,7 @@ def start_real(
         containerd.load_image(
             processes, functools.partial(images.write_box, busybox=runtime.busybox, name=name)
         )
-    config = _kubelet_config(minor) | ({"registerWithTaints": [kinds.TAINT]} if kind else {})
+    config = _kubelet_config() | ({"registerWithTaints": [kinds.TAINT]} if kind else {})
     labels = [f"--node-labels={key}={value}" for key, value in kind.labels.items()] if kind else []
     processes.launch(
         "kubelet",
@@ -76,14 +75,12 @@ def start_real(
     )
 
 
-def _kubelet_config(minor: int) -> dict[str, object]:
+def _kubelet_config() -> dict[str, object]:
     return {
         **BASE_CONFIG,
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         # The machine is the host's: the kubelet must not manage its memory or disk.
-        "cgroupsPerQOS": False,
-        # Without pod cgroups, the kubelet panics if it takes a force-deleted pod for a resized one.
-        "featureGates": {"InPlacePodVerticalScaling": False} if minor < _RESIZING_IS_LOCKED else {},
+        "failCgroupV1": False,
         "enforceNodeAllocatable": [],
         "failSwapOn": False,
         "oomScoreAdj": 0,
@@ -91,9 +88,5 @@ def _kubelet_config(minor: int) -> dict[str, object]:
         "localStorageCapacityIsolation": False,
         "imageGCHighThresholdPercent": 100,
         "volumePluginDir": str(REAL_DIRECTORY / "volume-plugins"),
-        # A device plugin's resource reaches the node's status only with the next update.
-        "nodeStatusUpdateFrequency": "1s",
         "maxPods": 250,
-        "kubeAPIQPS": 500,
-        "kubeAPIBurst": 1000,
     }

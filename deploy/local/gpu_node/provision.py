@@ -3,7 +3,7 @@
 import sys
 
 from deploy.local import layout, messages
-from deploy.local.gpu_node import card_files, devices, kinds, minors
+from deploy.local.gpu_node import card_files, devices, kinds, minors, plain_runtime
 from deploy.local.sandbox import runner
 
 _PROCESS = "gpu-node"
@@ -18,6 +18,7 @@ class Provisioner:
         self._minors = minors.Minors() if devices.are_available() else None
         self._name = name
         self._cards: list[str] = []
+        self.runtime = plain_runtime.install(processes.state, []) if self._minors and not self.kind else None
         if not self._minors:
             problem = "this kernel has no virtual consoles, which stand for the cards' device nodes"
             if self.kind:
@@ -38,6 +39,8 @@ class Provisioner:
                 )
             self._cards = [f"{card.uuid}={card.minor}" for card in minors.parse(cards)]
             self.install()
+        else:
+            plain_runtime.install(self._processes.state, cards)
         return cards
 
     def install(self) -> None:

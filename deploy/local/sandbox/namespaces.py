@@ -108,8 +108,8 @@ def _set_up_network() -> None:
     commands = f"""
         link set lo up
         link add name node0 up type bridge
-        address add {layout.NODE_ADDRESS}/24 dev node0
-        address add {layout.API_SERVICE_ADDRESS}/32 dev node0
-        route add default dev node0
+        address add {layout.NODE_ADDRESS}/{"64 nodad" if layout.IPV6 else 24} dev node0
+        address add {layout.API_SERVICE_ADDRESS} dev node0 {"nodad" * layout.IPV6}
+        route add {layout.EVERYWHERE} dev node0
     """
     programs.run(["ip", "-batch", "-"], "ip could not set up the node's network", input=commands.strip())
