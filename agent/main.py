@@ -74,6 +74,7 @@ def run(
         lambda: state.node,
         state.pods.unfinished,
         operator_plugin=operator.is_enabled,
+        pods=state.pods.live,
     )
     limiters = make_means(state.rules_for, reporter)
     levels = enforcement.Levels(limiters, state.is_watched, warn=reporter.warn, by_variable=by_variable)

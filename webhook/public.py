@@ -9,14 +9,22 @@ import msgspec
 
 from gpuslice.api import attachments, names, objects
 from policies.api import policy_set
-from webhook.dialects import builtin
+from webhook import dialects
+from webhook.dialects import builtin, declarations
 from webhook.model import pods, refusals
 from webhook.mutate import admission
 from webhook.offline import describe
 from webhook.offline import manifests as manifests
-from webhook.parse import container_request, native_resources, original_request, requested_amounts
+from webhook.parse import (
+    container_request,
+    native_resources,
+    original_request,
+    other_tools,
+    requested_amounts,
+)
 
 Refusal = refusals.Refusal
+Role = declarations.Role
 Amounts = requested_amounts.Totals
 RESOURCES = native_resources.RESOURCES
 
@@ -68,6 +76,16 @@ def amounts_of(container: objects.Container) -> Amounts | None:
 def original_request_of(pod: objects.Object) -> original_request.Record:
     """The annotations and resources that the pod's author wrote, before admission translated them."""
     return original_request.decode(pod.metadata.annotations.get(names.ASKED))
+
+
+def request_to_other_tool(pod: pods.Pod, policies: policy_set.PolicySet) -> list[str]:
+    """The names by which a pod that is not written for gpuslice asks for a GPU."""
+    enabled = dialects.enabled(policies.settings)
+    return [] if other_tools.is_ours(pod) else other_tools.request_of(pod, enabled)
+
+
+def tool_of(resource: str, policies: policy_set.PolicySet) -> declarations.Dialect | None:
+    return dialects.enabled(policies.settings).by_resource.get(resource)
 
 
 def is_nvidia_resource(resource: str) -> bool:

@@ -1,5 +1,6 @@
 """Finds the cards that another device plugin serves, or that its pods hold, in the kubelet's checkpoint."""
 
+import collections
 import logging
 import pathlib
 import threading
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
+from agent.controllers import other_shares
 from agent.model import cards
 from agent.node import files, kubelet
 from gpuslice.api import names, objects, records
@@ -21,8 +23,11 @@ GRACE_SECONDS = 300.0  # as long as the kubelet itself waits for a plugin to com
 _OPERATOR_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 _HAND_OVER = (
     "to hand it over, remove that plugin from this node (GPU Operator: set devicePlugin.enabled=false, "
-    f"or label the node {_OPERATOR_LABEL}=false), and gpuslice takes the card 5 minutes later"
+    f"or label the node {_OPERATOR_LABEL}=false), and gpuslice takes the card 5 minutes later, "
+    f"or at once if the node has the label {names.MOVED}=true"
 )
+
+_Held = dict[tuple[str, str], list[kubelet.SavedEntry]]  # by pod UID and container
 
 
 class OperatorPlugin:
@@ -70,7 +75,9 @@ class OtherPlugins:
         unfinished: Callable[[], set[str] | None],
         clock: Callable[[], float] = time.monotonic,
         operator_plugin: Callable[[], bool] = lambda: True,
+        pods: Callable[[], Iterable[objects.Pod]] = tuple,
     ) -> None:
+        self._pods = pods
         self._operator_plugin = operator_plugin
         self._paths = paths
         self._memory = memory
@@ -81,35 +88,33 @@ class OtherPlugins:
         self._saved = kubelet.Saved()
         self._problems = logs.Problems(log)
         self._registered: dict[str, frozenset[str]] = {}
-        self._held: list[tuple[str, str, frozenset[str]]] = []  # resource, pod UID and cards
+        self._held: _Held = {}
         self._remembered = _read_memory(memory)
         self._served = dict(self._remembered)
         self._seen_at = dict.fromkeys(self._served, clock())
 
     def withhold(self, reading: cards.Reading) -> cards.Reading:
+        """Leaves out the cards that another plugin serves, and adds its pods' shares to the rest."""
         with self._lock:
             self._load()
-            served, held = self._still_served(), self._held
             node = self._node()
-            expected = (
-                node and node.metadata.labels.get(_OPERATOR_LABEL) == "true" and self._operator_plugin()
-            )
-        reasons: dict[str, str] = {}
-        unfinished = self._unfinished() if held else None
-        for resource, uid, uuids in held:
-            if unfinished is None or uid in unfinished:
-                reason = f"a pod still holds it as {resource}; let pod {uid} end, or delete it"
-                reasons |= dict.fromkeys(uuids, reason)
+            labels = node.metadata.labels if node else {}
+            served, held = self._still_served(moved=labels.get(names.MOVED) == "true"), self._held
+            expected = labels.get(_OPERATOR_LABEL) == "true" and self._operator_plugin()
+        reading, reasons = self._with_shares(reading, held) if held else (reading, {})
+        every = [card.uuid for card in reading.cards]
         # On a new node the operator's plugin registers long after we could have filled the cards.
         if expected:
-            reason = f"the GPU Operator runs NVIDIA's device plugin here; {_HAND_OVER}"
-            reasons |= dict.fromkeys((card.uuid for card in reading.cards), reason)
+            reasons |= dict.fromkeys(
+                every, f"the GPU Operator runs NVIDIA's device plugin here; {_HAND_OVER}"
+            )
+        if labels.get(names.MOVED) == "false":
+            reasons |= dict.fromkeys(
+                every, f"the node has the label {names.MOVED}=false; remove it to use the card"
+            )
         for resource, uuids in sorted(served.items()):
-            # Some plugins name cards in a way of their own, and then any card may be meant.
-            unnamed = resource.startswith("nvidia.com/gpu") and not any(map(_is_uuid, uuids))
-            for card in reading.cards:
-                if card.uuid in uuids or unnamed:
-                    reasons[card.uuid] = f"another device plugin serves it as {resource}; {_HAND_OVER}"
+            meant = every if other_shares.may_be_any_card(resource, uuids) else uuids.intersection(every)
+            reasons |= dict.fromkeys(meant, f"another device plugin serves it as {resource}; {_HAND_OVER}")
         if not reasons:
             return reading
         taken = (
@@ -118,6 +123,25 @@ class OtherPlugins:
             if card.uuid in reasons
         )
         return reading._replace(left_out=(*reading.left_out, *taken))
+
+    def _with_shares(self, reading: cards.Reading, held: _Held) -> tuple[cards.Reading, dict[str, str]]:
+        """With it come the cards on which a share is unknown, and why."""
+        unfinished, pods = self._unfinished(), {pod.metadata.uid: pod for pod in self._pods()}
+        shares, reasons = collections.defaultdict[str, list[records.OtherShare]](list), dict[str, str]()
+        for (uid, container), entries in held.items():
+            pod = pods.get(uid) or objects.Pod(objects.Metadata(uid))
+            if (unfinished is not None and uid not in unfinished) or _has_ended(pod, container):
+                continue
+            try:
+                for uuid, share in other_shares.read(pod, entries, reading):
+                    shares[uuid].append(share)
+                    if uid not in pods:
+                        reasons[uuid] = _still_held(entries[0].resource, uid, "its pod is not known yet")
+            except other_shares.Unreadable as error:
+                reason = _still_held(entries[0].resource, pod.key if uid in pods else uid, str(error))
+                reasons |= dict.fromkeys(error.uuids, reason)
+        shared = (msgspec.structs.replace(card, others=tuple(shares[card.uuid])) for card in reading.cards)
+        return reading._replace(cards=tuple(shared)) if shares else reading, reasons
 
     def _load(self) -> None:
         try:
@@ -130,17 +154,17 @@ class OtherPlugins:
             return
         self._saved = saved
         self._registered = {
-            resource: _uuids(ids)
+            resource: other_shares.uuids(ids)
             for resource, ids in (saved.registered or {}).items()
             if ids and resource not in names.NODE_RESOURCES
         }
-        self._held = [
-            (entry.resource, entry.uid, _uuids(entry.device_ids))
-            for entry in saved.entries or ()
-            if entry.resource not in names.NODE_RESOURCES
-        ]
+        self._held = {}
+        for entry in saved.entries or ():
+            if entry.resource not in names.NODE_RESOURCES:
+                self._held.setdefault((entry.uid, entry.container), []).append(entry)
 
-    def _still_served(self) -> dict[str, frozenset[str]]:
+    def _still_served(self, *, moved: bool) -> dict[str, frozenset[str]]:
+        """On a node that has `moved`, a plugin that has gone is not expected back."""
         now, node = self._clock(), self._node()
         for resource, uuids in self._registered.items():
             # The checkpoint can outlast a plugin, but the node's allocatable drops as soon as it goes.
@@ -151,6 +175,7 @@ class OtherPlugins:
             resource: uuids
             for resource, uuids in self._served.items()
             if now - self._seen_at[resource] < GRACE_SECONDS
+            and not (moved and node and node.status.allocatable.get(resource, "0") == "0")
         }
         if served != self._remembered:
             self._remembered = served
@@ -158,17 +183,19 @@ class OtherPlugins:
         return served
 
 
-def _is_uuid(device_id: str) -> bool:
-    return device_id.startswith(("GPU-", "MIG-"))
+def _has_ended(pod: objects.Pod, container: str) -> bool:
+    plain = (init.name for init in pod.spec.init_containers if init.restart_policy != "Always")
+    return pod.status.phase == "Running" and container in plain
 
 
-def _uuids(device_ids: Iterable[str]) -> frozenset[str]:
-    return frozenset(device_id.partition("::")[0] for device_id in device_ids)  # a replica is UUID::n
+def _still_held(resource: str, pod: str, why: str) -> str:
+    return f"a pod still holds it as {resource}, and {why}; let pod {pod} end, or delete it"
 
 
 def _read_memory(path: pathlib.Path) -> dict[str, frozenset[str]]:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=dict[str, frozenset[str]])
+        served = msgspec.json.decode(path.read_bytes(), type=dict[str, frozenset[str]])
+        return {resource: other_shares.uuids(ids) for resource, ids in served.items()}
     except FileNotFoundError:
         return {}
     except (OSError, msgspec.DecodeError) as error:

@@ -94,7 +94,10 @@ class UsageMonitor:
             for pid in use.pids if use.used_mib > use.granted_mib else ():
                 places.pop(pid, None)  # PIDs are reused, so check these again before blaming a pod
         elsewhere = {card.uuid for card in reading.left_out}  # another plugin says who may use those
-        strays = tuple(use for use in found.strays if use.uuid not in elsewhere)
+        theirs = {(card.uuid, other.pod) for card in reading.cards for other in card.others}
+        strays = tuple(
+            use for use in found.strays if use.uuid not in elsewhere and (use.uuid, use.pod) not in theirs
+        )
         self._state.usage = usage_reports.Usage(found.cards, found.containers, strays)
 
     def _place(self, pid: int) -> cgroup_paths.Place | None:

@@ -53,6 +53,10 @@ class SavedEntry(msgspec.Struct, dict=True):
         return [device_id for ids in self.ids_by_numa_node.values() for device_id in ids]
 
     @functools.cached_property
+    def variables(self) -> dict[str, str]:
+        return dict(kubelet_api.ContainerAllocateResponse.FromString(self.answer or b"").envs)
+
+    @functools.cached_property
     def with_grant(self) -> allocations.Entry:
         answer = kubelet_api.ContainerAllocateResponse.FromString(self.answer or b"")
         grant = allocations.decode(answer.annotations.get(allocations.ANNOTATION, ""))

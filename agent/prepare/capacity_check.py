@@ -64,7 +64,7 @@ def grant(
         for other in pods
         if other.metadata.uid in given and other.metadata.uid != uid and not other.released
     }
-    check(wanted, others, cards, placement.overcommit)
+    check(wanted, others | _from_other_tools(cards), cards, placement.overcommit)
     shares = placement.containers[container]
     compatible = dialect_env.variables(
         pod.metadata.annotations.get(names.INTENT, ""), container, shares, cards, positions
@@ -106,3 +106,12 @@ def _amount(amount: pod_allocations.CardAmount | records.Limit) -> str:
 def _holding(pod: objects.Pod, shares: Mapping[str, tuple[records.Share, ...]]) -> Holding:
     placement = records.Placement({name: shares.get(name, ()) for name in pod.gpu_containers})
     return pod_allocations.held(placement, pod_allocations.stages(pod.spec))
+
+
+def _from_other_tools(cards: Sequence[records.Card]) -> dict[str, Holding]:
+    found: dict[str, dict[str, pod_allocations.CardAmount]] = collections.defaultdict(dict)
+    for card in cards:
+        for share in card.others:
+            load = pod_allocations.CardAmount(share.memory_mib, share.core, 1)
+            found[f"{share.pod}/{share.container}"][card.uuid] = load
+    return dict(found)

@@ -6,7 +6,9 @@ webhook:
     {{- if $attach }}
     - {apiGroups: [""], resources: [pods], verbs: [get]}
     {{- end }}
-    - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
+    # To count a namespace's GPU pods against its ResourceQuotas.
+    - {apiGroups: [""], resources: [pods], verbs: [list]}
     - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
     {{- if $selfSigned }}
     - apiGroups: [admissionregistration.k8s.io]
@@ -22,6 +24,7 @@ webhook:
 scheduler:
   ClusterRole:
     - {apiGroups: [""], resources: [pods], verbs: [patch]}
+    - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     # To mark the inventory of a node that has lost its agent. An admission policy allows nothing else.
     - {apiGroups: [""], resources: [nodes], verbs: [patch]}

@@ -19,14 +19,19 @@ tls:
   # cert-manager, self-signed, or auto, which is cert-manager where the cluster has it.
   mode: auto
 
-# The fields of a Settings document. If aliases or takeOverNvidiaGpu are set here, pods that use them
-# are refused while the webhook is down, like any other GPU pod.
+# The fields of a Settings document. If aliases, resourceNames or takeOverNvidiaGpu are set here, pods
+# that use them are refused while the webhook is down, like any other GPU pod.
 settings: {}
 # PlacementPolicy and CardPolicy documents, without apiVersion. More may live in ConfigMaps of your own.
 policies:
   - kind: PlacementPolicy
     name: default
     priority: -1000
+
+migration:
+  # Set it while another tool serves GPUs. That tool's pods are then left alone, except in namespaces that
+  # have the label gpuslice.io/moved=true.
+  enabled: false
 
 webhook:
   replicas: 2

@@ -209,6 +209,13 @@ rules:
   - apiGroups:
     - ""
     resources:
+    - resourcequotas
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
     - pods/eviction
     verbs:
     - create
@@ -240,9 +247,16 @@ rules:
     - ""
     resources:
     - nodes
+    - resourcequotas
     verbs:
     - list
     - watch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - list
   - apiGroups:
     - ""
     resources:
@@ -1060,7 +1074,7 @@ spec:
     - name: records
       expression: >-
         variables.changed.filter(key,
-          key in ['gpuslice.io/intent', 'gpuslice.io/placement', 'gpuslice.io/nomination'] ||
+          key in ['gpuslice.io/intent', 'gpuslice.io/asked', 'gpuslice.io/placement', 'gpuslice.io/nomination'] ||
           key.matches('^((memory|core)[.])?devices[.]gpuslice[.]io/'))
   validations:
     - expression: >-

@@ -215,6 +215,13 @@ rules:
   - apiGroups:
     - ""
     resources:
+    - resourcequotas
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
     - pods/eviction
     verbs:
     - create
@@ -246,9 +253,16 @@ rules:
     - ""
     resources:
     - nodes
+    - resourcequotas
     verbs:
     - list
     - watch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - list
   - apiGroups:
     - ""
     resources:
@@ -1044,7 +1058,7 @@ spec:
     - name: records
       expression: >-
         variables.changed.filter(key,
-          key in ['gpuslice.io/intent', 'gpuslice.io/placement', 'gpuslice.io/nomination'] ||
+          key in ['gpuslice.io/intent', 'gpuslice.io/asked', 'gpuslice.io/placement', 'gpuslice.io/nomination'] ||
           key.matches('^((memory|core)[.])?devices[.]gpuslice[.]io/'))
   validations:
     - expression: >-

@@ -47,6 +47,8 @@ def amount_of(view: node_arrays.View, ask: records.Ask) -> node_arrays.Floats:
     amount = np.empty_like(view.free)
     amount[node_arrays.MEMORY] = ask.memory_mib or view.memory_for(ask)
     amount[node_arrays.CORE], amount[node_arrays.CONTAINERS] = ask.core, 1
+    if ask.exclusive:
+        amount[node_arrays.CONTAINERS] = np.maximum(view.limit[node_arrays.CONTAINERS], 1)
     whole = pod_requests.takes_whole_card(amount[node_arrays.MEMORY], ask.core, view.size_mib)
     if whole is not False:
         np.copyto(amount[node_arrays.MEMORY_AND_CORE], view.limit[node_arrays.MEMORY_AND_CORE], where=whole)

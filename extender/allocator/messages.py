@@ -157,6 +157,8 @@ def _shortage(
     if pod_requests.is_whole(ask):
         needs = "a whole card" if count == 1 else f"{count} whole cards"
         has = f"{units.format_mib(card.used.memory_mib)} allocated"
+    elif axis == node_arrays.CONTAINERS and ask.exclusive:
+        needs, has = "a card to itself" if count == 1 else f"{count} cards to itself", "other containers"
     else:
         memory = units.format_mib(pod_requests.memory_on([ask], card.size_mib))
         needs, has = {

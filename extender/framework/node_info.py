@@ -68,12 +68,20 @@ def _card(
         int(pod_allocations.WHOLE_CORE * rules.core_factor + 1e-6),
         rules.max_containers,
     )
+    for other in card.others:  # in those tools, all of the compute keeps the card to itself
+        count = pod_allocations.ALL_CONTAINERS if other.core >= pod_allocations.WHOLE_CORE else 1
+        loads = [
+            *loads,
+            (other.pod.partition("/")[0], pod_allocations.CardAmount(other.memory_mib, other.core, count)),
+        ]
     memory_mib = core = containers = 0
     for _, load in loads:
         whole = load.containers == 1 and pod_requests.takes_whole_card(load.memory_mib, load.core, size_mib)
         memory_mib += max(load.memory_mib, limit.memory_mib) if whole else load.memory_mib
         core += max(load.core, limit.core) if whole else load.core
-        containers += load.containers
+        containers += (
+            limit.containers if load.containers == pod_allocations.ALL_CONTAINERS else load.containers
+        )
     owners = {namespace for namespace, _ in loads} if rules.one_namespace else set()
     owner = node_arrays.SEVERAL_OWNERS if len(owners) > 1 else "".join(owners)
     used = pod_allocations.CardAmount(memory_mib, core, containers)

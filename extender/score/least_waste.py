@@ -56,6 +56,10 @@ class LeastWaste:
         growth = (self._value(view, after) - self._fillable(view, after)) - (
             value - self._fillable(view, before)
         )
+        if (busy := (before[node_arrays.CORE] <= 0) & (after >= 0).all(axis=0)).any():
+            # It would take compute from those it was granted to, so any other card that is in use is better.
+            in_use = view.open & (before[node_arrays.CONTAINERS] < view.limit[node_arrays.CONTAINERS])
+            growth += CARD * busy * (in_use & ~busy & (after >= 0).all(axis=0)).any(axis=0)
         cost: node_arrays.Floats = growth + _TIGHT_CARD * value + strategies.SMALL_CARD * view.size_mib
         return cost
 

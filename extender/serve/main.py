@@ -1,10 +1,11 @@
 """Connects the scheduling cycle to a cluster: the watches that feed it and the writes that follow from it."""
 
+import contextlib
 import datetime
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from extender.cache import reservations
@@ -13,8 +14,9 @@ from extender.scheduler import cycle
 from extender.serve import cache_sync, evictor, leader, metrics, pending_metrics, rejected_pods, scale_up
 from gpuslice import errors
 from gpuslice.api import attachments, names, node_groups, objects, pod_allocations, records
-from gpuslice.k8s import informer, kube
+from gpuslice.k8s import informer, kube, resource_quotas
 from gpuslice.server import logs, loops
+from gpuslice.text import spelling
 from policies.cache import policy_informer
 
 log = logging.getLogger(__name__)
@@ -49,7 +51,9 @@ class Service:
         nodes = informer.Callbacks(scheduler.put_node, scheduler.remove_node)
         pods = informer.Callbacks(self._put_pod, self._remove_pod)
         attach_pods = informer.Callbacks(self._put_attach_pod, scheduler.remove_attach_pod)
+        self._quotas, self._quota_lock = resource_quotas.Quotas(api), threading.Lock()
         self._watches: dict[str, informer.Watch[Any]] = {
+            "quotas": self._quotas.watch,
             "nodes": informer.Watch(api, "/api/v1/nodes", objects.Node, nodes),
             "pods": informer.Watch(api, "/api/v1/pods", pending_metrics.Pod, pods, objects.UNFINISHED),
             "attach pods": informer.Watch(api, "/api/v1/pods", objects.Pod, attach_pods, attachments.HOLDERS),
@@ -106,14 +110,40 @@ class Service:
             )
         self._pending.begin_bind(uid)
         try:
-            self._api.bind(pod.metadata, node, annotations if choice.placement.containers else {})
-        except kube.ApiError as error:
-            self.scheduler.end_bind(uid, rejected=error.definite)
+            with self._within_resource_quotas(pod):
+                self._api.bind(pod.metadata, node, annotations if choice.placement.containers else {})
+        except (kube.ApiError, resource_quotas.Exceeded) as error:
+            self.scheduler.end_bind(uid, rejected=not isinstance(error, kube.ApiError) or error.definite)
             self._pending.fail_bind(uid)
             log.warning("cannot bind to %s: %s", node, error, extra=logs.about(pod))
             raise cycle.Refusal(str(error)) from error
         self.scheduler.end_bind(uid, rejected=False)
         log.info("bound to %s with %s", node, placement, extra=logs.about(pod))
+        if named := pod.metadata.annotations.get(names.REPLACED_SCHEDULER):
+            text = (
+                f"gpuslice placed this pod, so the queues and gangs of {spelling.quote(named)} did not apply"
+            )
+            self._api.try_event("Pod", pod.metadata, "SchedulerReplaced", text, SOURCE)
+
+    @contextlib.contextmanager
+    def _within_resource_quotas(self, pod: objects.Pod) -> Iterator[None]:
+        """The webhook has checked too, but pods that are created at once do not see each other there."""
+        namespace, uid = pod.metadata.namespace, pod.metadata.uid
+        with contextlib.ExitStack() as held:
+            try:
+                if pod.gpu_containers and (quotas := self._quotas.of(namespace)):
+                    held.enter_context(self._quota_lock)
+                    pods = self._quotas.pods(namespace)
+                    bound = [other for other in pods if other.spec.node_name]
+                    renamed = self._policies.current.settings.resource_names.items()
+                    for live in pods:
+                        if live.metadata.uid == uid and not live.spec.node_name:
+                            resource_quotas.check(live, quotas, lambda: bound, dict(renamed))
+            except kube.ApiError as error:
+                raise resource_quotas.Exceeded(
+                    f"its namespace's quotas cannot be counted: {error}"
+                ) from error
+            yield
 
     def ledger_page(self) -> dict[str, object]:
         claims = [

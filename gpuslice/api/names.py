@@ -55,9 +55,13 @@ INVENTORY = PREFIX + "inventory"
 DEVICES_PREFIX = "devices." + PREFIX  # then a container's name: its cards, for a fieldRef to read
 MEMORY_PREFIX, CORE_PREFIX = "memory." + DEVICES_PREFIX, "core." + DEVICES_PREFIX  # likewise, its amounts
 EXPLAINED = PREFIX + "explained"  # on a pod that failed for want of its agent, once it has an Event
+REPLACED_SCHEDULER = PREFIX + "replaced-scheduler"  # the one that the pod named
 NOMINATION = PREFIX + "nomination"
 CAUGHT_UP = PREFIX + "caught-up"  # a mark that the extender writes on its own pod
 RETRY = PREFIX + "retry"  # changed only to make the scheduler try a waiting pod again
+
+# A label of a namespace or a node that has come over from another tool
+MOVED = PREFIX + "moved"
 
 # Pod labels for autoscaling
 PLACEHOLDER = PREFIX + "placeholder"  # also an annotation, which names a pod that it stands for

@@ -8,6 +8,7 @@ from gpuslice.api import names, objects, records
 from gpuslice.text import units
 
 WHOLE_CORE = 100
+ALL_CONTAINERS = 1024  # the most that a policy can allow on a card
 
 Stages = tuple[tuple[str, ...], ...]
 
@@ -85,6 +86,8 @@ def held(placement: records.Placement, groups: Stages) -> dict[str, CardAmount]:
                 )
         for uuid, load in stage.items():
             peak[uuid] = CardAmount(*map(max, load, peak[uuid])) if uuid in peak else load
+    for uuid in peak.keys() & placement.exclusive if placement.exclusive else ():
+        peak[uuid] = peak[uuid]._replace(containers=ALL_CONTAINERS)
     return peak
 
 

@@ -4,7 +4,7 @@ Each is versioned JSON in an annotation and has one writer. They live on in runn
 field may be added, with a default, but never renamed or given another meaning.
 """
 
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 import msgspec
 
@@ -13,6 +13,7 @@ from gpuslice import errors
 VERSION = 1
 MAX_CARDS = 64
 MAX_MIB = 2**30
+_SHARED = "pods of another tool use it"
 
 Arrangement = Literal["any", "together", "apart"]
 Strategy = Literal["least-waste", "binpack", "spread"]
@@ -51,6 +52,7 @@ class Ask(Value, frozen=True):
     memory_percent: Percent = 0
     core: Percent = 0
     select: Selector = Selector()
+    exclusive: bool = False  # no other container may use the card, even if memory is left
 
     def __post_init__(self) -> None:
         if bool(self.memory_mib) == bool(self.memory_percent):
@@ -132,6 +134,7 @@ class Placement(Value, frozen=True):
     policy: str = ""
     overcommit: dict[str, Limit] = {}  # by UUID, so that the agent checks by the rule that the extender used
     level: str = ""  # that the policy requires of the cards
+    exclusive: tuple[str, ...] = ()  # the UUIDs of the cards that it keeps to itself
 
 
 class Nomination(Value, frozen=True):
@@ -140,6 +143,15 @@ class Nomination(Value, frozen=True):
     node: str
     placement: Placement
     expires: float  # seconds since 1970
+
+
+class OtherShare(Value, frozen=True):
+    """What a container has of a card from another tool."""
+
+    pod: str  # namespace/name
+    container: str
+    memory_mib: Mib = msgspec.field(name="memoryMiB")
+    core: Percent = 0
 
 
 class Card(Value, frozen=True):
@@ -154,6 +166,7 @@ class Card(Value, frozen=True):
     also: tuple[str, ...] = ()  # the other ways that are in force on it
     minor: int | None = None  # the N of its /dev/nvidiaN, which is not its index
     by_variable: bool = False  # NVIDIA_VISIBLE_DEVICES alone gives a container all that the agent would
+    others: tuple[OtherShare, ...] = ()
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -189,6 +202,8 @@ Record = TypeVar("Record", Intent, Placement, Inventory, Nomination, Attached)
 
 
 def encode(record: Intent | Placement | Inventory | Nomination | Attached) -> str:
+    if isinstance(record, Inventory):
+        record = _with_shared_cards(record, was="", problem=_SHARED)
     return msgspec.json.encode({"v": VERSION, **msgspec.to_builtins(record)}).decode()
 
 
@@ -197,7 +212,22 @@ def decode(kind: type[Record], text: str) -> Record:
     try:
         version = msgspec.json.decode(text, type=_Versioned).v
         if version == VERSION:
-            return msgspec.json.decode(text, type=kind)
+            record: Any = msgspec.json.decode(text, type=kind)
+            shared = _with_shared_cards(record, was=_SHARED, problem="") if kind is Inventory else record
+            return cast(Record, shared)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise RecordError(f"the {name} record is unreadable: {error}") from error
     raise RecordError(f"the {name} record has version {version}, and this release reads only {VERSION}")
+
+
+def _with_shared_cards(inventory: Inventory, *, was: str, problem: str) -> Inventory:
+    """The first release skips `others` and would grant that memory again, so it sees an unhealthy card."""
+    if not any(card.others for card in inventory.cards):
+        return inventory
+    cards = (
+        msgspec.structs.replace(card, healthy=not problem, problem=problem)
+        if card.others and (card.healthy, card.problem) == (not was, was)
+        else card
+        for card in inventory.cards
+    )
+    return msgspec.structs.replace(inventory, cards=tuple(cards))

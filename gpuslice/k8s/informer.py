@@ -12,6 +12,7 @@ from gpuslice.api import objects
 from gpuslice.k8s import kube
 from gpuslice.server import loops
 
+Item = TypeVar("Item")
 T = TypeVar("T", bound=objects.Object)
 T_contra = TypeVar("T_contra", bound=objects.Object, contravariant=True)
 
@@ -58,7 +59,9 @@ def _pages(api: kube.Client, path: str, query: kube.Query) -> Iterator[_Page]:
     yield page
 
 
-def list_all(api: kube.Client, path: str, kind: type[T], query: kube.Query | None = None) -> Iterator[T]:
+def list_all(
+    api: kube.Client, path: str, kind: type[Item], query: kube.Query | None = None
+) -> Iterator[Item]:
     for page in _pages(api, path, query or {}):
         yield from (msgspec.json.decode(raw, type=kind) for raw in page.items or ())
 

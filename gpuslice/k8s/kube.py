@@ -219,9 +219,10 @@ class Client:
         url = self._configuration.host + path + (f"?{urllib.parse.urlencode(query)}" if query else "")
         # Asked for on every call, because that is what makes the client reread an expiring token.
         try:
-            headers = self._credentials()
+            headers = urllib3.HTTPHeaderDict(self._credentials())
         except errors.UserError as error:
             raise ApiError(401, str(error)) from error
+        headers.extend(getattr(self._configuration, "impersonation", ()))
         headers |= {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "gpuslice"}
         with self._translated():
             response = self._pool.request(

@@ -1,6 +1,8 @@
 """Reads a kubeconfig with the official client. That is slow to import, so a pod does without this module."""
 
 import logging
+import urllib.parse
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kubernetes import client
@@ -42,7 +44,19 @@ def load(path: str | None, context: str | None) -> Any:
     loader, configuration = _Loader(merged, context, config_base_path=None), client.Configuration()
     loader.load_and_set(configuration)
     configuration.proxy = loader._cluster.safe_get("proxy-url")
+    configuration.impersonation = list(_impersonation(loader._user.value if loader._user else {}))
     return configuration
+
+
+def _impersonation(user: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The headers by which kubectl acts as someone else. The client ignores these fields."""
+    for field, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
+        if user.get(field):
+            yield header, str(user[field])
+    for group in user.get("as-groups") or ():
+        yield "Impersonate-Group", str(group)
+    for key, values in (user.get("as-user-extra") or {}).items():
+        yield from ((f"Impersonate-Extra-{urllib.parse.quote(key, safe='')}", str(value)) for value in values)
 
 
 def namespace(path: str | None, context: str | None) -> str:

@@ -1,5 +1,6 @@
 """Reads users' YAML and JSON files, in any common encoding, with a limit on size and with line numbers."""
 
+import json
 import logging
 import pathlib
 import re
@@ -68,7 +69,7 @@ def compose(content: bytes | str, source: str) -> list[yaml.Node]:
     """The documents as YAML nodes, which know their lines. Empty documents are left out."""
     if len(content) > MAX_BYTES:
         raise DocumentError(source, None, f"it is larger than the limit of {MAX_BYTES >> 20} MiB; split it")
-    text = _as_typed(to_text(content))
+    text = _join_surrogates(_as_typed(to_text(content)))
     try:
         _check_size(text, source)
         roots = [root for root in yaml.compose_all(text, _Loader) if not is_null(root)]
@@ -100,6 +101,14 @@ def _as_typed(text: str) -> str:
     """Undoes what pasting from a web page or a chat adds: no-break spaces and a code fence."""
     text = re.sub(r"(?m)^[ \xa0]+|(?<=[:-])\xa0", lambda blank: " " * len(blank[0]), text)
     return re.sub(r"(?m)^```\w* *$", "", text) if text.lstrip().startswith("```") else text
+
+
+def _join_surrogates(text: str) -> str:
+    """JSON escapes a character beyond U+FFFF as a pair, which YAML does not allow."""
+    if not text.lstrip().startswith(("{", "[")):
+        return text
+    pair = r"(?i)\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})"
+    return re.sub(pair, lambda found: json.loads(f'"{found[1].lower()}"') if found[1] else found[0], text)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> DocumentError:

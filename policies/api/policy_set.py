@@ -1,6 +1,6 @@
 """The policies in force, and which of them applies."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from gpuslice.api import records, selection
@@ -69,6 +69,10 @@ class PolicySet:
                 return policy
         return NO_POLICY
 
+    def all_labels_of(self, namespace: str) -> Mapping[str, str]:
+        """`namespace_labels` may have only those that a policy matches by."""
+        return self._look_up(namespace)
+
     def _labels_of(self, namespace: str) -> Mapping[str, str]:
         known = self.namespace_labels.get(namespace)
         return self._look_up(namespace) if known is None else known
@@ -114,3 +118,18 @@ def _lists(uuids: Iterable[str], card: records.Card) -> bool:
 
 def _has(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
     return wanted.items() <= labels.items()
+
+
+def unmatched_uuids(policies: Iterable[schema.Policy], uuids: Iterable[str]) -> Iterator[str]:
+    """Names each entry that should keep pods off a card, and is none of these cards."""
+    known = set(map(selection.uuid_key, uuids))
+    for policy in policies if known else ():
+        if not isinstance(policy, schema.Settings):
+            is_card = isinstance(policy, schema.CardPolicy)
+            listed = (
+                policy.withdraw if isinstance(policy, schema.CardPolicy) else policy.require.exclude_uuids
+            )
+            for uuid in listed:
+                if selection.uuid_key(uuid) not in known and not uuid.isdecimal():
+                    field = "withdraw" if is_card else "require.excludeUuids"
+                    yield f"policy {policy.name!r}: {field} lists {uuid!r}, and no node has that card"

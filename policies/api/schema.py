@@ -32,6 +32,36 @@ DialectName = Literal[
     "koordinator",
     "gpu-manager",
 ]
+DialectResource = Literal[
+    "aliyun.com/gpu-mem",
+    "elasticgpu.io/gpu-core",
+    "elasticgpu.io/gpu-memory",
+    "elasticgpu.com/gpu-core",
+    "elasticgpu.com/gpu-memory",
+    "elasticgpu.com/gpu-percent",
+    "elastic-gpu/gpu-percent",
+    "nano-gpu/gpu-percent",
+    "nano-gpu.io/gpu-core",
+    "nano-gpu.io/gpu-memory",
+    "nvidia.com/gpu",
+    "nvidia.com/gpumem",
+    "nvidia.com/gpumem-percentage",
+    "nvidia.com/gpucores",
+    "nvidia.com/priority",
+    "volcano.sh/vgpu-number",
+    "volcano.sh/vgpu-memory",
+    "volcano.sh/vgpu-memory-percentage",
+    "volcano.sh/vgpu-cores",
+    "volcano.sh/gpu-memory",
+    "volcano.sh/gpu-number",
+    "koordinator.sh/gpu.shared",
+    "koordinator.sh/gpu-memory",
+    "koordinator.sh/gpu-memory-ratio",
+    "koordinator.sh/gpu-core",
+    "koordinator.sh/gpu",
+    "tencent.com/vcuda-core",
+    "tencent.com/vcuda-memory",
+]
 
 _EXTENDED_RESOURCE = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?/[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", re.ASCII)
 
@@ -248,8 +278,24 @@ class Settings(Section, frozen=True):
         tuple[Word, ...],
         _doc("Keys of the NoSchedule taints that GPU pods tolerate. The default is nvidia.com/gpu."),
     ] = ("nvidia.com/gpu",)
+    resource_names: Annotated[
+        dict[DialectResource, Word],
+        _doc("For a dialect's resource, the name that this cluster uses instead."),
+    ] = {}
 
     def __post_init__(self) -> None:
+        taken = [*get_args(DialectResource), *(alias.resource for alias in self.aliases)]
+        for usual, name in self.resource_names.items():
+            if (
+                not _EXTENDED_RESOURCE.fullmatch(name)
+                or names.PREFIX in name
+                or (name != usual and name in taken)
+            ):
+                raise ValueError(
+                    f"resourceNames: {spelling.quote(name)} cannot stand for {usual}; "
+                    "write a resource name that has no other meaning, such as example.com/vgpu"
+                )
+            taken.append(name)
         validation.taint_keys(self.tolerate_taints)
         for dialect, unit in self.units.items():
             if not unit_mib(unit):

@@ -8,6 +8,8 @@ units:
 aliases:
   - resource: nvidia.com/nvidia-rtx-3090
     models: [RTX 3090]
+resourceNames:
+  nvidia.com/gpumem: example.com/gpu-memory
 takeOverNvidiaGpu: true
 tolerateTaints: [nvidia.com/gpu, sku]  # without this line, nvidia.com/gpu alone
 exempt:

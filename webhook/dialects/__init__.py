@@ -27,8 +27,8 @@ class Enabled(NamedTuple):
 
 
 def enabled(settings: schema.Settings) -> Enabled:
-    units = tuple(settings.units.items())
-    return _enabled(settings.dialects, units, settings.aliases, settings.take_over_nvidia_gpu)
+    units, renamed = tuple(settings.units.items()), tuple(settings.resource_names.items())
+    return _enabled(settings.dialects, units, settings.aliases, settings.take_over_nvidia_gpu, renamed)
 
 
 @functools.lru_cache(maxsize=8)
@@ -37,14 +37,23 @@ def _enabled(
     units: tuple[tuple[str, str], ...],
     aliases: tuple[schema.Alias, ...],
     take_over: bool,
+    renamed: tuple[tuple[str, str], ...],
 ) -> Enabled:
     unit_mib = {name: schema.unit_mib(unit) for name, unit in units}
     dialects = tuple(
-        dialect._replace(unit_mib=unit_mib.get(dialect.name, dialect.unit_mib))
+        dialect._replace(
+            unit_mib=unit_mib.get(dialect.name, dialect.unit_mib),
+            fields={dict(renamed).get(name, name): role for name, role in dialect.fields.items()},
+        )
         for dialect in builtin.ALL
         if on is None or dialect.name in on
     )
-    by_resource = {name: dialect for dialect in dialects for name in dialect.fields if name in RESOURCES}
+    by_resource = {
+        name: dialect
+        for dialect in dialects
+        for name in dialect.fields
+        if name not in (*ANNOTATIONS, builtin.NVIDIA_GPU)
+    }
     by_annotation = {name: dialect for dialect in dialects for name in dialect.fields if name in ANNOTATIONS}
     taken_over = [schema.Alias(resource=builtin.NVIDIA_GPU)] if take_over else []
     for alias in (*taken_over, *aliases):

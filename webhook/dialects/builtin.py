@@ -1,7 +1,8 @@
 """The dialects: what the resources and annotations of each other GPU sharing tool mean.
 
-To add one, declare it here and put it in `ALL`. Then add its name to `policies/api/schema.py`, and its
-resources to the first rule of `deploy/chart/templates/admission.yaml`. Tests fail until all three agree.
+To add one, declare it here and put it in `ALL`. Then add its name and resources to
+`policies/api/schema.py`, and its resources to the first rule of `deploy/chart/templates/admission.yaml`.
+Tests fail until all three agree.
 """
 
 from gpuslice.api import names, records
@@ -69,6 +70,7 @@ HAMI = Dialect(
     winner=Role.MEMORY,
     default_memory_percent=100,
     all_memory_takes_all_compute=True,
+    all_compute_is_exclusive=True,
     strategy="spread",
     choices={
         **_MODEL_CHOICES,

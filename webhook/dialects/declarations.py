@@ -33,6 +33,7 @@ class Dialect(NamedTuple):
     unset_percent: int | None = None  # a memory percent that means "not given"
     default_memory_percent: int = 0  # if no memory is given; 0 means the same percent as the compute
     all_memory_takes_all_compute: bool = False  # unless compute is given
+    all_compute_is_exclusive: bool = False  # no other container may then use the card
     whole_cards_take_all_memory: bool = False  # compute of 100 or 200 means whole cards
     needs_memory: bool = False  # a request without memory is refused
     part_needs_both: bool = False  # less than a card needs memory and compute

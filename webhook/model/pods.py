@@ -15,9 +15,14 @@ from gpuslice.text import spelling
 Quantities = dict[str, str | int | float]
 
 
+class Claim(objects.Fields):
+    name: str = ""
+
+
 class Resources(objects.Fields):
     limits: Quantities | None = None
     requests: Quantities | None = None
+    claims: list[Claim] | None = None
 
 
 class Variable(objects.Fields):

@@ -14,7 +14,7 @@ from policies.api import limits, policy_set, schema
 from webhook import dialects
 from webhook.model import patches, pods, refusals
 from webhook.mutate import init_containers, isolation
-from webhook.parse import pod_request
+from webhook.parse import other_tools, pod_request
 
 _DEFAULT_SCHEDULER = "default-scheduler"
 _AT_RISK = "uses a card, so a restart of its node's kubelet can end the pod; use the card in a main container"
@@ -30,6 +30,7 @@ class Decision(NamedTuple):
     warnings: list[str]
     scheduler: str | None
     attachable: bool = False
+    left_alone: str = ""  # why the pod is not changed at all
 
 
 def decide(
@@ -50,6 +51,8 @@ def decide(
     policy = policies.placement_for(namespace, attach.labels if attach else pod.labels)
     exempt = policies.exempts(namespace, pod.labels)
     settings = policies.settings
+    if other_tools.is_left_to_kai(pod, dialects.enabled(settings)) and not other_tools.is_ours(pod):
+        return Decision((), None, policy, [], [], pod.spec.scheduler_name, left_alone="it is left to KAI")
     request = pod_request.read(pod, settings, policy.defaults.core)
     if names.ATTACH_TO in pod.annotations:
         request = _as_attach_pod(request, kind, attach)
@@ -72,6 +75,8 @@ def decide(
         scheduler = names.SCHEDULER
     record = records.encode(request.intent) if request.intent else None
     annotations = {**request.annotations, **edits.annotations, names.INTENT: record}
+    if request.intent and pod.spec.scheduler_name not in (*_NO_CHOICE, names.SCHEDULER, *dialects.SCHEDULERS):
+        annotations[names.REPLACED_SCHEDULER] = pod.spec.scheduler_name
     _check_size(request, pod.annotations | annotations)
     patch = [
         *patches.annotations(pod, annotations),

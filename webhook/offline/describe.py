@@ -7,8 +7,9 @@ from gpuslice.api import names, records
 from gpuslice.text import spelling, units
 from policies.api import schema
 from policies.codec import printer
+from webhook.model import pods
 from webhook.mutate import admission
-from webhook.parse import container_request, pod_request, requested_amounts
+from webhook.parse import container_request, native_resources, pod_request, requested_amounts
 
 _ARRANGEMENTS = {
     "together": "together, on no more cards than the largest container needs",
@@ -18,6 +19,8 @@ _ARRANGEMENTS = {
 
 def describe(decision: admission.Decision, *, with_policy: bool) -> list[str]:
     """One aligned line for each container, then one for each choice that the pod made."""
+    if decision.left_alone:
+        return [decision.left_alone]
     rows = [(demand.member.label, _container(demand, decision.attachable)) for demand in decision.demands]
     if decision.intent:
         rows += _choices(decision.intent)
@@ -42,9 +45,20 @@ def _container(demand: pod_request.ContainerRequest, attachable: bool) -> str:
         return f"{demand.served_elsewhere} is left to " + ("NVIDIA's plugin" if nvidia else "its own plugin")
     if not demand.asks and attachable:
         return f"no GPU until one is attached ({names.VISIBLE_DEVICES}={names.DRIVER_ONLY})"
+    if not demand.asks and not demand.reading and (others := list(_from_others(demand.member.container))):
+        return f"no GPU from gpuslice; {'; '.join(others)}"
     if not demand.asks:
         return f"no GPU ({names.VISIBLE_DEVICES}={names.NO_DEVICES})"
     return _shares(demand.asks)
+
+
+def _from_others(container: pods.Container) -> Iterator[str]:
+    for claim in (container.resources and container.resources.claims) or ():
+        yield f"the ResourceClaim {spelling.quote(claim.name)} is left to its DRA driver"
+    for name in container.limits | container.requests:
+        if "/" in name and names.PREFIX not in name and not native_resources.is_zero(container.amount(name)):
+            only_requested = ", and Kubernetes needs it under limits too" * (name not in container.limits)
+            yield f"{name} is left to the device plugin of {name.partition('/')[0]}{only_requested}"
 
 
 def _shares(asks: Sequence[records.Ask]) -> str:
@@ -58,7 +72,8 @@ def _cards(ask: records.Ask, count: int) -> str:
         return f"{count} whole card{'s' * plural}"
     memory = units.format_mib(ask.memory_mib) if ask.memory_mib else f"{ask.memory_percent}%"
     compute = f"{ask.core}% of compute" if ask.core else "no compute reserved"
-    return f"{count} card{'s, each' * plural} with {memory} of memory and {compute}"
+    alone = ", shared with no other container" * ask.exclusive
+    return f"{count} card{'s, each' * plural} with {memory} of memory and {compute}{alone}"
 
 
 def _choices(intent: records.Intent) -> Iterator[tuple[str, str]]:

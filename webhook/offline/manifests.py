@@ -11,6 +11,8 @@ from gpuslice.text import spelling, yaml_reader
 from policies.api import policy_set
 from webhook.model import pod_templates, pods
 from webhook.mutate import admission
+from webhook.offline import custom_resources
+from webhook.parse import misplaced
 
 _RESOURCE_FIELDS = {"limits", "requests", "claims"}
 _PATH_TO_POD = {"Pod": (), **pod_templates.PATH_TO_TEMPLATE}
@@ -24,18 +26,30 @@ class FoundPod(NamedTuple):
     namespace: str
     body: dict[str, Any]
     pod: pods.Pod
+    path: str = ""  # to the pod, in an object of another project
+    warnings: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}"
+        return f"{self.kind} {self.namespace}/{self.name}" + f" at {self.path}" * bool(self.path)
 
 
 def find(content: bytes, source: str) -> list[FoundPod]:
     """Objects without a pod, such as Services, are skipped."""
-    found = [_found_pod(item, source) for item in _objects(content, source) if _has_pod(item, source)]
+    found = []
+    for item in _objects(content, source):
+        if _has_pod(item, source):
+            found.append(_found_pod(item, source))
+        elif _is_custom(item):
+            found += _pods_of_custom(item, source)
     if not found:
-        problem = f"it holds no pod; give a manifest whose kind is one of {', '.join(_PATH_TO_POD)}"
+        problem = f"it holds no pod; give an object with containers, such as a {', '.join(_PATH_TO_POD)}"
         raise yaml_reader.DocumentError(source, None, problem)
     return found
+
+
+def of_object(item: dict[str, Any]) -> FoundPod:
+    """The pod of a Pod or of one of Kubernetes' own workloads."""
+    return _found_pod(_plain(item), "the cluster")
 
 
 def namespace_labels(content: bytes, source: str) -> dict[str, dict[str, str]]:
@@ -50,9 +64,11 @@ def namespace_labels(content: bytes, source: str) -> dict[str, dict[str, str]]:
 
 
 def decide(subject: FoundPod, policies: policy_set.PolicySet) -> admission.Decision:
-    if subject.kind == "Pod":
-        return admission.decide(subject.pod, subject.namespace, policies)
-    return admission.decide_template(subject.kind, subject.pod, subject.namespace, policies)
+    if subject.kind == "Pod" or subject.path:  # Kubernetes does not check another project's templates
+        decision = admission.decide(subject.pod, subject.namespace, policies)
+    else:
+        decision = admission.decide_template(subject.kind, subject.pod, subject.namespace, policies)
+    return decision._replace(warnings=[*subject.warnings, *decision.warnings])
 
 
 def admitted(subject: FoundPod, decision: admission.Decision) -> Any:
@@ -63,10 +79,25 @@ def _objects(content: bytes, source: str) -> list[dict[str, Any]]:
     return [item for document in yaml_reader.load(content, source) for item in _items(_plain(document))]
 
 
+def _pods_of_custom(item: dict[str, Any], source: str) -> Iterator[FoundPod]:
+    """What only looks like a pod, such as a pattern in a policy, is an error only if it names a GPU."""
+    for path, template in custom_resources.templates(item):
+        try:
+            yield _found_pod(item, source, path, template)
+        except yaml_reader.DocumentError:
+            if "gpu" in str(template):
+                raise
+
+
+def _is_custom(item: dict[str, Any]) -> bool:
+    """Whether it is of another project's kind, which may be called Job too."""
+    return "." in str(item.get("apiVersion", "")).partition("/")[0]
+
+
 def _has_pod(item: dict[str, Any], source: str) -> bool:
     """A typo in `kind` is an error, since skipping the object would hide its pod."""
     kind = str(item.get("kind", ""))
-    if "." in str(item.get("apiVersion", "")).partition("/")[0]:  # another project's kind, perhaps a Job too
+    if _is_custom(item):
         return False
     if kind in _PATH_TO_POD:
         return True
@@ -96,29 +127,58 @@ def _items(document: Any) -> Iterator[dict[str, Any]]:
         yield document
 
 
-def _found_pod(item: dict[str, Any], source: str) -> FoundPod:
-    kind = item["kind"]
+def _found_pod(
+    item: dict[str, Any], source: str, path: str = "", template: dict[str, Any] | None = None
+) -> FoundPod:
+    kind = str(item.get("kind"))
     try:
         owner = msgspec.convert(item.get("metadata", {}), pods.Metadata)
         name, namespace = owner.name or owner.generate_name or "", owner.namespace or "default"
-        body = item if kind == "Pod" else _from_template(item, name, namespace)
+        is_pod = kind == "Pod" and not template
+        body = (
+            item
+            if is_pod
+            else _from_template(template or pod_templates.template(kind, item), name, namespace)
+        )
         if not msgspec.convert(body, pods.Pod).spec.containers:
             where = ".".join((*_PATH_TO_POD[kind], "spec", "containers"))
             raise yaml_reader.DocumentError(source, None, f"{kind} {name!r} has no containers; add {where}")
     except msgspec.ValidationError as error:
         problem = f"not a valid {kind}: {error}; check the indentation, and quote numbers where text belongs"
         raise yaml_reader.DocumentError(source, None, problem) from error
+    _check_places(body["spec"], f"{kind} {name!r}", source)
     for container in (*body["spec"].get("initContainers", ()), *body["spec"]["containers"]):
         for key in container.get("resources", {}).keys() - _RESOURCE_FIELDS:
             where = f"{kind} {name!r}, container {spelling.quote(container.get('name'))}"
             fix = "put it under limits" if "/" in key else spelling.advice(key, sorted(_RESOURCE_FIELDS))
             raise yaml_reader.DocumentError(source, None, f"{where}: resources has no field {key!r}; {fix}")
         _default_resources(container.get("resources", {}))
-    return FoundPod(kind, name, namespace, body, msgspec.convert(body, pods.Pod))
+    pod = msgspec.convert(body, pods.Pod)
+    warnings = () if is_pod or template else tuple(misplaced.on_workload(kind, owner, pod))
+    return FoundPod(kind, name, namespace, body, pod, path, warnings)
 
 
-def _from_template(workload: dict[str, Any], name: str, namespace: str) -> dict[str, Any]:
-    template = pod_templates.template(workload["kind"], workload)
+def _check_places(spec: dict[str, Any], about: str, source: str) -> None:
+    """kubectl refuses an unknown field, but a chart or an operator may drop it, and the GPU with it."""
+    resources = spec.get("resources")
+    places = {
+        "the pod's spec": spec,
+        "the pod's spec.resources": resources if isinstance(resources, dict) else {},
+        **{
+            f"container {spelling.quote(container.get('name'))}": container
+            for container in spec["containers"]
+        },
+    }
+    for place, fields in places.items():
+        amounts = (fields.get(side) for side in ("limits", "requests"))
+        for name in (name for side in amounts if isinstance(side, dict) for name in side if "/" in name):
+            problem = (
+                f"{about}: {name} stands directly in {place}; put it under a container's resources.limits"
+            )
+            raise yaml_reader.DocumentError(source, None, problem)
+
+
+def _from_template(template: dict[str, Any], name: str, namespace: str) -> dict[str, Any]:
     metadata = msgspec.convert(template.get("metadata", {}), dict[str, Any])
     inherited = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
     return {

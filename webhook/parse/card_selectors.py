@@ -125,9 +125,11 @@ def _items(name: str, text: str) -> tuple[str, ...]:
 
 def _models(name: str, text: str) -> tuple[str, ...]:
     models = _items(name, text)
+    if name in dialects.CHOICES:  # HAMi and Volcano put this before every model, also before `Tesla T4`
+        models = tuple(dict.fromkeys(re.sub(r"(?i)^nvidia-(?=.)", "", model) for model in models))
     for model in models:
         # Matching ignores punctuation, so a pattern or another separator would be silently misread.
-        if not selection.words(model) or re.search(r"[*?|;\n]", model):
+        if not selection.words(model) or re.search(r"[*?|;/&+\t\n]|[^\w\x00-\x7f]", model):
             raise refusals.of_annotation(name, model, "is not a model; write a list like 'A10,L4'")
     return models
 

@@ -12,6 +12,11 @@ from webhook.model import pods, refusals
 from webhook.parse import dialect_reader, native_resources, original_request, typos
 
 NVIDIA_PLUGIN = re.compile(r"nvidia\.com/(gpu|gpu[.-].*|mig-.*)")
+_ROLES = {  # by what is left of a name without its `gpu`
+    "": declarations.Role.CARDS,
+    **dict.fromkeys(("core", "cores"), declarations.Role.CORE),
+    **dict.fromkeys(("mem", "memory"), declarations.Role.MEMORY),
+}
 
 
 class Resolved(NamedTuple):
@@ -33,6 +38,9 @@ def read(
     container: pods.Container, spoken: dialects.Enabled, earlier: original_request.ContainerRecord | None
 ) -> Resolved:
     resources = container.limits | container.requests
+    for name in resources.keys() & spoken.by_annotation.keys():
+        problem = "is an annotation, not a resource; put it under the pod's metadata.annotations"
+        raise refusals.Refusal(f"{name}: {resources[name]!s:.80} {problem}")
     present = [name for name in resources if "/" in name and name not in names.NODE_RESOURCES]
     if not present:
         return NOTHING
@@ -111,9 +119,16 @@ def _check_leftovers(container: pods.Container, present: list[str], source: Reso
     prefixes = {name.partition("/")[0] for name in source.foreign}
     for name in present:
         prefix, _, word = name.partition("/")
-        left_over = prefix in prefixes and "gpu" in word and name not in source.foreign
+        left_over = prefix in prefixes and re.search("gpu|core|mem", word) and name not in source.foreign
         if left_over and not native_resources.is_zero(amount := container.amount(name)):
-            raise refusals.Refusal(f"{spelling.quote(name)}: {amount} has no meaning in gpuslice; remove it")
+            role = _ROLES.get(re.sub("v?gpu|[-._]", "", word))
+            meant = source.dialect.field_for(role) if source.dialect and role else None
+            fix = (
+                f"write {meant}: {amount}, or have your administrator set resourceNames"
+                if meant
+                else "remove it"
+            )
+            raise refusals.Refusal(f"{spelling.quote(name)}: {amount} has no meaning in gpuslice; {fix}")
 
 
 def _with_reading(source: Resolved, dialect: declarations.Dialect, written: dict[str, str]) -> Resolved:

@@ -14,6 +14,7 @@ from webhook.parse import (
     card_selectors,
     container_request,
     dialect_defaults,
+    misplaced,
     native_resources,
     original_request,
     pod_level,
@@ -68,7 +69,11 @@ def read(pod: pods.Pod, settings: schema.Settings, default_core: int | None = No
             written = source.reading.written
             translated.append(dialect_defaults.Translated(member, source.dialect, written, demand.asks))
     asks = {demand.member.container.name: demand.asks for demand in demands if demand.asks}
+    typos.check_amounts_in_annotations(
+        pod, enabled, asks=bool(asks) or any(demand.served_elsewhere for demand in demands)
+    )
     warnings += typos.check_annotations(pod.annotations, enabled, asks=bool(asks))
+    warnings += misplaced.labels(pod)
     warnings += _warn_of_other_plugin(pod, demands, asks=bool(asks))
     if not asks:
         return Request(demands, None, {names.ASKED: None} if names.ASKED in pod.annotations else {}, warnings)
@@ -130,6 +135,11 @@ def _container_request(member: pods.PodContainer, source: container_request.Reso
     if source.dialect and source.dialect.models:
         select = records.Selector(models=source.dialect.models)
         asks = tuple(msgspec.structs.replace(ask, select=select) for ask in asks)
+    if source.dialect and source.dialect.all_compute_is_exclusive:
+        whole = requested_amounts.WHOLE_CARD
+        asks = tuple(
+            msgspec.structs.replace(ask, exclusive=ask.core == whole != ask.memory_percent) for ask in asks
+        )
     if source.translated:
         reading = reading._replace(rewrites=_to_native(member.container, reading.totals))
     if leaving:

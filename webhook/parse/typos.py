@@ -8,7 +8,8 @@ from gpuslice.api import names
 from gpuslice.text import spelling
 from policies.api import node_capacity
 from webhook import dialects
-from webhook.model import refusals
+from webhook.dialects import builtin
+from webhook.model import pods, refusals
 
 _OUR_PREFIX = re.compile(r"gpu-?slices?(\.[a-z]+)?/", re.IGNORECASE)
 _AMOUNTS = node_capacity.RESOURCES
@@ -16,9 +17,20 @@ _SELECTORS = (names.MODELS, names.EXCLUDE_MODELS, names.UUIDS, names.EXCLUDE_UUI
 _ATTACHING = (names.ATTACHABLE, names.ATTACH_TO, names.ATTACH_CONTAINER)
 _OPTIONS = (names.SPLIT, names.CONTAINERS, *_SELECTORS, names.STRATEGY, names.FRAMEWORKS, *_ATTACHING)
 _ATTACH_RECORDS = (names.ATTACHED, names.DETACH)
-_RECORDS = (names.INTENT, names.PLACEMENT, names.RETRY, names.NOMINATION, names.ASKED, *_ATTACH_RECORDS)
+_RECORDS = (
+    names.INTENT,
+    names.PLACEMENT,
+    names.RETRY,
+    names.NOMINATION,
+    names.ASKED,
+    names.REPLACED_SCHEDULER,
+    names.EXPLAINED,
+    *_ATTACH_RECORDS,
+)
 _KNOWN = frozenset((names.REQUEST, *_OPTIONS, *_RECORDS, *dialects.ANNOTATIONS, *dialects.CHOICES))
 _OTHER_CHOICES = sorted(dialects.CHOICES)
+_KAI_PREFIXES = ("nvidia.com/", "kai.scheduler/", "run.ai/")
+_NODE_LABEL = "nvidia.com/gpu.memory"  # some controllers copy a node's labels to its pods
 _NONZERO = re.compile(r"[1-9]")
 _LONGEST_NAME = 317  # Kubernetes allows no longer one, and the caches keep none
 
@@ -31,10 +43,26 @@ def meant_for_us(name: str) -> bool:
 
 
 def check_resource(name: str, spoken: dialects.Enabled) -> None:
-    """Refuses a typo of a dialect's resource. Names under other prefixes are left alone."""
+    """Refuses a typo of a dialect's resource. Names under unrelated prefixes are left alone."""
+    known = (*spoken.by_resource, builtin.NVIDIA_GPU)
     meant = _meant(name[:_LONGEST_NAME], dialects.RESOURCES, 0.8)
-    if meant in spoken.by_resource:
+    meant = meant if meant in spoken.by_resource else _respelt(name[:_LONGEST_NAME], known)
+    if meant and name not in known:
         raise refusals.Refusal(f"{spelling.quote(name)} is not a known resource; did you mean {meant}?")
+
+
+def check_amounts_in_annotations(pod: pods.Pod, spoken: dialects.Enabled, *, asks: bool) -> None:
+    """Refuses another tool's amount that is written as an annotation, where it would be dropped."""
+    for key, value in pod.annotations.items():
+        if "/" not in key or key == builtin.NVIDIA_GPU or not _NONZERO.match(value.lstrip("0. ")):
+            continue
+        if key in spoken.by_resource and not any(key in member.container.limits for member in pod.members()):
+            raise refusals.of_annotation(key, value, "is a resource; put it under a container's limits")
+        copied = key == _NODE_LABEL and value.isdecimal()
+        if key.startswith(_KAI_PREFIXES) and not (asks or copied or key in dialects.RESOURCES):
+            for meant in spoken.by_annotation:
+                if _plain(meant) == _plain(key.partition("/")[2]):
+                    raise refusals.of_annotation(key, value, f"has an unknown name; did you mean {meant}?")
 
 
 def check_annotations(
@@ -75,3 +103,21 @@ def _meant(name: str, valid: tuple[str, ...], cutoff: float) -> str | None:
     siblings = {key.rpartition("/")[2]: key for key in valid if key.rpartition("/")[0] == prefix.lower()}
     nearest = spelling.nearest(word, siblings, cutoff)
     return siblings[nearest] if nearest else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _respelt(name: str, valid: tuple[str, ...]) -> str | None:
+    """The same word in another spelling, or under a prefix that is misspelt or lacks its ending."""
+    prefix, _, word = name.lower().rpartition("/")
+    for candidate in valid:
+        its_prefix, _, its_word = candidate.rpartition("/")
+        near = prefix.partition(".")[0] == its_prefix.partition(".")[0] or spelling.nearest(
+            prefix, [its_prefix], 0.85
+        )
+        if _plain(word) == _plain(its_word) and near:
+            return candidate
+    return None
+
+
+def _plain(word: str) -> str:
+    return re.sub(r"[-._]|(?<=mem)ory|(?<=core)s", "", word.lower())

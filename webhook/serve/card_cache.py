@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpuslice.api import names, objects, records, selection
 from gpuslice.text import spelling, units
 from policies.api import policy_set, schema
+from webhook.parse import other_tools
 
 
 class _Kind(NamedTuple):
@@ -47,11 +48,15 @@ class CardCache:
 
     def __init__(self) -> None:
         self._by_node: dict[str, _Node] = {}  # by name
+        self._signs: dict[str, frozenset[str]] = {}  # by node UID: of the other tools that serve it
         self._version = 0
         self._last: tuple[object, set[_Layout]] = (None, set())  # replaced whole, so readers need no lock
 
     def put(self, node: objects.Object) -> None:
         name, uid = node.metadata.name, node.metadata.uid
+        if isinstance(node, objects.Node):
+            allocatable = [resource for resource, amount in node.status.allocatable.items() if amount != "0"]
+            self._signs[uid] = other_tools.signs(node.metadata.annotations, allocatable)
         source = (node.metadata.annotations.get(names.INVENTORY, ""), node.metadata.labels)
         if (known := self._by_node.get(name)) and (known.uid, known.source) == (uid, source):
             return
@@ -64,6 +69,7 @@ class CardCache:
 
     def remove(self, node: objects.Object) -> None:
         """A node that was created again under the same name may have been put already."""
+        self._signs.pop(node.metadata.uid, None)
         if (known := self._by_node.get(node.metadata.name)) and known.uid == node.metadata.uid:
             del self._by_node[node.metadata.name]
             self._version += 1
@@ -71,6 +77,19 @@ class CardCache:
     def inventory(self, node: str) -> records.Inventory | None:
         known = self._by_node.get(node)
         return known.inventory if known else None
+
+    def has_cards(self) -> bool:
+        return any(node.inventory.cards for node in self._by_node.copy().values())
+
+    def signs_of_other_tools(self) -> frozenset[str]:
+        return frozenset().union(*self._signs.copy().values())
+
+    def uuids(self) -> list[str]:
+        """Also of the cards that are left out."""
+        inventories = (node.inventory for node in self._by_node.copy().values())
+        return [
+            card.uuid for found in inventories for listed in (found.cards, found.left_out) for card in listed
+        ]
 
     def all_by_variable(self) -> bool:
         """Whether there are cards, and NVIDIA's variable alone gives a container any of them."""

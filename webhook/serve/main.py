@@ -7,7 +7,7 @@ from wsgiref.types import WSGIApplication
 
 from certs import controller, rotation
 from gpuslice.api import objects
-from gpuslice.k8s import informer, kube
+from gpuslice.k8s import informer, kube, resource_quotas
 from gpuslice.server import addresses, healthz, worker, wsgi
 from policies.cache import policy_informer
 from webhook.mutate import attach_pods
@@ -28,6 +28,7 @@ def run(
     holder_image: str | None = None,
     holder_arguments: tuple[str, ...] = (),
     block_scale_down: bool = False,
+    migration: bool = False,
 ) -> None:
     """Serves until SIGTERM. Without a `holder_image`, attaching is off."""
     certificates = rotation.Rotation(tls_dir)
@@ -41,10 +42,15 @@ def run(
         def not_ready() -> str | None:
             if not policies.synced.is_set():
                 return f"the policies in namespace {namespace} have not been read yet"
-            return worker.stalled()
+            # Once is enough: while a watch lists again, what it knew still serves.
+            unread.difference_update([what for what, event in synced.items() if event.is_set()])
+            return f"the {min(unread)} have not been read yet" if unread else worker.stalled()
 
         cards = card_cache.CardCache()
-        informer.Watch(api, "/api/v1/nodes", objects.Object, cards).start()
+        nodes = informer.Watch(api, "/api/v1/nodes", objects.Node, cards)
+        quotas = resource_quotas.Quotas(api)
+        synced = {"nodes": nodes.start().synced, "ResourceQuotas": quotas.watch.start().synced}
+        unread = set(synced)
         target = functools.partial(attach_targets.read, api)
         attaching = attach_pods.Setup(target, cards.inventory, holder_image or "", holder_arguments)
         application = routes.create(
@@ -54,6 +60,8 @@ def run(
             runtime_class,
             attaching=attaching if holder_image else None,
             block_scale_down=block_scale_down,
+            migration=migration,
+            quotas=quotas,
         )
         page = metrics.page(lambda: policies.problems, certificates.expiry)
         healthz.serve(health_listen, not_ready, metrics_page=page)

@@ -5,6 +5,7 @@ An HTTP error would reach the user as "failed calling webhook", which says nothi
 
 import copy
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,13 +14,15 @@ import jsonpatch
 import msgspec
 
 from gpuslice.api import names, objects, records
+from gpuslice.k8s import resource_quotas
 from gpuslice.text import yaml_reader
 from policies.api import policy_set
 from policies.cache import store
+from policies.codec import loader
 from webhook import dialects
 from webhook.model import patches, pod_templates, pods, refusals
 from webhook.mutate import admission, attach_pods, isolation
-from webhook.parse import native_resources, pod_request
+from webhook.parse import misplaced, native_resources, other_tools, pod_request
 from webhook.serve import card_cache, metrics
 
 MAX_BYTES = 8 * 2**20  # the API server itself takes no request over 3 MiB
@@ -53,6 +56,10 @@ class _Request(objects.Fields):
     old_object: msgspec.Raw = msgspec.Raw(b"null")
 
 
+class _Workload(objects.Fields):
+    metadata: pods.Metadata = msgspec.field(default_factory=pods.Metadata)
+
+
 class _Review(objects.Fields):
     request: _Request
 
@@ -71,6 +78,8 @@ class Mutator:
     note: Note | None = None  # for programs that embed the webhook; gpuslice passes none
     attaching: attach_pods.Setup | None = None
     block_scale_down: bool = False
+    migration: bool = False
+    quotas: resource_quotas.Quotas | None = None
 
     def __call__(self, request: _Request) -> Verdict:
         kind, about = request.kind.kind, {"pod": f"{request.namespace}/{request.name}"}
@@ -83,7 +92,7 @@ class Mutator:
                 case _, "", "CREATE" | "UPDATE" if kind in pod_templates.PATH_TO_TEMPLATE:
                     return self._workload(request)
             return _allowed()
-        except refusals.Refusal as refusal:
+        except (refusals.Refusal, resource_quotas.Exceeded) as refusal:
             log.info("refused a %s: %s", kind, refusal, extra=about)
             return refused(str(refusal))
         except _UNREADABLE as error:
@@ -95,6 +104,8 @@ class Mutator:
 
     def _new_pod(self, request: _Request) -> Verdict:
         pod, namespace = _pod_decoder.decode(request.object), request.namespace
+        if verdict := self._leave_alone(pod, namespace):
+            return verdict
         if names.ATTACH_TO in pod.annotations and pod_request.read(pod, self.policies.settings).intent:
             decision = self._attach_pod(msgspec.json.decode(request.object), namespace)
         else:
@@ -104,6 +115,17 @@ class Mutator:
                 self.policies,
                 attaching=self.attaching is not None,
                 by_variable=self._by_variable(pod),
+            )
+        if self.quotas and decision.intent and (quotas := self.quotas.of(namespace)):
+            admitted = jsonpatch.apply_patch(
+                msgspec.json.decode(request.object), copy.deepcopy(decision.patch)
+            )
+            others = functools.partial(self.quotas.pods, namespace)
+            resource_quotas.check(
+                msgspec.convert(admitted, resource_quotas.Pod),
+                quotas,
+                others,
+                dict(self.policies.settings.resource_names.items()),
             )
         if self.note and decision.intent and pod.metadata:
             name = pod.metadata.name or pod.metadata.generate_name or ""
@@ -115,6 +137,23 @@ class Mutator:
             missing = {key: value for key, value in _NO_SCALE_DOWN.items() if key not in pod.annotations}
             decision.patch.extend(patches.fields("/metadata/annotations", {}, missing))
         return _allowed(decision.patch, self._warnings(decision))
+
+    def _leave_alone(self, pod: pods.Pod, namespace: str) -> Verdict | None:
+        """The verdict for a pod that stays with another tool."""
+        no_cards = self.cards is not None and not self.cards.has_cards()
+        if not (self.migration or no_cards) or other_tools.is_ours(pod):
+            return None
+        enabled = dialects.enabled(self.policies.settings)
+        migrating = self.migration and other_tools.belongs_to_one(pod, enabled)
+        if migrating and self.policies.all_labels_of(namespace).get(names.MOVED) != "true":
+            return _allowed()
+        # With a nodeName it would pass no scheduler, and keep its own variable on a node that lacks the tool.
+        signs = (
+            self.cards.signs_of_other_tools() if self.cards and no_cards and not pod.spec.node_name else ()
+        )
+        if tool := other_tools.serving(pod, enabled, signs):
+            return _allowed(warnings=[f"gpuslice has no card yet, so this pod is left to {tool}"])
+        return None
 
     def _by_variable(self, pod: pods.Pod) -> Callable[[], bool] | None:
         """The agents have tried the variable only under the runtime class that GPU pods usually get."""
@@ -129,7 +168,7 @@ class Mutator:
 
     def _debugged_pod(self, request: _Request) -> Verdict:
         pod = _pod_decoder.decode(request.object)
-        if self.policies.exempts(request.namespace, pod.labels):
+        if self.policies.exempts(request.namespace, pod.labels) or self._leave_alone(pod, request.namespace):
             return _allowed()
         edits = isolation.isolate_debug_containers(pod, _pod_decoder.decode(request.old_object))
         return _allowed(edits.patch, edits.warnings)
@@ -141,11 +180,15 @@ class Mutator:
             pod_templates.template(kind, msgspec.json.decode(raw, type=dict[str, Any] | None) or {})
             for raw in (request.object, request.old_object)
         )
-        if new == old:  # scaling or deleting a workload must work, even if its template is now refused
-            return _allowed()
         pod = msgspec.convert(new, pods.Pod)
+        own = msgspec.json.decode(request.object, type=_Workload | None) or _Workload()
+        warnings = list(misplaced.on_workload(kind, own.metadata, pod))
+        if new == old:  # scaling or deleting a workload must work, even if its template is now refused
+            return _allowed(warnings=warnings)
+        if verdict := self._leave_alone(pod, request.namespace):
+            return verdict
         decision = admission.decide_template(kind, pod, request.namespace, self.policies)
-        return _allowed(warnings=self._warnings(decision))
+        return _allowed(warnings=[*warnings, *self._warnings(decision)])
 
     def _warnings(self, decision: admission.Decision) -> list[str]:
         if not (decision.intent and self.cards):
@@ -167,13 +210,15 @@ class Mutator:
         return _allowed(warnings=[problem])
 
 
-def validate_policies(check: Check, request: _Request) -> Verdict:
+def validate_policies(check: Check, request: _Request, cards: card_cache.CardCache | None = None) -> Verdict:
     """Reviews a new or edited ConfigMap of policies."""
     try:
         new, old = (_policy_config_map(raw) for raw in (request.object, request.old_object))
         # One that is already stored can still be annotated, or lose a finalizer.
         if new and not (old and (old.data, old.binary_data) == (new.data, new.binary_data)):
             check(new)
+            found = (located.policy for located in loader.locate(new.data, "the ConfigMap"))
+            return _allowed(warnings=list(policy_set.unmatched_uuids(found, cards.uuids() if cards else ())))
     except yaml_reader.DocumentError as error:
         return refused(str(error))
     except _UNREADABLE as error:

@@ -8,6 +8,7 @@ import flask
 import prometheus_client
 from werkzeug import exceptions
 
+from gpuslice.k8s import resource_quotas
 from policies.api import policy_set
 from webhook.mutate import attach_pods
 from webhook.serve import card_cache, metrics, reviews
@@ -24,6 +25,8 @@ def create(
     note: reviews.Note | None = None,
     attaching: attach_pods.Setup | None = None,
     block_scale_down: bool = False,
+    migration: bool = False,
+    quotas: resource_quotas.Quotas | None = None,
 ) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = reviews.MAX_BYTES
@@ -31,7 +34,7 @@ def create(
     @app.post(PATH)
     def mutate() -> flask.Response:
         mutator = reviews.Mutator(
-            current_policies(), catalog, runtime_class, note, attaching, block_scale_down
+            current_policies(), catalog, runtime_class, note, attaching, block_scale_down, migration, quotas
         )
         return _respond(mutator, metrics.MUTATE)
 
@@ -40,7 +43,8 @@ def create(
         @app.post(POLICY_PATH)
         def validate_policy() -> flask.Response:
             return _respond(
-                functools.partial(reviews.validate_policies, check_policy), metrics.VALIDATE_POLICY
+                functools.partial(reviews.validate_policies, check_policy, cards=catalog),
+                metrics.VALIDATE_POLICY,
             )
 
     return app

@@ -157,7 +157,8 @@ class Mps:
     def step(self, cards: Sequence[records.Card], tenants: Sequence[limiters.GpuContainer] | None) -> None:
         if self._stopped:
             return
-        by_policy = {card.uuid: self._wanted(card) for card in cards}
+        # A daemon would shut another tool's pods out of the card.
+        by_policy = {card.uuid: not card.others and self._wanted(card) for card in cards}
         clients: dict[str, list[limiters.GpuContainer]] = {}
         for client in tenants or ():
             for uuid in _cards_of(client.grant):

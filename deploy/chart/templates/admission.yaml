@@ -7,13 +7,21 @@ metadata:
   annotations: {{- include "gpuslice.hookAnnotations" . | nindent 4 }}
 webhooks:
   # A GPU pod that got past the webhook could never be placed, so it is refused while the webhook is down.
-  - name: gpu-pods.gpuslice.io
+  {{- /* During a migration, another tool's pod depends on the webhook only in a namespace that has moved. */}}
+  {{- $migration := (.Values.migration).enabled | default false }}
+  {{- range $rule := ternary (list "gpu-pods" "moved-pods") (list "gpu-pods") $migration }}
+  {{- $dialects := or (not $migration) (eq $rule "moved-pods") }}
+  - name: {{ $rule }}.gpuslice.io
     failurePolicy: Fail
     timeoutSeconds: 10
     reinvocationPolicy: IfNeeded
-    {{- include "gpuslice.hook" (list . "/mutate") | nindent 4 }}
+    {{- include "gpuslice.hook" (list $ "/mutate") | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    {{- if eq $rule "moved-pods" }}
+    namespaceSelector:
+      matchLabels: {gpuslice.io/moved: "true"}
+    {{- end }}
     matchConditions:
       # An error here would refuse a pod without a GPU, so each field is checked before it is read.
       - name: asks-for-a-gpu
@@ -23,9 +31,10 @@ webhooks:
               has(container.resources) && has(container.resources.limits) &&
               container.resources.limits.exists(name,
                 container.resources.limits[name] != '0' && name != 'gpuslice.io/driver' &&
-                (name.startsWith('gpuslice.io/') || name == 'init.gpuslice.io/slot' || name in [
-                  {{- range .Values.settings.aliases }} {{ squote .resource }},{{ end }}
-                  {{- if .Values.settings.takeOverNvidiaGpu }} 'nvidia.com/gpu',{{ end }}
+                (name.startsWith('gpuslice.io/') || name == 'init.gpuslice.io/slot'{{ if $dialects }} || name in [
+                  {{- range $.Values.settings.aliases }} {{ squote .resource }},{{ end }}
+                  {{- range $.Values.settings.resourceNames }} {{ squote . }},{{ end }}
+                  {{- if $.Values.settings.takeOverNvidiaGpu }} 'nvidia.com/gpu',{{ end }}
                   'aliyun.com/gpu-mem', 'elastic-gpu/gpu-percent', 'elasticgpu.com/gpu-core',
                   'elasticgpu.com/gpu-memory', 'elasticgpu.com/gpu-percent',
                   'elasticgpu.io/gpu-core', 'elasticgpu.io/gpu-memory', 'koordinator.sh/gpu',
@@ -36,9 +45,10 @@ webhooks:
                   'nvidia.com/priority', 'tencent.com/vcuda-core', 'tencent.com/vcuda-memory',
                   'volcano.sh/gpu-memory', 'volcano.sh/gpu-number', 'volcano.sh/vgpu-cores',
                   'volcano.sh/vgpu-memory', 'volcano.sh/vgpu-memory-percentage',
-                  'volcano.sh/vgpu-number'])))) ||
-          has(object.metadata.annotations) && ['gpuslice.io/request', 'gpu-fraction', 'gpu-fraction-num-devices', 'gpu-memory'].exists(key,
+                  'volcano.sh/vgpu-number']{{ end }})))) ||
+          has(object.metadata.annotations) && ['gpuslice.io/request'{{ if $dialects }}, 'gpu-fraction', 'gpu-fraction-num-devices', 'gpu-memory'{{ end }}].exists(key,
             key in object.metadata.annotations && object.metadata.annotations[key] != '0')
+  {{- end }}
 
   # Other pods only have the cards hidden from them, which is not worth blocking them for.
   - name: other-pods.gpuslice.io

@@ -24,7 +24,7 @@ spec:
     - name: records
       expression: >-
         variables.changed.filter(key,
-          key in ['gpuslice.io/intent', 'gpuslice.io/placement', 'gpuslice.io/nomination'] ||
+          key in ['gpuslice.io/intent', 'gpuslice.io/asked', 'gpuslice.io/placement', 'gpuslice.io/nomination'] ||
           key.matches('^((memory|core)[.])?devices[.]gpuslice[.]io/'))
   validations:
     - expression: >-

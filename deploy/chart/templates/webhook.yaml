@@ -38,6 +38,9 @@ spec:
             - --listen=:{{ .Values.webhook.port }}
             - --health-listen=:{{ $statusPort }}
             - --namespace={{ .Release.Namespace }}
+            {{- if (.Values.migration).enabled }}
+            - --migration
+            {{- end }}
             {{- if .Values.agent.nodeTotals }}
             - --block-scale-down
             {{- end }}

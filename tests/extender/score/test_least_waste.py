@@ -105,3 +105,12 @@ def test_a_restart_learns_the_demand_from_running_pods():
 
     assert after_restart() == ["rare-1"]
     assert after_restart(running) == ["plain"]
+
+
+@pytest.mark.parametrize("busy", [0, 1])
+def test_a_card_whose_compute_is_all_granted_is_avoided_for_another_that_is_in_use(busy):
+    world, size = helpers.World(builders.node("n", *[16 * builders.GI] * 3)), 4 * builders.GI
+    world.place(builders.pod(builders.ask(size, core=100, uuids=(f"n-{busy}",))))
+    world.place(builders.pod(builders.ask(size, core=10, uuids=(f"n-{1 - busy}",))))
+    assert [world.cards_for(builders.pod(builders.ask(size))) for _ in range(3)] == [[f"n-{1 - busy}"]] * 3
+    assert world.cards_for(builders.pod(builders.ask(size))) == [f"n-{busy}"]

@@ -3,6 +3,7 @@ import socket
 import sys
 
 import pytest
+import urllib3
 
 from gpuslice.k8s import kube, transport
 from tests import fake_api
@@ -89,3 +90,17 @@ def test_connections_are_kept_alive():
     url = fake_api.Server().url
     response = transport.pool(url).request("GET", f"{url}/api/v1/pods", preload_content=False)
     assert response.connection.sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+
+
+def test_a_command_acts_as_the_user_that_the_kubeconfig_names(tmp_path, monkeypatch):
+    user = {"token": "t", "as": "viewer", "as-groups": ["a", "b"], "as-user-extra": {"x/y": ["z"]}}
+    api, sent = kube.connect(kubeconfig(tmp_path, {"server": "http://127.0.0.1:1"}, user)), []
+
+    def answer(*_, headers, **__):
+        sent.extend(header for header in headers.items() if header[0].startswith("Impersonate"))
+        return urllib3.HTTPResponse(b"{}", status=200)
+
+    monkeypatch.setattr(api._pool, "request", answer)
+    api.get("/version")
+    groups = [("Impersonate-Group", group) for group in "ab"]
+    assert sent == [("Impersonate-User", "viewer"), *groups, ("Impersonate-Extra-x%2Fy", "z")]
