@@ -12,6 +12,7 @@ _FOR_PEOPLE = (
     "detach",
     "doctor",
     "explain",
+    "migrate",
     "nodes",
     "pods",
     "policy",

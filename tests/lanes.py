@@ -26,6 +26,7 @@ SECOND_LANE = (
     "test_churn",
     "test_leftover_pods",
     "test_manifests",
+    "test_migration",
     "test_nodes",
     "test_webhook_rules",
 )

@@ -17,7 +17,7 @@ def gather(api: kube.Client, namespace: str, probe_namespace: str = facts.PROBE_
     within = f"namespaces/{urllib.parse.quote(namespace, safe='')}"
     mutating, validating = names.WEBHOOK_CONFIGURATIONS
     service = f"kubernetes.io/service-name={names.WEBHOOK_SERVICE}"
-    resources = node_groups.resources({names.PERCENT: "1"})
+    resources = node_groups.resources({names.MEMORY: "1Mi"})
     spec = own_pods.restricted_spec({"name": "main", "image": "never-pulled", "resources": resources})
     pod = {"metadata": {"generateName": "gpuslice-doctor-"}, "spec": spec}
 
@@ -40,6 +40,8 @@ def gather(api: kube.Client, namespace: str, probe_namespace: str = facts.PROBE_
         "events": get(f"/api/v1/{within}/events", fieldSelector="reason=FailedMount"),
         "policies": get(f"/api/v1/{within}/configmaps", labelSelector=names.POLICY),
         "nodes": get("/api/v1/nodes"),
+        "namespaces": get("/api/v1/namespaces"),
+        "quotas": get("/api/v1/resourcequotas"),
         "autoscaler status": get("/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"),
         "runtime classes": get("/apis/node.k8s.io/v1/runtimeclasses"),
         "self-signed": certificate(names.SELF_SIGNED_SECRET),

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from cli.checks import facts, nodes, pods
 from gpuslice.api import records
 from gpuslice.text import yaml_reader
+from policies.api import policy_set
 from policies.codec import loader
 
 OLDEST, NEWEST = (1, 33), (1, 34)  # of the releases that gpuslice has been tested with
@@ -126,4 +127,11 @@ def policies(known: facts.Facts) -> Iterator[facts.Finding]:
             accepted += found
             fix = f"{edit} The rest of this ConfigMap already applies."
             faults += [facts.fault(str(error), fix) for error in loader.card_indexes(found)]
+    inventories = [node.inventory for node in nodes.gpu_nodes(known)] if accepted else []
+    uuids = [
+        card.uuid for found in inventories for listed in (found.cards, found.left_out) for card in listed
+    ]
+    for problem in policy_set.unmatched_uuids((located.policy for located in accepted), uuids):
+        fix = "Compare it with `gpuslice nodes -o wide`. The card that you meant still takes pods."
+        faults.append(facts.warning(f"In {problem}.", fix))
     yield from faults or [facts.ok(f"No policy has an error. The number in force is {len(accepted)}.")]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from cli.checks import admission, autoscaling, control_plane, facts, nodes
+from cli.checks import admission, autoscaling, control_plane, facts, migration, nodes
 from cli.printers import text
 
 Results = Mapping[str, list[facts.Finding]]
@@ -19,6 +19,8 @@ CHECKS: dict[str, Check] = {
     "taints": nodes.taints,
     "runtime class": control_plane.runtime_class,
     "autoscaler": autoscaling.autoscaler,
+    "other tools": migration.other_tools,
+    "quotas": migration.old_quotas,
     "policies": control_plane.policies,
     "admission": admission.dry_run,
 }

@@ -35,6 +35,7 @@ class Tenant(Shown, kw_only=True):
     over: bool = False  # it uses more memory than its share and its policy's tolerance
     holders: tuple[str, ...] = ()  # the pods by which some or all of it is attached
     attachment: str = ""  # how that stands, such as `attached` or `2Gi attached, 1Gi being released`
+    other_tool: bool = False  # it got the share from another tool, before its node came over
 
 
 class Card(Shown, kw_only=True):

@@ -138,6 +138,10 @@ def _node(
         if held := cards.get(tenant.uuid):
             tenant.model, tenant.index = held.model, held.index
             held.tenants.append(tenant)
+    for index, counted in enumerate(read.cards):
+        cards[counted.uuid].tenants += (
+            _from_other_tool(name, index, counted, other) for other in counted.others
+        )
     _add_usage(name, cards, usage)
     addresses = sorted(node.status.addresses, key=lambda address: address.type != "InternalIP")
     inventory = node.record(records.Inventory) or records.Inventory(())
@@ -148,6 +152,22 @@ def _node(
         cards=list(cards.values()),
         left_out=inventory.left_out,
         handover=inventory.handover,
+    )
+
+
+def _from_other_tool(node: str, index: int, card: records.Card, share: records.OtherShare) -> model.Tenant:
+    namespace, _, pod = share.pod.partition("/")
+    return model.Tenant(
+        namespace=namespace,
+        pod=pod,
+        container=share.container,
+        node=node,
+        uuid=card.uuid,
+        model=card.model,
+        index=index,
+        granted_mib=share.memory_mib,
+        granted_core=share.core,
+        other_tool=True,
     )
 
 

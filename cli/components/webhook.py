@@ -31,6 +31,9 @@ from cli import options
     help="An argument for that image. Repeatable.",
 )
 @click.option("--block-scale-down", is_flag=True, help="Tell autoscalers not to evict GPU pods.")
+@click.option(
+    "--migration", is_flag=True, help="Leave other tools' pods alone, except in namespaces labelled as moved."
+)
 @options.health_listen(default=":8080")
 @options.kubeconfig
 @options.namespace

@@ -90,7 +90,7 @@ def _holders(tenants: Sequence[model.Tenant], strays: Sequence[model.Tenant], co
 
 
 def _marks(shares: Sequence[model.Tenant]) -> str:
-    marks = ""
+    marks = ", from another tool" * any(share.other_tool for share in shares)
     for share in shares:
         if share.attachment:
             marks += (

@@ -111,3 +111,39 @@ def test_every_way_of_asking_fails_closed(control_plane):
         with pytest.raises(kube.ApiError, match=r"failed calling webhook .gpu-pods"):
             create(control_plane, pod)
     assert create(control_plane, helpers.pod(helpers.container(other={"nvidia.com/gpu": "1"})))
+
+
+@pytest.mark.usefixtures("webhook_down")
+def test_during_a_migration_another_tools_pod_needs_the_webhook_only_where_it_has_moved(control_plane):
+    api, path = control_plane.api, names.WEBHOOK_CONFIGURATIONS[0]
+    usual, theirs = api.get(path)["webhooks"], helpers.pod(helpers.container(other={"a.io/mem": "900"}))
+    values = (
+        "--set=migration.enabled=true",
+        '--set-json=settings.resourceNames={"nvidia.com/gpumem": "a.io/mem"}',
+    )
+    rendered = (item for item in control_plane.render_chart(*values) if item["kind"].startswith("Mutating"))
+    rules = [rule | {"clientConfig": usual[0]["clientConfig"]} for rule in next(rendered)["webhooks"]]
+    api.create("/api/v1/namespaces", {"metadata": {"name": "moved", "labels": {names.MOVED: "true"}}})
+
+    def refusal(pod, namespace):
+        try:
+            return create(control_plane, pod, namespace) and ""
+        except kube.ApiError as error:
+            return str(error)
+
+    api.patch(path, {"webhooks": rules})
+    try:
+        workspace.until(lambda: 'webhook "moved-pods' in refusal(theirs, "moved"), "the new rules")
+        kai = helpers.pod(helpers.container()) | {
+            "metadata": {"name": "a", "annotations": {"gpu-fraction": "0.5"}}
+        }
+        for pod in (
+            theirs,
+            kai,
+            *(helpers.pod(helpers.container(other={name: "1"})) for name in dialects.RESOURCES),
+        ):
+            assert refusal(pod, "default") == ""
+            assert 'webhook "moved-pods' in refusal(pod, "moved")
+        assert 'webhook "gpu-pods' in refusal(GPU_PODS["app container"], "default")
+    finally:
+        api.patch(path, {"webhooks": usual})

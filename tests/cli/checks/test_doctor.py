@@ -183,7 +183,9 @@ def run_checks(changes):
 )
 def test_a_sound_install_has_one_line_for_each_check(changes):
     *checks, verdict = report.lines(run_checks(changes))
-    assert [line.split()[0] for line in checks] == ["ok"] * len(report.CHECKS.keys() - {"autoscaler"})
+    assert [line.split()[0] for line in checks] == ["ok"] * len(
+        report.CHECKS.keys() - {"autoscaler", "other tools", "quotas"}
+    )
     assert verdict == "No fault was found."
 
 

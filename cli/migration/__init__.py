@@ -1,0 +1,1 @@
+"""What a move from another tool involves, for `migrate plan` and `doctor`."""
