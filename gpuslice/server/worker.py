@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import re
 import selectors
+import socket
 import ssl
 import time
 from typing import Any
@@ -105,6 +106,8 @@ class Worker(gthread.ThreadWorker):  # type: ignore[misc]
         self.poller.register(conn.sock, event, functools.partial(self._resume, conn))
 
     def _open(self, conn: Any) -> None:
+        # A connection made while the server started has not inherited this, and each answer would take 40 ms.
+        conn.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self.cfg.is_ssl:
             if not isinstance(conn.sock, ssl.SSLSocket):
                 conn.sock = sock.ssl_wrap_socket(conn.sock, self.cfg)

@@ -15,15 +15,19 @@ from tests.cluster.workspace import until
 from tests.webhook import servers
 
 SERVER = """
-import pathlib, sys, threading
+import pathlib, socket, sys, threading
+from gunicorn import sock
 from certs import rotation
 from gpuslice.server import addresses, worker, wsgi
 
 worker.DEADLINE_SECONDS, worker.STALLED_SECONDS = float(sys.argv[3]), 0.1
 release = threading.Event()
+sock.TCPSocket.set_options = sock.BaseSocket.set_options  # as for a client that connects before this has run
 
 def app(environ, start):
     body = environ["wsgi.input"].read()
+    if environ["PATH_INFO"] == "/nodelay":
+        body = b"%d" % environ["gunicorn.socket"].getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
     if environ["PATH_INFO"] == "/block":
         while not worker.stalled() and not release.wait(0.01):
             pass
@@ -137,6 +141,12 @@ def test_requests_of_any_size_follow_each_other_on_one_connection(patient, size)
             client.request("POST", "/", body)
             expected = body if isinstance(body, bytes) else b"b" * size + b"c"
             assert client.getresponse().read() == expected
+
+
+def test_no_answer_waits_for_a_delayed_acknowledgement(patient):
+    with patient.client() as client:
+        client.request("POST", "/nodelay", b"")
+        assert client.getresponse().read() == b"1"
 
 
 def test_it_knows_when_every_thread_is_busy(patient):
