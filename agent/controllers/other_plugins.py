@@ -20,10 +20,9 @@ log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 300.0  # as long as the kubelet itself waits for a plugin to come back
 
-_OPERATOR_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 _HAND_OVER = (
     "to hand it over, remove that plugin from this node (GPU Operator: set devicePlugin.enabled=false, "
-    f"or label the node {_OPERATOR_LABEL}=false), and gpuslice takes the card 5 minutes later, "
+    f"or label the node {names.OPERATOR_PLUGIN}=false), and gpuslice takes the card 5 minutes later, "
     f"or at once if the node has the label {names.MOVED}=true"
 )
 
@@ -100,7 +99,7 @@ class OtherPlugins:
             node = self._node()
             labels = node.metadata.labels if node else {}
             served, held = self._still_served(moved=labels.get(names.MOVED) == "true"), self._held
-            expected = labels.get(_OPERATOR_LABEL) == "true" and self._operator_plugin()
+            expected = labels.get(names.OPERATOR_PLUGIN) == "true" and self._operator_plugin()
         reading, reasons = self._with_shares(reading, held) if held else (reading, {})
         every = [card.uuid for card in reading.cards]
         # On a new node the operator's plugin registers long after we could have filled the cards.

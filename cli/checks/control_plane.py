@@ -127,10 +127,7 @@ def policies(known: facts.Facts) -> Iterator[facts.Finding]:
             accepted += found
             fix = f"{edit} The rest of this ConfigMap already applies."
             faults += [facts.fault(str(error), fix) for error in loader.card_indexes(found)]
-    inventories = [node.inventory for node in nodes.gpu_nodes(known)] if accepted else []
-    uuids = [
-        card.uuid for found in inventories for listed in (found.cards, found.left_out) for card in listed
-    ]
+    uuids = [uuid for node in nodes.gpu_nodes(known) for uuid in node.inventory.uuids] if accepted else []
     for problem in policy_set.unmatched_uuids((located.policy for located in accepted), uuids):
         fix = "Compare it with `gpuslice nodes -o wide`. The card that you meant still takes pods."
         faults.append(facts.warning(f"In {problem}.", fix))

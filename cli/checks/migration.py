@@ -13,12 +13,13 @@ from policies.cache import snapshot, store
 
 def other_tools(known: facts.Facts) -> Iterator[facts.Finding]:
     arguments = [word for container in known.containers("webhook") for word in container.get("args", ())]
-    serving = tools.on_nodes(known.all("nodes"), _policies(known))
-    for tool, nodes in serving.items():
-        where = f"{tool} serves {spelling.listing(nodes, 3)}"
+    nodes, policies = known.all("nodes"), _policies(known)
+    serving = tools.on_nodes(nodes, policies)
+    for tool, its_nodes in serving.items():
+        where = f"{tool} serves {spelling.listing(its_nodes, 3)}"
         if "--migration" in arguments:
             yield facts.ok(f"{where}. Its pods are left alone, except in namespaces that have moved.")
-        elif tool != tools.NVIDIA or _policies(known).settings.take_over_nvidia_gpu:
+        elif tool != tools.NVIDIA or policies.settings.take_over_nvidia_gpu:
             text = f"{where}, but once gpuslice has a card it takes that tool's new pods in every namespace."
             yield facts.warning(
                 text, "Set the Helm value migration.enabled, and run `gpuslice migrate plan`."

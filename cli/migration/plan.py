@@ -94,7 +94,7 @@ def _move(
             text, [f"kubectl label namespace {name} {names.MOVED}=true --overwrite" for name in namespaces]
         )
     for node, its in switches.items():
-        commands = [switch.off for switch in its] + [f"kubectl annotate node {node} {tools.HAMI_NODE}-"] * (
+        commands = [switch.off for switch in its] + [f"kubectl annotate node {node} {names.HAMI_NODE}-"] * (
             node in hami
         )
         commands += [

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from cli.migration import tools
 from gpuslice.api import names, pod_allocations
 from gpuslice.text import units
 from policies.api import policy_set, schema
@@ -62,7 +61,7 @@ def _is_bounded(field: str, needed: int, hard: Mapping[str, str], quota: schema.
 def _card_mib(node: Object) -> int:
     """The largest card's size, as gpuslice, HAMi or NVIDIA's label gives it."""
     annotations = node["metadata"].get("annotations", {})
-    records_of_cards = " ".join(annotations.get(key, "") for key in (names.INVENTORY, tools.HAMI_NODE))
+    records_of_cards = " ".join(annotations.get(key, "") for key in (names.INVENTORY, names.HAMI_NODE))
     label = node["metadata"].get("labels", {}).get("nvidia.com/gpu.memory", "")
     return max(map(int, (*_CARD_SIZE.findall(records_of_cards), label if label.isdecimal() else 0)))
 

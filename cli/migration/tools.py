@@ -6,16 +6,15 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from gpuslice.api import names, objects
 from policies.api import policy_set
 from webhook import public as webhook
 
 Object = Mapping[str, Any]
 
 NVIDIA = "NVIDIA's device plugin"
-HAMI_NODE = "hami.io/node-nvidia-register"
-_OPERATOR_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 _GPU_PLUGIN = re.compile(r"nvidia|hami|vgpu|volcano|gpushare|(elastic|nano)-gpu|gpu-manager")
-_SWITCHES = (_OPERATOR_LABEL, "gpu", "gpushare")  # the labels that these tools' own guides have people set
+_SWITCHES = (names.OPERATOR_PLUGIN, "gpu", "gpushare")  # the labels that these tools' guides have people set
 
 
 class Switch(NamedTuple):
@@ -31,7 +30,7 @@ def on_nodes(nodes: Iterable[Object], policies: policy_set.PolicySet) -> dict[st
     for node in nodes:
         allocatable = node.get("status", {}).get("allocatable", {})
         served = [resource for resource, amount in allocatable.items() if amount != "0"]
-        nvidia = "hami" if HAMI_NODE in node["metadata"].get("annotations", {}) else NVIDIA
+        nvidia = "hami" if names.HAMI_NODE in node["metadata"].get("annotations", {}) else NVIDIA
         theirs = {resource for resource in served if not webhook.is_nvidia_resource(resource)}
         tools = {dialect.name for resource in theirs if (dialect := webhook.tool_of(resource, policies))}
         tools.update([nvidia] * (len(theirs) < len(served)))
@@ -48,7 +47,7 @@ def switches(node: Object, daemon_sets: Iterable[Object]) -> Iterator[Switch]:
         if not selector.items() <= labels.items():
             continue
         if key := next((key for key in _SWITCHES if key in selector), None):
-            off = "false" if key == _OPERATOR_LABEL else "off"
+            off = "false" if key == names.OPERATOR_PLUGIN else "off"
             yield Switch(
                 *(
                     shlex.join(["kubectl", "label", "node", name, f"{key}={value}", "--overwrite"])
@@ -72,9 +71,9 @@ def _is_gpu_plugin(daemon_set: Object) -> bool:
 
 def _by_affinity(plugin: Object) -> Switch:
     """Other pods may select by its labels too, so it is kept off moved nodes. That restarts its pods."""
-    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    required = objects.REQUIRED_AFFINITY
     usual = plugin["spec"]["template"]["spec"].get("affinity", {}).get("nodeAffinity", {}).get(required)
-    away = {"key": "gpuslice.io/moved", "operator": "DoesNotExist"}
+    away = {"key": names.MOVED, "operator": "DoesNotExist"}
     terms = [
         {
             **term,

@@ -43,7 +43,7 @@ def find(items: Iterable[Mapping[str, Any]], policies: policy_set.PolicySet) -> 
         ):
             continue
         try:
-            decision, refused = webhook.manifests.decide(found, policies), ""
+            decision = webhook.manifests.decide(found, policies)
         except errors.UserError as error:
             yield Workload(found.kind, found.namespace, found.name, requests, str(error), [])
             continue
@@ -53,7 +53,7 @@ def find(items: Iterable[Mapping[str, Any]], policies: policy_set.PolicySet) -> 
             *(f"gpuslice does not serve {name}; request a share" for name in left),
         ]
         if requests or (differences and not decision.intent):
-            yield Workload(found.kind, found.namespace, found.name, requests, refused, differences)
+            yield Workload(found.kind, found.namespace, found.name, requests, "", differences)
 
 
 def _has_ended(status: Mapping[str, Any]) -> bool:

@@ -12,9 +12,8 @@ from typing import Any
 import msgspec
 
 from extender.autoscaling import planning
-from gpuslice.api import names, pod_allocations
+from gpuslice.api import names, objects, pod_allocations
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _LOCKED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
 
@@ -60,8 +59,8 @@ def _spec(node: planning.NewNode, image: str) -> dict[str, Any]:
         "nodeSelector": first.spec.node_selector,
         "tolerations": first.spec.tolerations,
         "affinity": {
-            "nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}},
-            "podAntiAffinity": {_REQUIRED: [alone]},
+            "nodeAffinity": {objects.REQUIRED_AFFINITY: {"nodeSelectorTerms": terms}},
+            "podAntiAffinity": {objects.REQUIRED_AFFINITY: [alone]},
         },
         "containers": [container | {"securityContext": _LOCKED}],
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},

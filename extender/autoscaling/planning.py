@@ -12,7 +12,6 @@ from gpuslice.api import attachments, names, node_groups, objects, pod_allocatio
 
 MOST_NODES = 50  # in one round; pods that are left over ask again once these have come
 _EXPENDABLE_BELOW = -10  # Cluster Autoscaler adds no node for a pod of lower priority
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _ANY_HOST = pod_allocations.HostAmount(10**9, 10**9)  # the autoscaler knows the nodes' CPU, and we do not
 
 Term = dict[str, Any]
@@ -34,7 +33,7 @@ class Pod(objects.Pod):
     @property
     def terms(self) -> list[Term]:
         """Of its required node affinity. A node must match one."""
-        required = self.spec.affinity.get("nodeAffinity", {}).get(_REQUIRED) or {}
+        required = self.spec.affinity.get("nodeAffinity", {}).get(objects.REQUIRED_AFFINITY) or {}
         return required.get("nodeSelectorTerms") or [{}]
 
 

@@ -63,6 +63,10 @@ RETRY = PREFIX + "retry"  # changed only to make the scheduler try a waiting pod
 # A label of a namespace or a node that has come over from another tool
 MOVED = PREFIX + "moved"
 
+# What other tools put on a node
+HAMI_NODE = "hami.io/node-nvidia-register"  # an annotation, with the cards that HAMi serves
+OPERATOR_PLUGIN = "nvidia.com/gpu.deploy.device-plugin"  # a label, by which the GPU Operator runs its plugin
+
 # Pod labels for autoscaling
 PLACEHOLDER = PREFIX + "placeholder"  # also an annotation, which names a pod that it stands for
 OCCUPIES_NODE = PREFIX + "occupies-node"  # keeps placeholders off the pod's node

@@ -12,6 +12,7 @@ import msgspec
 from gpuslice.api import names, records
 
 MOST_ANNOTATION_BYTES = 256 * 2**10  # Kubernetes' limit for the keys and values of one object
+REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 

@@ -193,6 +193,11 @@ class Inventory(Value, frozen=True):
         if len({card.uuid for card in self.cards}) < len(self.cards):
             raise ValueError("two cards have the same UUID")
 
+    @property
+    def uuids(self) -> list[str]:
+        """Also of the cards that are left out."""
+        return [card.uuid for card in self.cards] + [card.uuid for card in self.left_out]
+
 
 class _Versioned(msgspec.Struct):
     v: int

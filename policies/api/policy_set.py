@@ -124,12 +124,12 @@ def unmatched_uuids(policies: Iterable[schema.Policy], uuids: Iterable[str]) -> 
     """Names each entry that should keep pods off a card, and is none of these cards."""
     known = set(map(selection.uuid_key, uuids))
     for policy in policies if known else ():
-        if not isinstance(policy, schema.Settings):
-            is_card = isinstance(policy, schema.CardPolicy)
-            listed = (
-                policy.withdraw if isinstance(policy, schema.CardPolicy) else policy.require.exclude_uuids
-            )
-            for uuid in listed:
-                if selection.uuid_key(uuid) not in known and not uuid.isdecimal():
-                    field = "withdraw" if is_card else "require.excludeUuids"
-                    yield f"policy {policy.name!r}: {field} lists {uuid!r}, and no node has that card"
+        if isinstance(policy, schema.CardPolicy):
+            field, listed = "withdraw", policy.withdraw
+        elif isinstance(policy, schema.PlacementPolicy):
+            field, listed = "require.excludeUuids", policy.require.exclude_uuids
+        else:
+            continue
+        for uuid in listed:
+            if selection.uuid_key(uuid) not in known and not uuid.isdecimal():
+                yield f"policy {policy.name!r}: {field} lists {uuid!r}, and no node has that card"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gpuslice.api import attachments, names
+from gpuslice.api import attachments, names, objects
 from gpuslice.text import spelling
 from webhook.model import patches, pods, refusals
 from webhook.parse import pod_request
@@ -27,7 +27,6 @@ NAMES_A_CARD = re.compile(r"nvidia[.]com/|gpuslice[.]io/|nvidia[0-9]|nvidia-cap|
 _RECORDS = (names.PLACEMENT, names.NOMINATION, names.ATTACHED, names.DETACH, names.EXPLAINED)
 _FROM_BINDING = (names.DEVICES_PREFIX, names.MEMORY_PREFIX, names.CORE_PREFIX)
 _MIRROR_POD = "kubernetes.io/config.mirror"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _REMOVED = "is removed, because it would add a card that the pod did not request"
 _Terms = list[dict[str, list[Any]]]
 
@@ -161,7 +160,9 @@ def _node_name_to_affinity(spec: pods.Spec) -> Iterator[patches.Operation]:
     affinity = copy.deepcopy(spec.affinity) or {}
     try:
         nodes = affinity["nodeAffinity"] = msgspec.convert(affinity.get("nodeAffinity") or {}, dict[str, Any])
-        required = nodes[_REQUIRED] = msgspec.convert(nodes.get(_REQUIRED) or {}, dict[str, _Terms])
+        required = nodes[objects.REQUIRED_AFFINITY] = msgspec.convert(
+            nodes.get(objects.REQUIRED_AFFINITY) or {}, dict[str, _Terms]
+        )
     except msgspec.ValidationError as error:
         problem = f"spec.affinity.nodeAffinity is not valid: {error}; check its indentation"
         raise refusals.Refusal(problem) from error

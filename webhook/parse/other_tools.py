@@ -9,7 +9,6 @@ from webhook.dialects import builtin
 from webhook.model import pods
 from webhook.parse import container_request, native_resources, typos
 
-_HAMI_NODE = "hami.io/node-nvidia-register"
 _KAI_SCHEDULERS = ("kai-scheduler", "runai-scheduler")
 _OUR_ANNOTATIONS = (names.REQUEST, names.ATTACHABLE, names.ATTACH_TO)
 _PLUGINS_DIRECTORY = "/device-plugins"
@@ -54,7 +53,7 @@ def is_left_to_kai(pod: pods.Pod, enabled: dialects.Enabled) -> bool:
 def signs(annotations: Collection[str], allocatable: Collection[str]) -> frozenset[str]:
     """Of a node, given the resources of which it has any: what shows that another tool serves it."""
     served = frozenset(name for name in allocatable if "/" in name and names.PREFIX not in name)
-    return served | {_HAMI_NODE} if served and _HAMI_NODE in annotations else served
+    return served | {names.HAMI_NODE} if served and names.HAMI_NODE in annotations else served
 
 
 def serving(pod: pods.Pod, enabled: dialects.Enabled, on_nodes: Collection[str]) -> str | None:
@@ -66,7 +65,7 @@ def serving(pod: pods.Pod, enabled: dialects.Enabled, on_nodes: Collection[str])
             return enabled.by_annotation[name].name if runs else None
         if dialect := enabled.by_resource.get(name):
             # HAMi's nodes have only the count, under the name that NVIDIA's plugin uses too.
-            shown_by = {_HAMI_NODE, name} if dialect.name == builtin.HAMI.name else dialect.fields
+            shown_by = {names.HAMI_NODE, name} if dialect.name == builtin.HAMI.name else dialect.fields
             return dialect.name if any(sign in on_nodes for sign in shown_by) else None
     return None
 

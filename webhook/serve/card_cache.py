@@ -85,11 +85,7 @@ class CardCache:
         return frozenset().union(*self._signs.copy().values())
 
     def uuids(self) -> list[str]:
-        """Also of the cards that are left out."""
-        inventories = (node.inventory for node in self._by_node.copy().values())
-        return [
-            card.uuid for found in inventories for listed in (found.cards, found.left_out) for card in listed
-        ]
+        return [uuid for node in self._by_node.copy().values() for uuid in node.inventory.uuids]
 
     def all_by_variable(self) -> bool:
         """Whether there are cards, and NVIDIA's variable alone gives a container any of them."""

@@ -14,7 +14,7 @@ NODE = {
     "metadata": {
         "name": "gpu-1",
         "labels": {"gpu": "on", "nvidia.com/gpu.memory": "24576"},
-        "annotations": {tools.HAMI_NODE: "[]"},
+        "annotations": {names.HAMI_NODE: "[]"},
     },
     "status": {"allocatable": {"nvidia.com/gpu": "10"}},
 }
@@ -118,6 +118,6 @@ def test_a_quota_on_our_names_closes_the_gap_only_if_it_bounds_the_same(cards, o
 )
 def test_the_size_of_a_card_is_read_from_hamis_annotation(text):
     (finding,) = migration.old_quotas(
-        known(nodes=[{"metadata": {"name": "n", "annotations": {tools.HAMI_NODE: text}}}])
+        known(nodes=[{"metadata": {"name": "n", "annotations": {names.HAMI_NODE: text}}}])
     )
     assert '"memory": "30Gi"' in finding.fix
