@@ -7,9 +7,8 @@ import pytest
 import yaml
 from click import testing
 
-from cli import main
+from cli import kubectl_completion, main
 from cli.cluster import live
-from cli.commands import kubectl_completion
 from cli.get import filters, writer
 from cli.printers import cells, text
 from gpuslice.api import names, records, usage_reports
