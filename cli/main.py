@@ -12,6 +12,7 @@ _FOR_PEOPLE = (
     "detach",
     "doctor",
     "explain",
+    "kueue-config",
     "migrate",
     "nodes",
     "pods",
@@ -22,7 +23,7 @@ _FOR_PEOPLE = (
     "why",
 )
 _FOR_PODS = ("agent", "extender", "hold", "mps", "webhook")
-_MODULES = {name: f"cli.commands.{name}" for name in _FOR_PEOPLE}
+_MODULES = {name: f"cli.commands.{name.replace('-', '_')}" for name in _FOR_PEOPLE}
 _MODULES |= {name: f"cli.components.{name}" for name in _FOR_PODS}
 _SHORT_WITH_EQUALS = re.compile(r"^(-[nolc])=(?=.)")
 

@@ -11,6 +11,7 @@ from gpuslice.api import attachments, names, objects
 from policies.api import policy_set
 from webhook import dialects
 from webhook.dialects import builtin, declarations
+from webhook.kueue import transformations
 from webhook.model import pods, refusals
 from webhook.mutate import admission
 from webhook.offline import describe
@@ -34,6 +35,7 @@ same_quantity = native_resources.same
 describe_decision = describe.describe
 describe_intent = describe.describe_intent
 describe_policy = describe.describe_policy
+kueue_configuration = transformations.configuration
 
 
 def serve(kubeconfig: pathlib.Path | None, **options: Any) -> None:

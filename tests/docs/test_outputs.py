@@ -8,7 +8,7 @@ from click import testing
 from cli import main
 from tests.docs import pages
 
-OFFLINE = ("gpuslice explain ", "gpuslice policy ")
+OFFLINE = ("gpuslice explain ", "gpuslice kueue-config ", "gpuslice policy ")
 SHOWN = [step for page in pages.PAGES if page != pages.WALKTHROUGH for step in pages.commands(page)]
 
 

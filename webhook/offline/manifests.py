@@ -9,6 +9,7 @@ import msgspec
 
 from gpuslice.text import spelling, yaml_reader
 from policies.api import policy_set
+from webhook.kueue import miscounts
 from webhook.model import pod_templates, pods
 from webhook.mutate import admission
 from webhook.offline import custom_resources
@@ -28,6 +29,7 @@ class FoundPod(NamedTuple):
     pod: pods.Pod
     path: str = ""  # to the pod, in an object of another project
     warnings: tuple[str, ...] = ()
+    queued: str | None = None  # what Kueue reads of the object
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" + f" at {self.path}" * bool(self.path)
@@ -68,7 +70,8 @@ def decide(subject: FoundPod, policies: policy_set.PolicySet) -> admission.Decis
         decision = admission.decide(subject.pod, subject.namespace, policies)
     else:
         decision = admission.decide_template(subject.kind, subject.pod, subject.namespace, policies)
-    return decision._replace(warnings=[*subject.warnings, *decision.warnings])
+    miscounted = miscounts.warnings(subject.pod, decision, policies.settings, subject.queued)
+    return decision._replace(warnings=[*subject.warnings, *decision.warnings, *miscounted])
 
 
 def admitted(subject: FoundPod, decision: admission.Decision) -> Any:
@@ -155,7 +158,7 @@ def _found_pod(
         _default_resources(container.get("resources", {}))
     pod = msgspec.convert(body, pods.Pod)
     warnings = () if is_pod or template else tuple(misplaced.on_workload(kind, owner, pod))
-    return FoundPod(kind, name, namespace, body, pod, path, warnings)
+    return FoundPod(kind, name, namespace, body, pod, path, warnings, miscounts.queued_as(kind, item))
 
 
 def _check_places(spec: dict[str, Any], about: str, source: str) -> None:

@@ -20,6 +20,7 @@ from policies.api import policy_set
 from policies.cache import store
 from policies.codec import loader
 from webhook import dialects
+from webhook.kueue import miscounts
 from webhook.model import patches, pod_templates, pods, refusals
 from webhook.mutate import admission, attach_pods, isolation
 from webhook.parse import misplaced, native_resources, other_tools, pod_request
@@ -136,6 +137,7 @@ class Mutator:
         if self.block_scale_down and decision.intent:  # the patch has made the map by now, for the intent
             missing = {key: value for key, value in _NO_SCALE_DOWN.items() if key not in pod.annotations}
             decision.patch.extend(patches.fields("/metadata/annotations", {}, missing))
+        decision.warnings.extend(miscounts.warnings(pod, decision, self.policies.settings))
         return _allowed(decision.patch, self._warnings(decision))
 
     def _leave_alone(self, pod: pods.Pod, namespace: str) -> Verdict | None:
@@ -176,10 +178,11 @@ class Mutator:
     def _workload(self, request: _Request) -> Verdict:
         """Only checks it: a changed template would start a rollout, and differ from the one in git."""
         kind = request.kind.kind
-        new, old = (
-            pod_templates.template(kind, msgspec.json.decode(raw, type=dict[str, Any] | None) or {})
+        workload, before = (
+            msgspec.json.decode(raw, type=dict[str, Any] | None) or {}
             for raw in (request.object, request.old_object)
         )
+        new, old = pod_templates.template(kind, workload), pod_templates.template(kind, before)
         pod = msgspec.convert(new, pods.Pod)
         own = msgspec.json.decode(request.object, type=_Workload | None) or _Workload()
         warnings = list(misplaced.on_workload(kind, own.metadata, pod))
@@ -188,6 +191,8 @@ class Mutator:
         if verdict := self._leave_alone(pod, request.namespace):
             return verdict
         decision = admission.decide_template(kind, pod, request.namespace, self.policies)
+        queued = miscounts.queued_as(kind, workload)
+        warnings += miscounts.warnings(pod, decision, self.policies.settings, queued)
         return _allowed(warnings=[*warnings, *self._warnings(decision)])
 
     def _warnings(self, decision: admission.Decision) -> list[str]:
