@@ -9,7 +9,7 @@ from extender.allocator import messages, snapshots
 from extender.cache import reservations
 from extender.framework import node_arrays, node_info, pod_info, pod_requests
 from extender.scheduler import cycle
-from gpuslice.api import node_groups, objects
+from gpuslice.api import gangs, node_groups, objects
 from gpuslice.k8s import kube
 from gpuslice.server import addresses
 from policies.api import policy_set
@@ -61,11 +61,11 @@ def serve(
     api = kube.connect(kubeconfig)
 
     def build() -> WSGIApplication:
-        service = main.Service(api, namespace, pod, parsed, placeholder_image)
+        service = main.Service(api, namespace, pod, parsed, placeholder_image, worker.step_aside)
         pages = {"/ledger": service.ledger_page}
         healthz.serve(
             health_listen, lambda: service.not_ready() or worker.stalled(), pages, service.metrics_page
         )
         return routes.create_app(service)
 
-    wsgi.serve(build, listen)
+    wsgi.serve(build, listen, waiting=gangs.MOST_MEMBERS)

@@ -17,25 +17,13 @@ from policies.cache import snapshot
 T = TypeVar("T")
 
 
-class Toleration(objects.Fields):
-    key: str = ""
-    operator: str = "Equal"
-    value: str = ""
-    effect: str = ""
-
-
-class Spec(objects.PodSpec):
-    node_selector: dict[str, str] = msgspec.field(default_factory=dict)
-    tolerations: tuple[Toleration, ...] = ()
-    scheduling_gates: tuple[dict[str, str], ...] = ()
-
-
-class Pod(objects.Pod):
-    spec: Spec = msgspec.field(default_factory=Spec)
-
-
-class HolderSpec(objects.PodSpec):
-    active_deadline_seconds: int | None = None
+Pod = objects.Pod
+Spec = objects.PodSpec
+HolderSpec = objects.PodSpec
+Toleration = objects.Toleration
+Node = objects.Node
+NodeSpec = objects.NodeSpec
+Taint = objects.Taint
 
 
 class HolderStatus(fields.PodStatus):
@@ -44,21 +32,7 @@ class HolderStatus(fields.PodStatus):
 
 
 class Holder(objects.Pod):
-    spec: HolderSpec = msgspec.field(default_factory=HolderSpec)
     status: HolderStatus = msgspec.field(default_factory=HolderStatus)
-
-
-class Taint(objects.Taint):
-    value: str = ""
-
-
-class NodeSpec(objects.NodeSpec):
-    taints: list[Taint] = msgspec.field(default_factory=list)  # type: ignore[assignment]
-    unschedulable: bool = False
-
-
-class Node(objects.Node):
-    spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
 
 
 @dataclasses.dataclass

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from cli.diagnose import facts
-from gpuslice.api import names
+from gpuslice.api import names, node_selection
 from gpuslice.text import units
 
 Amounts = Mapping[str, Fraction]
@@ -18,7 +18,6 @@ CORDON, TAINT, SELECTOR, AFFINITY, RESOURCE = (
     "node_affinity",
     "resource",
 )
-_CORDON_TAINT = facts.Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 
 class Obstacle(NamedTuple):
@@ -33,16 +32,15 @@ def obstacles(pod: facts.Pod, node: facts.Node, taken: Amounts) -> Iterator[Obst
     for key, value in spec.node_selector.items():
         if labels.get(key) != value:
             yield Obstacle(SELECTOR, f"the node lacks the label {key}={value}, which the pod selects", key)
-    required = spec.affinity.get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
-    if required and not any(_matches(term, node) for term in required.get("nodeSelectorTerms", ())):
+    required = node_selection.required_node_affinity(spec)
+    if not node_selection.selects_node(required, node.metadata.name, labels):
         pins = ", ".join(sorted(_pins(required)))
         text = f"the pod is pinned to node {pins}" if pins else "the pod's node affinity rules the node out"
         yield Obstacle(AFFINITY, text, pins)
-    if node.spec.unschedulable and not _tolerates(spec.tolerations, _CORDON_TAINT):
-        yield Obstacle(CORDON, "the node is cordoned")
-    for taint in node.spec.taints:
-        binding = taint.effect != "PreferNoSchedule" and taint.key != _CORDON_TAINT.key
-        if binding and not _tolerates(spec.tolerations, taint):
+    for taint in node_selection.untolerated(spec, node.spec):
+        if taint is node_selection.CORDON_TAINT:
+            yield Obstacle(CORDON, "the node is cordoned")
+        else:
             written = f"{taint.key}{f'={taint.value}' if taint.value else ''}:{taint.effect}"
             yield Obstacle(TAINT, f"the pod does not tolerate the taint {written}", taint.key)
     for name, amount in requests(spec).items():
@@ -95,36 +93,7 @@ def _parsed(quantities: Mapping[str, str]) -> Iterator[tuple[str, Fraction]]:
             yield name, units.parse_quantity(text)
 
 
-def _tolerates(tolerations: Iterable[facts.Toleration], taint: facts.Taint) -> bool:
-    return any(
-        toleration.effect in ("", taint.effect)
-        and toleration.key in ("", taint.key)
-        and (toleration.operator == "Exists" or toleration.value == taint.value)
-        for toleration in tolerations
-    )
-
-
 def _pins(required: Mapping[str, Any]) -> set[str]:
     """Admission turns a nodeName into these."""
     tests = (test for term in required.get("nodeSelectorTerms", ()) for test in term.get("matchFields", ()))
     return {name for test in tests if test["operator"] == "In" for name in test.get("values", ())}
-
-
-def _matches(term: Mapping[str, Any], node: facts.Node) -> bool:
-    tests = [
-        *((test, node.metadata.labels) for test in term.get("matchExpressions", ())),
-        *((test, {"metadata.name": node.metadata.name}) for test in term.get("matchFields", ())),
-    ]
-    return bool(tests) and all(_holds(test, known.get(test["key"])) for test, known in tests)
-
-
-def _holds(test: Mapping[str, Any], value: str | None) -> bool:
-    values = test.get("values", ())
-    if test["operator"] in ("Gt", "Lt"):
-        try:
-            difference = int(value or "") - int(values[0])
-        except (ValueError, IndexError):
-            return False
-        return difference > 0 if test["operator"] == "Gt" else difference < 0
-    outcomes = {"In": value in values, "NotIn": value not in values, "Exists": value is not None}
-    return outcomes.get(test["operator"], value is None)

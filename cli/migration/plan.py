@@ -53,7 +53,7 @@ def make(api: kube.Client, namespace: str) -> Plan:
 def _taking_over(policies: policy_set.PolicySet) -> policy_set.PolicySet:
     """After the move nothing else serves a plain nvidia.com/gpu."""
     settings = msgspec.structs.replace(policies.settings, take_over_nvidia_gpu=True)
-    return policies.with_policies([settings, *policies.placements, *policies.cards])
+    return policies.with_policies([settings, *policies.placements, *policies.cards, *policies.queues])
 
 
 def _helm(namespace: str, *values: str) -> str:

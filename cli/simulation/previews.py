@@ -27,7 +27,6 @@ _WORDING: dict[edits.Kind, str] = {
 
 class _Metadata(objects.Metadata):
     creation_timestamp: str = ""
-    owner_references: list[dict[str, Any]] = msgspec.field(default_factory=list)
 
 
 class _Pod(objects.Object):

@@ -62,7 +62,11 @@ class _Search:
             for index, part in enumerate(parts)
         ]
         # Cards that every part sees alike can stand in for each other.
-        looks = [tuple(options.get(card) for options in self._options) for card in range(len(free))]
+        self._nvlink: list[float] = (view.nvlink[self.positions, 0] * demand.linked).tolist()
+        looks = [
+            (self._nvlink[card], *(options.get(card) for options in self._options))
+            for card in range(len(free))
+        ]
         self._kind = [looks.index(look) for look in looks]
         # Who is on a card matters later only if it keeps a later part off, or counts against `together`.
         self._watched = [
@@ -109,6 +113,8 @@ class _Search:
     def _candidates(self, index: int) -> list[int]:
         """The cards that can take a part now: first those whose leftover the later parts could best fill."""
         barred = {self.chosen[other] for other in self._conflicts[index]}
+        if self._demand.linked:
+            barred |= self._not_linked(index)
         in_use = set(self.chosen)
         stages = [self._free[stage] for stage in self._demand.parts[index].stages]
         cards = [
@@ -128,6 +134,19 @@ class _Search:
             return left - self._fillable(index + 1, self._kind[card], node_arrays.MEMORY, left), free
 
         return sorted(cards, key=waste)
+
+    def _not_linked(self, index: int) -> set[int]:
+        """The cards that NVLink does not join to those which the part's container has so far."""
+        parts = self._demand.parts
+        siblings = (
+            card
+            for part, card in zip(parts, self.chosen, strict=False)
+            if part.container == parts[index].container
+        )
+        wanted = {self._nvlink[card] for card in siblings}
+        return {
+            card for card, group in enumerate(self._nvlink) if wanted and (group < 0 or group not in wanted)
+        }
 
     def _take(self, index: int, card: int, sign: int) -> None:
         memory, core, containers = self._options[index][card]

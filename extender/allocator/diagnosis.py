@@ -8,6 +8,7 @@ import numpy as np
 
 from extender.allocator import greedy
 from extender.framework import node_arrays, pod_requests
+from extender.score import topology
 from gpuslice.api import reasons
 
 Reason = reasons.Reason
@@ -53,6 +54,13 @@ def _obstacles(
     enough = cards.sum(axis=0) >= count
     cards &= view.size_mib <= part.largest_card_mib
     yield Reason.OVER_LIMIT, enough & (cards.sum(axis=0) < count)
+    if demand.within_limit:
+        enough = cards.sum(axis=0) >= count
+        cards &= view.accepted_by([demand.within_limit])
+        yield Reason.QUEUE_LIMIT, enough & (cards.sum(axis=0) < count)
+    linked = demand.linked and count > 1
+    if linked:
+        yield Reason.NO_LINK, topology.most_linked(view, cards) < count
     yield Reason.TOO_FEW_CARDS, (cards.sum(axis=0) < count) | (accepted.sum(axis=0) < _fewest_cards(demand))
     for reason, passes in (
         (Reason.WITHDRAWN, ~view.withdrawn),
@@ -64,6 +72,11 @@ def _obstacles(
     ):
         cards &= passes
         yield reason, cards.sum(axis=0) < count
+    if linked:
+        yield Reason.LINKED_IN_USE, topology.most_linked(view, cards) < count
+    if demand.not_kept:
+        cards &= view.accepted_by([demand.not_kept])
+        yield Reason.KEPT, (topology.most_linked(view, cards) if linked else cards.sum(axis=0)) < count
 
 
 def _fewest_cards(demand: pod_requests.Demand) -> int:

@@ -34,6 +34,8 @@ def needs_of(view: node_arrays.View, demand: pod_requests.Demand) -> list[Need]:
     allowed = view.open & view.accepted_by(demand.selectors)
     if demand.namespace:
         allowed &= view.admits(demand.namespace)
+    if demand.within_limit or demand.not_kept:
+        allowed &= view.accepted_by([select for select in (demand.within_limit, demand.not_kept) if select])
     needs: dict[tuple[records.Ask, int], Need] = {}
     for ask, largest_card_mib in {(part.ask, part.largest_card_mib) for part in demand.parts}:
         amount = amount_of(view, ask)
@@ -87,10 +89,24 @@ def fit(
             free_by_stage[stage] = free_by_stage[stage] - need.amount * taken[-1]
         free = _least(free_by_stage)
     terms = np.atleast_2d(strategy.node_cost(view, free, demand))
+    if demand.linked or (view.linked and demand.width > 1):
+        unlinked = _unlinked(view, demand, cards)
+        terms[0] += topology.OFF_NVLINK * unlinked
+        fits &= (unlinked == 0) | (not demand.linked)
     terms[0, ~fits] = NO_FIT
     if not _is_exact(demand):
         terms[0, ~fits & _may_fit(view, demand, needs)] = UNDECIDED
     return Fit(terms, cards)
+
+
+def _unlinked(
+    view: node_arrays.View, demand: pod_requests.Demand, cards: node_arrays.Indexes
+) -> node_arrays.Floats:
+    """By node: the number of containers whose cards NVLink does not join."""
+    count = np.zeros(cards.shape[1])
+    for container in {part.container for part in demand.parts if part.position}:
+        count += ~topology.are_linked(view, cards[[part.container == container for part in demand.parts]])
+    return count
 
 
 def _least(arrays: list[node_arrays.Floats]) -> node_arrays.Floats:

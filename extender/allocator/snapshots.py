@@ -6,12 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from extender.allocator import allocate, diagnosis, quotas
+from extender.allocator import allocate, diagnosis, kept_room, queues, quotas
 from extender.cache import ledgers
 from extender.framework import node_arrays, node_info, pod_info, pod_requests
 from extender.score import forecasts
 from gpuslice.api import objects, reasons
-from policies.api import policy_set
+from policies.api import policy_set, schema
+
+_NO_LIMIT = schema.Amounts()
 
 
 class Evaluation:
@@ -49,6 +51,16 @@ class Snapshot:
         self.policies = policies
         self.ledger = ledgers.Ledger(policies)
         self.forecast = forecasts.Forecast()
+        self.kept: kept_room.Kept | None = None
+        self._accounts: queues.Accounts | None = None
+
+    @property
+    def accounts(self) -> queues.Accounts:
+        """What the queues hold now."""
+        known, policies = self._accounts, self.policies()
+        if not known or known.policies is not policies or known.version != self.ledger.fleet().version:
+            known = self._accounts = queues.Accounts(self.ledger, policies)
+        return known
 
     # Changing it
 
@@ -62,6 +74,7 @@ class Snapshot:
         fixed = policies or self.policies()
         fork = Snapshot(lambda: fixed)
         fork.ledger = self.ledger.fork(fork.policies, nodes)
+        fork.kept = self.kept
         if nodes is None:
             fork.forecast = self.forecast.copy()
         return fork
@@ -82,6 +95,14 @@ class Snapshot:
         node = (
             self.best_node(request.demand) if nodes is None else self.evaluate(request.demand, nodes).best()
         )
+        return self._book(request, node)
+
+    def place_among(self, request: pod_requests.Request, rows: node_arrays.Indexes) -> pod_info.Choice | None:
+        """Like `place`, on those of these nodes that have its CPU and memory."""
+        request = self.within_quota(request)
+        return self._book(request, self.best_node(request.demand, rows, quick=True))
+
+    def _book(self, request: pod_requests.Request, node: str | None) -> pod_info.Choice | None:
         if node is None or not (found := self.allocation(request, node)):
             return None
         choice, claim = found
@@ -107,9 +128,21 @@ class Snapshot:
         return earlier if earlier and earlier.policies is policies else pod_requests.resolve(pod, policies)
 
     def within_quota(self, request: pod_requests.Request) -> pod_requests.Request:
-        metadata = request.pod.metadata
-        demand = quotas.within(request.demand, metadata.namespace, request.policy, self.ledger, metadata.uid)
+        """Narrowed to the cards that its quota, its queue's limit and the room kept for others leave it."""
+        metadata, queue = request.pod.metadata, request.queue
+        demand = self.kept.narrow(request, self.accounts) if self.kept else request.demand
+        demand = quotas.within(demand, metadata.namespace, request.policy, self.ledger, metadata.uid)
+        if queue.limit != _NO_LIMIT and demand.parts:
+            own = self.ledger.claims.get(metadata.uid)
+            held = self.accounts.held_by(own) if own else queues.Usage()
+            demand = self.accounts.within(demand, queue, queues.bound_of(queue.limit), held)
         return request if demand is request.demand else request._replace(demand=demand)
+
+    def check_quota(self, claim: pod_info.Claim, request: pod_requests.Request) -> None:
+        """For cards that are chosen and not yet in the ledger."""
+        quotas.check(claim, request.policy, self.ledger)
+        if request.queue.limit != _NO_LIMIT:
+            self.accounts.check(claim, request.queue)
 
     def demand(self, pod: objects.Pod, earlier: pod_requests.Request | None = None) -> pod_requests.Demand:
         """What the pod needs, under its policy and within what is left of its quota."""
@@ -135,10 +168,12 @@ class Snapshot:
             if (name := fleet.names[row]) in self.ledger.nodes
         ]
 
-    def best_node(self, demand: pod_requests.Demand, *, quick: bool = False) -> str | None:
+    def best_node(
+        self, demand: pod_requests.Demand, among: node_arrays.Indexes | None = None, *, quick: bool = False
+    ) -> str | None:
         """The best of `nodes_with_room`."""
         fleet = self.ledger.fleet()
-        rows = roomy_rows(fleet, demand)
+        rows = roomy_rows(fleet, demand) if among is None else among[fleet.has_host(demand.host)[among]]
         best = allocate.cheapest(self.costs(demand, rows, quick=quick))
         return None if best is None else fleet.names[rows[best]]
 
@@ -162,11 +197,15 @@ class Snapshot:
         if not (choice := self.choose_cards(request.demand, node)):
             return None
         claim = pod_info.of_placed(request.pod, *choice)
-        quotas.check(claim, request.policy, self.ledger)
+        self.check_quota(claim, request)
         return choice, claim
 
     def fits_without(
-        self, demand: pod_requests.Demand, cases: Sequence[tuple[str, Collection[str]]]
+        self,
+        demand: pod_requests.Demand,
+        cases: Sequence[tuple[str, Collection[str]]],
+        *,
+        with_host: bool = False,
     ) -> list[bool]:
         """For each node and UIDs, whether the demand would fit there with those pods gone.
 
@@ -179,8 +218,9 @@ class Snapshot:
             state = node_info.count(known, staying, self.policies()) if known else node_arrays.NodeState()
             fleet.put(str(number), state)
         rows = fleet.rows([str(number) for number in range(len(cases))])
-        fits: list[bool] = np.isfinite(placer.costs(demand.for_feasibility(), rows)).tolist()
-        return fits
+        fits = np.isfinite(placer.costs(demand.for_feasibility(), rows))
+        found: list[bool] = (fits & fleet.has_host(demand.host)[rows] if with_host else fits).tolist()
+        return found
 
     def costs(
         self, demand: pod_requests.Demand, rows: node_arrays.Indexes, *, quick: bool = False
@@ -203,7 +243,4 @@ class Snapshot:
 
 
 def roomy_rows(fleet: node_arrays.Fleet, demand: pod_requests.Demand) -> node_arrays.Indexes:
-    cpu, memory = fleet.free_host()
-    roomy = (cpu >= demand.host.cpu_milli) & (memory >= demand.host.memory_mib)
-    roomy[node_arrays.UNKNOWN_NODE] = False
-    return np.flatnonzero(roomy)
+    return np.flatnonzero(fleet.has_host(demand.host))

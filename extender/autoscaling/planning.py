@@ -8,7 +8,7 @@ import msgspec
 
 from extender.allocator import snapshots
 from extender.framework import node_info, pod_requests
-from gpuslice.api import attachments, names, node_groups, objects, pod_allocations, records
+from gpuslice.api import attachments, names, node_groups, node_selection, objects, pod_allocations, records
 
 MOST_NODES = 50  # in one round; pods that are left over ask again once these have come
 _EXPENDABLE_BELOW = -10  # Cluster Autoscaler adds no node for a pod of lower priority
@@ -17,24 +17,17 @@ _ANY_HOST = pod_allocations.HostAmount(10**9, 10**9)  # the autoscaler knows the
 Term = dict[str, Any]
 
 
-class _Spec(objects.PodSpec):
-    node_selector: dict[str, str] = msgspec.field(default_factory=dict)
-    tolerations: list[dict[str, Any]] = msgspec.field(default_factory=list)
-
-
 class _Status(objects.PodStatus):
     conditions: tuple[objects.Condition, ...] = ()
 
 
 class Pod(objects.Pod):
-    spec: _Spec = msgspec.field(default_factory=_Spec)
     status: _Status = msgspec.field(default_factory=_Status)
 
     @property
     def terms(self) -> list[Term]:
         """Of its required node affinity. A node must match one."""
-        required = self.spec.affinity.get("nodeAffinity", {}).get(objects.REQUIRED_AFFINITY) or {}
-        return required.get("nodeSelectorTerms") or [{}]
+        return node_selection.required_node_affinity(self.spec).get("nodeSelectorTerms") or [{}]
 
 
 @dataclasses.dataclass

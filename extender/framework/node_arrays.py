@@ -171,6 +171,13 @@ class Fleet:
         """Free CPU and host memory, by row. Only kube-scheduler refuses a node for these."""
         return self._host[:, : len(self.nodes)]
 
+    def has_host(self, amount: pod_allocations.HostAmount) -> Flags:
+        """By row: whether that much CPU and host memory is free."""
+        cpu, memory = self.free_host()
+        roomy: Flags = (cpu >= amount.cpu_milli) & (memory >= amount.memory_mib)
+        roomy[UNKNOWN_NODE] = False
+        return roomy
+
     def has_cards(self, rows: Indexes) -> Flags:
         has_cards: Flags = self._table[_KIND, 0].take(rows) > 0
         return has_cards

@@ -17,11 +17,20 @@ class Node(NamedTuple):
     cards: tuple[records.Card, ...] = ()
     fault: Reason | None = None
     totals: Mapping[str, int] | None = None  # where the node advertises them
+    spec: objects.NodeSpec = objects.NodeSpec()
+    resources: frozenset[str] = frozenset()  # the extended ones that it has
 
 
 def read_node(node: objects.Node) -> Node:
     allocatable = node.status.allocatable
-    bare = Node(node.metadata.uid, node.metadata.labels, pod_allocations.host_amounts(allocatable))
+    resources = frozenset(name for name, amount in allocatable.items() if "/" in name and amount != "0")
+    bare = Node(
+        node.metadata.uid,
+        node.metadata.labels,
+        pod_allocations.host_amounts(allocatable),
+        spec=node.spec,
+        resources=resources,
+    )
     if not (inventory := node.record(records.Inventory)):
         published = names.INVENTORY in node.metadata.annotations
         return bare._replace(fault=Reason.BAD_INVENTORY if published else Reason.NO_AGENT)

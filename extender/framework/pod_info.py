@@ -2,13 +2,15 @@
 
 import functools
 import sys
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
 
-from gpuslice.api import attachments, objects, pod_allocations, records
+from gpuslice.api import attachments, gangs, objects, pod_allocations, records
 
 Labels = tuple[tuple[str, str], ...]
+_NO_PLACEMENT = records.Placement({})
 
 
 class Choice(NamedTuple):
@@ -34,15 +36,41 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     # For attach pods
     attachment: records.Attachment | None = None
     lingering: bool = False  # it has ended but its target has the card open, so evicting it frees nothing
+    gang: str = ""  # the key of the gang with which it is evicted
+    bound_at: float = 0  # this and the next are in seconds since 1970
+    ends_by: float = 0
+    lent: bool = False
+    shares: tuple[records.Share, ...] = ()  # of the running pod, where several containers have some
 
     @property
     def memory_mib(self) -> int:
         """On all of its cards together."""
         return sum(load.memory_mib for load in (self.cards or {}).values())
 
+    def cards_held(self, sizes: Mapping[str, int]) -> float:
+        """As queues count them. `sizes` has the MiB of the node's cards, by UUID."""
+        held = sum(
+            1 if load.containers == pod_allocations.ALL_CONTAINERS else part_of_card(*load[:2], sizes[uuid])
+            for uuid, load in (self.cards or {}).items()
+            if uuid in sizes
+        )
+        shares = (share for share in self.shares if share.uuid in sizes)
+        return max(
+            held, sum(part_of_card(share.memory_mib, share.core, sizes[share.uuid]) for share in shares)
+        )
+
+
+def part_of_card(memory_mib: int, core: int, card_mib: int) -> float:
+    return min(max(memory_mib / max(card_mib, 1), core / pod_allocations.WHOLE_CORE), 1)
+
 
 def of_placed(pod: objects.Pod, node: str, placement: records.Placement) -> Claim:
-    return of_held(pod, node, pod_allocations.held(placement, pod_allocations.stages(pod.spec)))
+    stages = pod_allocations.stages(pod.spec)
+    claim = of_held(pod, node, pod_allocations.held(placement, stages), placement)
+    if len(stages[-1]) < 2:
+        return claim
+    shares = tuple(share for container in stages[-1] for share in placement.containers[container])
+    return msgspec.structs.replace(claim, shares=shares)
 
 
 def of_bound(pod: objects.Pod) -> Claim | None:
@@ -57,8 +85,15 @@ def of_bound(pod: objects.Pod) -> Claim | None:
         return of_held(pod, pod.spec.node_name, None)
 
 
-def of_held(pod: objects.Pod, node: str, cards: dict[str, pod_allocations.CardAmount] | None) -> Claim:
+def of_held(
+    pod: objects.Pod,
+    node: str,
+    cards: dict[str, pod_allocations.CardAmount] | None,
+    placement: records.Placement = _NO_PLACEMENT,
+) -> Claim:
     metadata = pod.metadata
+    gang = gangs.of(metadata)
+    created, ends_by = metadata.creation_timestamp, metadata.deletion_timestamp
     return Claim(
         sys.intern(node),
         sys.intern(metadata.namespace),
@@ -71,6 +106,13 @@ def of_held(pod: objects.Pod, node: str, cards: dict[str, pod_allocations.CardAm
         metadata.deletion_timestamp is not None,
         attachments.of(pod),
         pod.in_use and bool(pod.finished or metadata.deletion_timestamp),
+        # A PodGroup's size is not on the pod, and may be 1. Then the placement shows whether it is a gang.
+        gang.key
+        if gang and (gang.size or placement.next_member or not cards or not pod.spec.node_name)
+        else "",
+        placement.bound_at or (objects.seconds(created) if created and cards else 0),
+        objects.seconds(ends_by) if ends_by else 0,
+        placement.lent,
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from extender.framework import node_arrays
-from gpuslice.api import attachments, names, objects, pod_allocations, records
+from gpuslice.api import attachments, names, objects, pod_allocations, reasons, records
 from gpuslice.text import spelling
 from policies.api import limits, policy_set, schema
 
@@ -39,6 +39,16 @@ class OverQuota(Unplaceable):
         self.what = what  # `memory` or `core`
 
 
+class OverLimit(Unplaceable):
+    """The pod must wait for others of its queue to end."""
+
+    code = reasons.Reason.QUEUE_LIMIT.code
+
+    def __init__(self, message: str, what: str) -> None:
+        super().__init__(message)
+        self.what = what  # `cards`, `memory` or `core`
+
+
 class Part(msgspec.Struct, frozen=True, cache_hash=True):
     """What one container asks of one card."""
 
@@ -65,6 +75,10 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
     policy: str = ""
     host: pod_allocations.HostAmount = pod_allocations.HostAmount()
     namespace: str = ""  # given only where cards are kept to one namespace
+    linked: bool = False  # the cards of each container must be joined by NVLink
+    # What the cluster's state rules out. These stand apart from `selectors`, to have reasons of their own.
+    within_limit: records.Selector | None = None
+    not_kept: records.Selector | None = None
 
     @property
     def running_asks(self) -> list[records.Ask]:
@@ -75,7 +89,7 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
     @property
     def names_cards(self) -> bool:
         selectors = (*self.selectors, *(part.ask.select for part in self.parts))
-        return any(selector.uuids or selector.exclude_uuids for selector in selectors)
+        return bool(self.not_kept) or any(selector.uuids or selector.exclude_uuids for selector in selectors)
 
     @property
     def level(self) -> str:
@@ -109,6 +123,7 @@ class Request(NamedTuple):
     demand: Demand
     policy: schema.PlacementPolicy
     policies: policy_set.PolicySet  # those that were in force
+    queue: schema.Queue = policy_set.NO_QUEUE
 
 
 def takes_whole_card(memory: _Amount, core: int, card_memory: _Amount) -> bool | node_arrays.Flags:
@@ -149,6 +164,7 @@ def resolve(pod: objects.Pod, policies: policy_set.PolicySet) -> Request:
     metadata = pod.metadata
     try:
         policy = policies.placement_for(metadata.namespace, attachments.policy_labels(pod))
+        queue = policies.queue_for(metadata.namespace)
     except policy_set.UnknownNamespace as error:  # a guess would let the pod escape its policy
         raise UnknownNamespace(
             f"the pod's policy depends on the labels of namespace {metadata.namespace}, "
@@ -173,8 +189,9 @@ def resolve(pod: objects.Pod, policies: policy_set.PolicySet) -> Request:
         policy=policy.name,
         host=pod_allocations.host_request(pod.spec),
         namespace=metadata.namespace if policies.keeps_namespaces_apart else "",
+        linked=intent.linked,
     )
-    return Request(pod, demand, policy, policies)
+    return Request(pod, demand, policy, policies, queue)
 
 
 def _check_mps_can_limit(intent: records.Intent, policy: schema.PlacementPolicy) -> None:

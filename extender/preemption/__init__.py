@@ -1,1 +1,1 @@
-"""Chooses the pods to evict so that a pod of higher priority fits."""
+"""Chooses the pods to evict, or the room to keep, so that a waiting pod or gang fits."""

@@ -1,31 +1,17 @@
 """PodDisruptionBudgets, as far as choosing victims needs them. The API server has the last word."""
 
+import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
 from extender.framework import pod_info
-from gpuslice.api import objects
-
-
-class _Expression(objects.Fields):
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-
-    def holds(self, labels: dict[str, str]) -> bool:
-        any_value = self.operator in ("Exists", "DoesNotExist")
-        present = self.key in labels if any_value else labels.get(self.key) in self.values
-        return present == (self.operator in ("In", "Exists"))
-
-
-class _Selector(objects.Fields):
-    match_labels: dict[str, str] = msgspec.field(default_factory=dict)
-    match_expressions: tuple[_Expression, ...] = ()
+from gpuslice.api import node_selection, objects
 
 
 class _Spec(objects.Fields):
-    selector: _Selector | None = None
+    selector: dict[str, Any] | None = None
 
 
 class _Status(objects.Fields):
@@ -37,18 +23,21 @@ class Budget(objects.Object):
     status: _Status = msgspec.field(default_factory=_Status)
 
     def covers(self, claim: pod_info.Claim) -> bool:
-        selector = self.spec.selector
-        if selector is None or claim.namespace != self.metadata.namespace:
-            return False
-        labels = dict(claim.labels)
-        return selector.match_labels.items() <= labels.items() and all(
-            expression.holds(labels) for expression in selector.match_expressions
+        return claim.namespace == self.metadata.namespace and node_selection.selects_labels(
+            self.spec.selector, dict(claim.labels)
         )
 
 
 def allow(budgets: Sequence[Budget], victims: Sequence[pod_info.Claim]) -> bool:
+    return not blocking(budgets, victims)
+
+
+def blocking(budgets: Sequence[Budget], victims: Sequence[pod_info.Claim]) -> list[Budget]:
     covered = [[budget.covers(claim) for claim in victims] for budget in budgets]
     # The eviction API refuses a pod that two budgets cover.
-    return all(sum(column) < 2 for column in zip(*covered, strict=True)) and all(
-        sum(row) <= budget.status.disruptions_allowed for budget, row in zip(budgets, covered, strict=True)
-    )
+    twice = [sum(column) > 1 for column in zip(*covered, strict=True)]
+    return [
+        budget
+        for budget, row in zip(budgets, covered, strict=True)
+        if sum(row) > budget.status.disruptions_allowed or any(itertools.compress(twice, row))
+    ]

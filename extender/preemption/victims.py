@@ -1,4 +1,4 @@
-"""Chooses the pods to evict so that one of higher priority fits. It works on a fork, and needs no lock."""
+"""Chooses the pods to evict so that another fits on a node. It works on a fork, and needs no lock."""
 
 import collections
 import itertools
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from extender.allocator import snapshots
 from extender.cache import reservations
 from extender.framework import node_info, pod_info, pod_requests
-from extender.preemption import disruption_budgets
+from extender.preemption import disruption_budgets, eligibility
 from gpuslice.api import objects
 from policies.api import policy_set
 
@@ -26,14 +26,25 @@ class Candidate(NamedTuple):
     candidates: Sequence[str]  # the pods that may be evicted
     leaving: Sequence[str]  # pods that are ending anyway, kube-scheduler's own victims, and `nominated`
     nominated: Collection[str] = ()  # waiting pods of lower priority, which would only lose their reservation
+    rules: eligibility.Rules | None = None  # without them, priority alone counts
 
     def priorities(self, uids: Iterable[str]) -> list[int]:
-        return [self.tenants[uid].priority for uid in uids]
+        """That of a borrower is below all others."""
+        return [self.rules.level(uid) or 0 if self.rules else self.tenants[uid].priority for uid in uids]
 
     def up_to(self, priority: int) -> "Candidate":
-        return self._replace(
-            candidates=[uid for uid in self.candidates if self.tenants[uid].priority <= priority]
-        )
+        lower = (its <= priority for its in self.priorities(self.candidates))
+        return self._replace(candidates=list(itertools.compress(self.candidates, lower)))
+
+    def with_gangs(self, uids: Iterable[str]) -> dict[str, pod_info.Claim]:
+        """A gang goes whole, also from other nodes."""
+        if not self.rules:
+            return {uid: self.tenants[uid] for uid in uids}
+        return {uid: self.rules.claims[uid] for uid in self.rules.with_gangs(uids)}
+
+    def preference(self, uids: Sequence[str]) -> tuple[float, ...]:
+        """Lower is better. The first is the number of victims."""
+        return self.rules.preference(uids) if self.rules else (len(uids), sum(self.priorities(uids)))
 
 
 class Plan(NamedTuple):
@@ -47,21 +58,18 @@ def candidates(
     pod: objects.Pod,
     victims_by_node: Mapping[str, Sequence[str]],
     reserved: Mapping[str, reservations.Kind],
+    rules: eligibility.Rules | None = None,
 ) -> Iterator[Candidate]:
-    for name, node in sorted(snapshot.ledger.nodes.items()):
-        pods = snapshot.ledger.pods_on(name)
-        lower = [
-            uid
-            for uid, claim in pods.items()
-            if claim.cards
-            and claim.priority < pod.spec.priority
-            and reserved.get(uid) is not reservations.Kind.ASSUMED
-            and not claim.lingering
-        ]
+    rules = rules or eligibility.Rules(snapshot, pod, reserved)
+    for name in sorted(snapshot.ledger.nodes.keys() & victims_by_node):
+        node, pods = snapshot.ledger.nodes[name], snapshot.ledger.pods_on(name)
+        lower = [uid for uid, claim in pods.items() if claim.cards and rules.level(uid) is not None]
         nominated = [uid for uid in lower if reserved.get(uid) is reservations.Kind.NOMINATED]
         leaving = [uid for uid in victims_by_node[name] if uid in pods]
         leaving += [uid for uid in lower if pods[uid].ending or uid in nominated]
-        yield Candidate(name, node, pods, [uid for uid in lower if uid not in leaving], leaving, nominated)
+        yield Candidate(
+            name, node, pods, [uid for uid in lower if uid not in leaving], leaving, nominated, rules
+        )
 
 
 def choose(
@@ -69,12 +77,19 @@ def choose(
     scenes: Iterable[Candidate],
     policies: policy_set.PolicySet,
     disruption: Sequence[disruption_budgets.Budget],
+    *,
+    with_host: bool = False,  # kube-scheduler has not found CPU and memory on these nodes
 ) -> Plan | None:
     """The plan whose highest victim is lowest; of those, the one with the fewest, then the lowest in sum."""
-    search = _Search(snapshots.Snapshot(lambda: policies), demand.for_feasibility(), disruption)
+    search = _Search(snapshots.Snapshot(lambda: policies), demand.for_feasibility(), disruption, with_host)
     nodes = [search.without_protected(node) for node in scenes]
     # Where the pods are few and large, few need to go.
-    nodes.sort(key=lambda node: len(node.tenants) / max(len(node.node.cards), 1))
+    nodes.sort(
+        key=lambda node: (
+            _pods_per_card(node),
+            min((node.preference([uid]) for uid in node.candidates), default=()),
+        )
+    )
     if plan := search.best_plan([node._replace(candidates=[]) for node in nodes]):
         return plan
     for priority in sorted({priority for node in nodes for priority in node.priorities(node.candidates)}):
@@ -82,6 +97,25 @@ def choose(
         if plan := search.best_plan(affected):
             return plan
     return None
+
+
+def allowed(
+    rules: eligibility.Rules, uids: Iterable[str], budgets: Sequence[disruption_budgets.Budget]
+) -> bool:
+    """Whether the guarantees and the disruption budgets let these go, beside those that are taken."""
+    going = rules.with_gangs((*uids, *rules.taken))
+    running = [
+        rules.claims[uid] for uid in going if rules.reserved.get(uid) is not reservations.Kind.NOMINATED
+    ]
+    return rules.keep_guarantees(
+        uid for uid in going if not rules.claims[uid].ending
+    ) and disruption_budgets.allow(budgets, [claim for claim in running if not claim.ending])
+
+
+def _pods_per_card(node: Candidate) -> float:
+    return len(node.with_gangs(uid for uid, claim in node.tenants.items() if claim.cards)) / max(
+        len(node.node.cards), 1
+    )
 
 
 class _Search:
@@ -92,8 +126,9 @@ class _Search:
         snapshot: snapshots.Snapshot,
         demand: pod_requests.Demand,
         budgets: Sequence[disruption_budgets.Budget],
+        with_host: bool,
     ) -> None:
-        self._snapshot, self._demand, self._budgets = snapshot, demand, budgets
+        self._snapshot, self._demand, self._budgets, self._with_host = snapshot, demand, budgets, with_host
 
     def without_protected(self, node: Candidate) -> Candidate:
         return node._replace(candidates=[uid for uid in node.candidates if self._allowed(node, [uid])])
@@ -102,9 +137,10 @@ class _Search:
         found = ((node, uids) for node in self._promising(nodes) if (uids := self._fewest(node)) is not None)
         if not (options := list(itertools.islice(found, _NODES_COMPARED))):
             return None
-        node, uids = min(options, key=lambda option: (len(option[1]), sum(option[0].priorities(option[1]))))
-        emptied = self._snapshot.fork([node.name]).remove(*uids, *node.leaving)
-        victims, leaving = ({uid: node.tenants[uid] for uid in group} for group in (uids, node.leaving))
+        node, uids = min(options, key=lambda option: option[0].preference(option[1]))
+        victims, leaving = node.with_gangs(uids), {uid: node.tenants[uid] for uid in node.leaving}
+        leaving |= node.with_gangs(node.nominated)
+        emptied = self._snapshot.fork([node.name]).remove(*victims, *leaving)
         choice = emptied.choose_cards(self._demand, node.name)
         return Plan(choice, victims, leaving) if choice else None
 
@@ -117,21 +153,23 @@ class _Search:
             yield from itertools.compress(batch, self._fits([(node, node.candidates) for node in batch]))
 
     def _fewest(self, node: Candidate) -> Sequence[str] | None:
-        left = _SUBSETS_PER_NODE
+        left, enough = _SUBSETS_PER_NODE, list[Sequence[str]]()
         for size in range(len(node.candidates) + 1):
             every = (uids for group in self._groups(node) for uids in itertools.combinations(group, size))
             subsets = list(itertools.islice(every, left + 1))
             left -= len(subsets)
             if left < 0:
-                return self._by_reprieving(node)
+                return min(enough, key=node.preference, default=None) or self._by_reprieving(node)
             subsets = [uids for uids in subsets if self._allowed(node, uids)]
-            if enough := list(itertools.compress(subsets, self._fits([(node, uids) for uids in subsets]))):
-                return min(enough, key=lambda uids: sum(node.priorities(uids)))
-        return None
+            enough += itertools.compress(subsets, self._fits([(node, uids) for uids in subsets]))
+            if any(len(node.with_gangs(uids)) <= size for uids in enough):  # a gang may be more than that
+                break
+        return min(enough, key=node.preference, default=None)
 
     def _groups(self, node: Candidate) -> list[Sequence[str]]:
-        """A pod that needs one card is helped only by evicting pods of one card."""
-        if self._demand.max_cards > 1:
+        """A pod that needs one card, and has its CPU and memory, is helped only by evicting pods of one card."""
+        free = self._snapshot.ledger.fleet().node(node.name).host
+        if self._demand.max_cards > 1 or (self._with_host and any(map(int.__lt__, free, self._demand.host))):
             return [node.candidates]
         by_card = collections.defaultdict(list)
         for uid in node.candidates:
@@ -155,9 +193,11 @@ class _Search:
         return min(options, key=len, default=None)
 
     def _allowed(self, node: Candidate, uids: Sequence[str]) -> bool:
+        if node.rules:
+            return allowed(node.rules, (*uids, *node.leaving), self._budgets)
         going = [node.tenants[uid] for uid in (*uids, *node.leaving) if uid not in node.nominated]
         return disruption_budgets.allow(self._budgets, [claim for claim in going if not claim.ending])
 
     def _fits(self, cases: Sequence[tuple[Candidate, Sequence[str]]]) -> list[bool]:
-        gone = [(node.name, {*uids, *node.leaving}) for node, uids in cases]
-        return self._snapshot.fits_without(self._demand, gone)
+        gone = [(node.name, {*node.with_gangs(uids), *node.leaving}) for node, uids in cases]
+        return self._snapshot.fits_without(self._demand, gone, with_host=self._with_host)

@@ -4,66 +4,61 @@
 I/O or reads a clock, so any order of calls and watch events can be replayed in a test.
 """
 
-import contextlib
-import itertools
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import cachetools
+import msgspec
+import numpy as np
 
-from extender.allocator import messages, quotas, snapshots
+from extender.allocator import kept_room, messages, snapshots
 from extender.cache import reservations
 from extender.framework import pod_info, pod_requests
-from extender.preemption import disruption_budgets, victims
-from extender.scheduler import unschedulable
-from gpuslice.api import names, objects, reasons, records
+from extender.preemption import disruption_budgets, eligibility, planning, victims
+from extender.scheduler import (
+    assumed,
+    coscheduling,
+    node_choice,
+    pod_groups,
+    post_filter,
+    scheduling_queue,
+    unschedulable,
+)
+from gpuslice.api import names, node_selection, objects, reasons, records
 from policies.api import policy_set
 
 Kind = reservations.Kind
+Refusal = assumed.Refusal
+NotReserved = assumed.NotReserved
+Verdict = node_choice.Verdict
 
-HOLD_SECONDS = 30.0  # for which an assumed pod keeps its cards
-# Between filter and bind, kube-scheduler by default waits this long for volumes, and for ResourceClaims.
-PRE_BIND_SECONDS = 600.0
+HOLD_SECONDS, PRE_BIND_SECONDS = assumed.HOLD_SECONDS, assumed.PRE_BIND_SECONDS
+TURN_SECONDS = scheduling_queue.TURN_SECONDS
 # The API server gives up on a request after 60 s. Until then an unanswered Binding may still take effect.
 DOUBT_SECONDS = 70.0
-TURN_SECONDS = 10.0  # for which freed room is kept for the waiting pod whose turn it is
 # A pod whose search gave up gets only short ones for this long, since other pods wait while it is searched.
 SEARCH_PAUSE_SECONDS = 300.0
 TOP_SCORE = 10
-MOST_LEARNED = 20_000
-
-
-class Refusal(Exception):
-    """A bind that must not happen. The scheduler tries the pod again."""
-
-
-class NotReserved(Refusal):
-    """Filter has not passed the pod, or too long ago."""
-
-
-class Verdict(NamedTuple):
-    nodes: list[str]
-    refused: dict[str, str]
+MOST_LEARNED = scheduling_queue.MOST_REMEMBERED
+KUBE_SCHEDULER = "kube_scheduler"  # the code of a pod that it refuses before filter is asked
 
 
 class Scheduler:
-    """Methods that take a `request` use it in place of resolving the pod's policy again."""
+    """Methods that take a `request` use it in place of resolving the pod's policy again.
 
-    def __init__(self, policies: Callable[[], policy_set.PolicySet]) -> None:
-        self._lock = threading.RLock()
-        self._live = snapshots.Snapshot(policies)
-        self._ledger = self._live.ledger
-        self._reservations = reservations.Reservations(self._ledger)
-        self._waiting: dict[str, unschedulable.WaitingPod] = {}
+    `epoch` is the time, in seconds since 1970, at which `now` was 0.
+    """
+
+    def __init__(self, policies: Callable[[], policy_set.PolicySet], epoch: float = 0) -> None:
+        self._lock, self._epoch = threading.RLock(), epoch
+        self._cache = cache = assumed.Cache(policies)
+        self._live, self._ledger, self._reservations = cache.live, cache.ledger, cache.reservations
+        self._queue = queue = scheduling_queue.SchedulingQueue(cache, epoch)
+        self._groups, self._coscheduler = queue.groups, queue.coscheduler
+        self._post_filter = post_filter.PostFilter(cache, queue, epoch)
         # Unbound pods that the forecast has counted. No watch event ends one that was gone before its filter.
         self._learned = cachetools.FIFOCache[str, bool](MOST_LEARNED)
-        # Creation times are in whole seconds, so the order in which pods were first seen breaks ties.
-        self._arrivals = cachetools.FIFOCache[str, int](MOST_LEARNED)
-        self._serial = itertools.count()
-        self._to_wake: dict[str, objects.Pod] = {}  # whose turn it is, until kube-scheduler has been told
-        self._turns: dict[str, unschedulable.WaitingPod] = {}  # served, until filter is asked about them
         self._gave_up = cachetools.FIFOCache[str, float](MOST_LEARNED)  # by UID, when a search last did
         # The first release's names for these. gpuslice's own code uses the methods below.
         self.lock, self.planner, self.ledger = self._lock, self._live, self._ledger
@@ -74,13 +69,17 @@ class Scheduler:
         uid = pod.metadata.uid
         if not pod.spec.node_name and not pod.finished:
             with self._lock:
-                self._rank(pod)
-                if nomination := pod.record(records.Nomination):
+                self._queue.rank(pod)
+                self._put_member(pod)
+                if pod.metadata.deletion_timestamp:
+                    self._queue.take(uid)
+                elif nomination := pod.record(records.Nomination):
                     self._reservations.nominate(pod, nomination)
             return
         claim = pod_info.of_bound(pod)
         with self._lock:
-            if claim and claim.cards and uid not in self._learned and not self._has_place(uid):
+            self._put_member(pod)
+            if claim and claim.cards and uid not in self._learned and not self._cache.has_place(uid):
                 self._live.learn(pod)  # which is how a restart learns the demand again
             self._forget(uid)
             if claim:
@@ -91,8 +90,26 @@ class Scheduler:
     def remove_pod(self, pod: objects.Object) -> None:
         with self._lock:
             if not self._reservations.get(pod.metadata.uid, Kind.ATTACHED):
+                self._coscheduler.lose(pod.metadata.uid)
+                self._groups.remove(pod.metadata.uid)
                 self._forget(pod.metadata.uid)
                 self._ledger.release(pod.metadata.uid)
+
+    def put_unschedulable(self, pod: objects.Pod, now: float, *, by_filter: bool) -> None:
+        """For a pod that kube-scheduler has marked so. It asks no extender if no node passes its own tests."""
+        uid = pod.metadata.uid
+        with self._lock:
+            waiting = self._queue.find(uid)
+            if not pod.gpu_containers or (not waiting and self._cache.has_place(uid)):
+                return
+            if not by_filter:
+                waiting = waiting or self._queue.add(pod, KUBE_SCHEDULER, (), now, None)
+                short = unschedulable.short_rows(self._ledger.fleet(), pod)
+                waiting.refused_at, waiting.short = math.inf, np.union1d(waiting.short, short)
+                waiting.tried_under = None
+            elif not (waiting or self._queue.is_plain or uid in self._learned):  # an earlier run refused it
+                self._learn_once(pod)
+                self._queue.to_wake[uid] = pod
 
     def put_attach_pod(self, pod: objects.Pod) -> None:
         """Attach pods have a watch of their own, since the watch of all pods leaves out finished ones."""
@@ -133,42 +150,28 @@ class Scheduler:
                 [], dict.fromkeys(nodes, "this pod only asks an autoscaler for a node, and never runs")
             )
         with self._lock:
-            policies = self._live.policies()
             # 1. A pod that may already be bound stays where it is: placing it again would free room in use.
-            if node := self._possibly_bound_to(uid):
-                verdict, code = _only(node, nodes), "other"
-            else:
-                # 2. Undo the pod's last cycle.
-                self._reservations.end(uid, Kind.ASSUMED)
-                waited = self._waiting.pop(uid, None) or self._turns.pop(uid, None)
-                self._to_wake.pop(uid, None)
-                # 3. Room that has come free goes first to the waiting pods that are ahead of this one.
-                self._serve_waiting(now, self._rank(pod))
-                try:
-                    # 4. Work out what it needs, under its policy and quota.
-                    request = self._live.resolve(pod, request)
-                    self._learn(request)
-                    snapshot = self._snapshot_for(uid)
-                    request = snapshot.within_quota(request)
-                    # 5. Choose the node.
-                    quick = now < self._gave_up.get(uid, -math.inf) + SEARCH_PAUSE_SECONDS
-                    # Nothing is reserved while kube-scheduler picks among nodes, which could cost the turn.
-                    pick = bool(waited and (self._waiting or self._turns))
-                    verdict, code = _choose_nodes(snapshot, request, nodes, quick=quick, pick=pick)
-                    if not verdict.nodes and self._take_back_turns(request, nodes):
-                        snapshot = self._snapshot_for(uid)
-                        verdict, code = _choose_nodes(snapshot, request, nodes, quick=quick, pick=True)
-                    if code == reasons.Reason.TOO_COMPLEX.code and not quick:
-                        self._gave_up[uid] = now
-                    # 6. Choose its cards, and reserve them until bind.
-                    if verdict.nodes:
-                        self._assume(snapshot, request, verdict.nodes, now)
-                except pod_requests.Unplaceable as error:
-                    verdict, code = Verdict([], dict.fromkeys(nodes, str(error))), error.code
-            # 7. A pod that was refused waits until there is room.
+            if node := self._cache.possibly_bound_to(uid):
+                verdict = node_choice.only(node, nodes)
+                if not verdict.nodes:
+                    self._queue.add(pod, "other", nodes, now, self._queue.find(uid))
+                return verdict
+            self._groups.put(pod, watched=False)
+            if group := self._groups.together(uid):
+                return self._filter_member(pod, group, nodes, now)
+            # 2. Undo the pod's last cycle.
+            self._reservations.end(uid, Kind.ASSUMED)
+            waited = self._queue.take(uid)
+            # 3. Room that has come free goes first to the waiting pods that are ahead of this one.
+            self._queue.serve(now, pod, waited)
+            try:
+                # 4. Choose the node, and reserve cards there until bind.
+                verdict, code = self._assume_best(self._live.resolve(pod, request), nodes, now, waited)
+            except pod_requests.Unplaceable as error:
+                verdict, code = Verdict([], dict.fromkeys(nodes, str(error))), error.code
+            # 5. A pod that was refused waits until there is room.
             if not verdict.nodes:
-                rows, state = self._ledger.fleet().rows(nodes), (self._ledger.room_version, policies)
-                self._waiting[uid] = unschedulable.WaitingPod(pod, code, now, rows, state, self._rank(pod))
+                self._queue.add(pod, code, nodes, now, waited)
             return verdict
 
     def explain(
@@ -176,14 +179,14 @@ class Scheduler:
     ) -> dict[str, str]:
         """Of the nodes that filter refused, the nearest one, with figures and names added to its reason."""
         with self._lock:
-            return messages.short_form(self._snapshot_for(pod.metadata.uid), pod, refused, request)
+            return messages.short_form(self._cache.snapshot_for(pod.metadata.uid), pod, refused, request)
 
     def prioritize(
         self, pod: objects.Pod, nodes: Sequence[str], request: pod_requests.Request | None = None
     ) -> list[int]:
         """Only the best node scores: with graded scores, kube-scheduler's own would undo the packing."""
         with self._lock:
-            snapshot = self._snapshot_for(pod.metadata.uid)
+            snapshot = self._cache.snapshot_for(pod.metadata.uid)
             try:
                 best = snapshot.evaluate(snapshot.demand(pod, request), nodes).best()
             except pod_requests.Unplaceable:
@@ -191,74 +194,110 @@ class Scheduler:
         return [TOP_SCORE if node == best else 0 for node in nodes]
 
     def begin_bind(self, uid: str, node: str, now: float) -> tuple[objects.Pod, pod_info.Choice]:
-        """Checks the placement once more, and keeps it until the outcome is known. `end_bind` must follow."""
+        """Checks the placement once more, and keeps it until the outcome is known. `end_bind` must follow.
+
+        For a gang's member it raises `coscheduling.Waits` until the others have come this far.
+        """
         with self._lock:
-            assumed = self._reservations.get(uid, Kind.ASSUMED)
-            if assumed is None:
+            if not self._reservations.get(uid, Kind.ASSUMED):
                 raise NotReserved("the pod is already bound or gone, or its reservation has expired")
-            if not assumed.sent and not self._still_holds(assumed, node):
-                assumed = self._assume_again(assumed.pod, node, now)
-            if assumed.choice is None or assumed.choice.node != node:
+            next_member = self._coscheduler.permit(uid, node, now)
+            reservation = self._reservations.get(uid, Kind.ASSUMED)
+            assert reservation
+            reservation = self._cache.checked(reservation, node, now)
+            if reservation.choice is None or reservation.choice.node != node:
                 raise Refusal(f"an earlier Binding to another node than {node} may still take effect")
-            assumed.sent = True
-            assumed.unanswered += 1
-            assumed.expires = now + DOUBT_SECONDS
-            return assumed.pod, assumed.choice
+            reservation.sent = True
+            reservation.unanswered += 1
+            reservation.expires = now + DOUBT_SECONDS
+            return reservation.pod, self._stamped(reservation.pod, reservation.choice, next_member, now)
 
     def end_bind(self, uid: str, *, rejected: bool) -> None:
         """`rejected` means that this Binding certainly changed nothing."""
         with self._lock:
-            if rejected and (assumed := self._reservations.get(uid, Kind.ASSUMED)):
-                assumed.unanswered -= 1
-                if not assumed.unanswered:
+            if rejected and (reservation := self._reservations.get(uid, Kind.ASSUMED)):
+                reservation.unanswered -= 1
+                if not reservation.unanswered:
                     self._reservations.end(uid, Kind.ASSUMED)
 
     # Preemption
 
     def may_preempt(self, pod: objects.Pod) -> bool:
-        """Not while the victims of its last preemption are still ending."""
+        """By priority, on one node. Not while the victims of its last preemption are still ending."""
         uid = pod.metadata.uid
         with self._lock:
             return (
                 min(self._ledger.priorities, default=pod.spec.priority) < pod.spec.priority
                 and pod.spec.preemption_policy != "Never"
-                and uid in self._waiting
-                and (not self._counts_as_nominated(uid) or self._ledger.is_sound(uid))
+                and uid in self._queue.waiting
+                and not (self._live.policies().queues or self._groups.together(uid))  # see `make_room`
+                and (not self._cache.counts_as_nominated(uid) or self._ledger.is_sound(uid))
             )
 
+    def may_evict(self, pod: objects.Pod, now: float) -> Callable[[Iterable[str]], bool]:
+        """Whether kube-scheduler, which knows no gangs or queues, may evict some pods for this one."""
+        with self._lock:
+            if self._groups.together(pod.metadata.uid):
+                return lambda _: False
+            if not (self._groups or self._live.policies().queues):
+                return lambda _: True
+            rules = eligibility.Rules(self._live.fork(), pod, self._reservations.kinds(), now + self._epoch)
+        return rules.may_go_alone
+
     def preemption_candidates(
-        self, pod: objects.Pod, victims_by_node: Mapping[str, Sequence[str]]
+        self, pod: objects.Pod, victims_by_node: Mapping[str, Sequence[str]], now: float = math.inf
     ) -> tuple[pod_requests.Demand, list[victims.Candidate]]:
         """Copies of these nodes, with kube-scheduler's own victims. Raises `Unplaceable`."""
         with self._lock:
             demand, reserved = self._live.demand(pod), self._reservations.kinds()
-            fork = self._live.fork(victims_by_node).remove(pod.metadata.uid)
-        return demand, list(victims.candidates(fork, pod, victims_by_node, reserved))
+            spanning = self._groups or self._live.policies().queues
+            fork = self._live.fork(None if spanning else victims_by_node).remove(pod.metadata.uid)
+        rules = eligibility.Rules(fork, pod, reserved, now + self._epoch)
+        return demand, list(victims.candidates(fork, pod, victims_by_node, reserved, rules))
 
     def plan_preemption(
         self,
         pod: objects.Pod,
         victims_by_node: Mapping[str, Sequence[str]],
         budgets: Sequence[disruption_budgets.Budget],
+        now: float = math.inf,
     ) -> victims.Plan | None:
         """The best plan on these nodes. The search is slow, so it runs without the lock."""
         try:
-            demand, candidates = self.preemption_candidates(pod, victims_by_node)
+            demand, candidates = self.preemption_candidates(pod, victims_by_node, now)
         except pod_requests.Unplaceable:
             return None
         return victims.choose(demand, candidates, self._live.policies(), budgets)
 
+    def make_room(self, now: float, budgets: Callable[[], planning.Budgets]) -> planning.Preemption | None:
+        """Keeps room for the first pod or gang that has waited long, and plans for the first that may evict.
+
+        The search runs without the lock, and so does `budgets`. Each of the plans needs `nominate`.
+        """
+        with self._lock:
+            if not (begun := self._post_filter.begin(now)):
+                return None
+        kept, preemption = begun.run(budgets)
+        with self._lock:
+            self._post_filter.keep(kept, now)
+            if preemption and (not preemption.victims or self._post_filter.may_evict(preemption.job, now)):
+                self._post_filter.look_again()
+                return preemption
+        return None
+
     def nominate(self, pod: objects.Pod, nomination: records.Nomination, plan: victims.Plan) -> bool:
         """Reserves the plan's cards. False if the pod has a place by now, or the plan no longer works."""
-        uid = pod.metadata.uid
+        uid, going = pod.metadata.uid, plan.victims | plan.leaving
         with self._lock:
-            if self._has_place(uid):
+            if self._cache.has_place(uid):
                 return False
             self._reservations.end(uid, Kind.NOMINATED)
-            trial = self._live.fork([nomination.node]).remove(*plan.victims, *plan.leaving)
+            trial = self._live.fork({nomination.node, *(claim.node for claim in going.values())}).remove(
+                *going
+            )
             claim = pod_info.of_placed(pod, *plan.choice)
             try:
-                quotas.check(claim, trial.resolve(pod).policy, trial.ledger)
+                trial.check_quota(claim, trial.resolve(pod))
             except pod_requests.Unplaceable:
                 return False
             trial.ledger.book(uid, claim)
@@ -267,6 +306,15 @@ class Scheduler:
             for displaced in plan.leaving:
                 self._reservations.end(displaced, Kind.NOMINATED)
             return True
+
+    def note_evicted(self, uids: Iterable[str], now: float) -> None:
+        """Call it first, as a gang's new members may come before the watch reports the end of the old."""
+        with self._lock:
+            self._cache.evicted |= dict.fromkeys(uids, now)
+
+    def gang_members_to_undo(self, now: float) -> list[objects.Pod]:
+        with self._lock:
+            return self._coscheduler.to_undo(now)
 
     def is_nominated(self, uid: str) -> bool:
         with self._lock:
@@ -281,6 +329,8 @@ class Scheduler:
     def expire(self, now: float, kind: Kind = Kind.ASSUMED) -> list[objects.Pod]:
         """Ends overdue reservations, but returns the pods whose Binding was sent: those need `settle`."""
         with self._lock:
+            if kind is Kind.ASSUMED:
+                self._coscheduler.expire(now)
             overdue = [found for found in self._reservations.of_kind(kind) if found.expires <= now]
             for reservation in overdue:
                 if not reservation.sent:
@@ -290,11 +340,11 @@ class Scheduler:
     def settle(self, uid: str, live: objects.Pod | None, asked_at: float) -> None:
         """Finds out whether a Binding took effect, from the pod of that name as the API server had it."""
         with self._lock:
-            assumed = self._reservations.get(uid, Kind.ASSUMED)
-            if assumed is None or assumed.expires > asked_at:
+            reservation = self._reservations.get(uid, Kind.ASSUMED)
+            if reservation is None or reservation.expires > asked_at:
                 return
             if live and live.metadata.uid == uid and pod_info.of_bound(live):
-                assumed.expires = asked_at + HOLD_SECONDS  # the watch is behind, and will bring it
+                reservation.expires = asked_at + HOLD_SECONDS  # the watch is behind, and will bring it
             else:
                 self._reservations.end(uid, Kind.ASSUMED)
 
@@ -306,15 +356,47 @@ class Scheduler:
     def pods_to_wake(self, now: float) -> Iterator[objects.Pod]:
         """Each waiting pod for which room is now reserved."""
         with self._lock:
-            oldest = now - unschedulable.FORGET_SECONDS
-            self._waiting = {uid: pod for uid, pod in self._waiting.items() if pod.refused_at >= oldest}
-            self._serve_waiting(now)
-            served = list(self._to_wake.items())
+            self._queue.forget_old(now)
+            self._queue.serve(now)
+            served = list(self._queue.to_wake.items())
         for uid, pod in served:
             yield pod  # a caller that stops here is given the pod again next time
             with self._lock:
-                if self._to_wake.get(uid) is pod:
-                    del self._to_wake[uid]
+                if self._queue.to_wake.get(uid) is pod:
+                    del self._queue.to_wake[uid]
+
+    def has_waiting_pods(self) -> bool:
+        return bool(self._queue.waiting or self._live.kept or self._cache.evicted)
+
+    def unread(self) -> tuple[list[tuple[objects.Pod, pod_groups.Details | None]], list[objects.Pod]]:
+        """A member of each gang that waits for members or for its details; and pods whose volumes matter."""
+        with self._lock:
+            if self._queue.is_plain:
+                return [], []
+            members = [
+                (next(iter(group.members.values())).pod, group.details)
+                for group in self._groups.waiting()
+                if group.code in ("", coscheduling.INCOMPLETE)
+            ]
+            waiting = self._queue.waiting.values()
+            return members, [one.pod for one in waiting if one.short.size and one.has_unread_volumes]
+
+    def put_gang_details(self, member: objects.Pod, details: pod_groups.Details) -> None:
+        with self._lock:
+            self._groups.describe(member.metadata.uid, details)
+
+    def put_volumes(self, uid: str, affinities: Sequence[node_selection.Selector]) -> None:
+        with self._lock:
+            if waiting := self._queue.find(uid):
+                waiting.history.volumes, waiting.tried_under = tuple(affinities), None
+
+    def stand_by(self) -> None:
+        """Another replica leads now, so no pod waits on this one."""
+        with self._lock:
+            for uid in [*self._queue.waiting, *self._queue.turns]:
+                self._queue.take(uid)
+                self._learned.pop(uid, None)
+            self._live.kept = None
 
     def orphaned_attach_pods(self) -> list[objects.Pod]:
         """Those that are deleted and whose node is gone, so that no agent will ever release them."""
@@ -338,148 +420,125 @@ class Scheduler:
     def waiting_reasons(self) -> dict[str, str]:
         """By UID, the code of what stops each waiting pod."""
         with self._lock:
-            return {uid: waiting.reason for uid, waiting in self._waiting.items()}
+            together = {
+                uid: group.code
+                for group in self._groups.waiting()
+                for uid in self._groups.count(group).together
+            }
+            return {uid: together.get(uid) or waiting.reason for uid, waiting in self._queue.waiting.items()}
 
     # The rest is called with the lock held
 
-    def _learn(self, request: pod_requests.Request) -> None:
-        if request.pod.metadata.uid not in self._learned:
-            self._learned[request.pod.metadata.uid] = True
-            self._live.forecast.observe(request.demand)
-
-    def _rank(self, pod: objects.Pod) -> unschedulable.Rank:
-        arrival = self._arrivals.setdefault(pod.metadata.uid, next(self._serial))
-        return -pod.spec.priority, pod.metadata.creation_timestamp or "", arrival
-
-    def _serve_waiting(self, now: float, ahead_of: unschedulable.Rank | None = None) -> None:
-        """Reserves cards for the waiting pods that have come to fit: by priority, and then by age."""
-        state, misfits = (self._ledger.room_version, self._live.policies()), set[object]()
-        due = [
-            waiting
-            for waiting in self._waiting.values()
-            if waiting.tried_under != state and (ahead_of is None or waiting.rank < ahead_of)
-        ]
-        for waiting in sorted(due, key=lambda waiting: waiting.rank):
-            uid, waiting.tried_under = waiting.pod.metadata.uid, state
-            snapshot = self._snapshot_for(uid)
-            if not self._has_place(uid) and (node := waiting.node_with_room(snapshot, misfits)):
-                with contextlib.suppress(pod_requests.Unplaceable):  # its cards come to more than its quota
-                    request = snapshot.within_quota(snapshot.resolve(waiting.pod, waiting.request))
-                    self._assume(snapshot, request, [node], now).expires = now + TURN_SECONDS
-                    self._turns[uid], self._to_wake[uid] = self._waiting.pop(uid), waiting.pod
-
-    def _take_back_turns(self, request: pod_requests.Request, nodes: Sequence[str]) -> bool:
-        """Frees the room kept for pods behind this one, on a node where it then fits."""
-        rank = self._rank(request.pod)
-        behind = {
-            uid: self._ledger.claims[uid].node
-            for uid, waiting in self._turns.items()
-            if waiting.rank > rank and self._has_place(uid) and not self._possibly_bound_to(uid)
-        }
-        if not (behind and (offered := sorted(set(behind.values()).intersection(nodes)))):
-            return False
-        node = self._live.fork(offered).remove(*behind).evaluate(request.demand, offered, quick=True).best()
-        for uid in (uid for uid in behind if behind[uid] == node):
-            self._reservations.end(uid, Kind.ASSUMED)
-            self._waiting[uid] = self._turns.pop(uid)
-            self._to_wake.pop(uid, None)
-        return node is not None
-
-    def _snapshot_for(self, uid: str) -> snapshots.Snapshot:
-        """The cluster as this pod may use it: the room that a nomination keeps for it counts as free."""
-        return self._live.fork().remove(uid) if self._counts_as_nominated(uid) else self._live
-
-    def _assume(
-        self, snapshot: snapshots.Snapshot, request: pod_requests.Request, nodes: Sequence[str], now: float
-    ) -> reservations.Reservation:
-        """Where kube-scheduler is still to pick among several nodes, the cards are chosen only at bind."""
-        assumed = reservations.Reservation(request.pod, now + _seconds_until_bind(request.pod))
-        if len(nodes) == 1 and (found := snapshot.allocation(request, nodes[0])):
-            assumed.choice, assumed.claim = found
-            assumed.basis = self._basis(nodes[0], request.policies)
-        self._reservations.add(assumed)
-        return assumed
-
-    def _still_holds(self, assumed: reservations.Reservation, node: str) -> bool:
-        unchanged = assumed.basis == self._basis(node, self._live.policies())
-        return unchanged and self._ledger.is_sound(assumed.pod.metadata.uid)
-
-    def _assume_again(self, pod: objects.Pod, node: str, now: float) -> reservations.Reservation:
-        uid = pod.metadata.uid
-        self._reservations.end(uid, Kind.ASSUMED)
-        snapshot = self._snapshot_for(uid)
-        try:
-            assumed = self._assume(snapshot, snapshot.within_quota(snapshot.resolve(pod)), [node], now)
-        except pod_requests.Unplaceable as error:
-            raise Refusal(str(error)) from error
-        if assumed.choice is None:
-            self._reservations.end(uid, Kind.ASSUMED)
-            raise Refusal(f"node {node} no longer has room for the pod")
-        return assumed
-
-    def _basis(self, node: str, policies: policy_set.PolicySet) -> tuple[object, ...]:
-        return node, self._ledger.nodes.get(node), policies
-
-    def _counts_as_nominated(self, uid: str) -> bool:
-        reservation = self._reservations.counted(uid)
-        return reservation is not None and reservation.kind is Kind.NOMINATED
-
-    def _has_place(self, uid: str) -> bool:
-        """Whether the pod is bound or assumed."""
-        return uid in self._ledger.claims and not self._counts_as_nominated(uid)
-
-    def _possibly_bound_to(self, uid: str) -> str | None:
-        assumed = self._reservations.get(uid, Kind.ASSUMED)
-        return (
-            self._ledger.claims[uid].node if self._has_place(uid) and (not assumed or assumed.sent) else None
+    def _assume_best(
+        self,
+        request: pod_requests.Request,
+        nodes: Sequence[str],
+        now: float,
+        waited: unschedulable.WaitingPod | None,
+    ) -> tuple[Verdict, str]:
+        """A refusal comes with its code. Raises `Unplaceable`."""
+        uid, queue = request.pod.metadata.uid, self._queue
+        self._learn_once(request.pod, request)
+        snapshot = self._cache.snapshot_for(uid)
+        request = snapshot.within_quota(request)
+        promised = (
+            set() if queue.is_plain or not request.demand.parts else self._lacking_host(snapshot, request)
         )
+        open_nodes = [node for node in nodes if node not in promised] if promised else nodes
+        quick = now < self._gave_up.get(uid, -math.inf) + SEARCH_PAUSE_SECONDS
+        # Nothing is reserved while kube-scheduler picks among nodes, which could cost the turn.
+        pick = bool(waited and (queue.waiting or queue.turns))
+        verdict, code = node_choice.choose(snapshot, request, open_nodes, quick=quick, pick=pick)
+        if not verdict.nodes and queue.take_back_turns(request, nodes, now, waited):
+            snapshot, promised = (
+                self._cache.snapshot_for(uid),
+                promised & self._lacking_host(snapshot, request),
+            )
+            open_nodes = [node for node in nodes if node not in promised]
+            verdict, code = node_choice.choose(snapshot, request, open_nodes, quick=quick, pick=True)
+        if code == reasons.Reason.TOO_COMPLEX.code and not quick:
+            self._gave_up[uid] = now
+        if verdict.nodes:
+            self._cache.assume(snapshot, request, verdict.nodes, now)
+        elif kept := promised.intersection(nodes):
+            verdict.refused.update(dict.fromkeys(kept, reasons.Reason.KEPT.value))
+            code = reasons.Reason.KEPT.code
+        return verdict, code
+
+    def _lacking_host(self, snapshot: snapshots.Snapshot, request: pod_requests.Request) -> set[str]:
+        """kube-scheduler does not know of the CPU and memory that pods will need for which room is reserved."""
+        nominated = (
+            reservation.pod.metadata.uid for reservation in self._reservations.of_kind(Kind.NOMINATED)
+        )
+        claims, fleet = self._ledger.claims, snapshot.ledger.fleet()
+        nodes = {
+            claims[uid].node
+            for uid in (*nominated, *self._coscheduler.held, *self._queue.turns)
+            if uid in claims
+        }
+        return {node for node in nodes if any(map(int.__lt__, fleet.node(node).host, request.demand.host))}
+
+    def _filter_member(
+        self, pod: objects.Pod, group: pod_groups.Group, nodes: Sequence[str], now: float
+    ) -> Verdict:
+        uid, queue = pod.metadata.uid, self._queue
+        self._learn_once(pod)
+        if not (group.attempt and uid in group.attempt.members):
+            self._reservations.end(uid, Kind.ASSUMED)
+            earlier = queue.take(uid)
+            waiting = queue.add(pod, coscheduling.NO_ROOM, nodes, now, earlier)
+            # kube-scheduler tries every member again whenever a pod ends, and one trial serves them all.
+            same = (
+                earlier
+                and np.array_equal(earlier.rows, waiting.rows)
+                and group.releases == self._ledger.releases
+            )
+            waiting.tried_under = earlier.tried_under if earlier and same else None
+            queue.serve(now, pod, waiting)
+        queue.to_wake.pop(uid, None)
+        if node := self._coscheduler.confirm(group, pod, nodes, now):
+            return Verdict([node], {})
+        return Verdict([], dict.fromkeys(nodes, group.text))
+
+    def _stamped(
+        self, pod: objects.Pod, choice: pod_info.Choice, next_member: str, now: float
+    ) -> pod_info.Choice:
+        """With what a later run must know to evict the pod rightly."""
+        live, kept = self._live, self._live.kept
+        if not (next_member or kept or live.policies().queues):
+            return choice
+        cards = self._ledger.claims[pod.metadata.uid].cards or {}
+        lent = bool(
+            kept
+            and kept_room.is_safe_to_evict(pod)
+            and pod.metadata.uid not in kept.members
+            and not next_member
+            and not cards.keys().isdisjoint(kept.cards.get(choice.node, ()))
+        )
+        bound_at = math.ceil(now + self._epoch) if live.policies().queues or lent else 0
+        placement = msgspec.structs.replace(
+            choice.placement, bound_at=bound_at, next_member=next_member, lent=lent
+        )
+        return choice._replace(placement=placement)
+
+    def _put_member(self, pod: objects.Pod) -> None:
+        uid = pod.metadata.uid
+        before = self._groups.of(uid)
+        self._groups.put(pod, watched=True)
+        if before and (before is not self._groups.of(uid) or pod.spec.node_name):
+            self._coscheduler.lose(uid)
+
+    def _learn_once(self, pod: objects.Pod, request: pod_requests.Request | None = None) -> None:
+        if pod.metadata.uid not in self._learned:
+            self._learned[pod.metadata.uid] = True
+            if request:
+                self._live.forecast.observe(request.demand)
+            else:
+                self._live.learn(pod)
 
     def _forget(self, uid: str) -> None:
         """The pod is bound or gone."""
         self._reservations.forget(uid)
-        self._waiting.pop(uid, None)
-        for known in (self._learned, self._arrivals, self._turns, self._to_wake, self._gave_up):
+        self._queue.forget(uid)
+        for known in (self._learned, self._gave_up):
             known.pop(uid, None)
-
-
-def _only(node: str, offered: Sequence[str]) -> Verdict:
-    if node in offered:
-        return Verdict([node], {})
-    return Verdict([], dict.fromkeys(offered, f"the pod is being bound to {node}"))
-
-
-def _choose_nodes(
-    snapshot: snapshots.Snapshot,
-    request: pod_requests.Request,
-    nodes: Sequence[str],
-    *,
-    quick: bool,
-    pick: bool,
-) -> tuple[Verdict, str]:
-    """The best node or, unless it must `pick`, all for kube-scheduler to weigh. A refusal has a code."""
-    demand, tainted = request.demand, snapshot.ledger.discouraged
-    has_preferences = _has_preferences(request.pod) or bool(tainted and not tainted.isdisjoint(nodes))
-    has_preferences &= not pick
-    if not (has_preferences or quick) and (node := snapshot.best_if_offered(demand, nodes)):
-        return Verdict([node], {}), ""
-    evaluation = snapshot.evaluate(demand, nodes, quick=quick)
-    if (best := evaluation.best()) is None:
-        refused = {node: reason.value for node, reason in evaluation.explain().items()}
-        nearest = reasons.nearest(refused.values())
-        return Verdict([], refused), nearest.code if nearest else "other"
-    if has_preferences or not (demand.parts or evaluation.all_have_cards()):
-        return Verdict(evaluation.feasible(), {}), ""
-    return Verdict([best], {}), ""
-
-
-def _seconds_until_bind(pod: objects.Pod) -> float:
-    has_volumes = any(volume.persistent_volume_claim or volume.ephemeral for volume in pod.spec.volumes)
-    return HOLD_SECONDS + PRE_BIND_SECONDS * (has_volumes + bool(pod.spec.resource_claims))
-
-
-def _has_preferences(pod: objects.Pod) -> bool:
-    """Whether the pod has a preferred affinity or spread, which only kube-scheduler can weigh."""
-    spec = pod.spec
-    return any(
-        affinity.get("preferredDuringSchedulingIgnoredDuringExecution") for affinity in spec.affinity.values()
-    ) or any(rule.get("whenUnsatisfiable") == "ScheduleAnyway" for rule in spec.topology_spread_constraints)

@@ -1,6 +1,7 @@
-"""Preemption by priority. kube-scheduler finds no victims on a node that only an extender refused."""
+"""Preemption. kube-scheduler finds no victims on a node that only an extender refused."""
 
 import contextlib
+import functools
 import logging
 import queue
 import threading
@@ -9,7 +10,8 @@ from collections.abc import Mapping, MutableMapping, Sequence
 
 import cachetools
 
-from extender.preemption import disruption_budgets, victims
+from extender.framework import pod_info
+from extender.preemption import disruption_budgets, planning, victims
 from extender.scheduler import cycle
 from gpuslice.api import names, objects, records
 from gpuslice.k8s import informer, kube
@@ -49,14 +51,19 @@ class Preemptor:
         uid = pod.metadata.uid
         if names.PLACEHOLDER in pod.metadata.labels and not pod.gpu_containers:
             return {}
+        now = time.monotonic()
+        may_evict = self._scheduler.may_evict(pod, now)
+        proposed = {node: uids for node, uids in proposed.items() if may_evict(uids)}
         if not pod.gpu_containers:
             return {node: list(uids) for node, uids in proposed.items()}
         budgets = self._budgets()
         found = {
-            node: self._scheduler.plan_preemption(pod, {node: uids}, budgets)
+            node: self._scheduler.plan_preemption(pod, {node: uids}, budgets, now)
             for node, uids in proposed.items()
         }
-        plans = {node: plan for node, plan in found.items() if plan}
+        plans = {
+            node: plan for node, plan in found.items() if plan and may_evict([*proposed[node], *plan.victims])
+        }
         with self._lock:
             if self._scheduler.is_nominated(uid):
                 return {}
@@ -80,7 +87,40 @@ class Preemptor:
         elif self._scheduler.may_preempt(pod):
             plan = self._scheduler.plan_preemption(pod, dict.fromkeys(nodes, ()), self._budgets())
             if plan and self._nominate(pod, plan, unless_proposed=True):
-                self._evict(pod, plan)
+                message = f"preempted by {pod.key}, of higher priority, for a card on {plan.choice.node}"
+                self._evict(pod, plan.victims, dict.fromkeys(plan.victims, message))
+
+    def make_room(self) -> bool:
+        """For guarantees, gangs and pods that have waited long. It says whether there was anything to do."""
+        for pod in self._scheduler.gang_members_to_undo(time.monotonic()):
+            self._undo(pod)
+        if not (found := self._scheduler.make_room(time.monotonic(), functools.cache(self._budgets))):
+            return False
+        try:
+            if not all(self._nominate(pod, plan, unless_proposed=True) for pod, plan in found.plans):
+                self._end_nominations(found)
+                return False
+            messages = {
+                uid: f"preempted by {found.job.name}, {found.reasons[uid]}, for a card on {claim.node}"
+                for uid, claim in found.victims.items()
+            }
+            self._evict(found.job.pod, found.victims, messages)
+        except kube.ApiError:
+            self._end_nominations(found)
+            raise
+        return True
+
+    def _end_nominations(self, preemption: planning.Preemption) -> None:
+        for pod, _ in preemption.plans:
+            self._scheduler.end_nomination(pod.metadata.uid)
+
+    def _undo(self, pod: objects.Pod) -> None:
+        self._scheduler.note_evicted([pod.metadata.uid], time.monotonic())
+        with kube.ignoring(429):  # a disruption budget
+            self._api.evict(pod.metadata)
+            message = "evicted, as its gang was bound only in part and the other members have found no room"
+            log.info("%s", message, extra=logs.about(pod))
+            self._api.try_event("Pod", pod.metadata, "PartialGang", message, self._source)
 
     def _take_next(self) -> None:
         with contextlib.suppress(queue.Empty):
@@ -110,13 +150,15 @@ class Preemptor:
         self._api.annotate(kube.pod_path(pod.metadata), annotations, uid=pod.metadata.uid)
         return True
 
-    def _evict(self, pod: objects.Pod, plan: victims.Plan) -> None:
-        targets = [objects.Metadata(claim.name, claim.namespace, uid) for uid, claim in plan.victims.items()]
+    def _evict(
+        self, pod: objects.Pod, going: Mapping[str, pod_info.Claim], messages: Mapping[str, str]
+    ) -> None:
+        targets = [objects.Metadata(claim.name, claim.namespace, uid) for uid, claim in going.items()]
         # A dry run comes first, so that no pod goes for nothing because a later one is protected.
         for target in targets:
             self._api.evict(target, dry_run=True)
-        message = f"preempted by {pod.key}, of higher priority, for a card on {plan.choice.node}"
+        self._scheduler.note_evicted(going, time.monotonic())
         for target in targets:
             self._api.evict(target, dry_run=False)
             log.info("evicted %s/%s", target.namespace, target.name, extra=logs.about(pod))
-            self._api.try_event("Pod", target, "Preempted", message, self._source)
+            self._api.try_event("Pod", target, "Preempted", messages[target.uid], self._source)

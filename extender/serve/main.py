@@ -9,9 +9,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from extender.cache import reservations
-from extender.framework import pod_requests
-from extender.scheduler import cycle
-from extender.serve import cache_sync, evictor, leader, metrics, pending_metrics, rejected_pods, scale_up
+from extender.framework import pod_info, pod_requests
+from extender.scheduler import coscheduling, cycle, pod_groups
+from extender.serve import (
+    cache_sync,
+    evictor,
+    leader,
+    metrics,
+    pending_metrics,
+    rejected_pods,
+    scale_up,
+    waiting_pods,
+)
 from gpuslice import errors
 from gpuslice.api import attachments, names, node_groups, objects, pod_allocations, records
 from gpuslice.k8s import informer, kube, resource_quotas
@@ -24,6 +33,7 @@ log = logging.getLogger(__name__)
 SOURCE = names.EXTENDER
 _TICK_SECONDS = 0.2
 _POLICY_WAIT_SECONDS = 60
+_GANG_WRITERS = 8
 
 
 class Service:
@@ -34,12 +44,15 @@ class Service:
         own_pod: str | None = None,
         groups: Sequence[node_groups.NodeGroup] = (),
         placeholder_image: str = "",
+        step_aside: Callable[[], None] = lambda: None,
     ) -> None:
+        """`step_aside` is called by a request that will wait, so that the server takes on another."""
+        self._step_aside, self._gang_writers = step_aside, threading.Semaphore(_GANG_WRITERS)
         self._api = api
         self._barrier = cache_sync.Barrier(api, objects.Metadata(own_pod, namespace)) if own_pod else None
         self._started = datetime.datetime.now(datetime.UTC)
         self._policies = policies = policy_informer.follow(api, namespace, event_source=SOURCE)
-        self.scheduler = scheduler = cycle.Scheduler(lambda: policies.cached)
+        self.scheduler = scheduler = cycle.Scheduler(lambda: policies.cached, time.time() - time.monotonic())
         self.preemptor = evictor.Preemptor(api, scheduler, SOURCE)
         self._pending = pending_metrics.Pods()
         leadership = leader.Leadership(api, namespace, own_pod)
@@ -47,6 +60,7 @@ class Service:
         def is_active() -> bool:
             return leadership.leads() and not self.not_ready()
 
+        self._waiting = waiting_pods.Controller(api, scheduler, self.preemptor, is_active)
         self.metrics_page = metrics.page(scheduler, self._pending, lambda: policies.problems, is_active)
         nodes = informer.Callbacks(scheduler.put_node, scheduler.remove_node)
         pods = informer.Callbacks(self._put_pod, self._remove_pod)
@@ -64,6 +78,7 @@ class Service:
             watch.start()
         self._rejected = rejected_pods.Handler(api).watch.start()
         self.preemptor.start(self._stopped)
+        self._waiting.start(self._stopped)
         if groups:
             scale_up.Controller(api, scheduler, groups, placeholder_image, is_active).start(self._stopped)
         loops.Loop("housekeeping", self._keep_house, self._stopped, every=_TICK_SECONDS).start()
@@ -94,12 +109,30 @@ class Service:
     def bind(self, uid: str, node: str, namespace: str = "", name: str = "") -> None:
         """Given its name, a pod whose reservation has expired is still bound if the node has room."""
         try:
-            pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
-        except cycle.NotReserved:
-            if not name:
-                raise
-            self._reserve_again(objects.Metadata(name, namespace, uid), node)
-            pod, choice = self.scheduler.begin_bind(uid, node, time.monotonic())
+            try:
+                begun = self.scheduler.begin_bind(uid, node, time.monotonic())
+            except cycle.NotReserved:
+                if not name:
+                    raise
+                self._reserve_again(objects.Metadata(name, namespace, uid), node)
+                begun = self.scheduler.begin_bind(uid, node, time.monotonic())
+        except coscheduling.Waits as waits:
+            self._bind_with_gang(uid, node, waits.attempt)
+        else:
+            self._send_binding(*begun)
+
+    def _bind_with_gang(self, uid: str, node: str, attempt: pod_groups.Attempt) -> None:
+        self._step_aside()
+        attempt.decided.wait(max(attempt.deadline - time.monotonic(), 0))
+        if not attempt.decided.is_set():
+            self.scheduler.expire(time.monotonic())
+        if attempt.problem:
+            raise cycle.Refusal(attempt.problem)
+        with self._gang_writers:
+            self._send_binding(*self.scheduler.begin_bind(uid, node, time.monotonic()))
+
+    def _send_binding(self, pod: objects.Pod, choice: pod_info.Choice) -> None:
+        uid, node = pod.metadata.uid, choice.node
         placement = records.encode(choice.placement)
         annotations = {names.PLACEMENT: placement, **_for_variables(pod, choice.placement)}
         if objects.annotation_bytes(pod.metadata.annotations | annotations) > objects.MOST_ANNOTATION_BYTES:
@@ -171,6 +204,7 @@ class Service:
 
     def _put_pod(self, pod: pending_metrics.Pod) -> None:
         self._wait_for_policies()
+        self._waiting.put(pod)
         self.scheduler.put_pod(pod)
         self.preemptor.notice(pod)
         if self._barrier:
@@ -192,6 +226,7 @@ class Service:
         log.info("admitted with %s under %s", intent, policy, extra=logs.about(pod))
 
     def _remove_pod(self, pod: objects.Object) -> None:
+        self._waiting.remove(pod.metadata.uid)
         self.scheduler.remove_pod(pod)
         self._pending.remove(pod.metadata.uid)
 

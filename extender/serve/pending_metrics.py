@@ -1,6 +1,5 @@
 """The pods of our scheduler that have no node yet, with how long they have waited and why."""
 
-import datetime
 import threading
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import msgspec
 from gpuslice.api import names, objects, reasons
 
 QUEUED, GATED, KUBE_SCHEDULER = "queued", "gated", "kube_scheduler"
+OURS = "gpuslice:"  # in kube-scheduler's message, where filter has refused a node
 
 
 class _Status(objects.PodStatus):
@@ -79,16 +79,26 @@ def _created(pod: Pod, now: float) -> float:
     """The timestamp is cut to whole seconds. The moment that the watch brought the pod gives the rest."""
     if not pod.metadata.creation_timestamp:
         return now
-    second = datetime.datetime.fromisoformat(pod.metadata.creation_timestamp).timestamp()
-    return min(now, second + 1)
+    return min(now, objects.seconds(pod.metadata.creation_timestamp) + 1)
 
 
 def _state(pod: Pod) -> str:
     """What kube-scheduler last said outranks filter's reason, which stays when it is no longer asked."""
-    for condition in msgspec.json.decode(pod.status.conditions, type=list[objects.Condition] | None) or ():
-        reason = condition.reason if condition.type == "PodScheduled" else ""
-        if reason == "SchedulingGated":
-            return GATED
-        if reason == "Unschedulable" and "gpuslice:" not in condition.message:
-            return KUBE_SCHEDULER
-    return QUEUED
+    condition = _scheduled(pod)
+    if condition.reason == "SchedulingGated":
+        return GATED
+    return KUBE_SCHEDULER if condition.reason == "Unschedulable" and OURS not in condition.message else QUEUED
+
+
+def refusal(pod: Pod) -> str | None:
+    """The message of our kube-scheduler, if it has found no node."""
+    if pod.spec.scheduler_name != names.SCHEDULER:
+        return None
+    return condition.message if (condition := _scheduled(pod)).reason == "Unschedulable" else None
+
+
+def _scheduled(pod: Pod) -> objects.Condition:
+    conditions = msgspec.json.decode(pod.status.conditions, type=list[objects.Condition] | None) or ()
+    return next(
+        (condition for condition in conditions if condition.type == "PodScheduled"), objects.Condition()
+    )

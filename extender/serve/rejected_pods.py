@@ -18,22 +18,12 @@ _NO_PLUGIN = re.compile(r"code = (Unavailable|Canceled)|endpoint .* has been sto
 _REPLACE_AND_KEEP = ("ReplicaSet", "ReplicationController")  # other controllers delete or count failed pods
 
 
-class _Owner(objects.Fields):
-    kind: str = ""
-    controller: bool = False
-
-
-class _Metadata(objects.Metadata):
-    owner_references: tuple[_Owner, ...] = ()
-
-
 class _Status(objects.PodStatus):
     reason: str = ""
     message: str = ""
 
 
 class Pod(objects.Pod):
-    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     status: _Status = msgspec.field(default_factory=_Status)
 
     @property
@@ -51,7 +41,7 @@ class Pod(objects.Pod):
     @property
     def owner(self) -> str:
         """The kind of its controller."""
-        return next((owner.kind for owner in self.metadata.owner_references if owner.controller), "")
+        return owner.kind if (owner := self.metadata.controller) else ""
 
 
 class Handler:

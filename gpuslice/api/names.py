@@ -37,6 +37,9 @@ UUIDS = PREFIX + "uuids"
 EXCLUDE_UUIDS = PREFIX + "exclude-uuids"
 STRATEGY = PREFIX + "strategy"
 FRAMEWORKS = PREFIX + "frameworks"
+LINKS = PREFIX + "links"
+GANG = PREFIX + "gang"
+GANG_SIZE = PREFIX + "gang-size"
 ATTACHABLE = PREFIX + "attachable"  # read as a label too
 ATTACH_TO = PREFIX + "attach-to"  # makes the pod an attach pod for the pod of this name
 ATTACH_CONTAINER = PREFIX + "attach-container"
@@ -66,6 +69,11 @@ MOVED = PREFIX + "moved"
 # What other tools put on a node
 HAMI_NODE = "hami.io/node-nvidia-register"  # an annotation, with the cards that HAMi serves
 OPERATOR_PLUGIN = "nvidia.com/gpu.deploy.device-plugin"  # a label, by which the GPU Operator runs its plugin
+CLIQUE = "nvidia.com/gpu.clique"  # a label, equal on nodes that NVLink joins
+
+# What other tools put on a pod, and gpuslice reads
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"  # an annotation
+KUEUE_ADMITTED = "kueue.x-k8s.io/podset"  # a label
 
 # Pod labels for autoscaling
 PLACEHOLDER = PREFIX + "placeholder"  # also an annotation, which names a pod that it stands for

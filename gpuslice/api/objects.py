@@ -4,6 +4,7 @@ Decoding straight into these skips the rest of each object, which is many times 
 than the client's models.
 """
 
+import datetime
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +21,13 @@ class Fields(msgspec.Struct, rename="camel"):
     pass
 
 
+class Owner(Fields, gc=False):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
 class Metadata(Fields):
     name: str = ""
     namespace: str = ""
@@ -30,6 +38,11 @@ class Metadata(Fields):
     annotations: dict[str, str] = {}
     finalizers: tuple[str, ...] = ()
     creation_timestamp: str | None = None
+    owner_references: tuple[Owner, ...] = ()
+
+    @property
+    def controller(self) -> Owner | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
 
 
 class Object(Fields):
@@ -54,10 +67,15 @@ class Resources(Fields):
     requests: dict[str, str] = {}
 
 
+class Port(Fields, gc=False):
+    host_port: int = 0
+
+
 class Container(Fields):
     name: str
     resources: Resources = msgspec.field(default_factory=Resources)
     restart_policy: str = ""
+    ports: tuple[Port, ...] = ()
 
     @property
     def has_slot(self) -> bool:
@@ -73,9 +91,21 @@ class _Present(Fields, gc=False):
     """An object of which only the presence matters."""
 
 
+class _VolumeClaim(Fields, gc=False):
+    claim_name: str = ""
+
+
 class Volume(Fields, gc=False):
-    persistent_volume_claim: _Present | None = None
+    persistent_volume_claim: _VolumeClaim | None = None
     ephemeral: _Present | None = None
+
+
+class Toleration(Fields, gc=False, omit_defaults=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
 
 
 class PodSpec(Fields):
@@ -92,6 +122,10 @@ class PodSpec(Fields):
     resources: Resources = msgspec.field(default_factory=Resources)
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[_Present, ...] = ()
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+    scheduling_gates: tuple[dict[str, str], ...] = ()
+    active_deadline_seconds: int | None = None
 
     @property
     def all_containers(self) -> list[Container]:
@@ -141,10 +175,12 @@ class Pod(Object):
 class Taint(Fields):
     key: str = ""
     effect: str = ""
+    value: str = ""
 
 
 class NodeSpec(Fields):
     taints: list[Taint] = []
+    unschedulable: bool = False
 
 
 class NodeStatus(Fields):
@@ -159,6 +195,11 @@ class Node(Object):
 
 class ConfigMap(Object):
     data: dict[str, str] = {}
+
+
+def seconds(timestamp: str) -> float:
+    """Since 1970."""
+    return datetime.datetime.fromisoformat(timestamp).timestamp()
 
 
 def annotation_bytes(annotations: Mapping[str, str | None]) -> int:

@@ -110,6 +110,7 @@ class Intent(Value, frozen=True):
     variables: dict[str, tuple[Variable, ...]] = {}
     frameworks: tuple[str, ...] | None = None  # whose variables the agent sets; None is the usual ones
     attach: Attachment | None = None
+    linked: bool = False  # the cards of each container must be joined by NVLink
 
 
 class Share(Value, frozen=True, omit_defaults=False):
@@ -135,6 +136,11 @@ class Placement(Value, frozen=True):
     overcommit: dict[str, Limit] = {}  # by UUID, so that the agent checks by the rule that the extender used
     level: str = ""  # that the policy requires of the cards
     exclusive: tuple[str, ...] = ()  # the UUIDs of the cards that it keeps to itself
+    bound_at: int = 0  # seconds since 1970; given only where there are queues, for their minRuntime
+    # The UID of a gang's member that was bound together with this one. While that has no node, the gang is
+    # bound only in part. A member that was bound alone names itself.
+    next_member: str = ""
+    lent: bool = False  # its cards were kept for a waiting pod or gang, which may evict it
 
 
 class Nomination(Value, frozen=True):
@@ -209,6 +215,8 @@ Record = TypeVar("Record", Intent, Placement, Inventory, Nomination, Attached)
 def encode(record: Intent | Placement | Inventory | Nomination | Attached) -> str:
     if isinstance(record, Inventory):
         record = _with_shared_cards(record, was="", problem=_SHARED)
+    elif isinstance(record, Intent):
+        record = _with_link_guard(record, MAX_MIB)
     return msgspec.json.encode({"v": VERSION, **msgspec.to_builtins(record)}).decode()
 
 
@@ -218,11 +226,20 @@ def decode(kind: type[Record], text: str) -> Record:
         version = msgspec.json.decode(text, type=_Versioned).v
         if version == VERSION:
             record: Any = msgspec.json.decode(text, type=kind)
-            shared = _with_shared_cards(record, was=_SHARED, problem="") if kind is Inventory else record
-            return cast(Record, shared)
+            if kind is Inventory:
+                record = _with_shared_cards(record, was=_SHARED, problem="")
+            return cast(Record, _with_link_guard(record, 0) if kind is Intent else record)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise RecordError(f"the {name} record is unreadable: {error}") from error
     raise RecordError(f"the {name} record has version {version}, and this release reads only {VERSION}")
+
+
+def _with_link_guard(intent: Intent, least_mib: int) -> Intent:
+    """The first release skips `linked` and would grant any cards, so it is told of a size that none has."""
+    if not intent.linked:
+        return intent
+    select = msgspec.structs.replace(intent.select, min_memory_mib=least_mib)
+    return msgspec.structs.replace(intent, select=select)
 
 
 def _with_shared_cards(inventory: Inventory, *, was: str, problem: str) -> Inventory:

@@ -10,7 +10,9 @@ import re
 import selectors
 import socket
 import ssl
+import threading
 import time
+from concurrent import futures
 from typing import Any
 
 from gunicorn import http, sock
@@ -25,6 +27,7 @@ _LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*0*(\d{1,18})", re.IGNORECASE)
 _CHUNKED = re.compile(rb"\r\ntransfer-encoding:", re.IGNORECASE)
 
 _queued_at: dict[object, float] = {}  # by connection, oldest first: requests that wait for a thread
+_thread = threading.local()
 
 
 @dataclasses.dataclass
@@ -41,9 +44,16 @@ def stalled() -> str | None:
     return f"every thread is busy, and a request has waited for over {STALLED_SECONDS:g} s" if late else None
 
 
+def step_aside() -> None:
+    """For a request that is going to wait for others: its thread no longer counts against `threads`."""
+    if permit := vars(_thread).pop("permit", None):
+        permit.release()
+
+
 class Worker(gthread.ThreadWorker):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._at_work = threading.Semaphore(self.cfg.threads)
         self._arriving: dict[Any, _Arrival] = {}
         self.max_keepalived = self.worker_connections // 2  # so that idle connections never keep out new ones
 
@@ -54,8 +64,17 @@ class Worker(gthread.ThreadWorker):  # type: ignore[misc]
         self._receive(conn, _Arrival(bytearray(ahead), time.monotonic() + self.cfg.keepalive))
 
     def handle(self, conn: Any) -> object:
+        self._at_work.acquire()
+        _thread.permit = self._at_work
         _queued_at.pop(conn, None)
-        return super().handle(conn)
+        try:
+            return super().handle(conn)
+        finally:
+            step_aside()
+
+    def get_thread_pool(self) -> futures.ThreadPoolExecutor:
+        """Threads are made only when none is idle. `threads` bounds those that have not stepped aside."""
+        return futures.ThreadPoolExecutor(self.worker_connections)
 
     def handle_request(self, req: Any, conn: Any) -> object:
         conn.sock.settimeout(DEADLINE_SECONDS)

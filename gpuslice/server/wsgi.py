@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import resource
 from collections.abc import Callable
 from typing import Any
 from wsgiref.types import WSGIApplication
@@ -34,9 +35,17 @@ def check_free(listen: addresses.Address, health_listen: addresses.Address) -> N
                 ) from error
 
 
-def serve(build: Callable[[], WSGIApplication], address: addresses.Address, **settings: Any) -> None:
-    """Serves until SIGTERM. `build` runs in the worker, since threads do not survive the fork."""
+def serve(
+    build: Callable[[], WSGIApplication], address: addresses.Address, *, waiting: int = 0, **settings: Any
+) -> None:
+    """Serves until SIGTERM. `build` runs in the worker, since threads do not survive the fork.
 
+    `waiting` is the most requests that will have called `worker.step_aside` at one time.
+    """
+    if waiting:
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # the soft limit may be 1024
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        settings = {"worker_connections": 1000 + 2 * waiting, **settings}
     descriptor = address.listen().detach()
 
     class Server(base.BaseApplication):  # type: ignore[misc]

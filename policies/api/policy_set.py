@@ -7,9 +7,10 @@ from gpuslice.api import records, selection
 from policies.api import schema
 
 T = TypeVar("T")
-Ranked = TypeVar("Ranked", schema.PlacementPolicy, schema.CardPolicy)
+Ranked = TypeVar("Ranked", schema.PlacementPolicy, schema.CardPolicy, schema.Queue)
 
 NO_POLICY = schema.PlacementPolicy(name="")
+NO_QUEUE = schema.Queue(name="", min_runtime=0)  # it is guaranteed nothing, and has no limit
 
 
 class UnknownNamespace(LookupError):
@@ -46,6 +47,8 @@ class PolicySet:
         )
         self.placements = _ranked(self.all, schema.PlacementPolicy)
         self.cards = _ranked(self.all, schema.CardPolicy)
+        self.queues = _ranked(self.all, schema.Queue)
+        self._queue_by_namespace: dict[str, schema.Queue] = {}
         self.keeps_namespaces_apart = any(policy.one_namespace for policy in self.cards)
         self.namespace_labels = namespace_labels or {}
 
@@ -68,6 +71,25 @@ class PolicySet:
             ):
                 return policy
         return NO_POLICY
+
+    def queue_for(self, namespace: str) -> schema.Queue:
+        if not self.queues:
+            return NO_QUEUE
+        if namespace not in self._queue_by_namespace:
+            matching = (
+                queue
+                for queue in self.queues
+                if (not queue.match.namespaces or namespace in queue.match.namespaces)
+                and (not (wanted := queue.match.namespace_labels) or _has(self._labels_of(namespace), wanted))
+            )
+            self._queue_by_namespace[namespace] = next(matching, NO_QUEUE)
+        return self._queue_by_namespace[namespace]
+
+    @property
+    def namespace_labels_in_use(self) -> set[tuple[str, str]]:
+        """Those that a policy or a queue matches by."""
+        matching: list[schema.PlacementPolicy | schema.Queue] = [*self.placements, *self.queues]
+        return {pair for policy in matching for pair in policy.match.namespace_labels.items()}
 
     def all_labels_of(self, namespace: str) -> Mapping[str, str]:
         """`namespace_labels` may have only those that a policy matches by."""

@@ -233,6 +233,55 @@ class CardPolicy(Section, frozen=True):
         validation.uuids(self.withdraw)
 
 
+class QueueMatch(Section, frozen=True):
+    """Whose pods a queue has. All given conditions must hold; with none, it has every namespace."""
+
+    namespaces: Annotated[tuple[Word, ...], _doc("Names of namespaces, without wildcards.")] = ()
+    namespace_labels: Annotated[Labels, _doc("Labels that the namespace must all have.")] = {}
+
+    def __post_init__(self) -> None:
+        validation.namespaces(self.namespaces)
+        validation.labels(self.namespace_labels)
+
+
+class Amounts(Section, frozen=True):
+    """What a queue's pods hold together. What is left out sets no bound."""
+
+    cards: Annotated[
+        Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None,
+        _doc("Cards. A share counts as the larger of its parts of its card's memory and compute."),
+    ] = None
+    memory: Annotated[Size | None, _doc("Card memory, such as 160Gi.")] = None
+    core: Annotated[Count | None, _doc("Compute in percent, where 100 is one card.")] = None
+
+
+class Queue(Section, frozen=True):
+    """A team's part of the cluster. A namespace is in the matching queue of the highest priority."""
+
+    name: _Name
+    priority: Annotated[int, _doc("Chooses among queues that match one namespace, and does no more.")] = 0
+    match: QueueMatch = QueueMatch()
+    guarantee: Annotated[Amounts, _doc("What the queue can take back by evicting borrowers.")] = Amounts()
+    limit: Annotated[Amounts, _doc("The most that the queue may hold. Further pods wait.")] = Amounts()
+    weight: Annotated[
+        float,
+        msgspec.Meta(ge=0.001, le=1e6),
+        _doc("Its part of the room that no guarantee claims, against other queues. The default is 1."),
+    ] = 1
+    min_runtime: Annotated[
+        Seconds, _doc("How long its pods run before another queue may evict them. The default is 10m.")
+    ] = 600
+
+    def __post_init__(self) -> None:
+        for field, show in (("cards", "{:g}".format), ("memory", units.format_mib), ("core", str)):
+            least, most = getattr(self.guarantee, field), getattr(self.limit, field)
+            if least is not None and most is not None and least > most:
+                raise ValueError(
+                    f"guarantee.{field} {show(least)} is above limit.{field} {show(most)}, "
+                    "so the queue could never use it; lower the guarantee or raise the limit"
+                )
+
+
 class Exemption(Section, frozen=True):
     """Pods that keep their own view of the cards. Anyone can set a label, so namespaces are required."""
 
@@ -282,6 +331,9 @@ class Settings(Section, frozen=True):
         dict[DialectResource, Word],
         _doc("For a dialect's resource, the name that this cluster uses instead."),
     ] = {}
+    reserve_after: Annotated[
+        Seconds, _doc("How long a pod or gang waits before room is kept for it. The default is 48h.")
+    ] = 48 * 3600
 
     def __post_init__(self) -> None:
         taken = [*get_args(DialectResource), *(alias.resource for alias in self.aliases)]
@@ -319,5 +371,5 @@ def unit_mib(unit: str) -> int | None:
     return mib if 0 < mib <= records.MAX_MIB and not rest else None
 
 
-Policy = PlacementPolicy | CardPolicy | Settings
+Policy = PlacementPolicy | CardPolicy | Queue | Settings
 KINDS: dict[str, type[Policy]] = {kind.__name__: kind for kind in get_args(Policy)}

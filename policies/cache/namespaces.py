@@ -53,7 +53,7 @@ class Labels:
 
     def that_matter(self, policies: policy_set.PolicySet) -> dict[str, dict[str, str]]:
         """Only the labels that a policy asks for, and only the namespaces that have one."""
-        wanted = {pair for policy in policies.placements for pair in policy.match.namespace_labels.items()}
+        wanted = policies.namespace_labels_in_use
         if wanted != self._wanted:
             self._wanted, self._relevant = wanted, {}
             for namespace in self._known.copy().values():

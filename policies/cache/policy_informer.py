@@ -86,7 +86,7 @@ class PolicyInformer:
             return
         with self._changing():
             self._store.finish_restoring()
-        by_labels = any(policy.match.namespace_labels for policy in self.current.placements)
+        by_labels = self.current.namespace_labels_in_use
         if by_labels and not self._cards_only and not self._namespace_watch.synced.wait(_WAIT_SECONDS):
             log.info("waiting for the list of namespaces, since a policy matches by their labels")
             return

@@ -40,6 +40,8 @@ def _text(value: Any) -> str:
             return f"{{{', '.join(f'{key}: {item}' for key, item in sorted(value.items()))}}}"
         case tuple():
             return f"[{', '.join(map(_text, value))}]"
+        case float():
+            return str(value).removesuffix(".0")
         case bool():
             return str(value).lower()
     return str(value)
