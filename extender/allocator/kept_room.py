@@ -19,7 +19,7 @@ class Kept(NamedTuple):
     guaranteed: bool
     cards_per_pod: float
     may_evict: bool
-    # While pods that cannot be evicted are on the cards, the rest would stand idle. After that nothing is lent.
+    # While pods that cannot be evicted are on the cards, the rest would stand idle. Only then is it lent.
     blockers: frozenset[str]
     ahead: frozenset[str]  # the UIDs of nominated pods, and of the members of gangs that go first
 

@@ -67,7 +67,7 @@ class Rules:
         return list(dict.fromkeys(uid for its in members for uid in its))
 
     def preference(self, uids: Iterable[str]) -> tuple[float, ...]:
-        """Lower is better: the fewest pods, of the lowest priority, in the greatest debt, and the youngest."""
+        """Lower is better: the fewest pods, the lowest priority, the greatest debt, and the youngest."""
         going = self.with_gangs(uids)
         claims = [self.claims[uid] for uid in going]
         debts = (self._accounts.debt(self._queue_of(claim)) for claim in claims)

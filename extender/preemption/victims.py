@@ -167,7 +167,7 @@ class _Search:
         return min(enough, key=node.preference, default=None)
 
     def _groups(self, node: Candidate) -> list[Sequence[str]]:
-        """A pod that needs one card, and has its CPU and memory, is helped only by evicting pods of one card."""
+        """A pod that needs one card, and has its CPU and memory, is helped only by the pods of one card."""
         free = self._snapshot.ledger.fleet().node(node.name).host
         if self._demand.max_cards > 1 or (self._with_host and any(map(int.__lt__, free, self._demand.host))):
             return [node.candidates]

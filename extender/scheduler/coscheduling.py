@@ -131,7 +131,7 @@ class Coscheduler:
         return None
 
     def permit(self, uid: str, node: str, now: float) -> str:
-        """Lets a bind go on, with the `next_member` of its placement. Raises `Waits`, or another `Refusal`."""
+        """Lets a bind go on, with its placement's `next_member`. Raises `Waits`, or another `Refusal`."""
         group = self._groups.of(uid)
         if not (group and (member := group.members[uid]).has_gpu):
             return ""

@@ -96,7 +96,7 @@ class Scheduler:
                 self._ledger.release(pod.metadata.uid)
 
     def put_unschedulable(self, pod: objects.Pod, now: float, *, by_filter: bool) -> None:
-        """For a pod that kube-scheduler has marked so. It asks no extender if no node passes its own tests."""
+        """For a pod that kube-scheduler has marked so. It asks no extender if it refuses every node."""
         uid = pod.metadata.uid
         with self._lock:
             waiting = self._queue.find(uid)
@@ -466,7 +466,7 @@ class Scheduler:
         return verdict, code
 
     def _lacking_host(self, snapshot: snapshots.Snapshot, request: pod_requests.Request) -> set[str]:
-        """kube-scheduler does not know of the CPU and memory that pods will need for which room is reserved."""
+        """kube-scheduler does not know of the CPU and memory that pods with reserved room will need."""
         nominated = (
             reservation.pod.metadata.uid for reservation in self._reservations.of_kind(Kind.NOMINATED)
         )

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 
 import cachetools
 
@@ -33,7 +33,7 @@ class Controller:
         self._lock = threading.Lock()
         self._refused: dict[str, tuple[objects.Pod, bool]] = {}  # by UID, with whether filter refused it
         self._untold: set[str] = set()
-        self._read = cachetools.TTLCache[str, bool](_MOST_READ, _READ_AGAIN_SECONDS)
+        self._read: MutableMapping[str, bool] = cachetools.TTLCache(_MOST_READ, _READ_AGAIN_SECONDS)
 
     def start(self, stopped: threading.Event) -> None:
         loops.Loop("making room", lambda: stopped.wait(self.step()), stopped, every=0).start()
