@@ -26,6 +26,9 @@ scheduler:
     - {apiGroups: [""], resources: [pods], verbs: [patch]}
     - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+    # For the size of a gang, and for when its members are made.
+    - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [get]}
+    - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
     # To mark the inventory of a node that has lost its agent. An admission policy allows nothing else.
     - {apiGroups: [""], resources: [nodes], verbs: [patch]}
     # No such resource exists. The admission policy checks this right before gpuslice's annotations may be written.

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from extender.scheduler import cycle
+from extender.allocator import queues
+from extender.scheduler import coscheduling, cycle
 from extender.serve import fragmentation_metrics, pending_metrics
 from gpuslice.api import pod_allocations, reasons
 from gpuslice.server import metrics
@@ -17,6 +18,7 @@ _WAIT_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 
 _ALWAYS_SHOWN = (
     *(reason.code for reason in reasons.Reason),
     *(pending_metrics.QUEUED, pending_metrics.GATED, pending_metrics.KUBE_SCHEDULER),
+    *(coscheduling.INCOMPLETE, coscheduling.NO_ROOM, coscheduling.BINDING),
 )
 
 FILTER = metrics.histogram("filter", "Time to answer the scheduler's filter.")

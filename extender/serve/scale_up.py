@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from extender.allocator import snapshots
 from extender.autoscaling import placeholders, planning
-from extender.scheduler import cycle
+from extender.scheduler import coscheduling, cycle
 from gpuslice.api import names, node_groups, objects
 from gpuslice.k8s import informer, kube
 from gpuslice.server import logs, loops
@@ -61,9 +61,12 @@ class Controller:
         if not waiting:
             return []
         cluster = self._scheduler.snapshot()
-        nodes = planning.plan(
-            cluster, (pod for pod in waiting if pod.metadata.uid not in cluster.ledger.claims), self._groups
-        )
+        # A gang that lacks members would leave the new nodes idle.
+        reasons = self._scheduler.waiting_reasons()
+        skipped = cluster.ledger.claims.keys() | {
+            uid for uid, code in reasons.items() if code == coscheduling.INCOMPLETE
+        }
+        nodes = planning.plan(cluster, (pod for pod in waiting if pod.metadata.uid not in skipped), self._groups)
         for name, node in cluster.ledger.nodes.items():
             if any(group.has(node.labels) for new in nodes for group in new.groups):
                 self._mark_if_in_use(cluster, name)

@@ -15,6 +15,12 @@ pytestmark = [pytest.mark.long, pytest.mark.usefixtures("real_kubelet")]
 
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 TOTALS = "--set=agent.nodeTotals=true,attach.enabled=true"
+LWS = "leaderworkerset.sigs.k8s.io/"
+GROUPS = {
+    "plugins": {"labels": {"scheduling.x-k8s.io/pod-group": "a"}},
+    "volcano": {"annotations": {"scheduling.volcano.sh/group-name": "a"}},
+    "set": {"labels": {LWS + "group-key": "a", LWS + "name": "a"}, "annotations": {LWS + "size": "2"}},
+}
 # Rights that the log cannot be made to show, with what uses them.
 UNSEEN = {
     ("webhook", "", "namespaces", "get"): "policies/namespaces.py, only while its watch is behind",
@@ -81,6 +87,8 @@ def exercise(space):
     failed = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": f"no healthy {names.SLOT}"}
     space.api.patch(f"{space.root}/pods/waiting/status", {"status": failed})
     workspace.until(lambda: space.events(reason="AgentUnavailable"), "the Event")
+    for name, metadata in GROUPS.items():
+        space.create(pod(name, container(memory="6Gi"), **metadata))
     space.api.patch(NODE, {"metadata": {"labels": {LABEL: "true"}}})  # to look for the Operator's plugin
 
 

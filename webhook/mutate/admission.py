@@ -13,7 +13,7 @@ from gpuslice.text import spelling, units
 from policies.api import limits, policy_set, schema
 from webhook import dialects
 from webhook.model import patches, pods, refusals
-from webhook.mutate import init_containers, isolation
+from webhook.mutate import gang_members, init_containers, isolation
 from webhook.parse import other_tools, pod_request
 
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -71,7 +71,8 @@ def decide(
     needs_default = with_driver or any(demand.served_elsewhere for demand in request.demands)
     # A pinned pod has no node to choose, and our scheduler cannot place itself.
     fixed = pod.spec.node_name or "DaemonSet" in (kind, *pod.owner_kinds) or namespace == names.NAMESPACE
-    if policy.cpu_only_pods and scheduler in _NO_CHOICE and not (needs_default or fixed):
+    stays = needs_default or fixed or gang_members.is_member(pod)
+    if policy.cpu_only_pods and scheduler in _NO_CHOICE and not stays:
         scheduler = names.SCHEDULER
     record = records.encode(request.intent) if request.intent else None
     annotations = {**request.annotations, **edits.annotations, names.INTENT: record}
@@ -94,6 +95,7 @@ def decide(
         elif by_variable:
             edits.warnings.append(f"{demand.member.label} {_AT_RISK}")
     warnings = [*request.warnings, *_warn_of_scheduler(pod.spec.scheduler_name, scheduler), *edits.warnings]
+    warnings += gang_members.check(pod, kind, has_gpu=bool(request.intent))
     if request.intent and policy.strategy and request.intent.strategy not in (None, policy.strategy):
         warnings.append(
             f"the pod's strategy {request.intent.strategy} is not used, "

@@ -83,6 +83,8 @@ def _choices(intent: records.Intent) -> Iterator[tuple[str, str]]:
         yield "containers", _ARRANGEMENTS[intent.arrangement]
     if intent.strategy:
         yield "strategy", intent.strategy
+    if intent.linked:
+        yield "links", "the cards of each container must be joined by NVLink"
 
 
 def _selector(selector: records.Selector) -> str:

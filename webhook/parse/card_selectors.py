@@ -44,6 +44,7 @@ def to_intent(
         arrangement=_one_of(names.CONTAINERS, annotations.get(names.CONTAINERS, ""), _ARRANGEMENTS),
         strategy=_agreed(keys[names.STRATEGY], lambda name, text: _strategy(name, text, warnings)),
         frameworks=_frameworks(annotations.get(names.FRAMEWORKS, "")),
+        linked=_linked(annotations.get(names.LINKS, ""), asks, warnings),
     )
 
 
@@ -105,6 +106,14 @@ def _frameworks(text: str) -> tuple[str, ...] | None:
             fix = "write it alone" if word == "none" else spelling.advice(word, [*frameworks.ALL, "none"])
             raise refusals.of_annotation(names.FRAMEWORKS, word, f"is not a framework; {fix}")
     return words or None
+
+
+def _linked(text: str, asks: Mapping[str, tuple[records.Ask, ...]], warnings: list[str]) -> bool:
+    required = _one_of(names.LINKS, text, ("required", "preferred")) == "required"
+    several = any(len(shares) > 1 for shares in asks.values())
+    if required and not several:
+        warnings.append(f"annotation {names.LINKS} has no effect, because no container asks for several cards")
+    return required and several
 
 
 def _one_of(name: str, text: str, valid: tuple[Word, ...]) -> Word | None:

@@ -7,7 +7,10 @@ from webhook import dialects
 from webhook.model import pods
 from webhook.parse import card_selectors
 
-_OPTIONS = (names.SPLIT, names.CONTAINERS, names.STRATEGY, names.FRAMEWORKS, *card_selectors.SELECTORS)
+_OPTIONS = (
+    *(names.SPLIT, names.CONTAINERS, names.STRATEGY, names.FRAMEWORKS, names.LINKS),
+    *(names.GANG, names.GANG_SIZE, *card_selectors.SELECTORS),
+)
 _ANNOTATIONS = frozenset((names.REQUEST, *_OPTIONS, *dialects.ANNOTATIONS, *dialects.CHOICES))
 
 

@@ -15,7 +15,10 @@ _OUR_PREFIX = re.compile(r"gpu-?slices?(\.[a-z]+)?/", re.IGNORECASE)
 _AMOUNTS = node_capacity.RESOURCES
 _SELECTORS = (names.MODELS, names.EXCLUDE_MODELS, names.UUIDS, names.EXCLUDE_UUIDS)
 _ATTACHING = (names.ATTACHABLE, names.ATTACH_TO, names.ATTACH_CONTAINER)
-_OPTIONS = (names.SPLIT, names.CONTAINERS, *_SELECTORS, names.STRATEGY, names.FRAMEWORKS, *_ATTACHING)
+_OPTIONS = (
+    *(names.SPLIT, names.CONTAINERS, *_SELECTORS, names.STRATEGY, names.FRAMEWORKS, *_ATTACHING),
+    *(names.LINKS, names.GANG, names.GANG_SIZE),
+)
 _ATTACH_RECORDS = (names.ATTACHED, names.DETACH)
 _RECORDS = (
     names.INTENT,
