@@ -198,8 +198,11 @@ class ConfigMap(Object):
 
 
 def seconds(timestamp: str) -> float:
-    """Since 1970."""
-    return datetime.datetime.fromisoformat(timestamp).timestamp()
+    """Since 1970, or 0 for a text that is no time."""
+    try:
+        return datetime.datetime.fromisoformat(timestamp).timestamp()
+    except ValueError:
+        return 0
 
 
 def annotation_bytes(annotations: Mapping[str, str | None]) -> int:

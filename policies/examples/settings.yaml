@@ -12,5 +12,6 @@ resourceNames:
   nvidia.com/gpumem: example.com/gpu-memory
 takeOverNvidiaGpu: true
 tolerateTaints: [nvidia.com/gpu, sku]  # without this line, nvidia.com/gpu alone
+reserveAfter: 12h  # without this line, 48h
 exempt:
   - namespaces: [gpu-operator]
