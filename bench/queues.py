@@ -41,12 +41,12 @@ def load(path: pathlib.Path, nodes: int) -> list[job_replay.Job]:
         cards = row.number("num_gpu", nodes * job_replay.CARDS_PER_NODE)
         if not cards or (cards > job_replay.CARDS_PER_NODE and cards % job_replay.CARDS_PER_NODE):
             raise row.error("num_gpu", "write a number from 1 to 8, or a multiple of 8")
-        times = (row.number(column, _MOST_SECONDS) for column in ("submission_time", "duration"))
-        jobs.append((*times, cards))
-    for size, cards in _SIZES.items():
-        if not any(job[-1] in cards for job in jobs):
+        arrival, duration = (row.number(column, _MOST_SECONDS) for column in ("submission_time", "duration"))
+        jobs.append(job_replay.Job(arrival, duration, cards))
+    for size, among in _SIZES.items():
+        if not any(job.cards in among for job in jobs):
             raise yaml_reader.DocumentError(str(path), None, f"it has no job of size {size!r}; add some")
-    return [job_replay.Job(*job, f"team-{n % _TEAMS}") for n, job in enumerate(sorted(jobs))]
+    return [job._replace(namespace=f"team-{n % _TEAMS}") for n, job in enumerate(sorted(jobs))]
 
 
 def replay(jobs: Sequence[job_replay.Job], nodes: int, variant: Variant | None) -> dict[str, float]:

@@ -17,6 +17,7 @@ _FOR_PEOPLE = (
     "nodes",
     "pods",
     "policy",
+    "queues",
     "simulate",
     "top",
     "ui",

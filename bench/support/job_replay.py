@@ -103,7 +103,11 @@ class Replay:
                 self._end(number)
             self._settle()
             running = any(kind != _TICK for _, kind, _ in self._events[:2])
-            if self._scheduler.has_waiting_pods() and self._now >= self._next_tick and (running or kind != _TICK):
+            if (
+                self._scheduler.has_waiting_pods()
+                and self._now >= self._next_tick
+                and (running or kind != _TICK)
+            ):
                 self._next_tick = self._now + _TICK_SECONDS
                 heapq.heappush(self._events, (self._next_tick, _TICK, 0))
         return Outcome(self._waits, len(self._evicted), self._lost)
@@ -129,21 +133,26 @@ class Replay:
             self._create(number)
 
     def _settle(self) -> None:
-        scheduler = self._scheduler
-        while True:
-            while woken := list(scheduler.pods_to_wake(self._now)):
-                for pod in woken:
-                    self._schedule(pod)
-            if not (found := scheduler.make_room(self._now, tuple)):
-                break
-            for pod, plan in found.plans:
-                if not scheduler.nominate(pod, records.Nomination(*plan.choice, expires=math.inf), plan):
-                    return
-            scheduler.note_evicted(found.victims, self._now)
-            for run in {self._run_of[uid] for uid in found.victims} - self._evicted:
-                self._evict(run)
-        for pod in list(scheduler.pods_to_wake(self._now)):  # the room that is kept has changed
+        self._wake()
+        while self._make_room() | self._wake():
+            pass
+
+    def _wake(self) -> bool:
+        woken = list(self._scheduler.pods_to_wake(self._now))
+        for pod in woken:
             self._schedule(pod)
+        return bool(woken)
+
+    def _make_room(self) -> bool:
+        scheduler = self._scheduler
+        if not (found := scheduler.make_room(self._now, tuple)):
+            return False
+        for pod, plan in found.plans:
+            assert scheduler.nominate(pod, records.Nomination(*plan.choice, expires=math.inf), plan)
+        scheduler.note_evicted(found.victims, self._now)
+        for run in {self._run_of[uid] for uid in found.victims} - self._evicted:
+            self._evict(run)
+        return True
 
     def _evict(self, run: int) -> None:
         self._evicted.add(run)

@@ -4,8 +4,11 @@ import datetime
 import re
 from collections.abc import Iterator
 
+import msgspec
+
 from cli.checks import facts, nodes, pods
-from gpuslice.api import records
+from extender import public as extender
+from gpuslice.api import objects, records
 from gpuslice.text import yaml_reader
 from policies.api import policy_set
 from policies.codec import loader
@@ -131,4 +134,16 @@ def policies(known: facts.Facts) -> Iterator[facts.Finding]:
     for problem in policy_set.unmatched_uuids((located.policy for located in accepted), uuids):
         fix = "Compare it with `gpuslice nodes -o wide`. The card that you meant still takes pods."
         faults.append(facts.warning(f"In {problem}.", fix))
+    faults += _guarantees(known, policy_set.PolicySet([located.policy for located in accepted]))
     yield from faults or [facts.ok(f"No policy has an error. The number in force is {len(accepted)}.")]
+
+
+def _guarantees(known: facts.Facts, in_force: policy_set.PolicySet) -> Iterator[facts.Finding]:
+    if not in_force.queues:
+        return
+    every = (msgspec.convert(node, objects.Node) for node in known.all("nodes"))
+    if (promised := extender.snapshot_of(in_force, every, ()).accounts.promised) > 1 + 1e-6:
+        yield facts.warning(
+            f"The queues' guarantees add up to {promised:.0%} of the cluster, so each is scaled down alike.",
+            "Lower the guarantees, or add cards. `gpuslice queues` shows what each queue is left with.",
+        )

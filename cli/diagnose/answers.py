@@ -1,5 +1,6 @@
 """Puts the answer together. `-o json` prints it, so a field never changes its name or meaning."""
 
+import time
 from collections.abc import Sequence
 
 import msgspec
@@ -16,6 +17,7 @@ from cli.diagnose import (
     remedies,
     request_remedies,
     shares,
+    standing_text,
 )
 from gpuslice.api import attachments, names, pod_allocations, reasons, records
 from gpuslice.text import spelling
@@ -56,6 +58,7 @@ class Answer(records.Value, frozen=True, omit_defaults=False):
     missing: list[str]  # the rights that a full answer needs
     attached: tuple[str, ...] = ()  # a line for each of its attach pods
     holder_for: str = ""  # the container and pod that get its share
+    queue: tuple[str, ...] = ()  # its queue, its place in line, kept room, and what stops it from evicting
 
 
 def answer(known: facts.Facts) -> Answer:
@@ -92,7 +95,7 @@ def _as_any_pod(known: facts.Facts) -> Answer:
     if known.nodes is None or known.pods is None or known.policies is None:
         summary = _apart_from_nodes(pod, said) or "is waiting"
         return Answer(pod.key, "waiting", summary, request, described, [], said, [], [], [], known.missing)
-    cluster = clusters.Cluster(known.nodes, known.pods, known.policies, pod)
+    cluster = clusters.Cluster(known.nodes, known.pods, known.policies, pod, known.budgets or (), known.gang)
     ranked = [
         cluster.case(node) for node in cluster.nearest_first(wants_cards=request != _NO_GPU)[:_SEARCHED]
     ]
@@ -110,11 +113,20 @@ def _as_any_pod(known: facts.Facts) -> Answer:
             else "has no node to go to"
         )
     nearest = [NearNode(case.node.metadata.name, _obstacles(case)) for case in ranked[:_NEAREST]]
-    summary = _apart_from_nodes(pod, said) or summary
+    standing = cluster.standing
+    summary = _apart_from_nodes(pod, said) or (f"is waiting: {standing.gang}" if standing.gang else summary)
     notes = list(cluster.left_out()) if not fitting and request != _NO_GPU else []
-    return Answer(
-        pod.key, "waiting", summary, request, described, [], said, nearest, _plans(ranked), notes, []
+    plans = _plans(ranked)
+    if standing.gang and standing.members_missing != 1:  # a plan makes room for one member
+        plans = list(map(_unchecked, plans))
+    found = Answer(
+        pod.key, "waiting", summary, request, described, [], said, nearest, plans, notes, known.missing
     )
+    return msgspec.structs.replace(found, queue=tuple(standing_text.lines(standing, pod.metadata.uid)))
+
+
+def _unchecked(plan: Plan) -> Plan:
+    return Plan(plan.node, [msgspec.structs.replace(change, checked=False) for change in plan.changes])
 
 
 def _foreign_request(pod: facts.Pod) -> list[tuple[str, str]]:
@@ -158,7 +170,8 @@ def _apart_from_nodes(pod: facts.Pod, said: str) -> str:
         return (
             f"is held by the scheduling gate {spelling.listing(gates, _NEAREST)}; whoever set it removes it"
         )
-    if names.NOMINATION in pod.metadata.annotations or pod.status.nominated_node_name:
+    nomination = pod.record(records.Nomination)
+    if (nomination and nomination.expires > time.time()) or pod.status.nominated_node_name:
         return "has preempted other pods, and waits for them to end"
     if not said:
         return f"is yet to be tried by scheduler {pod.spec.scheduler_name}; `gpuslice doctor` checks ours"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -24,6 +24,7 @@ class Case:
     tenants: Mapping[str, facts.Pod]  # the node's pods, by UID
     taken: node_filters.Amounts
     cluster: extender.Snapshot | None = None  # its other nodes count against the quota
+    budgets: Sequence[extender.Budget] = ()
 
     @property
     def policy(self) -> schema.PlacementPolicy:
@@ -71,7 +72,7 @@ class Case:
         spec = msgspec.structs.replace(self.pod.spec, **fields)
         return dataclasses.replace(self, pod=msgspec.structs.replace(self.pod, spec=spec))
 
-    def with_policy(self, policy: schema.PlacementPolicy | schema.CardPolicy) -> "Case":
+    def with_policy(self, policy: schema.Policy) -> "Case":
         """In the place of the one of that kind and name."""
         others = [
             other for other in self.policies.all if (type(other), other.name) != (type(policy), policy.name)

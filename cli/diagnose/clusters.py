@@ -20,13 +20,20 @@ class Cluster:
         pods: Sequence[facts.Pod],
         policies: policy_set.PolicySet,
         pod: facts.Pod,
+        budgets: Sequence[extender.Budget] = (),
+        gang: extender.GangDetails | None = None,
     ) -> None:
         self._nodes, self._policies, self._pod = nodes, policies, pod
+        self._budgets = budgets
         others = [other for other in pods if other.metadata.uid != pod.metadata.uid]
-        self._snapshot = extender.snapshot_of(policies, nodes, others)
+        self.standing = extender.standing_of(policies, nodes, [*others, pod], pod, budgets, gang)
+        self._snapshot = self.standing.snapshot
         self._tenants: dict[str, dict[str, facts.Pod]] = collections.defaultdict(dict)
         for other in others:
-            self._tenants[other.spec.node_name][other.metadata.uid] = other
+            # The members of its gang that fit count as if they ran.
+            claim = self._snapshot.ledger.claims.get(other.metadata.uid)
+            node = claim.node if claim and claim.gang and self.standing.gang else other.spec.node_name
+            self._tenants[node][other.metadata.uid] = other
         self._taken = {name: node_filters.total(its.values()) for name, its in self._tenants.items()}
 
     def nearest_first(self, *, wants_cards: bool) -> list[facts.Node]:
@@ -50,7 +57,9 @@ class Cluster:
     def case(self, node: facts.Node) -> cases.Case:
         name = node.metadata.name
         claims, taken = self._snapshot.ledger.pods_on(name), self._taken.get(name, {})
-        return cases.Case(self._pod, node, self._policies, claims, self._tenants[name], taken, self._snapshot)
+        return cases.Case(
+            self._pod, node, self._policies, claims, self._tenants[name], taken, self._snapshot, self._budgets
+        )
 
     def left_out(self) -> Iterator[str]:
         found = [

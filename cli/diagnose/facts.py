@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from cli.cluster import fields, status_text
-from gpuslice.api import attachments, names, objects
+from extender import public as extender
+from gpuslice.api import attachments, gangs, names, objects
 from gpuslice.k8s import informer, kube
 from policies.api import policy_set
 from policies.cache import snapshot
@@ -46,6 +47,8 @@ class Facts:
     policies: policy_set.PolicySet | None = None
     missing: list[str] = dataclasses.field(default_factory=list)
     holders: Sequence[Holder] | None = None  # the pod's own
+    budgets: Sequence[extender.Budget] | None = None
+    gang: extender.GangDetails | None = None
 
 
 def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str) -> Facts:
@@ -93,5 +96,9 @@ def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str)
         found.policies = allowed(f"read the ConfigMaps of {gpuslice_namespace} and get namespaces", policies)
         found.nodes, found.pods = coming_nodes.result(), coming_pods.result()
         found.holders = coming_holders.result()
+    if found.pods and extender.is_waiting(pod):
+        right = "list poddisruptionbudgets in all namespaces"
+        found.budgets = allowed(right, lambda: extender.read_budgets(api))
+        found.gang = extender.read_gang_details(api, pod) if gangs.of(pod.metadata) else None
     found.missing.sort()
     return found

@@ -14,6 +14,7 @@ def lines(answer: answers.Answer) -> Iterator[str]:
         ("Attach pod for", [answer.holder_for] * bool(answer.holder_for)),
         ("Request", [f"{label:{width}}  {said}" for label, said in answer.request]),
         ("Policy", [answer.policy]),
+        ("Queue", list(answer.queue)),
         ("Shares", answer.shares),
         ("Attached shares", list(answer.attached)),
         ("Nearest nodes", nearest),

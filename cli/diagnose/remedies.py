@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,7 +11,8 @@ import msgspec
 
 from cli.cluster import status_text
 from cli.diagnose import cases, changes, node_filters, node_remedies, request_remedies
-from gpuslice.api import attachments, names, objects, records
+from extender import public as extender
+from gpuslice.api import attachments, gangs, names, objects, records
 from gpuslice.text import spelling, units
 from policies.api import schema
 from webhook import public as webhook
@@ -23,6 +25,7 @@ _MOST_CHANGES = 3
 _MOST_ENDED = 8
 _AGENT_FAULTS = ("agent_away", "draining", "totals_behind", "bad_inventory")
 _SHORTAGES = ("no_memory", "no_core", "crowded", "no_combination", "other_namespace", "bad_placement")
+_CURED_BY_ENDS = (*_SHORTAGES, "linked_in_use", "over_quota", "queue_limit", node_filters.RESOURCE)
 _CHOICES = {
     "models": names.MODELS,
     "exclude_models": names.EXCLUDE_MODELS,
@@ -45,6 +48,7 @@ def plans(case: cases.Case, so_far: tuple[Remedy, ...] = ()) -> Iterator[tuple[R
         _of_the_cards,
         _of_the_choices,
         _of_the_policy,
+        _of_the_queue,
         _ending,
     ):
         for remedy in source(case, obstacle):
@@ -115,6 +119,11 @@ def _of_the_choices(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterat
                     change,
                     case.with_intent(replace(intent, select=replace(intent.select, **{field: ()}))),
                 )
+    if intent.linked:
+        change = Change(
+            f"remove the annotation {names.LINKS}", {"metadata": {"annotations": {names.LINKS: None}}}
+        )
+        yield Remedy("links", 0.5, change, case.with_intent(replace(intent, linked=False)))
     if intent.arrangement in ("together", "apart"):
         change = Change(
             f"set the annotation {names.CONTAINERS}: any",
@@ -162,16 +171,48 @@ def _of_the_policy(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterato
                 yield edit(replace(rules, withdraw=()), 0.85, "empty `withdraw`", {"withdraw": None})
 
 
+def _of_the_queue(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remedy]:
+    if obstacle.code != "queue_limit":
+        return
+    queue = case.policies.queue_for(case.pod.metadata.namespace)
+    for what, now in extender.bound_of(queue.limit).items():
+
+        def at(amount: int, what: str = what) -> cases.Case:
+            return case.with_policy(replace(queue, limit=replace(queue.limit, **{what: amount})))
+
+        if least := changes.nearest(math.floor(now), records.MAX_MIB, at, [obstacle.code]):
+            shown = units.format_mib(least) if what == "memory" else least
+            policy = {"kind": "Queue", "name": queue.name, "set": {"limit": {what: shown}}}
+            change = Change(f"in Queue {queue.name!r}, raise limit.{what} to {shown}", policy=policy)
+            yield Remedy("limit", 0.7, change, at(least))
+
+
+def _may_be_deleted(case: cases.Case, uids: Sequence[str]) -> bool:
+    """Not if a budget protects them, a gang needs them, or the pod's own controller would replace them."""
+    claims, own = [case.claims[uid] for uid in uids], case.pod.metadata.controller
+    owners = (case.tenants[uid].metadata.controller for uid in uids)
+    return not (
+        any(claim.gang for claim in claims)
+        or any(own and owner and owner.uid == own.uid for owner in owners)
+        or extender.blocking_budgets(case.budgets, claims)
+    )
+
+
 def _ending(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remedy]:
     """Pods whose end would make room: one if any will do, and else a set with none to spare."""
-    if obstacle.code not in (*_SHORTAGES, "over_quota", node_filters.RESOURCE):
+    if obstacle.code not in _CURED_BY_ENDS:
         return
 
     def helps(uids: Sequence[str]) -> bool:
         return case.without(*uids).obstacle is None
 
-    def size(uid: str) -> tuple[bool, int]:
-        return case.claims[uid].namespace != case.pod.metadata.namespace, case.claims[uid].memory_mib
+    def size(uid: str) -> tuple[bool, bool, int]:
+        claim = case.claims[uid]
+        return (
+            not _may_be_deleted(case, [uid]),
+            claim.namespace != case.pod.metadata.namespace,
+            claim.memory_mib,
+        )
 
     # Only GPU pods: the others are mostly the node's own daemons.
     uids = sorted(
@@ -179,6 +220,8 @@ def _ending(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remed
     )
     if attachment := attachments.of(case.pod):
         uids = [uid for uid in uids if uid != attachment.uid]  # it would end with its target
+    if gang := gangs.of(case.pod.metadata):
+        uids = [uid for uid in uids if case.claims[uid].gang != gang.key]
     if not helps(uids):
         return
     ended = next(([uid] for uid in uids if helps([uid])), uids)
@@ -195,7 +238,7 @@ def _ending(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remed
             for pod in map(case.tenants.__getitem__, ended)
             if pod.in_use and status_text.attachment(pod) == status_text.RELEASING
         }
-        deleted = [pod for pod in pods if pod not in going]
+        deleted = [pod for pod in pods if pod not in going] if _may_be_deleted(case, ended) else []
         command = " && ".join(
             shlex.join(["kubectl", "delete", "pod", "-n", namespace, *(name for _, name in its)])
             for namespace, its in itertools.groupby(deleted, key=lambda pod: pod[0])

@@ -13,7 +13,7 @@ from webhook import public as webhook
 
 Wanted = Mapping[str, webhook.Amounts]
 
-_EITHER = {"over_quota", "unplaceable", "no_combination"}
+_EITHER = {"over_quota", "queue_limit", "unplaceable", "no_combination"}
 _CURED_BY_LESS = {"memory": {"too_large", "over_limit", "no_memory", *_EITHER}, "core": {"no_core", *_EITHER}}
 _KIND = "ask: "
 _LEAST = {"memory_mib": 256, "memory_percent": 2, "core": 0}  # of each card; less is of no use
@@ -25,7 +25,7 @@ def remedies(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[chan
         yield from _through_gpuslice(case, obstacle.subject)
     wanted = _wanted(case)
     for what, codes in _CURED_BY_LESS.items():
-        if obstacle.code in codes and obstacle.subject in ("", what):
+        if obstacle.code in codes and obstacle.subject in ("", "cards", what):
             yield from _less(case, wanted, what)
     if obstacle.code in ("too_large", "no_memory", "no_core", "too_few_cards"):
         yield from _other_count(case, wanted)

@@ -43,6 +43,18 @@ class World:
             pod.typed.metadata.namespace, attachments.policy_labels(pod.typed)
         )
 
+    def queue_of(self, pod: Pod) -> schema.Queue:
+        return self._snapshot.accounts.queue_of(pod.typed.metadata.namespace)
+
+    def borrowing(self, pod: Pod) -> str:
+        """What the running pod's queue borrows, if another has a guarantee to take back."""
+        accounts, own = self._snapshot.accounts, self.queue_of(pod)
+        owners = any(accounts.guarantee(queue) for queue in self._policies.queues if queue is not own)
+        if not (owners and self.uuids_of(pod) and (cards := round(accounts.borrowed(own).cards, 6))):
+            return ""
+        amount = extender.show_amount("cards", cards)
+        return f"queue {own.name!r} would borrow {amount}" if own.name else "it would be in no queue"
+
     def uuids_of(self, pod: Pod) -> tuple[str, ...]:
         claim = self._snapshot.ledger.claims.get(pod.typed.metadata.uid)
         return tuple(sorted(claim.cards or ())) if claim else ()

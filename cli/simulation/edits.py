@@ -9,7 +9,7 @@ from cli.simulation import cluster_copy
 from gpuslice.api import names, objects
 from policies.api import policy_set, schema
 
-Kind = Literal["policy", "refused", "waits", "moves", "runs", "scheduler"]
+Kind = Literal["policy", "refused", "waits", "moves", "runs", "scheduler", "queue", "borrows"]
 
 
 class Snapshot(NamedTuple):
@@ -44,6 +44,9 @@ def effects(snapshot: Snapshot, edit: Sequence[schema.Policy]) -> list[Effect]:
     )
     staying = [pod for pod in live if not (pod.typed.finished or pod.typed.metadata.deletion_timestamp)]
     found = [effect for pod in staying for effect in _if_created_again(pod, before, after)]
+    found += [
+        effect for pod in staying if pod.typed.gpu_containers for effect in _in_queue(pod, before, after)
+    ]
     waiting = [pod for pod in staying if pod.typed.gpu_containers and not pod.typed.spec.node_name]
     # These come last, since each takes its room, and in the order of the scheduler's queue.
     waiting.sort(
@@ -71,6 +74,16 @@ def _if_created_again(
         yield Effect(key, "scheduler", now.typed.spec.scheduler_name)
     if now.typed.gpu_containers and pod.typed.spec.node_name and not isinstance(was, str):
         yield from _if_placed_again(pod, (before, was), (after, now), anew=old.strategy != new.strategy)
+
+
+def _in_queue(
+    pod: cluster_copy.Pod, before: cluster_copy.World, after: cluster_copy.World
+) -> Iterator[Effect]:
+    old, new = (world.queue_of(pod).name or "(none)" for world in (before, after))
+    if old != new:
+        yield Effect(pod.typed.key, "queue", f"from {old} to {new}")
+    if (borrowing := after.borrowing(pod)) and not before.borrowing(pod):
+        yield Effect(pod.typed.key, "borrows", borrowing)
 
 
 def _if_placed_again(

@@ -17,6 +17,8 @@ from policies.codec import loader
 
 _WORDING: dict[edits.Kind, str] = {
     "policy": "Would change policy",
+    "queue": "Would change queue",
+    "borrows": "Could be evicted when another queue takes back its guarantee",
     "refused": "Would be refused if created again",
     "waits": "Would wait if created again",
     "moves": "Would go to other cards if created again",

@@ -22,15 +22,18 @@ class Kept(NamedTuple):
     # While pods that cannot be evicted are on the cards, the rest would stand idle. Only then is it lent.
     blockers: frozenset[str]
     ahead: frozenset[str]  # the UIDs of nominated pods, and of the members of gangs that go first
+    freed: tuple[str, ...] = ()  # cards that pods have just left. They may be better ones to keep.
 
     @property
     def uuids(self) -> tuple[str, ...]:
         return tuple(uuid for its in self.cards.values() for uuid in its)
 
     def narrow(self, request: pod_requests.Request, accounts: queues.Accounts) -> pod_requests.Demand:
-        if not self.binds(request, accounts) or self.lends_to(request, accounts):
+        if not self.binds(request, accounts):
             return request.demand
-        return msgspec.structs.replace(request.demand, not_kept=records.Selector(exclude_uuids=self.uuids))
+        if not (closed := self.freed + (() if self.lends_to(request, accounts) else self.uuids)):
+            return request.demand
+        return msgspec.structs.replace(request.demand, not_kept=records.Selector(exclude_uuids=closed))
 
     def binds(self, request: pod_requests.Request, accounts: queues.Accounts) -> bool:
         """Whether the pod is behind the one that the room is kept for."""

@@ -23,6 +23,7 @@ from extender.scheduler import (
     pod_groups,
     post_filter,
     scheduling_queue,
+    standings,
     unschedulable,
 )
 from gpuslice.api import names, node_selection, objects, reasons, records
@@ -85,7 +86,7 @@ class Scheduler:
             if claim:
                 self._ledger.book(uid, claim)
             else:
-                self._ledger.release(uid)
+                self._release(uid)
 
     def remove_pod(self, pod: objects.Object) -> None:
         with self._lock:
@@ -93,7 +94,7 @@ class Scheduler:
                 self._coscheduler.lose(pod.metadata.uid)
                 self._groups.remove(pod.metadata.uid)
                 self._forget(pod.metadata.uid)
-                self._ledger.release(pod.metadata.uid)
+                self._release(pod.metadata.uid)
 
     def put_unschedulable(self, pod: objects.Pod, now: float, *, by_filter: bool) -> None:
         """For a pod that kube-scheduler has marked so. It asks no extender if it refuses every node."""
@@ -417,6 +418,23 @@ class Scheduler:
             claims, reserved = self._ledger.claims.copy(), self._reservations.kinds()
         return [(uid, claim, reserved.get(uid)) for uid, claim in claims.items() if claim.cards != {}]
 
+    def queue_statuses(self) -> list[standings.QueueStatus]:
+        with self._lock:
+            if not self._live.policies().queues:
+                return []
+            snapshot, waiting = self._live.fork(), [waiting.pod for waiting in self._queue.waiting.values()]
+        return standings.of_queues(snapshot, waiting)
+
+    def standing(
+        self, uid: str, waiting: Iterable[objects.Pod], budgets: planning.Budgets, now: float
+    ) -> standings.Standing:
+        """Only for an offline scheduler, which is of no use afterwards."""
+        with self._lock:
+            nodes = list(self._ledger.nodes)
+            for pod in waiting:
+                self._queue.add(pod, "", nodes, now, None)
+            return standings.of_pod(self._cache, self._queue, self._post_filter, uid, budgets, now)
+
     def waiting_reasons(self) -> dict[str, str]:
         """By UID, the code of what stops each waiting pod."""
         with self._lock:
@@ -535,6 +553,10 @@ class Scheduler:
                 self._live.forecast.observe(request.demand)
             else:
                 self._live.learn(pod)
+
+    def _release(self, uid: str) -> None:
+        self._post_filter.note_end(uid)
+        self._ledger.release(uid)
 
     def _forget(self, uid: str) -> None:
         """The pod is bound or gone."""

@@ -55,6 +55,7 @@ class PostFilter:
         self._cache, self._queue, self._epoch = cache, queue, epoch
         self._last: tuple[object, float] = (None, 0)
         self._kept_since = 0.0
+        self._freed: tuple[str, ...] = ()  # since the last round began
         self._set_aside = cachetools.FIFOCache[str, float](scheduling_queue.MOST_REMEMBERED)  # by name, until
 
     def begin(self, now: float) -> Round | None:
@@ -64,7 +65,11 @@ class PostFilter:
         if self._last[0] == self._state() and now < self._last[1] + _AGAIN_SECONDS:
             return None
         queue.serve(now)
-        self._last = self._state(), now
+        self._last, self._freed = (self._state(), now), ()
+        return self.round(now)
+
+    def round(self, now: float) -> Round | None:
+        cache, queue = self._cache, self._queue
         ready = [(order, entry) for order, entry in queue.all_in_order(now) if self._is_ready(entry, now)]
         starved = self._starved(ready, now)
         if not starved:
@@ -108,12 +113,20 @@ class PostFilter:
 
     def keep(self, kept: kept_room.Kept | None, now: float) -> None:
         live, ledger = self._cache.live, self._cache.ledger
-        old, live.kept = live.kept, kept
+        old = live.kept
+        kept = live.kept = kept and kept._replace(freed=self._freed)
         if (old and old.name) != (kept and kept.name):
             self._kept_since = now
             if old and not old.members.isdisjoint(ledger.claims):
                 self._queue.repaying = now + live.policies().settings.reserve_after, old.cards_per_pod
         ledger.room_version += _effect(old) != _effect(kept)
+
+    def note_end(self, uid: str) -> None:
+        """The next round must see the pod's cards, before a pod that is behind takes them."""
+        live, claim = self._cache.live, self._cache.ledger.claims.get(uid)
+        if live.kept and live.kept.blockers and claim and claim.cards:
+            self._freed += tuple(claim.cards)
+            live.kept = live.kept._replace(freed=(*live.kept.freed, *claim.cards))
 
     def may_evict(self, job: planning.Job, now: float) -> bool:
         """Counts one more preemption, if the job has any left."""

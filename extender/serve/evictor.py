@@ -13,8 +13,9 @@ import cachetools
 from extender.framework import pod_info
 from extender.preemption import disruption_budgets, planning, victims
 from extender.scheduler import cycle
+from extender.serve import related_objects
 from gpuslice.api import names, objects, records
-from gpuslice.k8s import informer, kube
+from gpuslice.k8s import kube
 from gpuslice.server import logs, loops
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,6 @@ log = logging.getLogger(__name__)
 SPARE_SECONDS = 60  # a nomination lasts this much longer than its victims may take to end
 _PROPOSAL_SECONDS = 10.0
 _MOST_PROPOSALS = 10_000
-_BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 _Proposals = MutableMapping[str, dict[str, victims.Plan]]
 
 
@@ -136,7 +136,7 @@ class Preemptor:
             return self._proposals.get(pod.metadata.uid, {}).get(pod.status.nominated_node_name)
 
     def _budgets(self) -> list[disruption_budgets.Budget]:
-        return list(informer.list_all(self._api, _BUDGETS, disruption_budgets.Budget))
+        return related_objects.budgets(self._api)
 
     def _nominate(self, pod: objects.Pod, plan: victims.Plan, *, unless_proposed: bool = False) -> bool:
         grace = max((claim.grace_seconds for claim in (plan.victims | plan.leaving).values()), default=0)

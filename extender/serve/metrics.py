@@ -1,12 +1,12 @@
 """The extender's metrics. Only the leader's describe the cluster, so a standby doubles no sum."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from extender.allocator import queues
-from extender.scheduler import coscheduling, cycle
+from extender.scheduler import coscheduling, cycle, standings
 from extender.serve import fragmentation_metrics, pending_metrics
 from gpuslice.api import pod_allocations, reasons
 from gpuslice.server import metrics
@@ -45,6 +45,7 @@ def page(
             fleet = scheduler.snapshot().ledger.fleet()
             view, kinds = fleet.view(np.arange(len(fleet.nodes))), list(fleet.kinds)
             yield from _of_fleet(fragmentation_metrics.by_model(view, kinds))
+            yield from _of_queues(scheduler.queue_statuses())
             yield from _of_waiting(
                 unbound.waiting(scheduler.waiting_reasons(), any_cards=fleet.card_count > 0)
             )
@@ -78,6 +79,34 @@ def _pair(state: str, meaning: str, labels: metrics.Labels, amounts: _Amounts) -
     compute = {key: amount.core / pod_allocations.WHOLE_CORE for key, amount in amounts.items()}
     meaning = f"Compute of usable cards {meaning}, in whole cards."
     yield metrics.gauge(f"fleet_compute_{state}_cards", meaning, labels, compute)
+
+
+def _of_queues(statuses: Sequence[standings.QueueStatus]) -> Iterator[metrics.Family]:
+    """A guarantee or a limit has a series only in the units that it is written in."""
+    amounts = {
+        (status.queue.name, state): amount
+        for status in statuses
+        for state, amount in (
+            ("guarantee", status.guarantee),
+            ("limit", queues.bound_of(status.queue.limit)),
+            ("used", status.used._asdict()),
+            ("borrowed", status.borrowed._asdict()),
+            ("waiting", status.waiting._asdict()),
+        )
+    }
+    for field, name, meaning, unit in (
+        ("cards", "queue_cards", "A queue's cards. A share counts as its larger part.", 1),
+        ("memory", "queue_memory_bytes", "A queue's GPU memory.", units.MIB),
+        ("core", "queue_compute_cards", "A queue's compute, in whole cards.", 1 / pod_allocations.WHOLE_CORE),
+    ):
+        values: dict[metrics.Labels, float] = {
+            key: its[field] * unit for key, its in amounts.items() if field in its
+        }
+        yield metrics.gauge(name, meaning, ("queue", "state"), values)
+    counts: dict[metrics.Labels, float] = {(status.queue.name,): status.waiting_pods for status in statuses}
+    yield metrics.gauge(
+        "queue_waiting_pods", "A queue's GPU pods that have found no room.", ("queue",), counts
+    )
 
 
 def _of_waiting(pods: Iterator[tuple[str, float]]) -> Iterator[metrics.Family]:

@@ -1,14 +1,19 @@
-"""Reads what other objects say about a waiting pod: its gang's size, and where its volumes can be used."""
+"""Reads what other objects say about a waiting pod: its gang, its volumes and its victims' budgets."""
 
 import urllib.parse
 from typing import Any
 
+from extender.preemption import disruption_budgets
 from extender.scheduler import pod_groups
 from gpuslice.api import gangs, node_selection, objects
 from gpuslice.k8s import informer, kube
 from gpuslice.text import spelling
 
 _JOB_UID = "batch.kubernetes.io/controller-uid"
+
+
+def budgets(api: kube.Client) -> list[disruption_budgets.Budget]:
+    return list(informer.list_all(api, "/apis/policy/v1/poddisruptionbudgets", disruption_budgets.Budget))
 
 
 def gang_details(api: kube.Client, member: objects.Pod) -> pod_groups.Details:

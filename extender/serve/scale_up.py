@@ -66,7 +66,9 @@ class Controller:
         skipped = cluster.ledger.claims.keys() | {
             uid for uid, code in reasons.items() if code == coscheduling.INCOMPLETE
         }
-        nodes = planning.plan(cluster, (pod for pod in waiting if pod.metadata.uid not in skipped), self._groups)
+        nodes = planning.plan(
+            cluster, (pod for pod in waiting if pod.metadata.uid not in skipped), self._groups
+        )
         for name, node in cluster.ledger.nodes.items():
             if any(group.has(node.labels) for new in nodes for group in new.groups):
                 self._mark_if_in_use(cluster, name)

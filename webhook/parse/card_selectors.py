@@ -112,7 +112,9 @@ def _linked(text: str, asks: Mapping[str, tuple[records.Ask, ...]], warnings: li
     required = _one_of(names.LINKS, text, ("required", "preferred")) == "required"
     several = any(len(shares) > 1 for shares in asks.values())
     if required and not several:
-        warnings.append(f"annotation {names.LINKS} has no effect, because no container asks for several cards")
+        warnings.append(
+            f"annotation {names.LINKS} has no effect, because no container asks for several cards"
+        )
     return required and several
 
 
