@@ -57,7 +57,7 @@ def _spec(node: planning.NewNode, image: str) -> dict[str, Any]:
     return {
         "schedulerName": names.SCHEDULER,  # whose extender refuses it everywhere
         "nodeSelector": first.spec.node_selector,
-        "tolerations": msgspec.to_builtins(first.spec.tolerations),
+        "tolerations": msgspec.to_builtins(list(first.spec.tolerations)),
         "affinity": {
             "nodeAffinity": {objects.REQUIRED_AFFINITY: {"nodeSelectorTerms": terms}},
             "podAntiAffinity": {objects.REQUIRED_AFFINITY: [alone]},

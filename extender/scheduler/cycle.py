@@ -158,6 +158,7 @@ class Scheduler:
                     self._queue.add(pod, "other", nodes, now, self._queue.find(uid))
                 return verdict
             self._groups.put(pod, watched=False)
+            self._queue.add_part_bound(now)
             if group := self._groups.together(uid):
                 return self._filter_member(pod, group, nodes, now)
             # 2. Undo the pod's last cycle.

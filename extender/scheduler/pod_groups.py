@@ -77,6 +77,7 @@ class Groups:
         self._by_member: dict[str, Group] = {}
         self.unbound: set[str] = set()  # the UIDs of members that have a GPU and no node
         self.changed: dict[str, Group] = {}  # by key, until they are tried again
+        self.newly_bound: set[str] = set()  # keys, until `part_bound` is asked
 
     def __bool__(self) -> bool:
         return bool(self._by_key)
@@ -104,6 +105,7 @@ class Groups:
         if pod.spec.node_name:
             member.next = placement.next_member if (placement := pod.record(records.Placement)) else ""
             self.unbound.discard(uid)
+            self.newly_bound.add(gang.key)
         elif has_gpu:
             self.unbound.add(uid)
         if not before or (before.size, before.pod.spec.node_name) != (gang.size, pod.spec.node_name):
@@ -116,6 +118,14 @@ class Groups:
             self.changed[group.gang.key] = group
             if not group.members:
                 del self._by_key[group.gang.key], self.changed[group.gang.key]
+                self.newly_bound.discard(group.gang.key)
+
+    def part_bound(self) -> list[objects.Pod]:
+        """The unbound members of the gangs that have come to be bound in part."""
+        groups = [self._by_key[key] for key in self.newly_bound]
+        self.newly_bound.clear()
+        counts = ((group, self.count(group)) for group in groups)
+        return [group.members[uid].pod for group, count in counts if count.partial for uid in count.unbound]
 
     def describe(self, uid: str, details: Details) -> None:
         if (group := self._by_member.get(uid)) and group.details != details:

@@ -108,6 +108,14 @@ class SchedulingQueue:
         self.version += 1
         return waiting
 
+    def add_part_bound(self, now: float) -> None:
+        """After a crash they go first, although kube-scheduler may ask about other pods before them."""
+        for pod in self.groups.part_bound() if self.groups.newly_bound else ():
+            if pod.metadata.uid not in self.waiting:
+                self.add(
+                    pod, coscheduling.NO_ROOM, list(self._cache.ledger.nodes), now, None
+                ).tried_under = None
+
     def forget_old(self, now: float) -> None:
         oldest = now - unschedulable.FORGET_SECONDS
         for uid in [uid for uid, waiting in self.waiting.items() if waiting.refused_at < oldest]:

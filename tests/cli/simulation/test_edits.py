@@ -63,3 +63,15 @@ def test_opting_in_changes_the_scheduler_of_a_pod_without_a_gpu():
 @pytest.mark.parametrize("edit", ["name: q\nrequire: {models: [L4]}", "match: {namespaces: [elsewhere]}"])
 def test_what_is_already_so_is_not_blamed_on_the_edit(edit):
     assert effects(edit, pod("old", 4096, "a-0"), stored=["name: q\nrequire: {models: [L4]}"]) == {}
+
+
+def test_a_queue_shows_whose_pods_it_takes_which_could_be_evicted_and_which_would_wait():
+    pods = pod("first", 12288, "a-0"), pod("second", 12288, "a-0")
+    owner = "kind: Queue\nname: owner\nmatch: {namespaces: [other]}\nguarantee: {cards: 1}"
+    low = "kind: Queue\nname: low\nmatch: {namespaceLabels: {tier: low}}\n"
+    assert effects(low + "guarantee: {cards: 1}", *pods, stored=[owner]) == {
+        (name, "queue"): "from (none) to low" for name in ("first", "second")
+    }
+    found = effects(low + "guarantee: {cards: 0.5}", *pods, stored=[owner, low + "guarantee: {cards: 1}"])
+    assert found["first", "borrows"] == "queue 'low' would borrow 0.5 cards"
+    assert "over the limit" in effects(low + "limit: {cards: 0.5}", *pods, stored=[low])["first", "waits"]

@@ -9,6 +9,7 @@ from gpuslice import errors
 from gpuslice.api import names, node_groups
 from tests import fake_api
 from tests.builders import GI, ask, node, pod, whole
+from tests.extender import teams
 from tests.extender.helpers import World
 
 T4 = node_groups.NodeGroup({"pool": "t4"}, 1, "Tesla T4", "15Gi")
@@ -95,3 +96,10 @@ def test_one_placeholder_is_kept_and_a_pod_that_no_daemon_set_owns_repels_it():
 def test_a_bad_group_is_refused_with_its_place(field, value):
     with pytest.raises(errors.UserError, match=r"--node-groups is not valid: .*\$\[0\].*write a list"):
         node_groups.parse(json.dumps([msgspec.to_builtins(T4) | {field: value}]))
+
+
+def test_no_node_is_asked_for_the_pods_beyond_a_queues_limit():
+    world = teams.Teams(*teams.nodes(1, 1), policy=teams.queue("default", more="limit: {cards: 3}"))
+    world.create(teams.pod("running"))
+    pods = [msgspec.convert(waiting(whole()), planning.Pod) for _ in range(4)]
+    assert len(planning.plan(world.scheduler.snapshot(), pods, [T4])) == 2

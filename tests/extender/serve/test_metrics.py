@@ -7,6 +7,7 @@ from extender.serve import leader, metrics, pending_metrics
 from gpuslice.api import names
 from tests import fake_api
 from tests.builders import GI, ask, card, node, pod
+from tests.extender import teams
 from tests.extender.helpers import World
 from tests.extender.serve import test_routes
 from tests.scraping import values
@@ -140,3 +141,11 @@ def test_a_pod_that_keeps_waiting_for_one_reason_is_logged_once(caplog):
     for _ in range(3):
         http.post("/filter?detail=true", json=test_routes.candidates(large))
     assert [(record.uid, record.message[:6]) for record in caplog.records] == [(large.metadata.uid, "waits:")]
+
+
+def test_a_queue_shows_its_guarantee_and_what_it_uses_borrows_and_waits_for():
+    world = teams.Teams(*teams.nodes(1, 3), policy=teams.queue("a", 2))
+    world.create(*teams.pods("a/x", 4))
+    cards = nonzero(page(world), "queue_cards", "queue", "state")
+    assert cards == {"a/guarantee": 2, "a/used": 3, "a/borrowed": 1, "a/waiting": 1}
+    assert nonzero(page(world), "queue_waiting_pods", "queue") == {"a": 1}
