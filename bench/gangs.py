@@ -110,8 +110,8 @@ def command(nodes: int, members: int, rounds: int) -> None:
         scale.for_each(lambda number: local.api.create("/api/v1/nodes", scale.node(number)), range(nodes))
         head = "apiVersion: gpuslice.io/v1\nkind: Queue\nminRuntime: 0\n"
         data = {
-            f"{name}.yaml": f"{head}name: {name}\nmatch: {{namespaces: [{name}]}}\nguarantee: {{cards: {own}}}"
-            for name, own in ((_OWNER, members), (_BORROWER, 0))
+            f"{name}.yaml": f"{head}name: {name}\nmatch: {{namespaces: [{name}]}}\n{own}"
+            for name, own in ((_OWNER, f"guarantee: {{cards: {members}}}"), (_BORROWER, ""))
         }
         policies = {"metadata": {"name": "queues", "labels": {names.POLICY: "true"}}, "data": data}
         local.api.create(f"/api/v1/namespaces/{names.NAMESPACE}/configmaps", policies)

@@ -1,6 +1,7 @@
 """Places the members of a gang together, on a fork. Here a pod that waits alone is a gang of one."""
 
 import collections
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -109,7 +110,7 @@ def _place(trial: snapshots.Snapshot, members: Sequence[Member], need: int, clea
 
 
 class _Apart:
-    """Keeps members of one required anti-affinity, or of one host port, out of each other's domains."""
+    """Keeps members out of the domains that their required anti-affinity or their host ports rule out."""
 
     def __init__(self, snapshot: snapshots.Snapshot) -> None:
         self._snapshot = snapshot
@@ -117,25 +118,46 @@ class _Apart:
         self._values: dict[str, Any] = {"": np.array(snapshot.ledger.fleet().names)}
 
     def allowed(self, member: Member) -> node_arrays.Indexes:
-        rows = member.rows
-        for rule, _ in _rules_apart(member.request.pod):
-            rows = rows[~self._taken[rule][rows]] if rule in self._taken else rows
+        rows, pod = member.rows, member.request.pod
+        for rule, term in _rules_apart(pod):
+            if rule not in self._taken:
+                self._taken[rule] = self._domains_of(self._nodes_with_matching_pods(pod, term), term)
+            rows = rows[~self._taken[rule][rows]]
         return rows
 
     def add(self, pod: objects.Pod, node: str) -> None:
-        for rule, key in _rules_apart(pod):
-            if key not in self._values:
-                self._values[key] = _label_values(self._snapshot, key)
-            if value := self._snapshot.ledger.nodes[node].labels.get(key) if key else node:
-                self._taken[rule] = self._taken.get(rule, False) | (self._values[key] == value)
+        for rule, term in _rules_apart(pod):
+            self._taken[rule] |= self._domains_of({node}, term)
+
+    def _nodes_with_matching_pods(self, pod: objects.Pod, term: node_selection.Selector) -> set[str]:
+        """kube-scheduler may have offered the member a node before such a pod came to it."""
+        if not term or term.keys() - {"labelSelector", "topologyKey"}:
+            return set()
+        matches = functools.cache(
+            lambda labels: node_selection.selects_labels(term["labelSelector"], dict(labels))
+        )
+        claims = self._snapshot.ledger.claims.values()
+        return {
+            claim.node
+            for claim in claims
+            if claim.namespace == pod.metadata.namespace and matches(claim.labels)
+        }
+
+    def _domains_of(self, nodes: set[str], term: node_selection.Selector) -> node_arrays.Flags:
+        if (key := term.get("topologyKey", "")) not in self._values:
+            self._values[key] = _label_values(self._snapshot, key)
+        values = self._values[key]
+        taken = values[self._snapshot.ledger.fleet().rows(sorted(nodes))]
+        found: node_arrays.Flags = np.isin(values, taken[taken != ""])
+        return found
 
 
-def _rules_apart(pod: objects.Pod) -> Iterator[tuple[object, str]]:
-    """Each rule with its topology key, which is empty for the node itself."""
+def _rules_apart(pod: objects.Pod) -> Iterator[tuple[object, node_selection.Selector]]:
+    """Each rule with its term, which is empty for a host port."""
     for term in terms_about_itself(pod, "podAntiAffinity"):
-        yield msgspec.json.encode(term, order="sorted"), term["topologyKey"]
+        yield msgspec.json.encode(term, order="sorted"), term
     for container in pod.spec.containers:
-        yield from ((port.host_port, "") for port in container.ports if port.host_port)
+        yield from ((port.host_port, {}) for port in container.ports if port.host_port)
 
 
 def terms_about_itself(pod: objects.Pod, kind: str) -> Iterator[node_selection.Selector]:

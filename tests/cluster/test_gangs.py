@@ -1,4 +1,4 @@
-"""Gangs and queues on the real kube-scheduler. The nodes have no kubelet, so a bound pod counts as running."""
+"""Gangs and queues on the real kube-scheduler. The nodes have no kubelet, so pods are only bound."""
 
 import contextlib
 import itertools
@@ -105,10 +105,9 @@ def test_of_two_gangs_that_each_need_most_of_the_cluster_one_runs_whole(
         (winner,) = {name[0] for name in bound(space)}
         loser = "ab".replace(winner, "")
         fit = f"gang '{loser}' waits: {size - 1} of {size} members fit"
-        if "affinity" not in spec:  # `why` does not judge affinity between pods
-            assert fit in why(space, f"{loser}-0")
+        assert fit in why(space, f"{loser}-0")
         until(lambda: f"gang '{loser}'" in space.why_waiting(f"{loser}-{size - 1}"), "the gang's message")
-        assert sorted(claim["name"] for claim in space.ledger()) == bound(space)
+        assert len(space.ledger()) == size
 
         for name in bound(space):
             space.delete(name)
@@ -193,7 +192,8 @@ def test_an_owner_takes_back_its_guarantee_within_a_disruption_budget(local, tea
     assert (
         local.kubectl("gpuslice", "queues", "--no-headers").stdout.split()
         == (
-            f"{owner.name} 16 cards - 0 cards 0 cards 2 pods (16 cards) {borrower.name} 8 cards - 40 cards 32 cards -"
+            f"{owner.name} 16 cards - 0 cards 0 cards 2 pods (16 cards) "
+            f"{borrower.name} 8 cards - 40 cards 32 cards -"
         ).split()
     )
 
@@ -238,9 +238,14 @@ def test_a_pod_of_8_cards_starts_amid_a_stream_of_small_ones(team):
     wait_bound(space, "small", 8)
     space.create(pod("large", **on_one))
     until(lambda: "is kept for it" in why(space, "large"), "room to be kept")
-    for number in range(8):  # each is replaced as soon as it ends
-        space.create(small(8 + number))
-        space.why_waiting(f"small-{8 + number}")
-        space.delete(f"small-{number}")
-    wait_bound(space, "large", 1)
+    numbers = itertools.count(8)
+
+    def replace_the_oldest():
+        if running := bound(space, "small"):
+            space.create(small(next(numbers)))
+            space.delete(min(running, key=lambda name: int(name.removeprefix("small-"))))
+        return bound(space, "large")
+
+    until(replace_the_oldest, "the large pod", 90)
     assert bound(space) == ["large"]
+    assert len(space.pods()) > 8

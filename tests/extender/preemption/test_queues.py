@@ -143,7 +143,7 @@ def test_evictions_spare_guarantees_keep_budgets_and_end_although_every_victim_c
         return sum(jobs[key.rpartition("-")[0]][2] for key in world.running(f"{team}/"))
 
     def create(name):
-        team, size, cards, priority = jobs[name]
+        _, size, cards, priority = jobs[name]
         before, earlier = {other: held(other) for other in guarantees}, len(world.preemptions)
         world.create(*gang(name, size, cards, priority=priority))
         lost = []

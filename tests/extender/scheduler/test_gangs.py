@@ -157,3 +157,14 @@ def test_a_leader_that_must_start_before_its_workers_is_placed_alone():
 
 def test_a_jobs_name_alone_makes_no_gang():
     assert gangs.of(objects.Metadata(labels={"training.kubeflow.org/job-name": "x"})) is None
+
+
+def test_a_gang_keeps_off_the_nodes_of_running_pods_that_its_anti_affinity_names():
+    world = Teams(*(node(name, 24 * GI, 24 * GI, labels={"host": name}) for name in "abc"))
+    term = {"labelSelector": {"matchLabels": {"app": "x"}}, "topologyKey": "host"}
+    both = [*gang("a", 2, labels={"app": "x"}), *gang("b", 2, labels={"app": "x"})]
+    for member in both:
+        member.spec.affinity = {"podAntiAffinity": {objects.REQUIRED_AFFINITY: [term]}}
+    world.create(*both)
+    assert len({world.node_of(member) for member in both[:2]}) == 2
+    assert world.told(both[2]) == "gang 'b' waits: 1 of 2 members fit"
