@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import itertools
 import json
 import math
 import re
@@ -15,7 +16,7 @@ from typing import Any
 import click
 import yaml
 
-from bench.soaking import checker, faults, load, upgrade
+from bench.soaking import checker, faults, load, teams, upgrade
 from bench.support import memory, scale
 from deploy.local import cluster, layout
 from deploy.local.gpu_node import card_files
@@ -29,7 +30,16 @@ _PODS_PER_ROUND = 2500
 _STALL_SECONDS = 300
 _MOST_GROWTH = 1.1
 _ROOMS_FREED = 8  # one at a time in each calm period, to see who gets them
-MUST_BE_ZERO = ("wrongCard", "overCommitted", "leaked", "stuck", "lostPods", "outOfOrder")
+MUST_BE_ZERO = (
+    "wrongCard",
+    "overCommitted",
+    "leaked",
+    "stuck",
+    "lostPods",
+    "outOfOrder",
+    "partialGang",
+    "belowGuarantee",
+)
 _FORCE = {"gracePeriodSeconds": "0"}
 
 
@@ -100,6 +110,8 @@ class _Soak:
         self.stuck: set[str] = set()
         self.leaked: set[str] = set()
         self.out_of_order: set[str] = set()
+        self.partial_gangs: set[str] = set()
+        self.below_guarantee: set[str] = set()
         self.served_in_calm = 0
         self.waiting_when_settled: list[int] = []
         self.seconds_to_settle: list[float] = []
@@ -164,6 +176,56 @@ class _Soak:
             with self.load.lock:
                 self.out_of_order |= self.checker.passed_over(waited)
 
+    def run_teams(self, seed: int, rounds: int) -> dict[str, int]:
+        """On the emptied cluster. Each calm begins with one team's work gone, and its cards lent out."""
+        api, work = self._local.api, teams.Teams(self._local.api, _CARD_MIB, seed)
+        faults_before = self.faults.done.copy()
+        for owner in itertools.islice(itertools.cycle(teams.GUARANTEES), rounds):
+            with futures.ThreadPoolExecutor(1) as pool:
+                injecting = pool.submit(lambda: list(map(self.faults.cause, teams.FAULTS)))
+                while not injecting.done():
+                    work.step()
+                injecting.result()
+            work.remove((owner,))
+            for team in teams.GUARANTEES.keys() - {owner}:
+                work.add(team, 40, gang=False)
+            self._calm()
+            work.add(owner, 5, gang=True)
+            work.add(owner, 20, gang=False)
+            self._calm()
+            work.remove()
+        self._local.processes.wait("the teams' pods to go", lambda: not self.load.pods())
+        self.leaked |= _remaining(self._leaked)
+        evictions = api.get("/api/v1/events", {"fieldSelector": "reason=Preempted"})["items"]
+        done, self.faults.done = self.faults.done - faults_before, faults_before
+        kills = done[faults.BETWEEN_BINDINGS]
+        return {
+            **work.created,
+            "faults": done.total(),
+            "killsBetweenBindings": kills,
+            "evictions": len(evictions),
+        }
+
+    def _calm(self) -> None:
+        def has_all_pods() -> bool:
+            sets = self._local.api.get("/apis/apps/v1/replicasets")["items"]
+            wanted = sum(
+                its["spec"]["replicas"] for its in sets if its["metadata"]["namespace"] in teams.GUARANTEES
+            )
+            pods = self.load.pods()
+            return len(pods) == wanted and all(pod["status"].get("conditions") for pod in pods)
+
+        def faulty() -> set[str]:
+            steady = has_all_pods()
+            with self.load.lock:
+                found = self.checker.partial_gangs() | self.checker.below_guarantee(teams.GUARANTEES)
+            return found or (set() if steady else {"the teams' pods"})
+
+        found = _remaining(faulty)
+        self.stuck |= found & {"the teams' pods"}
+        self.below_guarantee |= found & teams.GUARANTEES.keys()
+        self.partial_gangs |= found - self.stuck - self.below_guarantee
+
     def empty(self) -> None:
         def is_empty() -> bool:
             with contextlib.suppress(kube.ApiError):  # deleting them all may outlast the call
@@ -210,6 +272,7 @@ def run(seed: int, pods: int, fault_count: int, *, plant_lost_pods: bool = False
             soak.empty()
             soak.faults.restart_kubelet_with_slow_agent({names.FRAMEWORKS: "pytorch"})
         soak.empty()
+        of_teams = soak.run_teams(seed, rounds)
     refusals = (re.sub(r"\S*\d\S*", "N", text)[:160] for text in soak.checker.refused_by_kubelet.values())
     return {
         "benchmark": "soak",
@@ -239,6 +302,9 @@ def run(seed: int, pods: int, fault_count: int, *, plant_lost_pods: bool = False
         "lostToReboots": len(soak.checker.lost_to_reboots),
         "outOfOrder": len(soak.out_of_order),
         "servedInCalm": soak.served_in_calm,
+        "teams": of_teams,
+        "partialGang": len(soak.partial_gangs),
+        "belowGuarantee": len(soak.below_guarantee),
     }
 
 

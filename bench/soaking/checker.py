@@ -16,6 +16,7 @@ Amounts = dict[str, tuple[int, int]]  # by card UUID: MiB and core
 WANTS = "soak.example.com/wants"  # by container: MiB and core
 LASTS = "soak.example.com/lasts"  # its containers run until the pod is deleted
 GROUP = "soak.example.com/group"
+GANG_SIZE = "gpuslice.io/gang-size"  # it groups the pods of one controller
 VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "GPUSLICE_CARDS", "GPUSLICE_MEMORY_MIB", "GPUSLICE_CORE")
 UNSET = "-"
 INIT = "init"  # the name of an init container, which asks for no more than the first container
@@ -111,6 +112,37 @@ class Checker:
             if self._has_room(self.pods[uid], self._used(without=behind))
         }
 
+    def partial_gangs(self) -> set[str]:
+        """The controllers of which some pods have a node, and fewer than their gang's size."""
+        return {
+            owner
+            for owner, pods in self._jobs().items()
+            if 0 < sum("nodeName" in pod["spec"] for pod in pods) < _size(pods[0])
+        }
+
+    def below_guarantee(self, guarantees: Mapping[str, float]) -> set[str]:
+        """The namespaces with a waiting pod or gang that their guarantee, in cards, has room for."""
+        held, waiting = collections.Counter[str](), []
+        for pods in self._jobs().values():
+            namespace = pods[0]["metadata"]["namespace"]
+            unbound = [pod for pod in pods if "nodeName" not in pod["spec"]]
+            held[namespace] += sum(map(self._hundredths, pods)) - sum(map(self._hundredths, unbound))
+            waiting += [(namespace, sum(map(self._hundredths, unbound)))] if unbound else []
+        return {name for name, need in waiting if held[name] + need <= 100 * guarantees.get(name, 0)}
+
+    def _jobs(self) -> dict[str, list[Pod]]:
+        """The pods that are not ending: by gang, and one by one."""
+        jobs = collections.defaultdict(list)
+        for uid, pod in self.pods.items():
+            if not (_finished(pod) or "deletionTimestamp" in pod["metadata"]):
+                jobs[pod["metadata"]["ownerReferences"][0]["uid"] if _size(pod) > 1 else uid].append(pod)
+        return jobs
+
+    def _hundredths(self, pod: Pod) -> int:
+        """Of a card. All cards are of one size."""
+        card_mib = next(iter(self._cards.values()))[2]
+        return sum(max(100 * mib // card_mib, core) for mib, core in _wants(pod).values())
+
     def _rank(self, uid: str) -> tuple[int, str, int]:
         pod = self.pods[uid]
         return (
@@ -177,6 +209,10 @@ class Checker:
 
 def _finished(pod: Pod) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
+def _size(pod: Pod) -> int:
+    return int(pod["metadata"]["annotations"].get(GANG_SIZE, 1))
 
 
 def _wants(pod: Pod) -> dict[str, list[int]]:

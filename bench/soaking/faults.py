@@ -19,6 +19,7 @@ from gpuslice.api import names, records
 from gpuslice.k8s import kube
 
 OUR_COMPONENTS = ("webhook", "extender", "agent")
+BETWEEN_BINDINGS = "extender killed between a gang's Bindings"
 _LONG_PAUSE_SECONDS = 12  # longer than the API server waits for the webhook, or the agent for the kubelet
 _SLOW_AGENT_SECONDS = 3
 _POLICIES = f"/api/v1/namespaces/{names.NAMESPACE}/configmaps"
@@ -96,7 +97,8 @@ class Faults:
 
     def cause(self, kind: str) -> None:
         """Returns once the cluster has recovered, or the next fault would trip over what this one left."""
-        act = (self._kinds | self._slow_kinds).get(kind) or functools.partial(self._interrupt, *kind.split())
+        kinds = self._kinds | self._slow_kinds | {BETWEEN_BINDINGS: self._kill_between_bindings}
+        act = kinds.get(kind) or functools.partial(self._interrupt, *kind.split())
         happened = act() is not False
         self._retry(self._local.wait_ready)
         self.done[kind] += happened
@@ -114,6 +116,13 @@ class Faults:
             time.sleep(_SLOW_AGENT_SECONDS)
         # A pod that the kubelet has refused is ended before a new one has started.
         self._load.remove([*kept, *self._load.start_lasting(1)])
+
+    def _kill_between_bindings(self) -> bool:
+        happened = self._tell_proxy("sever")
+        self._local.kill("extender")
+        self._tell_proxy("mend")
+        self._local.start("extender")
+        return happened
 
     def _reboot(self) -> None:
         self._local.reboot(while_down=self._load.expect_reboot)

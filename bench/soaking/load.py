@@ -24,6 +24,8 @@ _LIVE_PODS = {REAL: 12, STANDIN: 150}
 REAL_FRACTION = 0.2
 URGENT = "soak-urgent"  # a PriorityClass that does not preempt
 _KEPT = "soak.example.com/kept"  # the load leaves it running
+_WATCHED = "/api/v1/pods"
+_OURS = {"labelSelector": checker.GROUP}
 _LASTING = "trap 'exit 0' TERM; sleep 9999 & wait"
 _VARIABLES = " ".join(f"${{{name}:-{checker.UNSET}}}" for name in checker.VARIABLES)
 _REPORT = f'echo "saw {_VARIABLES}" >/dev/termination-log'
@@ -220,14 +222,14 @@ class Load:
                 return
 
     def _list(self) -> str:
-        listed = self._api.get(scale.PODS)
+        listed = self._api.get(_WATCHED, _OURS)
         with self.lock:
             self._checker.replace(listed["items"])
         return str(listed["metadata"]["resourceVersion"])
 
     def _watch(self, version: str) -> str:
-        query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": "30"}
-        for line in self._api.lines(scale.PODS, query, silence_seconds=40):
+        query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": "30", **_OURS}
+        for line in self._api.lines(_WATCHED, query, silence_seconds=40):
             event = json.loads(line)
             if event["type"] == "ERROR":
                 return ""
@@ -237,6 +239,13 @@ class Load:
                 self._checker.see(event["type"], event["object"])
             version = event["object"]["metadata"]["resourceVersion"]
         return version
+
+
+def template(mib: int) -> scale.Manifest:
+    """For a controller's pods on the stand-in nodes. They may be evicted, so they are not said to last."""
+    pod = _manifest("", STANDIN, {"c0": [mib, 0]}, _LASTING)
+    del pod["metadata"]["name"], pod["metadata"]["annotations"][checker.LASTS], pod["spec"]["restartPolicy"]
+    return pod
 
 
 def _manifest(name: str, group: str, wants: Mapping[str, list[int]], ending: str) -> scale.Manifest:
@@ -260,4 +269,7 @@ def _manifest(name: str, group: str, wants: Mapping[str, list[int]], ending: str
         checker.WANTS: json.dumps(wants),
         **({checker.LASTS: "true"} if ending == _LASTING else {}),
     }
-    return {"metadata": {"name": name, "annotations": annotations}, "spec": spec}
+    return {
+        "metadata": {"name": name, "labels": {checker.GROUP: group}, "annotations": annotations},
+        "spec": spec,
+    }

@@ -4,6 +4,8 @@ POST /fault/cut       ends every watch in the middle of a line
 POST /fault/expire    ends every watch with 410, which forces a new list
 POST /fault/throttle  ends every watch, and answers all calls with 429 for a few seconds
 POST /fault/lose      lets the next Binding land and time out, while the watches lag; answers whether one came
+POST /fault/sever     lets one Binding of a gang land, and drops all after it; answers once one was dropped
+POST /fault/mend      ends that
 """
 
 import contextlib
@@ -46,6 +48,9 @@ class _Server(http.server.ThreadingHTTPServer):
         self.watches: set[_Handler] = set()
         self.answers_to_lose = threading.Semaphore(0)
         self.lost = threading.Event()
+        self.severing = False
+        self.last_binding = threading.Semaphore(0)
+        self.dropped = threading.Event()
         self.lagging_until = self.throttled_until = 0.0
 
 
@@ -72,6 +77,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return
         if time.monotonic() < self.server.throttled_until:
             self.wfile.write(b"HTTP/1.1 429 -\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n")
+            return
+        if (
+            self.server.severing
+            and b"nextMember" in body
+            and not self.server.last_binding.acquire(blocking=False)
+        ):
+            self.server.dropped.set()
+            self.close_connection = True
             return
         headers = {
             "Authorization": f"Bearer {self.server.token}",
@@ -103,6 +116,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             happened = self.server.lost.wait(3)
             self.server.answers_to_lose.acquire(blocking=False)
             return happened
+        if fault in ("sever", "mend"):
+            self.server.dropped.clear()
+            self.server.last_binding, self.server.severing = threading.Semaphore(1), fault == "sever"
+            return self.server.severing and self.server.dropped.wait(20)
         if fault == "throttle":
             self.server.throttled_until = time.monotonic() + _THROTTLE_SECONDS
         watches = list(self.server.watches)

@@ -1,5 +1,8 @@
 """Makes room for a waiting pod or gang, over all nodes: by guarantee, by priority, or within its own team."""
 
+import functools
+import itertools
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +15,7 @@ from gpuslice.api import objects
 Budgets = Sequence[disruption_budgets.Budget]
 
 _OVERDUE_SECONDS = 60  # a pod that has not ended this long after its grace period may never do so
+_LIKELY = 4
 
 
 class Job(NamedTuple):
@@ -122,6 +126,7 @@ class _Search:
         self._cluster, self._job, self._rules, self._budgets = cluster, job, rules, budgets
         self._evictable = evictable
         self._nodes = {rules.claims[uid].node for uid in evictable}
+        self._last: tuple[float, ...] = ()  # the merit of the plan for the member before
 
     def clear(
         self, trial: snapshots.Snapshot, request: pod_requests.Request, rows: node_arrays.Indexes
@@ -136,11 +141,37 @@ class _Search:
             accounts, queue = trial.accounts, request.queue
             demand = accounts.within(demand, queue, accounts.guarantee(queue), queues.Usage())
         names = trial.ledger.fleet().names
-        nodes = dict.fromkeys(self._nodes.intersection(names[row] for row in rows.tolist()), ())
-        scenes = victims.candidates(trial, request.pod, nodes, self._cluster.reserved, self._rules)
-        if found := victims.choose(demand, scenes, trial.policies(), self._budgets, with_host=True):
+        nodes = self._nodes.intersection(names[row] for row in rows.tolist())
+        # The next member is mostly served as well by one of a few nodes, which spares a search of all.
+        likely = (self._rules.claims[uid].node for uid in self._best_first if uid in trial.ledger.claims)
+        few = set(itertools.islice((node for node in likely if node in nodes), _LIKELY)) if self._last else ()
+        found = self._choose(trial, request, demand, few)
+        if not found or self._merit(found) > self._last:
+            found = self._choose(trial, request, demand, nodes)
+        if found:
+            self._last = self._merit(found)
             trial.remove(*found.victims, *found.leaving)
         return bool(found)
+
+    def _choose(
+        self,
+        trial: snapshots.Snapshot,
+        request: pod_requests.Request,
+        demand: pod_requests.Demand,
+        nodes: Collection[str],
+    ) -> victims.Plan | None:
+        by_node, reserved = dict.fromkeys(nodes, ()), self._cluster.reserved
+        scenes = victims.candidates(trial, request.pod, by_node, reserved, self._rules)
+        return victims.choose(demand, scenes, trial.policies(), self._budgets, with_host=True)
+
+    def _merit(self, plan: victims.Plan) -> tuple[float, ...]:
+        """Lower is better. It leaves out the victims' age."""
+        highest = max((self._rules.level(uid) or 0 for uid in plan.victims), default=-math.inf)
+        return highest, *self._rules.preference(plan.victims)[:-1]
+
+    @functools.cached_property
+    def _best_first(self) -> list[str]:
+        return sorted(self._evictable, key=lambda uid: self._rules.preference([uid]))
 
     def finish(self, trial: snapshots.Snapshot, choices: Mapping[str, pod_info.Choice]) -> Preemption | None:
         """Spares the victims that later ones have made needless."""

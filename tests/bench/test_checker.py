@@ -95,3 +95,24 @@ def test_the_checker_imports_only_the_standard_library():
         if isinstance(node, ast.Import | ast.ImportFrom)
     }
     assert {module.partition(".")[0] for module in modules} <= sys.stdlib_module_names
+
+
+def member(uid, card=None, size=2):
+    made = pod(uid, 4096, card)
+    made["metadata"] |= {"namespace": "team", "ownerReferences": [{"uid": "job"}]}
+    made["metadata"]["annotations"][checker.GANG_SIZE] = str(size)
+    return made
+
+
+@pytest.mark.parametrize(
+    ("cards", "partial"), [((None, None), False), (("a", None), True), (("a", "b"), False)]
+)
+def test_a_gang_that_is_bound_in_part_is_counted(judge, cards, partial):
+    judge.replace(member(str(number), card) for number, card in enumerate(cards))
+    assert judge.partial_gangs() == ({"job"} if partial else set())
+
+
+@pytest.mark.parametrize(("guarantee", "below"), [(2, False), (3, True)])
+def test_a_team_is_below_its_guarantee_if_that_has_room_for_all_of_a_waiting_gang(judge, guarantee, below):
+    judge.replace([member("alone", "a", size=1), member("1"), member("2")])
+    assert judge.below_guarantee({"team": guarantee}) == ({"team"} if below else set())

@@ -17,6 +17,8 @@ def test_the_ledger_stays_right_under_faults():
     assert result["realPods"] >= result["pods"] / 5 - 1
     assert result["podsVerified"].keys() == {"node-1", "others"}
     assert result["faults"] == 38
+    assert result["teams"]["killsBetweenBindings"] == 2
+    assert result["teams"]["evictions"] > 0
 
 
 def test_an_upgrade_from_the_first_release_under_load_loses_no_pod():
