@@ -28,7 +28,7 @@ class Teams:
         self._live: list[tuple[str, str]] = []  # namespaces and names, the oldest first
         head = "apiVersion: gpuslice.io/v1\nkind: Queue\nminRuntime: 1s"
         data = {
-            f"{team}.yaml": f"{head}\nname: {team}\nmatch: {{namespaces: [{team}]}}\nguarantee: {{cards: {cards}}}"
+            team: f"{head}\nname: {team}\nmatch: {{namespaces: [{team}]}}\nguarantee: {{cards: {cards}}}"
             for team, cards in GUARANTEES.items()
         }
         policies = {"metadata": {"name": "teams", "labels": {names.POLICY: "true"}}, "data": data}
