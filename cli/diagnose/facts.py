@@ -99,6 +99,17 @@ def gather(api: kube.Client, namespace: str, name: str, gpuslice_namespace: str)
     if found.pods and extender.is_waiting(pod):
         right = "list poddisruptionbudgets in all namespaces"
         found.budgets = allowed(right, lambda: extender.read_budgets(api))
-        found.gang = extender.read_gang_details(api, pod) if gangs.of(pod.metadata) else None
+        found.gang = _gang_details(api, pod, allowed)
     found.missing.sort()
     return found
+
+
+def _gang_details(
+    api: kube.Client, pod: Pod, allowed: Callable[[str, Callable[[], Any]], Any]
+) -> extender.GangDetails | None:
+    """Without the right to read its PodGroup, the pod is judged alone."""
+    if not (gang := gangs.of(pod.metadata)):
+        return None
+    right = f"get {gang.source.resource}" if gang.source else "list pods"
+    found = allowed(f"{right} in {pod.metadata.namespace}", lambda: extender.read_gang_details(api, pod))
+    return found or extender.GangDetails(size=gang.size or 1)

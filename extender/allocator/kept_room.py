@@ -22,6 +22,7 @@ class Kept(NamedTuple):
     # While pods that cannot be evicted are on the cards, the rest would stand idle. Only then is it lent.
     blockers: frozenset[str]
     ahead: frozenset[str]  # the UIDs of nominated pods, and of the members of gangs that go first
+    lending: bool = True  # False once only pods are in the way to which it was lent, or it would never end
     freed: tuple[str, ...] = ()  # cards that pods have just left. They may be better ones to keep.
 
     @property
@@ -46,7 +47,7 @@ class Kept(NamedTuple):
 
     def lends_to(self, request: pod_requests.Request, accounts: queues.Accounts) -> bool:
         spec = request.pod.spec
-        if not self.blockers or gangs.of(request.pod.metadata):
+        if not (self.blockers and self.lending) or gangs.of(request.pod.metadata):
             return False
         # A pod as large as the one that waits would only change places with it.
         smaller = accounts.need(request.demand).cards < self.cards_per_pod

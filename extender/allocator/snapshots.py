@@ -1,5 +1,6 @@
 """The cluster as scheduling sees it. Every question of the form "would this pod fit?" is asked here."""
 
+import collections
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Self
@@ -10,7 +11,7 @@ from extender.allocator import allocate, diagnosis, kept_room, queues, quotas
 from extender.cache import ledgers
 from extender.framework import node_arrays, node_info, pod_info, pod_requests
 from extender.score import forecasts
-from gpuslice.api import objects, reasons
+from gpuslice.api import objects, pod_allocations, reasons
 from policies.api import policy_set, schema
 
 _NO_LIMIT = schema.Amounts()
@@ -98,8 +99,8 @@ class Snapshot:
         return self._book(request, node)
 
     def place_among(self, request: pod_requests.Request, rows: node_arrays.Indexes) -> pod_info.Choice | None:
-        """Like `place`, on those of these nodes that have its CPU and memory."""
-        request = self.within_quota(request)
+        """Like `place`, on those of these nodes that have its CPU, memory and other resources."""
+        request, rows = self.within_quota(request), self.with_extended(request.pod, rows)
         return self._book(request, self.best_node(request.demand, rows, quick=True))
 
     def _book(self, request: pod_requests.Request, node: str | None) -> pod_info.Choice | None:
@@ -176,6 +177,23 @@ class Snapshot:
         rows = roomy_rows(fleet, demand) if among is None else among[fleet.has_host(demand.host)[among]]
         best = allocate.cheapest(self.costs(demand, rows, quick=quick))
         return None if best is None else fleet.names[rows[best]]
+
+    def with_extended(
+        self, pod: objects.Pod, rows: node_arrays.Indexes, without: Collection[str] = ()
+    ) -> node_arrays.Indexes:
+        """Those of these nodes that have the pod's resources of other device plugins free."""
+        if not (wanted := pod_allocations.extended_request(pod.spec)):
+            return rows
+        ledger, names = self.ledger, self.ledger.fleet().names
+
+        def has_them(node: str) -> bool:
+            free = collections.Counter(dict(ledger.nodes[node].extended if node in ledger.nodes else ()))
+            for uid, claim in ledger.pods_on(node).items():
+                if claim.extended and uid not in without and uid != pod.metadata.uid:
+                    free.subtract(dict(claim.extended))
+            return all(free[name] >= amount for name, amount in wanted)
+
+        return np.array([row for row in rows.tolist() if has_them(names[row])], dtype=np.intp)
 
     def best_if_offered(self, demand: pod_requests.Demand, offered: Sequence[str]) -> str | None:
         """A short cut where most nodes are offered, since looking up every name would cost more."""

@@ -18,18 +18,17 @@ class Node(NamedTuple):
     fault: Reason | None = None
     totals: Mapping[str, int] | None = None  # where the node advertises them
     spec: objects.NodeSpec = objects.NodeSpec()
-    resources: frozenset[str] = frozenset()  # the extended ones that it has
+    extended: tuple[tuple[str, int], ...] = ()  # its resources of other device plugins
 
 
 def read_node(node: objects.Node) -> Node:
     allocatable = node.status.allocatable
-    resources = frozenset(name for name, amount in allocatable.items() if "/" in name and amount != "0")
     bare = Node(
         node.metadata.uid,
         node.metadata.labels,
         pod_allocations.host_amounts(allocatable),
         spec=node.spec,
-        resources=resources,
+        extended=tuple(pod_allocations.extended_amounts(allocatable).items()),
     )
     if not (inventory := node.record(records.Inventory)):
         published = names.INVENTORY in node.metadata.annotations

@@ -40,6 +40,7 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     bound_at: float = 0  # this and the next are in seconds since 1970
     ends_by: float = 0
     lent: bool = False
+    extended: tuple[tuple[str, int], ...] = ()  # its resources of other device plugins
     shares: tuple[records.Share, ...] = ()  # of the running pod, where several containers have some
 
     @property
@@ -113,6 +114,7 @@ def of_held(
         placement.bound_at or (objects.seconds(created) if created and cards else 0),
         objects.seconds(ends_by) if ends_by else 0,
         placement.lent,
+        pod_allocations.extended_request(pod.spec),
     )
 
 

@@ -145,8 +145,8 @@ class Rules:
         )
         if self.strict:
             return queues.reaches(left, guarantee)
-        # One victim may lie partly within the guarantee. It cannot come back within it, so there is no loop.
-        return any(queues.over(left.plus(victim), guarantee) for victim in victims)
+        # Victims may lie partly within the guarantee. None can come back within it, so there is no loop.
+        return all(queues.over(left.plus(victim), guarantee) for victim in victims)
 
     def _queue_of(self, claim: pod_info.Claim) -> schema.Queue:
         return self._accounts.queue_of(claim.namespace)

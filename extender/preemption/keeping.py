@@ -14,9 +14,13 @@ _NODES_TRIED = 32
 
 
 def choose(
-    cluster: planning.Cluster, job: planning.Job, budgets: planning.Budgets, ahead: Collection[str]
+    cluster: planning.Cluster,
+    job: planning.Job,
+    budgets: planning.Budgets,
+    ahead: Collection[str],
+    lasting: Collection[str] = (),
 ) -> kept_room.Kept | None:
-    """None if it would not fit an empty cluster, or if its quota or limit is in the way."""
+    """None if it would not fit beside the `lasting` pods, or if its quota or limit is in the way."""
     rules = cluster.rules(job, recalls=True)
     yielding = [
         uid
@@ -33,7 +37,9 @@ def choose(
         member._replace(request=member.request._replace(demand=member.request.demand.for_feasibility()))
         for member in job.members
     ]
-    outcome = gang_placement.place_all(base, members, job.need, functools.partial(_clear, job.uids))
+    outcome = gang_placement.place_all(
+        base, members, job.need, functools.partial(_clear, job.uids.union(lasting))
+    )
     if not (outcome.choices and outcome.trial):
         return None
     cards: dict[str, set[str]] = {}
@@ -53,7 +59,10 @@ def choose(
 
 
 def _clear(
-    own: Collection[str], trial: snapshots.Snapshot, request: pod_requests.Request, rows: node_arrays.Indexes
+    staying: Collection[str],
+    trial: snapshots.Snapshot,
+    request: pod_requests.Request,
+    rows: node_arrays.Indexes,
 ) -> bool:
     """Takes away the pods of the least used cards that would do."""
     demand, ledger = trial.within_quota(request).demand, trial.ledger
@@ -63,13 +72,13 @@ def _clear(
     suitable &= view.size_mib >= min(part.ask.memory_mib for part in demand.parts)
     load = np.where(suitable, strategies.card_fill(view, view.free), np.inf)
     by_node = np.sort(load, axis=0)[: demand.width].sum(axis=0)
-    for index in np.argsort(by_node, kind="stable")[: _NODES_TRIED + len(own)].tolist():
+    for index in np.argsort(by_node, kind="stable")[: _NODES_TRIED + len(staying)].tolist():
         if not np.isfinite(by_node[index]):
             break
         node = fleet.names[rows[index]]
         cards = fleet.node(node).cards
         uuids = [cards[n].card.uuid for n in np.argsort(load[: len(cards), index], kind="stable").tolist()]
-        others = {uid: claim.cards or {} for uid, claim in ledger.pods_on(node).items() if uid not in own}
+        others = {uid: claim.cards or {} for uid, claim in ledger.pods_on(node).items() if uid not in staying}
         cases = [
             (node, [uid for uid, held in others.items() if not held.keys().isdisjoint(uuids[:count])])
             for count in range(demand.width, len(uuids) + 1)

@@ -89,7 +89,7 @@ def plan(cluster: Cluster, job: Job, budgets: Callable[[], Budgets]) -> Preempti
     if job.need > 1 and not _could_fit(cluster.snapshot.fork().remove(*evictable), job):
         return None
     search = _Search(cluster, job, rules, evictable, budgets())
-    for rules.strict in (True, False) if cluster.snapshot.policies().queues else (True,):
+    for rules.strict in (True, False) if job.guaranteed else (True,):
         outcome = gang_placement.place_all(cluster.snapshot, job.members, job.need, search.clear)
         if outcome.choices and outcome.trial and (found := search.finish(outcome.trial, outcome.choices)):
             return found
@@ -135,12 +135,12 @@ class _Search:
         self._note_taken(trial)
         if not (demand := self._within_quota(trial, request)):
             return False
-        if trial.best_node(demand, rows, quick=True):
+        if trial.best_node(demand, trial.with_extended(request.pod, rows), quick=True):
             return True
         if self._job.guaranteed:
             accounts, queue = trial.accounts, request.queue
             demand = accounts.within(demand, queue, accounts.guarantee(queue), queues.Usage())
-        names = trial.ledger.fleet().names
+        names, rows = trial.ledger.fleet().names, trial.with_extended(request.pod, rows, set(self._evictable))
         nodes = self._nodes.intersection(names[row] for row in rows.tolist())
         # The next member is mostly served as well by one of a few nodes, which spares a search of all.
         likely = (self._rules.claims[uid].node for uid in self._best_first if uid in trial.ledger.claims)
@@ -151,7 +151,17 @@ class _Search:
         if found:
             self._last = self._merit(found)
             trial.remove(*found.victims, *found.leaving)
+            self._free_extended(trial, request.pod, found.choice.node)
         return bool(found)
+
+    def _free_extended(self, trial: snapshots.Snapshot, pod: objects.Pod, node: str) -> None:
+        """Takes away holders of the other device plugins' resources that the pod needs too."""
+        rules, row = self._rules, trial.ledger.fleet().rows([node])
+        for uid in [uid for uid, claim in trial.ledger.pods_on(node).items() if claim.extended]:
+            self._note_taken(trial)
+            lacking = not trial.with_extended(pod, row).size
+            if lacking and rules.level(uid) is not None and victims.allowed(rules, [uid], self._budgets):
+                trial.remove(*rules.with_gangs([uid]))
 
     def _choose(
         self,
@@ -215,6 +225,8 @@ class _Search:
                 hosts = zip(*(other.host for other in ledger.pods_on(claim.node).values()), strict=True)
                 totals = zip(claim.host, map(sum, hosts), ledger.nodes[claim.node].host, strict=True)
                 if not ledger.is_sound(member.uid) or any(own and used > has for own, used, has in totals):
+                    return False
+                if not trial.with_extended(member.request.pod, ledger.fleet().rows([claim.node])).size:
                     return False
         last = members[-1]
         claim = ledger.claims[last.uid]

@@ -140,7 +140,7 @@ class Coscheduler:
         elif not member.next:
             if self._groups.together(uid):
                 raise assumed.Refusal(f"gang {spelling.quote(group.gang.name)} must be placed whole")
-            member.next = uid
+            member.next = uid if self._groups.count(group).size != 1 else ""
         return member.next
 
     def lose(self, uid: str) -> None:

@@ -214,6 +214,12 @@ class Scheduler:
             reservation.expires = now + DOUBT_SECONDS
             return reservation.pod, self._stamped(reservation.pod, reservation.choice, next_member, now)
 
+    def bound_together(self, uid: str) -> set[str]:
+        """The UIDs of the other members whose Bindings are sent with this pod's."""
+        with self._lock:
+            members = group.members.items() if (group := self._groups.of(uid)) else ()
+            return {other for other, member in members if member.next not in ("", other)} - {uid}
+
     def end_bind(self, uid: str, *, rejected: bool) -> None:
         """`rejected` means that this Binding certainly changed nothing."""
         with self._lock:
@@ -282,10 +288,7 @@ class Scheduler:
         kept, preemption = begun.run(budgets)
         with self._lock:
             self._post_filter.keep(kept, now)
-            if preemption and (not preemption.victims or self._post_filter.may_evict(preemption.job, now)):
-                self._post_filter.look_again()
-                return preemption
-        return None
+            return preemption if preemption and self._post_filter.accept(preemption, now) else None
 
     def nominate(self, pod: objects.Pod, nomination: records.Nomination, plan: victims.Plan) -> bool:
         """Reserves the plan's cards. False if the pod has a place by now, or the plan no longer works."""
@@ -313,6 +316,7 @@ class Scheduler:
         """Call it first, as a gang's new members may come before the watch reports the end of the old."""
         with self._lock:
             self._cache.evicted |= dict.fromkeys(uids, now)
+            self._post_filter.note_evicted(now)
 
     def gang_members_to_undo(self, now: float) -> list[objects.Pod]:
         with self._lock:
@@ -378,7 +382,7 @@ class Scheduler:
             members = [
                 (next(iter(group.members.values())).pod, group.details)
                 for group in self._groups.waiting()
-                if group.code in ("", coscheduling.INCOMPLETE)
+                if group.gang.source or group.code in ("", coscheduling.INCOMPLETE)
             ]
             waiting = self._queue.waiting.values()
             return members, [one.pod for one in waiting if one.short.size and one.has_unread_volumes]
@@ -527,13 +531,14 @@ class Scheduler:
         if not (next_member or kept or live.policies().queues):
             return choice
         cards = self._ledger.claims[pod.metadata.uid].cards or {}
-        lent = bool(
+        on_kept = bool(
             kept
-            and kept_room.is_safe_to_evict(pod)
             and pod.metadata.uid not in kept.members
-            and not next_member
             and not cards.keys().isdisjoint(kept.cards.get(choice.node, ()))
         )
+        if on_kept:
+            self._post_filter.note_loan(pod.metadata.uid)
+        lent = on_kept and kept_room.is_safe_to_evict(pod) and not next_member
         bound_at = math.ceil(now + self._epoch) if live.policies().queues or lent else 0
         placement = msgspec.structs.replace(
             choice.placement, bound_at=bound_at, next_member=next_member, lent=lent

@@ -65,6 +65,7 @@ class Group:
     releases: int = -1  # the ledger's, when it was last tried
     failures: int = 0
     not_before: float = -math.inf
+    partial: bool = False  # it stays so although the missing member is replaced
     partial_since: float | None = None
 
 
@@ -106,6 +107,7 @@ class Groups:
             member.next = placement.next_member if (placement := pod.record(records.Placement)) else ""
             self.unbound.discard(uid)
             self.newly_bound.add(gang.key)
+            group.partial = group.partial and self.count(group).partial
         elif has_gpu:
             self.unbound.add(uid)
         if not before or (before.size, before.pod.spec.node_name) != (gang.size, pod.spec.node_name):
@@ -164,7 +166,9 @@ class Groups:
             need = len(unbound)
         # A release without gangs writes no `next`.
         following, waiting = {members[uid].next for uid in bound}, set(unbound)
-        partial = need > 0 and bool(
-            following & waiting or (waiting and group.gang.native and "" in following)
+        partial = group.partial = need > 0 and bool(
+            (group.partial and bound)
+            or following & waiting
+            or (waiting and group.gang.native and "" in following)
         )
         return Count(size, bound, unbound, others, max(need, 0) if partial or not bound else 0, partial)

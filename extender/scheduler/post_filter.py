@@ -4,12 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import cachetools
-
 from extender.allocator import kept_room
 from extender.framework import pod_requests
 from extender.preemption import keeping, planning
-from extender.scheduler import assumed, scheduling_queue
+from extender.scheduler import assumed, scheduling_queue, unschedulable
 from gpuslice.api import reasons
 
 Kind = assumed.Kind
@@ -35,13 +33,14 @@ class Round(NamedTuple):
     starved: list[planning.Job]  # both are in order
     preemptors: list[planning.Job]
     ahead: Callable[[planning.Job], set[str]]
+    lasting: set[str]  # pods beside which no room is kept
 
     def run(
         self, budgets: Callable[[], planning.Budgets]
     ) -> tuple[kept_room.Kept | None, planning.Preemption | None]:
         cluster, jobs, kept = self.cluster(), self.preemptors, None
         for job in _unlike(self.starved):
-            if kept := keeping.choose(cluster, job, budgets(), self.ahead(job)):
+            if kept := keeping.choose(cluster, job, budgets(), self.ahead(job), self.lasting):
                 jobs = jobs if kept.blockers or any(job is other for other in jobs) else [*jobs, job]
                 break
         cluster.snapshot.kept = kept
@@ -54,9 +53,11 @@ class PostFilter:
     def __init__(self, cache: assumed.Cache, queue: scheduling_queue.SchedulingQueue, epoch: float) -> None:
         self._cache, self._queue, self._epoch = cache, queue, epoch
         self._last: tuple[object, float] = (None, 0)
-        self._kept_since = 0.0
+        self._blocking: dict[str, float] = {}  # by UID, since when the pod has been on kept cards
+        self._loans: set[str] = set()  # the UIDs of pods that were bound to kept cards
+        self._planned: planning.Preemption | None = None  # until its victims are evicted
         self._freed: tuple[str, ...] = ()  # since the last round began
-        self._set_aside = cachetools.FIFOCache[str, float](scheduling_queue.MOST_REMEMBERED)  # by name, until
+        self._given_up: dict[str, tuple[float, float]] = {}  # by a pod's UID: until when, and for how long
 
     def begin(self, now: float) -> Round | None:
         """None if there is nothing to do."""
@@ -71,7 +72,7 @@ class PostFilter:
     def round(self, now: float) -> Round | None:
         cache, queue = self._cache, self._queue
         ready = [(order, entry) for order, entry in queue.all_in_order(now) if self._is_ready(entry, now)]
-        starved = self._starved(ready, now)
+        starved = self._starved(ready)
         if not starved:
             self.keep(None, now)
         preemptors = [pair for pair in ready if self._may_preempt(*pair, now)]
@@ -96,7 +97,7 @@ class PostFilter:
         def chosen(pairs: Sequence[tuple[object, scheduling_queue.Entry]]) -> list[planning.Job]:
             return [job for _, entry in pairs if (job := jobs[entry.pods[0].pod.metadata.uid])]
 
-        return Round(self.cluster(now), chosen(starved), chosen(preemptors), ahead)
+        return Round(self.cluster(now), chosen(starved), chosen(preemptors), ahead, self._lasting(now))
 
     def cluster(self, now: float) -> Callable[[], planning.Cluster]:
         cache = self._cache
@@ -114,12 +115,17 @@ class PostFilter:
     def keep(self, kept: kept_room.Kept | None, now: float) -> None:
         live, ledger = self._cache.live, self._cache.ledger
         old = live.kept
-        kept = live.kept = kept and kept._replace(freed=self._freed)
-        if (old and old.name) != (kept and kept.name):
-            self._kept_since = now
-            if old and not old.members.isdisjoint(ledger.claims):
-                self._queue.repaying = now + live.policies().settings.reserve_after, old.cards_per_pod
+        self._loans &= ledger.claims.keys()
+        self._blocking = {uid: self._blocking.get(uid, now) for uid in (kept.blockers if kept else ())}
+        kept = live.kept = kept and kept._replace(
+            freed=self._freed, lending=bool(kept.blockers - self._loans)
+        )
+        if old and old.name != (kept and kept.name) and not old.members.isdisjoint(ledger.claims):
+            self._queue.repaying = now + live.policies().settings.reserve_after, old.cards_per_pod
         ledger.room_version += _effect(old) != _effect(kept)
+
+    def note_loan(self, uid: str) -> None:
+        self._loans.add(uid)
 
     def note_end(self, uid: str) -> None:
         """The next round must see the pod's cards, before a pod that is behind takes them."""
@@ -128,19 +134,33 @@ class PostFilter:
             self._freed += tuple(claim.cards)
             live.kept = live.kept._replace(freed=(*live.kept.freed, *claim.cards))
 
-    def may_evict(self, job: planning.Job, now: float) -> bool:
-        """Counts one more preemption, if the job has any left."""
-        histories = [waiting.history for uid in job.uids if (waiting := self._queue.waiting.get(uid))]
+    def accept(self, preemption: planning.Preemption, now: float) -> bool:
+        """Whether it may be carried out. If that fails, its job is not planned for again at once."""
+        histories = self._histories(preemption.job)
+        if not preemption.victims:
+            self._last = (None, 0)
+            return True
         if not histories or not all(
             _has_preemptions_left(history.preempted_at, now) for history in histories
         ):
             return False
+        self._planned = preemption
         for history in histories:
-            history.preempted_at = [*history.preempted_at[-_MOST_PREEMPTIONS:], now]
+            history.plan_after = now + _AGAIN_SECONDS
         return True
 
-    def look_again(self) -> None:
-        self._last = (None, 0)
+    def note_evicted(self, now: float) -> None:
+        """Only now does the preemption count against its job."""
+        if self._planned and self._planned.victims.keys() <= self._cache.evicted.keys():
+            for history in self._histories(self._planned.job):
+                history.preempted_at, history.plan_after = (
+                    [*history.preempted_at[-_MOST_PREEMPTIONS:], now],
+                    now,
+                )
+            self._planned, self._last = None, (None, 0)
+
+    def _histories(self, job: planning.Job) -> list[unschedulable.History]:
+        return [waiting.history for uid in job.uids if (waiting := self._queue.waiting.get(uid))]
 
     def _state(self) -> object:
         ledger = self._cache.ledger
@@ -161,25 +181,27 @@ class PostFilter:
         return now >= first.history.not_before and (first.reason not in _LASTING or first.short.size > 0)
 
     def _starved(
-        self, ready: Sequence[tuple[scheduling_queue.Order, scheduling_queue.Entry]], now: float
+        self, ready: Sequence[tuple[scheduling_queue.Order, scheduling_queue.Entry]]
     ) -> list[tuple[scheduling_queue.Order, scheduling_queue.Entry]]:
-        """The one that has room kept stays first among its equals, until it has had it for too long."""
-        live = self._cache.live
-        holder = live.kept.name if live.kept else ""
-        longest = max(live.policies().settings.reserve_after, _LEAST_KEPT_SECONDS)
-        if holder and now >= self._kept_since + longest:  # the pods on its cards may never end
-            self._set_aside[holder] = now + longest
-        starved = [
-            (order, entry)
-            for order, entry in ready
-            if not order.patience and now >= self._set_aside.get(entry.name, -math.inf)
-        ]
+        """The one that has room kept stays first among its equals."""
+        holder = kept.name if (kept := self._cache.live.kept) else ""
+        starved = [(order, entry) for order, entry in ready if not order.patience]
         return sorted(starved, key=lambda pair: (pair[0][:3], pair[1].name != holder))
+
+    def _lasting(self, now: float) -> set[str]:
+        """A pod that has been waited for too long may never end. Each time, it is given up on for longer."""
+        longest = max(self._cache.live.policies().settings.reserve_after, _LEAST_KEPT_SECONDS)
+        for uid in [uid for uid, since in self._blocking.items() if now >= since + longest]:
+            pause = 4 * self._given_up[uid][1] if uid in self._given_up else longest
+            self._given_up[uid] = now + pause, pause
+            del self._blocking[uid]
+        self._given_up = {uid: its for uid, its in self._given_up.items() if uid in self._cache.ledger.claims}
+        return {uid for uid, (until, _) in self._given_up.items() if now < until}
 
     def _may_preempt(self, order: scheduling_queue.Order, entry: scheduling_queue.Entry, now: float) -> bool:
         """Where it is a matter of priority and one node alone, filter has asked for preemption already."""
         first, ledger = entry.pods[0], self._cache.ledger
-        if not _has_preemptions_left(first.history.preempted_at, now):
+        if now < first.history.plan_after or not _has_preemptions_left(first.history.preempted_at, now):
             return False
         outranks = min(ledger.priorities, default=math.inf) < -order.minus_priority
         unheard = first.reason in _OVER or bool(self._queue.groups) or not self._queue.is_plain

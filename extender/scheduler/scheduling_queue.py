@@ -219,7 +219,7 @@ class SchedulingQueue:
     def _orders(self, entries: Sequence[Entry], now: float) -> list[Order]:
         live = self._cache.live
         policies, standings = live.policies(), dict[object, tuple[bool, float]]()
-        overdue = now - policies.settings.reserve_after
+        overdue, counts = now - policies.settings.reserve_after, dict[str, pod_groups.Count]()
 
         def standing(entry: Entry) -> tuple[bool, float]:
             if not (requests := list(filter(None, map(self._request, entry.pods[: entry.need])))):
@@ -231,14 +231,16 @@ class SchedulingQueue:
                 standings[key] = not live.accounts.within_guarantee(queue, demands), live.accounts.debt(queue)
             return standings[key]
 
+        def lacks_members(group: pod_groups.Group) -> bool:
+            if group.gang.key not in counts:
+                counts[group.gang.key] = self.groups.count(group)
+            count = counts[group.gang.key]
+            return bool(count.bound) and len(count.bound) + count.others < count.size
+
         def order(entry: Entry) -> Order:
             first, (borrows, debt) = entry.pods[0], standing(entry) if policies.queues else (True, 0)
             group = entry.group or self.groups.of(first.pod.metadata.uid)
-            started = (
-                bool(entry.tally.bound)
-                if entry.tally
-                else bool(group and any(member.next for member in group.members.values()))
-            )
+            started = bool(entry.tally.bound) if entry.tally else bool(group and lacks_members(group))
             starved = first.history.since <= overdue or bool(entry.tally and entry.tally.partial)
             patience = 0 if starved else 1 if now < self.repaying[0] and self._is_owed(entry) else 2
             return Order(borrows, entry.pods[-1].rank[0], not started, debt, patience, *first.rank[1:])

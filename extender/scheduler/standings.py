@@ -33,6 +33,7 @@ class Standing(NamedTuple):
     kept: kept_room.Kept | None = None  # for it, or from it
     budgets: planning.Budgets = ()  # those that stop it from evicting its way in
     too_young: bool = False  # it could evict its way in, but for `minRuntime`
+    unjudged: bool = False  # it may evict, but not on the nodes that lack its CPU or memory
 
 
 def is_waiting(pod: objects.Pod) -> bool:
@@ -79,16 +80,18 @@ def of_pod(
     )
     if (place := next(places, None)) is None:
         return Standing(cache.live.fork().remove(uid))
-    (order, entry), pod, live = line[place], queue.waiting[uid].pod, cache.live
+    (order, entry), waiting, live = line[place], queue.waiting[uid], cache.live
+    waiting.history.volumes = ()  # the extender reads them, and here they are taken to suit every node
     if begun := planner.round(now):
         live.kept, _ = begun._replace(preemptors=[]).run(lambda: budgets)
-    own = live.accounts.queue_of(pod.metadata.namespace)
+    own = live.accounts.queue_of(waiting.pod.metadata.namespace)
     statuses = of_queues(live, (waiting.pod for waiting in queue.waiting.values()))
     found = Standing(
         live.fork().remove(*(waiting.pod.metadata.uid for waiting in entry.pods)),
         next((status for status in statuses if status.queue is own and own.name), None),
         not order.borrows,
         [other.name for _, other in line[:place]],
+        unjudged=not order.borrows and bool(waiting.short.size) and not waiting.can_be_judged(),
     )
     if job := planner.job(order, entry):
         found = _with_evictions(found, planner, job, budgets, now)

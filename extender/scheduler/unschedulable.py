@@ -15,7 +15,7 @@ import numpy as np
 from extender.allocator import allocate, gang_placement, snapshots
 from extender.cache import ledgers
 from extender.framework import node_arrays, pod_requests
-from gpuslice.api import gangs, names, node_selection, objects, pod_allocations
+from gpuslice.api import gangs, node_selection, objects, pod_allocations
 from policies.api import policy_set
 
 # By default the scheduler retries each pod within 5.5 minutes, so after this it is not waiting on us.
@@ -32,6 +32,7 @@ class History:
 
     since: float = 0
     not_before: float = -math.inf
+    plan_after: float = -math.inf  # for a preemption
     preempted_at: list[float] = dataclasses.field(default_factory=list)
     volumes: tuple[node_selection.Selector, ...] | None = None  # their node affinities, once they are known
 
@@ -56,11 +57,11 @@ class WaitingPod:
             passing = filters.passing(self.pod.spec, self.history.volumes or ())
             known = np.zeros(passing.size, dtype=bool)
             known[self.rows] = True
-            known[self.short] |= self._can_be_judged()
+            known[self.short] |= self.can_be_judged()
             self._allowed = key, np.flatnonzero(passing & (known | known[node_arrays.UNKNOWN_NODE]))
         return self._allowed[1]
 
-    def _can_be_judged(self) -> bool:
+    def can_be_judged(self) -> bool:
         """Whether `NodeFilters` has all of kube-scheduler's tests that matter to this pod."""
         pod, spec = self.pod, self.pod.spec
         kinds = ("podAffinity", "podAntiAffinity")
@@ -98,7 +99,8 @@ class WaitingPod:
         fleet, rows = snapshot.ledger.fleet(), self.rows
         try:
             self.request = snapshot.resolve(self.pod, self.request)
-            rows = self.allowed_rows(filters) if filters else rows
+            if filters:
+                rows = snapshot.with_extended(self.pod, self.allowed_rows(filters))
             demand = snapshot.demand(self.pod, self.request)
             if (case := (snapshot, demand, hash(rows.tobytes()) if filters else self._nodes_key)) in misfits:
                 return None
@@ -118,7 +120,7 @@ class WaitingPod:
 
 def short_rows(fleet: node_arrays.Fleet, pod: objects.Pod) -> node_arrays.Indexes:
     """The nodes that kube-scheduler may leave out only because their pods have taken some resource."""
-    if _extended_resources(pod.spec):
+    if pod_allocations.extended_request(pod.spec):
         return np.arange(1, len(fleet.nodes))
     return np.flatnonzero(~fleet.has_host(pod_allocations.host_request(pod.spec)))[1:]
 
@@ -138,7 +140,7 @@ class NodeFilters:
         self, spec: objects.PodSpec, volumes: tuple[node_selection.Selector, ...]
     ) -> node_arrays.Flags:
         """By row."""
-        wanted, affinity = _extended_resources(spec), node_selection.required_node_affinity(spec)
+        wanted, affinity = pod_allocations.extended_request(spec), node_selection.required_node_affinity(spec)
         key = (
             self.version,
             wanted,
@@ -148,17 +150,10 @@ class NodeFilters:
             self._cache[key] = np.array(
                 [
                     (node := self._ledger.nodes.get(name)) is not None
-                    and wanted <= node.resources
+                    and dict(wanted).keys() <= dict(node.extended).keys()
                     and node_selection.admits(spec, name, node.labels, node.spec)
                     and all(node_selection.selects_node(volume, name, node.labels) for volume in volumes)
                     for name in self._ledger.fleet().names
                 ]
             )
         return self._cache[key]
-
-
-def _extended_resources(spec: objects.PodSpec) -> frozenset[str]:
-    limits = (pair for container in spec.all_containers for pair in container.resources.limits.items())
-    return frozenset(
-        name for name, amount in limits if "/" in name and names.PREFIX not in name and amount != "0"
-    )

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 SPARE_SECONDS = 60  # a nomination lasts this much longer than its victims may take to end
 _PROPOSAL_SECONDS = 10.0
 _MOST_PROPOSALS = 10_000
+_RETRY_SECONDS, _RETRIED_FOR_SECONDS = 5.0, 600.0
+_Evictions = MutableMapping[str, tuple[objects.Pod, objects.Metadata, str]]  # for whom, whom and why
 _Proposals = MutableMapping[str, dict[str, victims.Plan]]
 
 
@@ -35,6 +37,8 @@ class Preemptor:
         self._refused: dict[str, tuple[objects.Pod, Sequence[str]]] = {}
         # By UID: plans given to kube-scheduler, which picks one and evicts by itself.
         self._proposals: _Proposals = cachetools.TTLCache(_MOST_PROPOSALS, _PROPOSAL_SECONDS)
+        self._rest_of_gangs: _Evictions = cachetools.TTLCache(_MOST_PROPOSALS, _RETRIED_FOR_SECONDS)
+        self._retry_at = 0.0
         self._lock = threading.Lock()  # of the proposals, so that a pod never gets both one and our own plan
 
     def start(self, stopped: threading.Event | None = None) -> None:
@@ -92,6 +96,7 @@ class Preemptor:
 
     def make_room(self) -> bool:
         """For guarantees, gangs and pods that have waited long. It says whether there was anything to do."""
+        self._evict_rest_of_gangs()
         for pod in self._scheduler.gang_members_to_undo(time.monotonic()):
             self._undo(pod)
         if not (found := self._scheduler.make_room(time.monotonic(), functools.cache(self._budgets))):
@@ -158,7 +163,28 @@ class Preemptor:
         for target in targets:
             self._api.evict(target, dry_run=True)
         self._scheduler.note_evicted(going, time.monotonic())
-        for target in targets:
-            self._api.evict(target, dry_run=False)
-            log.info("evicted %s/%s", target.namespace, target.name, extra=logs.about(pod))
-            self._api.try_event("Pod", target, "Preempted", messages[target.uid], self._source)
+        for done, target in enumerate(targets):
+            try:
+                self._evict_one(pod, target, messages[target.uid])
+            except kube.ApiError:
+                broken = {going[other.uid].gang for other in targets[:done]} - {""}
+                with self._lock:
+                    for other in (other for other in targets[done:] if going[other.uid].gang in broken):
+                        self._rest_of_gangs[other.uid] = pod, other, messages[other.uid]
+                raise
+
+    def _evict_one(self, pod: objects.Pod, target: objects.Metadata, message: str) -> None:
+        self._api.evict(target, dry_run=False)
+        log.info("evicted %s/%s", target.namespace, target.name, extra=logs.about(pod))
+        self._api.try_event("Pod", target, "Preempted", message, self._source)
+
+    def _evict_rest_of_gangs(self) -> None:
+        """A gang that has lost some members would only hold its cards."""
+        with self._lock:
+            rest = list(self._rest_of_gangs.items()) if time.monotonic() >= self._retry_at else []
+        for uid, arguments in rest:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            with kube.ignoring(429):  # a disruption budget
+                self._evict_one(*arguments)
+                with self._lock:
+                    self._rest_of_gangs.pop(uid, None)

@@ -153,9 +153,7 @@ class Service:
         self.scheduler.end_bind(uid, rejected=False)
         log.info("bound to %s with %s", node, placement, extra=logs.about(pod))
         if named := pod.metadata.annotations.get(names.REPLACED_SCHEDULER):
-            text = (
-                f"gpuslice placed this pod, so the queues and gangs of {spelling.quote(named)} did not apply"
-            )
+            text = f"gpuslice placed this pod, so the queues of {spelling.quote(named)} did not apply"
             self._api.try_event("Pod", pod.metadata, "SchedulerReplaced", text, SOURCE)
 
     @contextlib.contextmanager
@@ -167,7 +165,8 @@ class Service:
                 if pod.gpu_containers and (quotas := self._quotas.of(namespace)):
                     held.enter_context(self._quota_lock)
                     pods = self._quotas.pods(namespace)
-                    bound = [other for other in pods if other.spec.node_name]
+                    gang = self.scheduler.bound_together(uid)  # so that all members pass, or none
+                    bound = [other for other in pods if other.spec.node_name or other.metadata.uid in gang]
                     renamed = self._policies.current.settings.resource_names.items()
                     for live in pods:
                         if live.metadata.uid == uid and not live.spec.node_name:

@@ -17,22 +17,14 @@ def budgets(api: kube.Client) -> list[disruption_budgets.Budget]:
 
 
 def gang_details(api: kube.Client, member: objects.Pod) -> pod_groups.Details:
-    """Raises `ApiError` only if the API server gives no answer."""
     metadata, gang = member.metadata, gangs.of(member.metadata)
-    try:
-        details = (
-            _from_source(api, metadata.namespace, gang.source)
-            if gang and gang.source
-            else pod_groups.Details()
-        )
-        if job := metadata.labels.get(_JOB_UID):
-            query = {"labelSelector": f"{_JOB_UID}={job}", "fieldSelector": "status.phase=Succeeded"}
-            ended = informer.list_all(api, kube.namespaced(metadata.namespace, "pods"), objects.Object, query)
-            details = details._replace(succeeded=sum(1 for _ in ended))
-    except kube.ApiError as error:
-        if not error.definite:
-            raise
-        return pod_groups.Details(problem=f"cannot be read: {error}")
+    details = (
+        _from_source(api, metadata.namespace, gang.source) if gang and gang.source else pod_groups.Details()
+    )
+    if job := metadata.labels.get(_JOB_UID):
+        query = {"labelSelector": f"{_JOB_UID}={job}", "fieldSelector": "status.phase=Succeeded"}
+        ended = informer.list_all(api, kube.namespaced(metadata.namespace, "pods"), objects.Object, query)
+        details = details._replace(succeeded=sum(1 for _ in ended))
     return details
 
 

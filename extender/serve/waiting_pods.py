@@ -6,7 +6,7 @@ from collections.abc import Callable, MutableMapping
 
 import cachetools
 
-from extender.scheduler import cycle
+from extender.scheduler import cycle, pod_groups
 from extender.serve import evictor, pending_metrics, related_objects
 from gpuslice.api import gangs, objects
 from gpuslice.k8s import kube
@@ -84,9 +84,17 @@ class Controller:
             gang = gangs.of(member.metadata)
             if gang and (details is None or gang.key not in self._read):
                 self._read[gang.key] = True
-                self._scheduler.put_gang_details(member, related_objects.gang_details(self._api, member))
+                self._scheduler.put_gang_details(member, self._gang_details(member))
         for pod in with_volumes:
             if pod.metadata.uid not in self._read:
                 self._read[pod.metadata.uid] = True
                 if (affinities := related_objects.volume_affinities(self._api, pod)) is not None:
                     self._scheduler.put_volumes(pod.metadata.uid, affinities)
+
+    def _gang_details(self, member: objects.Pod) -> pod_groups.Details:
+        try:
+            return related_objects.gang_details(self._api, member)
+        except kube.ApiError as error:
+            if not error.definite:
+                raise
+            return pod_groups.Details(problem=f"cannot be read: {error}")

@@ -40,6 +40,21 @@ def _host(cpu: str, memory: str) -> HostAmount:
         return HostAmount()
 
 
+def extended_amounts(quantities: Mapping[str, str]) -> dict[str, int]:
+    """Those of other device plugins' resources, such as a network card's."""
+    foreign = (name for name in quantities if "/" in name and names.PREFIX not in name)
+    return {name: amount for name in foreign if (amount := int(units.parse_quantity(quantities[name])))}
+
+
+def extended_request(spec: objects.PodSpec) -> tuple[tuple[str, int], ...]:
+    """It counts init containers as if they ran beside the others, which is never too little."""
+    found: dict[str, int] = {}
+    for container in spec.all_containers:
+        for name, amount in extended_amounts(container.resources.limits).items():
+            found[name] = found.get(name, 0) + amount
+    return tuple(found.items())
+
+
 def host_request(spec: objects.PodSpec) -> HostAmount:
     """What the running pod requests. Init containers are ignored, since this only ranks nodes."""
     sidecars = (container for container in spec.init_containers if container.restart_policy == "Always")

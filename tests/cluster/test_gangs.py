@@ -249,3 +249,18 @@ def test_a_pod_of_8_cards_starts_amid_a_stream_of_small_ones(team):
     until(replace_the_oldest, "the large pod", 90)
     assert bound(space) == ["large"]
     assert len(space.pods()) > 8
+
+
+def test_a_resource_quota_that_the_gang_has_come_to_exceed_stops_all_of_its_members(local, team):
+    space = team()
+    *first, last = gang("train", 3, container(cards=1))
+    space.create(*first)
+    local.stop("scheduler")
+    try:
+        space.create(last)
+        quota = {"metadata": {"name": "cards"}, "spec": {"hard": {f"requests.{names.PERCENT}": "200"}}}
+        local.api.create(f"{space.root}/resourcequotas", quota)
+    finally:
+        local.start("scheduler")
+    until(lambda: sum("exceeded quota" in text for text in space.warnings()) >= 3, space.warnings, 90)
+    assert bound(space) == []

@@ -3,7 +3,7 @@
 import msgspec
 
 from cli.diagnose import answers, facts, printer
-from gpuslice.api import names, records
+from gpuslice.api import names, objects, records
 from tests.cli.diagnose.test_why import REFUSED
 from tests.extender.teams import Teams, budget, controlled, gang, nodes, pod, pods, queue
 
@@ -81,3 +81,14 @@ def test_a_nomination_that_has_expired_is_not_waited_for():
     annotations = waiting.metadata.annotations | {names.NOMINATION: records.encode(nomination)}
     waiting.metadata = msgspec.structs.replace(waiting.metadata, annotations=annotations)
     assert "has preempted" not in why(world, waiting)
+
+
+def test_an_owner_is_told_why_it_cannot_evict_for_cpu():
+    world = Teams(*nodes(1, 1, allocatable={"cpu": "8", "pods": "9"}), policy=[queue("a", 1), queue("b")])
+    borrower, owner = pod("b/x"), pod("a/y")
+    for one in (borrower, owner):
+        one.spec.containers[0].resources.requests["cpu"] = "6"
+    world.create(borrower)
+    assert "evicts nobody" not in why(world, owner)
+    owner.spec.containers[0].ports = (objects.Port(8080),)
+    assert "it evicts nobody on a node that lacks its CPU" in why(world, owner)

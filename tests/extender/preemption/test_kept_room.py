@@ -85,3 +85,23 @@ def test_room_is_not_kept_for_ever_beside_pods_that_never_end():
     assert not world.running("behind")
     world.wait(3600)
     assert world.running("behind")
+
+
+def test_two_large_pods_do_not_take_turns_at_keeping_room_beside_a_pod_that_never_ends():
+    world = Teams(*nodes(1, 4), policy=AFTER)
+    world.create(pod("service"), *pods("large", 2, 4))
+    hours_kept = 0
+    for _ in range(100):
+        world.wait(3600)
+        hours_kept += bool(world.scheduler.snapshot().kept)
+    assert 1 <= hours_kept <= 5
+
+
+def test_a_stream_of_loans_ends_once_the_pods_that_were_there_first_have_gone():
+    world, small = starved()
+    for minute in range(1, 20):
+        world.wait(60)
+        world.end(small.pop(0))
+        (short := pod(f"new-{minute}")).spec.active_deadline_seconds = 600
+        small += world.create(short)
+    assert world.running("large")

@@ -166,3 +166,45 @@ def test_evictions_spare_guarantees_keep_budgets_and_end_although_every_victim_c
         for name, (_, size, _, _) in jobs.items():
             assert len(world.running(f"{name}-")) in (0, size)
         assert world.budgets[0].status.disruptions_allowed >= 0
+
+
+def test_a_borrower_of_high_priority_takes_nothing_that_is_partly_guaranteed():
+    world = Teams(*nodes(1, 4), policy=queue("b", 2))
+    world.create(pod("b/large", 3), pod("b/small"), pod("c/urgent", 4, priority=100))
+    assert world.evicted == []
+
+
+def test_an_owner_evicts_a_gang_that_is_partly_borrowed_but_no_pod_that_would_fit_its_guarantee():
+    world = Teams(*nodes(2, 2), policy=[queue("a", 2), queue("b", 2)])
+    world.create(*gang("b/g", 3), pod("b/small"), pod("a/y", 2))
+    assert world.running() == ["a/y", "b/small"]
+
+
+def test_the_members_beyond_a_gangs_size_go_by_weight_too():
+    world = Teams(*nodes(1, 8), policy=[queue("a", more="weight: 3"), queue("b")])
+    full = world.create(pod("c/full", 6))
+    world.create(*pods("b/x", 8, annotations={names.GANG: "g", names.GANG_SIZE: "2"}), *pods("a/y", 8))
+    world.end(*full)
+    assert len(world.running("a/")) == 6
+
+
+def test_plans_that_were_not_carried_out_do_not_use_up_a_pods_preemptions():
+    world, owner = two_teams(), pod("a/y")
+    world.live[owner.metadata.uid] = owner
+    world.told(owner)
+    for world.now in range(0, 50, 10):
+        assert world.scheduler.make_room(world.now, list).victims
+        assert not world.scheduler.make_room(world.now + 1, list)
+    world.wait(10)
+    assert world.running("a/") == ["a/y"]
+
+
+@pytest.mark.parametrize(("holder", "evicted"), [("a/first", []), ("b/first", ["b/first"])])
+def test_nobody_is_evicted_unless_the_pods_network_card_is_then_free(holder, evicted):
+    def with_network_card(name):
+        (made := pod(name)).spec.containers[0].resources.limits["rdma/hca"] = "1"
+        return made
+
+    world = Teams(*nodes(1, 2, allocatable={"rdma/hca": "1"}), policy=[queue("a", 2), queue("b")])
+    world.create(pod("b/other"), with_network_card(holder), with_network_card("a/y"))
+    assert world.evicted == evicted

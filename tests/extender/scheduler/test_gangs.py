@@ -168,3 +168,33 @@ def test_a_gang_keeps_off_the_nodes_of_running_pods_that_its_anti_affinity_names
     world.create(*both)
     assert len({world.node_of(member) for member in both[:2]}) == 2
     assert world.told(both[2]) == "gang 'b' waits: 1 of 2 members fit"
+
+
+def test_the_pods_of_a_group_of_one_are_evicted_one_by_one():
+    world = Teams(*nodes(2, 2))
+    members = world.create(*pods("m", 4, labels={"scheduling.x-k8s.io/pod-group": "g"}))
+    world.scheduler.put_gang_details(members[0], pod_groups.Details(size=1))
+    world.wait(1)
+    world.create(pod("urgent", priority=5))
+    assert len(world.evicted) == 1
+
+
+def test_a_gang_stays_bound_in_part_although_its_missing_member_is_replaced():
+    world = Teams(*nodes(2, 1))
+    world.bindings_left = 1
+    members = world.create(*controlled(*gang("a", 2)))
+    bound, missing = sorted(members, key=world.node_of, reverse=True)
+    world.nodes = [node for node in world.nodes if node.metadata.name == world.node_of(bound)]
+    world.restart()
+    world.end(missing)
+    world.create(*controlled(pod("again", annotations={names.GANG: "a", names.GANG_SIZE: "2"})))
+    world.scheduler.gang_members_to_undo(0)
+    assert len(world.scheduler.gang_members_to_undo(coscheduling.UNDO_SECONDS)) == 1
+
+
+def test_the_pod_group_of_a_gang_without_room_is_read_again():
+    world, size = Teams(*nodes(1, 3)), pod_groups.Details(size=4)
+    members = world.create(*pods("m", 4, labels={"scheduling.x-k8s.io/pod-group": "g"}))
+    world.scheduler.put_gang_details(members[0], size)
+    world.wait(1)
+    assert world.scheduler.unread() == ([(members[0], size)], [])

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from gpuslice.api import records
+from gpuslice.api import names, records
 from tests import fake_api
 from tests.builders import GI, ask, bound, node, pod
 from tests.extender import served
@@ -66,3 +66,20 @@ def test_a_refused_event_stops_neither_the_preemption_nor_the_next_event(api):
         claim for claim in extender.service.ledger_page()["claims"] if claim["pod"] == "default/urgent"
     ]
     assert (nomination["uid"].partition("/")[0], nomination["hold"]) == ("nomination", False)
+
+
+def test_the_rest_of_a_gang_goes_though_one_eviction_has_failed(api):
+    for name in "ab":
+        annotations = {names.GANG: "g", names.GANG_SIZE: "2"}
+        api.patch(f"/api/v1/namespaces/default/pods/{name}", {"metadata": {"annotations": annotations}})
+    failures = [fake_api.Refusal(500, "etcd is busy")]
+
+    def fail_the_second(request):
+        if request.path.endswith("/eviction") and evicted(api) and failures:
+            raise failures.pop()
+
+    api.before = fail_the_second
+    extender = preempt(api)
+    served.until(lambda: not failures and "default/urgent" not in extender.in_ledger())
+    api.remove(served.PODS, "default/urgent")
+    served.until(lambda: set(evicted(api)) == {"a", "b"})
