@@ -39,6 +39,6 @@ def lines(standing: extender.Standing, uid: str) -> Iterator[str]:
         yield "it will evict other pods once they have run for their queue's minRuntime"
     if standing.unjudged:
         yield (
-            "it evicts nobody on a node that lacks its CPU or memory, as gpuslice cannot tell whether "
-            "its host port, ephemeral volume, ResourceClaim, required spread or pod affinity would allow that node"
+            "it evicts nobody on a node that lacks its CPU or memory, as gpuslice cannot tell whether its "
+            "host port, ephemeral volume, ResourceClaim, required spread or pod affinity allows that node"
         )

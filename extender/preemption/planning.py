@@ -90,9 +90,8 @@ def plan(cluster: Cluster, job: Job, budgets: Callable[[], Budgets]) -> Preempti
         return None
     search = _Search(cluster, job, rules, evictable, budgets())
     for rules.strict in (True, False) if job.guaranteed else (True,):
-        outcome = gang_placement.place_all(cluster.snapshot, job.members, job.need, search.clear)
-        if outcome.choices and outcome.trial and (found := search.finish(outcome.trial, outcome.choices)):
-            return found
+        if found := search.run(cluster.snapshot):
+            return search.with_fewer(found) if job.need > 1 else found
     return None
 
 
@@ -128,6 +127,28 @@ class _Search:
         self._nodes = {rules.claims[uid].node for uid in evictable}
         self._last: tuple[float, ...] = ()  # the merit of the plan for the member before
 
+    def run(self, start: snapshots.Snapshot) -> Preemption | None:
+        self._last = ()
+        outcome = gang_placement.place_all(start, self._job.members, self._job.need, self.clear)
+        return self.finish(outcome.trial, outcome.choices) if outcome.choices and outcome.trial else None
+
+    def with_fewer(self, found: Preemption) -> Preemption:
+        """Member by member, small victims look as good as a large one that would make room for several."""
+        rules, trial = self._rules, self._cluster.snapshot.fork()
+        highest = max((rules.level(uid) or 0 for uid in found.victims), default=0)
+        least = min((claim.memory_mib for claim in found.victims.values()), default=math.inf)
+        larger = [
+            uid
+            for uid in self._best_first
+            if rules.claims[uid].memory_mib > least and (rules.level(uid) or 0) <= highest
+        ]
+        for uid in sorted(larger, key=lambda uid: -rules.claims[uid].memory_mib)[: len(found.victims) - 1]:
+            self._note_taken(trial)
+            if not _could_fit(trial, self._job) and victims.allowed(rules, [uid], self._budgets):
+                trial.remove(*rules.with_gangs([uid]))
+        other = self.run(trial) if larger else None
+        return other if other and len(other.victims) < len(found.victims) else found
+
     def clear(
         self, trial: snapshots.Snapshot, request: pod_requests.Request, rows: node_arrays.Indexes
     ) -> bool:
@@ -150,8 +171,12 @@ class _Search:
             found = self._choose(trial, request, demand, nodes)
         if found:
             self._last = self._merit(found)
-            trial.remove(*found.victims, *found.leaving)
+            row = trial.ledger.fleet().rows([found.choice.node])
             self._free_extended(trial, request.pod, found.choice.node)
+            if not trial.best_node(demand, row, quick=True):
+                self._note_taken(trial)
+                if victims.allowed(self._rules, found.victims, self._budgets):
+                    trial.remove(*found.victims, *found.leaving)
         return bool(found)
 
     def _free_extended(self, trial: snapshots.Snapshot, pod: objects.Pod, node: str) -> None:

@@ -20,6 +20,7 @@ UNDO_SECONDS = 60.0  # for which a gang may be bound in part
 INCOMPLETE, NO_ROOM, BINDING = "gang_incomplete", "gang_no_room", "gang_binding"
 _LONGEST_BACKOFF = 60.0
 _PAUSE_PER_MEMBER = 0.02  # after a trial has failed: many times what it took
+_NEARLY = 8  # a gang that lacks room for no more members than this is looked at whenever a pod ends
 _NAMED = 3
 
 
@@ -83,7 +84,8 @@ class Coscheduler:
             return []
         outcome = gang_placement.place_all(cache.snapshot_for(*count.unbound), members, count.need)
         if not (outcome.choices and outcome.trial):
-            group.not_before = now + _PAUSE_PER_MEMBER * count.need * bool(outcome.trial)
+            far = count.need - outcome.fitting > _NEARLY
+            group.not_before = now + _PAUSE_PER_MEMBER * count.need * (1 if outcome.trial else far / 10)
             fit = f"{count.size - count.need + outcome.fitting} of {count.size} members fit"
             problem = outcome.problem
             _note(

@@ -136,7 +136,11 @@ class SchedulingQueue:
             for uid in self.groups.changed.popitem()[1].members.keys() & self.waiting:
                 self.waiting[uid].tried_under = None
         state, misfits = self._state(), set[object]()
-        due = [waiting for waiting in self.waiting.values() if waiting.tried_under != state]
+        due = [
+            waiting
+            for waiting in self.waiting.values()
+            if now >= waiting.history.not_before and waiting.tried_under != state
+        ]
         if due and up_to and self.is_plain and now >= self.repaying[0]:
             rank = self.rank(up_to)
             due = [waiting for waiting in due if waiting.rank < rank]
@@ -287,6 +291,8 @@ class SchedulingQueue:
             self.coscheduler.refuse(group, waiting.pod, error)
             return False
         reserved = self.coscheduler.reserve(group, count, members, now)
+        for waiting in entry.pods:
+            waiting.history.not_before = group.not_before
         # Those that were told of missing members are tried once more, so that their message is true.
         for uid in reserved or (self.waiting.keys() & count.unbound if was_incomplete else ()):
             self.to_wake[uid] = self.waiting[uid].pod

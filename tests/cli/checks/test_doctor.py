@@ -260,3 +260,11 @@ def test_an_unusable_kubeconfig_is_one_line(tmp_path):
     result = testing.CliRunner().invoke(main.main, ["doctor", f"--kubeconfig={tmp_path / 'absent'}"])
     assert (result.exit_code, result.output.count("\n")) == (1, 1)
     assert str(tmp_path / "absent") in result.output
+
+
+@pytest.mark.parametrize(("cards", "level"), [(1, "ok"), (2, "warning")])
+def test_guarantees_beyond_the_cluster_are_warned_of(cards, level):
+    text = f"apiVersion: gpuslice.io/v1\nkind: Queue\nname: a\nguarantee: {{cards: {cards}}}"
+    known = facts.Facts(names.NAMESPACE, NOW, HEALTHY | {"policies": items(config_map(text=text))})
+    (finding,) = report.CHECKS["policies"](known)
+    assert (finding.level, "200% of the cluster" in finding.text) == (level, level == "warning")

@@ -208,3 +208,11 @@ def test_nobody_is_evicted_unless_the_pods_network_card_is_then_free(holder, evi
     world = Teams(*nodes(1, 2, allocatable={"rdma/hca": "1"}), policy=[queue("a", 2), queue("b")])
     world.create(pod("b/other"), with_network_card(holder), with_network_card("a/y"))
     assert world.evicted == evicted
+
+
+def test_a_gang_evicts_one_large_borrower_rather_than_a_younger_one_for_each_member():
+    world = Teams(*nodes(2, 4), policy=[queue("a", 4), queue("b")])
+    world.create(pod("b/large", 4))
+    world.wait(100)
+    world.create(*pods("b/small", 4), *gang("a/g", 4))
+    assert world.evicted == ["b/large"]

@@ -81,5 +81,5 @@ def test_the_rest_of_a_gang_goes_though_one_eviction_has_failed(api):
     api.before = fail_the_second
     extender = preempt(api)
     served.until(lambda: not failures and "default/urgent" not in extender.in_ledger())
-    api.remove(served.PODS, "default/urgent")
+    api.remove("/api/v1/namespaces/default/pods/urgent")
     served.until(lambda: set(evicted(api)) == {"a", "b"})
