@@ -22,7 +22,7 @@ tls:
 # The fields of a Settings document. If aliases, resourceNames or takeOverNvidiaGpu are set here, pods
 # that use them are refused while the webhook is down, like any other GPU pod.
 settings: {}
-# PlacementPolicy and CardPolicy documents, without apiVersion. More may live in ConfigMaps of your own.
+# PlacementPolicy, CardPolicy and Queue documents, without apiVersion. More may live in ConfigMaps of your own.
 policies:
   - kind: PlacementPolicy
     name: default

@@ -105,3 +105,10 @@ def test_the_schema_accepts_the_examples(path):
 def test_the_schema_rejects_a_typo(body):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(yaml.safe_load(document("Placement", body)), PUBLISHED)
+
+
+def test_the_chart_takes_every_kind_and_every_setting():
+    values = json.loads((ROOT / "deploy" / "chart" / "values.schema.json").read_text())["properties"]
+    assert {*values["policies"]["items"]["properties"]["kind"]["enum"], "Settings"} == schema.KINDS.keys()
+    fields = {field.encode_name for field in msgspec.structs.fields(schema.Settings)}
+    assert values["settings"]["properties"].keys() >= fields - {"name"}
