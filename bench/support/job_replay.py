@@ -93,6 +93,7 @@ class Replay:
         self._binding: dict[int, list[tuple[objects.Pod, str]]] = {}  # by run, the binds that wait
         self._waits, self._lost = [math.nan] * len(jobs), 0
         self._now = self._next_tick = 0
+        self._serial = itertools.count(1)
 
     def run(self) -> Outcome:
         while self._events:
@@ -148,7 +149,10 @@ class Replay:
         if not (found := scheduler.make_room(self._now, tuple)):
             return False
         for pod, plan in found.plans:
-            assert scheduler.nominate(pod, records.Nomination(*plan.choice, expires=math.inf), plan)
+            nomination = records.Nomination(
+                *plan.choice, expires=next(self._serial)
+            )  # new, and never checked
+            assert scheduler.nominate(pod, nomination, plan)
         scheduler.note_evicted(found.victims, self._now)
         for run in {self._run_of[uid] for uid in found.victims} - self._evicted:
             self._evict(run)
