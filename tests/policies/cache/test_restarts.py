@@ -8,6 +8,7 @@ from gpuslice.api import objects
 from policies.api import policy_set, schema
 from policies.cache import last_good, namespaces, policy_informer, store
 from tests import fake_api
+from tests.extender import served
 from tests.policies.cache.test_store import config_map, in_force
 
 OLD, NEW = config_map("a", "p").data, config_map("a", "p", "binpack").data
@@ -78,5 +79,6 @@ def test_a_stopped_informer_ends_its_loops():
     api.tell_watches(fake_api.CUT)
     for thread in set(threading.enumerate()) - before:
         if not thread.name.startswith("Thread-"):  # those are the fake server's
+            served.until(lambda thread=thread: thread.ident)  # a thread is listed before it has started
             thread.join(30)
             assert not thread.is_alive(), thread.name
