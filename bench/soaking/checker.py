@@ -104,6 +104,10 @@ class Checker:
     def passed_over(self, waited: Collection[str]) -> set[str]:
         """Of the pods that `waited` when one room came free, those whose turn a pod behind them took."""
         served = [uid for uid in waited if uid in self._allocated]
+        if any(uid in self._shares and uid not in self._allocated for uid in waited):
+            return (
+                set()
+            )  # one was served and has finished, so its room came free only after the others' turns
         return {
             uid
             for uid in waited

@@ -116,3 +116,14 @@ def test_a_gang_that_is_bound_in_part_is_counted(judge, cards, partial):
 def test_a_team_is_below_its_guarantee_if_that_has_room_for_all_of_a_waiting_gang(judge, guarantee, below):
     judge.replace([member("alone", "a", size=1), member("1"), member("2")])
     assert judge.below_guarantee({"team": guarantee}) == ({"team"} if below else set())
+
+
+def test_a_pod_is_not_passed_over_for_room_that_came_free_only_later(judge):
+    judge.replace([pod("full", 4096, "b"), pod("first", 3000), pod("second", 4000), pod("third", 1000)])
+    for served in (
+        pod("first", 3000, "a"),
+        pod("third", 1000, "a"),
+        pod("first", 3000, "a", phase="Succeeded"),
+    ):
+        judge.see("MODIFIED", served)
+    assert judge.passed_over({"first", "second", "third"}) == set()
