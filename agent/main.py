@@ -25,9 +25,9 @@ from agent.model import cards, vendor
 from agent.model.limiters import Limiter
 from agent.node import events, files, kubelet, pod_cache
 from agent.node.state import NodeState
-from agent.prepare import enforcement
+from agent.prepare import enforcement, preload
 from gpuslice import errors
-from gpuslice.api import names
+from gpuslice.api import names, records
 from gpuslice.k8s import kube
 from gpuslice.server import addresses, healthz
 from policies.cache import policy_informer
@@ -61,6 +61,7 @@ def run(
     attaching: controller.Machine | None = None,
     handover: injector.Handover | None = None,
     by_variable: Callable[[], bool] = lambda: False,
+    preload_library: pathlib.Path | None = None,
 ) -> None:
     """With `totals_under`, the node's status shows the capacity that its cards have under those policies."""
     state = NodeState(pod_cache.NodePods(api, node), policies)
@@ -76,11 +77,16 @@ def run(
         operator_plugin=operator.is_enabled,
         pods=state.pods.live,
     )
-    limiters = make_means(state.rules_for, reporter)
+    limiters = _with_preload(
+        make_means(state.rules_for, reporter), state_dir, preload_library, state, reporter
+    )
     levels = enforcement.Levels(limiters, state.is_watched, warn=reporter.warn, by_variable=by_variable)
     state.card_filters = [others.withhold, *([handover.withhold] if handover else []), levels.label]
 
     # What the kubelet calls.
+    def read_again() -> None:
+        publisher.read()
+
     new_allocator = functools.partial(
         allocate.Allocator,
         node_kubelet,
@@ -89,17 +95,15 @@ def run(
         allocate.Timeouts(),
         levels,
         handover,
+        read_again,
     )
-    resources = [plugin.Plugin(paths, new_allocator)]
-    if attaching and handover:
-        resources.append(plugin.Plugin(paths, lambda: injector.DriverOnly(handover), plugin.DRIVER))
-    plugins = plugin.Plugins(resources)
+    plugins = _plugins(paths, new_allocator, handover if attaching else None)
 
     # The loops.
     def takes_pods() -> bool:
         return not (stopped.is_set() or plugins.not_ready() or operator.not_ready())
 
-    publisher = inventory.Publisher(
+    publisher: inventory.Publisher = inventory.Publisher(
         api, node, source, takes_pods, attaches=bool(attaching), handover=handover, state=state
     )
     judge = watchdog.Watchdog(api, reporter, state.policies)
@@ -144,6 +148,36 @@ def run(
             time.sleep(_TICK_SECONDS)
         if state.node:
             shutdown.drain(lambda: publisher.published_draining, state.pods.starting, lambda: _check(plugins))
+
+
+def _plugins(
+    paths: kubelet.Paths,
+    new_allocator: Callable[[], allocate.Allocator],
+    for_attaching: injector.Handover | None,
+) -> plugin.Plugins:
+    resources = [plugin.Plugin(paths, new_allocator)]
+    if for_attaching:
+        resources.append(plugin.Plugin(paths, lambda: injector.DriverOnly(for_attaching), plugin.DRIVER))
+    return plugin.Plugins(resources)
+
+
+def _with_preload(
+    means: Sequence[Limiter],
+    state_dir: pathlib.Path,
+    library: pathlib.Path | None,
+    state: NodeState,
+    reporter: events.Reporter,
+) -> Sequence[Limiter]:
+    """It ranks below the driver's limit. Without a library, earlier containers may still have files."""
+    directory = state_dir.absolute() / "preload"
+    if not (library or directory.exists()):
+        return means
+    place = sum(limiter.level == records.DRIVER for limiter in means)
+    return [
+        *means[:place],
+        preload.Preload(directory, library, lambda: state.usage, reporter.warn),
+        *means[place:],
+    ]
 
 
 def _check(plugins: plugin.Plugins) -> None:

@@ -24,6 +24,7 @@ SECOND_LANE = (
     "test_attach",
     "test_bad_days",
     "test_churn",
+    "test_gangs",
     "test_leftover_pods",
     "test_manifests",
     "test_migration",

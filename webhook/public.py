@@ -87,7 +87,7 @@ def request_to_other_tool(pod: pods.Pod, policies: policy_set.PolicySet) -> list
 
 
 def tool_of(resource: str, policies: policy_set.PolicySet) -> declarations.Dialect | None:
-    return dialects.enabled(policies.settings).by_resource.get(resource)
+    return dialects.enabled(policies.settings).dialect_of(resource)
 
 
 def is_nvidia_resource(resource: str) -> bool:

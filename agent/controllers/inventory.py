@@ -45,6 +45,7 @@ class Publisher:
         self._api = api
         self._name = node
         self._source = source
+        self._reading = threading.Lock()  # Allocate reads too
         self._serving = serving
         self._attaches = attaches
         self._handover = handover
@@ -106,7 +107,8 @@ class Publisher:
 
     def read(self) -> None:
         try:
-            self.state.detected = self._source.read()
+            with self._reading:
+                self.state.detected = self._source.read()
             self._problems.report(None)
         except cards.CardsError as error:
             self._problems.report(f"keeping the last good cards: {error}")

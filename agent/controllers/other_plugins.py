@@ -112,7 +112,9 @@ class OtherPlugins:
                 every, f"the node has the label {names.MOVED}=false; remove it to use the card"
             )
         for resource, uuids in sorted(served.items()):
-            meant = every if other_shares.may_be_any_card(resource, uuids) else uuids.intersection(every)
+            # A plugin that serves a card whole gives all of its MIG instances.
+            named = [card.uuid for card in reading.cards if {card.uuid, card.mig and card.mig.parent} & uuids]
+            meant = every if other_shares.may_be_any_card(resource, uuids) else named
             reasons |= dict.fromkeys(meant, f"another device plugin serves it as {resource}; {_HAND_OVER}")
         if not reasons:
             return reading

@@ -111,7 +111,7 @@ class UsageMonitor:
         self._watchdog.step(self.usage, live, time.monotonic())
 
     def _update(self, limiter: limiters.Limiter) -> None:
-        limiter.step(self._reading().cards, self._containers)
+        limiter.step([card for card in self._reading().cards if not card.mig], self._containers)
 
     def _note_unmeasured(self, reading: cards.Reading, answered: set[str]) -> None:
         before, now = self._state.watched_until, time.monotonic()

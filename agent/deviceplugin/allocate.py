@@ -44,7 +44,9 @@ class Allocator:
         patience: Timeouts,
         card_levels: enforcement.Levels | None = None,
         handover: injector.Handover | None = None,
+        read_again: Callable[[], None] = lambda: None,
     ) -> None:
+        self._read_again = read_again
         self._handover = handover
         self._levels = card_levels or enforcement.Levels()
         self._kubelet = node
@@ -83,6 +85,7 @@ class Allocator:
         except kubelet.KubeletError as error:
             raise allocations.Refusal(f"{error}; check the agent's --kubelet-dir and its mounts") from error
         starting = allocations.verify(device_ids, entries)
+        self._current({share.uuid for entry in starting for share in entry.grant.shares})
         for entry in starting:
             # The kubelet may have dropped its answer by now, and would start it without its limits.
             if self._pods.is_deleted(entry.uid):
@@ -90,6 +93,12 @@ class Allocator:
             if self._handover:
                 self._handover.before_start(entry.grant)
         self._levels.before_start(allocations.widest(device_ids, starting))
+
+    def _current(self, uuids: set[str]) -> cards.Reading:
+        """A card may have been partitioned anew since the last poll, and its device nodes given to others."""
+        if any(card.mig and card.uuid in uuids for card in self._reading().cards):
+            self._read_again()
+        return self._reading()
 
     def _attempt(self, *, settled: bool) -> allocations.Grant:
         listed = self._kubelet.listed()
@@ -133,7 +142,7 @@ class Allocator:
     def _grant(
         self, found: identity.Admitted, view: pod_views.View, entries: list[allocations.Entry]
     ) -> allocations.Grant:
-        reading = self._reading()
+        reading = self._current(allocations.placed_cards(found.pod))
         grant = capacity_check.grant(
             found.pod,
             found.container,

@@ -35,6 +35,10 @@ class Edits(records.Value, frozen=True):
     def card_nodes(self) -> set[str]:
         return set(filter(container_edits.CARD_NODE.fullmatch, map(_path, self.device_nodes)))
 
+    @property
+    def cap_nodes(self) -> set[str]:
+        return {path for path in map(_path, self.device_nodes) if path.startswith(container_edits.CAP_NODE)}
+
 
 class Device(records.Value, frozen=True):
     name: str | int
@@ -105,7 +109,10 @@ def derive(source: Spec, cards: Sequence[records.Card]) -> bytes:
     # Also keeps NVIDIA's runtime from acting on the variable after CDI has served the container.
     void = {"env": [f"{names.VISIBLE_DEVICES}={names.NO_DEVICES}"]}
     devices = [{"name": names.DRIVER_ONLY, "containerEdits": void}] + [
-        {"name": card.uuid, "containerEdits": {**void, "deviceNodes": [nodes[path]]}}
+        {
+            "name": card.uuid,
+            "containerEdits": {**void, "deviceNodes": [nodes[path], *_caps(card, nodes[path])]},
+        }
         for card in cards
         if (path := container_edits.node_of(card) or "") in nodes
     ]
@@ -128,6 +135,15 @@ def store(path: pathlib.Path, content: bytes | None) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         files.write_atomically(path, content)
         log.info("wrote the CDI spec %s", path)
+
+
+def _caps(card: records.Card, of_parent: _Object) -> list[_Object]:
+    """The source may be older than the instance. Its nodes lie below the same root as its card's."""
+    root = str(of_parent.get("hostPath", "")).removesuffix(_path(of_parent))
+    return [
+        {"path": path, **({"hostPath": root + path} if root else {})}
+        for path in container_edits.cap_nodes_of(card)
+    ]
 
 
 def _read(path: pathlib.Path) -> Spec | None:

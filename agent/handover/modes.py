@@ -33,6 +33,7 @@ def nvidia_spec(node: node_facts.Node, cards: Sequence[records.Card]) -> contain
 
 def derived_spec(node: node_facts.Node, cards: Sequence[records.Card]) -> container_edits.ContainerEdits:
     found = _resolve_for_driver(node, cdi.MANAGEMENT_KIND, "all")
+    _check_caps(cards)
     for card in cards:
         if container_edits.node_of(card) not in found.device.container_edits.card_nodes:
             raise ModeError(
@@ -49,6 +50,7 @@ def driver_mount(node: node_facts.Node, cards: Sequence[records.Card]) -> contai
         raise ModeError(f"the driver's directory {node.driver_dir} has no lib64/libcuda.so")
     if container_edits.UNIFIED_MEMORY not in node.facts.shared_nodes:
         raise ModeError(f"the node has no {container_edits.UNIFIED_MEMORY} yet, which CUDA needs")
+    _check_caps(cards)
     mounts = [container_edits.Mount(node_facts.DRIVER_MOUNT, node.driver_dir, read_only=True)]
     if node.facts.has_vulkan:
         source = posixpath.join(node.driver_dir, node_facts.VULKAN)
@@ -105,6 +107,18 @@ def _check_device(node: node_facts.Node, card: records.Card) -> None:
             f"{found.spec.path} gives card {card.uuid} as {given}, and the driver has it as {wanted}, "
             f"{_REGENERATE}"
         )
+    caps = set(container_edits.cap_nodes_of(card))
+    if found and caps and found.device.container_edits.cap_nodes != caps:
+        raise ModeError(f"{found.spec.path} has other device nodes for instance {card.uuid}, {_REGENERATE}")
+
+
+def _check_caps(cards: Sequence[records.Card]) -> None:
+    """Only NVIDIA's own toolkit can do without them."""
+    for card in cards:
+        if card.mig and card.mig.caps is None:
+            raise ModeError(
+                f"/proc/driver/nvidia-caps/mig-minors names no device nodes for instance {card.uuid}"
+            )
 
 
 def _resolve_for_driver(node: node_facts.Node, kind: str, name: str) -> cdi.Resolved:
@@ -129,6 +143,7 @@ def _from_our_spec(node: node_facts.Node, devices: Sequence[str]) -> container_e
 
 def _device_specs(node: node_facts.Node, cards: Sequence[records.Card]) -> tuple[container_edits.Device, ...]:
     own = [path for card in cards if (path := container_edits.node_of(card))]
+    own += [path for card in cards for path in container_edits.cap_nodes_of(card)]
     paths = [*own, *node.facts.shared_nodes] if own or not cards else []
     return tuple(
         container_edits.Device(path, posixpath.join(node.facts.dev_root, path[1:])) for path in paths

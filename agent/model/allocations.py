@@ -33,6 +33,7 @@ class Grant(records.Value, frozen=True, omit_defaults=False):
     for_another: bool = False  # it is an attach pod's, whose own container gets no card
     handover: str = ""  # the mode in which `edits` were made
     edits: container_edits.ContainerEdits = container_edits.ContainerEdits()
+    read_only: tuple[str, ...] = ()  # of the `mounts`, by the path in the container
 
 
 NOTHING = Grant()
@@ -81,7 +82,7 @@ def variables(grant: Grant) -> dict[str, str]:
 
 def all_edits(grant: Grant) -> container_edits.ContainerEdits:
     """The share's variables and mounts, with what the node needs to give the container its cards."""
-    mounts = tuple(container_edits.Mount(*paths) for paths in grant.mounts)
+    mounts = tuple(container_edits.Mount(*paths, paths[0] in grant.read_only) for paths in grant.mounts)
     return container_edits.ContainerEdits(tuple(variables(grant).items()), mounts) + grant.edits
 
 

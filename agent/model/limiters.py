@@ -26,6 +26,7 @@ class Edits(NamedTuple):
 
     variables: Mapping[str, str] = types.MappingProxyType({})
     mounts: Mapping[str, str] = types.MappingProxyType({})  # the node's path, by the path in the container
+    read_only: frozenset[str] = frozenset()  # of those paths in the container
 
 
 class Limiter(Protocol):

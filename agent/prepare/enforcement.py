@@ -2,7 +2,7 @@
 
 import posixpath
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import msgspec
 
@@ -32,17 +32,19 @@ class Levels:
         self.means = strongest_first
         self._watched = watched
         self._patience_seconds = patience_seconds
+        self._instances: Collection[str] = ()
         self._last: tuple[object, cards.Reading] | None = None
 
     def of(self, uuid: str) -> tuple[str, ...]:
-        found = tuple(limiter.level for limiter in self.means if limiter.covers(uuid))
+        found = tuple(limiter.level for limiter in self._means_for([uuid]) if limiter.covers(uuid))
         return (*found, records.WATCHED) if self._watched(uuid) else found
 
     def label(self, reading: cards.Reading) -> cards.Reading:
         """The reading with each card's levels. It is the same object for as long as nothing changes."""
+        self._instances = {card.uuid for card in reading.cards if card.mig}
         levels = [self.of(card.uuid) for card in reading.cards]
         # A limit is put in place when the kubelet calls, so a limited card needs that call.
-        starting = any(limiter.starting(card.uuid) for limiter in self.means for card in reading.cards)
+        starting = self._starting([card.uuid for card in reading.cards])
         by_variable = self._by_variable() and not starting
         last = self._last
         if last is None or last[0] != (reading, levels, by_variable):
@@ -82,14 +84,20 @@ class Levels:
             wanted=_frameworks(pod),
             own=[variable.name for variable in known.env],
             unseen=bool(known.env_from),
-            limited=records.DRIVER in additions,
+            limited=records.has_level(additions, records.HARD),
         )
+        variables |= framework_env.fractions(grant.shares, found, additions, _frameworks(pod))
         mounts: dict[str, str] = {}
         for added in additions.values():
             variables |= added.variables
             mounts |= added.mounts
+        read_only = sorted(path for added in additions.values() for path in added.read_only)
         return msgspec.structs.replace(
-            grant, variables=tuple(variables.items()), mounts=tuple(mounts.items()), means=tuple(additions)
+            grant,
+            variables=tuple(variables.items()),
+            mounts=tuple(mounts.items()),
+            means=tuple(additions),
+            read_only=tuple(read_only),
         )
 
     def before_start(self, grant: allocations.Grant) -> None:
@@ -100,6 +108,13 @@ class Levels:
     def stop(self) -> None:
         for limiter in self.means:
             limiter.stop()
+
+    def _means_for(self, uuids: Sequence[str]) -> Sequence[limiters.Limiter]:
+        """No limiter is known to work within a MIG instance."""
+        return () if any(uuid in self._instances for uuid in uuids) else self.means
+
+    def _starting(self, uuids: Sequence[str]) -> bool:
+        return any(limiter.starting(uuid) for uuid in uuids for limiter in self._means_for([uuid]))
 
     def _can_share(self, left_out: records.LeftOut, found: Sequence[records.Card]) -> bool:
         """Whether a limiter lets containers share this card, although it admits only one process."""
@@ -114,8 +129,10 @@ class Levels:
         self, pod: objects.Pod, container: pod_cache.Container, shares: Sequence[records.Share], required: str
     ) -> dict[str, limiters.Edits]:
         own_paths = {posixpath.normpath(mount.mount_path) for mount in container.volume_mounts}
-        found = {}
-        for limiter in self.means:
+        found: dict[str, limiters.Edits] = {}
+        for limiter in self._means_for([share.uuid for share in shares]):
+            if limiter.level == records.PRELOAD != required and records.DRIVER in found:
+                continue  # the driver needs nothing in the container's processes
             given = limiter.equip(shares)
             if given is not None and own_paths.isdisjoint(given.mounts):
                 found[limiter.level] = given
@@ -131,16 +148,28 @@ class Levels:
                 problem = f"level {limiter.level} is down: {obstacle}"
             else:
                 continue
-            if limiter.level == required:
+            if (
+                required
+                and not records.has_level(found, required)
+                and self._is_last_hope(limiter, required, shares)
+            ):
                 raise allocations.Refusal(problem)
             self._warn(pod, NOT_HELD, f"Container {container.name} starts without a limit: {problem}")
         return found
 
+    def _is_last_hope(
+        self, limiter: limiters.Limiter, required: str, shares: Sequence[records.Share]
+    ) -> bool:
+        """Whether it would give the required level, and no weaker limiter can."""
+        weaker = self.means[self.means.index(limiter) + 1 :]
+        others = [other.level for other in weaker if all(other.covers(share.uuid) for share in shares)]
+        return records.has_level([limiter.level], required) and not records.has_level(others, required)
+
     def _wait_for(self, level: str, shares: Sequence[records.Share]) -> None:
         deadline = time.monotonic() + self._patience_seconds
         while True:
-            lacking = [share.uuid for share in shares if level and level not in self.of(share.uuid)]
-            starting = any(limiter.starting(share.uuid) for limiter in self.means for share in shares)
+            lacking = [share.uuid for share in shares if not records.has_level(self.of(share.uuid), level)]
+            starting = self._starting([share.uuid for share in shares])
             if not (lacking or starting) or time.monotonic() >= deadline:
                 break
             time.sleep(_PAUSE_SECONDS)

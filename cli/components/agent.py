@@ -47,6 +47,9 @@ _directory = functools.partial(click.option, type=_PATH, metavar="DIR")
     metavar="FILE",
     help="Exists if NVIDIA_VISIBLE_DEVICES alone gave a container the node's cards.",
 )
+@click.option(
+    "--preload-library", type=_PATH, metavar="FILE", help="HAMi-core's libvgpu.so, for the level preload."
+)
 @click.option("--attach", is_flag=True, help="Attach cards to running containers. Needs privilege.")
 @click.option("--pod", metavar="NAME", help="The agent's pod, which owns its usage report.")
 @options.namespace

@@ -25,7 +25,15 @@ _MOST_CHANGES = 3
 _MOST_ENDED = 8
 _AGENT_FAULTS = ("agent_away", "draining", "totals_behind", "bad_inventory")
 _SHORTAGES = ("no_memory", "no_core", "crowded", "no_combination", "other_namespace", "bad_placement")
-_CURED_BY_ENDS = (*_SHORTAGES, "linked_in_use", "over_quota", "queue_limit", node_filters.RESOURCE)
+_CURED_BY_ENDS = (
+    *_SHORTAGES,
+    "linked_in_use",
+    "replica",
+    "core_quota",
+    "over_quota",
+    "queue_limit",
+    node_filters.RESOURCE,
+)
 _CHOICES = {
     "models": names.MODELS,
     "exclude_models": names.EXCLUDE_MODELS,
@@ -119,6 +127,10 @@ def _of_the_choices(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterat
                     change,
                     case.with_intent(replace(intent, select=replace(intent.select, **{field: ()}))),
                 )
+    if intent.replicas == "apart":
+        text, patch = f"set the annotation {names.REPLICAS}: prefer-apart", {names.REPLICAS: "prefer-apart"}
+        change = Change(text, {"metadata": {"annotations": patch}})
+        yield Remedy("replicas", 0.4, change, case.with_intent(replace(intent, replicas="prefer-apart")))
     if intent.linked:
         change = Change(
             f"remove the annotation {names.LINKS}", {"metadata": {"annotations": {names.LINKS: None}}}

@@ -84,6 +84,8 @@ agent:
   nodeTotals: false
   # Gives the agent SYS_ADMIN and the node's cgroups, which the driver's hard memory limit needs.
   driverLimits: true
+  # Lets the agent see MIG instances under NVIDIA's container toolkit. It gives the agent SYS_ADMIN.
+  mig: false
   # Lets agents evict pods, which a policy's `enforce: evict` needs. RBAC cannot limit that to an agent's own node.
   mayEvict: true
   # A directory on each node with a cards.yaml, to simulate those cards in place of real ones.
@@ -106,6 +108,13 @@ autoscaling:
   # The kinds of GPU node that Cluster Autoscaler or Karpenter can add, each like
   # {nodeSelector: {pool: a10}, cards: 4, model: NVIDIA A10, memory: 23028Mi}. `memory` is that of one card.
   nodeGroups: []
+
+# A hard memory limit on drivers before r615, through HAMi-core's libvgpu.so. Name an image that has the library, `sh`
+# and `cp`, or the file on each node. The agent gets DAC_OVERRIDE and FOWNER, to remove what containers leave behind.
+preload:
+  image: ""
+  pathInImage: /k8s-vgpu/lib/nvidia/libvgpu.so
+  hostPath: ""
 
 # The pod on each GPU node that runs NVIDIA's MPS daemons for the cards that a CardPolicy puts under MPS.
 mps:

@@ -88,17 +88,21 @@ class Placer:
         """The cards behind a finite cost. Nothing may have changed since `costs` gave it."""
         node = self._fleet.nodes[row]
         shares: dict[str, list[records.Share]] = {}
-        raised, exclusive = {}, []
+        raised, exclusive, parts = {}, [], {}
         chosen = zip(demand.parts, self._cache[demand].cards[:, row].tolist(), strict=True)
         for part, position in sorted(chosen, key=lambda pair: pair[0].position):
             card, size_mib, limit, *_ = node.cards[position]
             memory_mib = pod_requests.memory_on([part.ask], size_mib)
             shares.setdefault(part.container, []).append(records.Share(card.uuid, memory_mib, part.ask.core))
             exclusive += [card.uuid] * part.ask.exclusive
+            if card.mig:
+                parts[card.uuid] = card.part
             if limit.memory_mib > card.memory_mib or limit.core > pod_allocations.WHOLE_CORE:
                 raised[card.uuid] = records.Limit(limit.memory_mib, limit.core)
         containers = {name: tuple(its_shares) for name, its_shares in shares.items()}
-        placement = records.Placement(containers, demand.policy, raised, demand.level, tuple(exclusive))
+        placement = records.Placement(
+            containers, demand.policy, raised, demand.level, tuple(exclusive), parts=parts
+        )
         return pod_info.Choice(self._fleet.names[row], placement)
 
     def _fit(

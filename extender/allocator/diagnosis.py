@@ -54,10 +54,14 @@ def _obstacles(
     enough = cards.sum(axis=0) >= count
     cards &= view.size_mib <= part.largest_card_mib
     yield Reason.OVER_LIMIT, enough & (cards.sum(axis=0) < count)
-    if demand.within_limit:
-        enough = cards.sum(axis=0) >= count
-        cards &= view.accepted_by([demand.within_limit])
-        yield Reason.QUEUE_LIMIT, enough & (cards.sum(axis=0) < count)
+    for reason, selector in (
+        (Reason.QUEUE_LIMIT, demand.within_limit),
+        (Reason.CORE_QUOTA, demand.within_core_quota),
+    ):
+        if selector:
+            enough = cards.sum(axis=0) >= count
+            cards &= view.accepted_by([selector])
+            yield reason, enough & (cards.sum(axis=0) < count)
     linked = demand.linked and count > 1
     if linked:
         yield Reason.NO_LINK, topology.most_linked(view, cards) < count
@@ -66,6 +70,7 @@ def _obstacles(
         (Reason.WITHDRAWN, ~view.withdrawn),
         (Reason.UNHEALTHY, view.open),
         (Reason.OTHER_NAMESPACE, view.admits(demand.namespace)),
+        (Reason.REPLICA, view.accepted_by([demand.no_replica] if demand.no_replica else [])),
         (Reason.NO_MEMORY, has_enough[node_arrays.MEMORY]),
         (Reason.NO_CORE, has_enough[node_arrays.CORE]),
         (Reason.CROWDED, has_enough[node_arrays.CONTAINERS]),

@@ -16,6 +16,7 @@ from gpuslice.api import records
 NO_FIT = np.inf
 UNDECIDED = np.nan
 _GROWTH = 1e6  # outweighs any strategy's cost
+_REPLICA = 2 * topology.OFF_NVLINK
 
 
 class Need(NamedTuple):
@@ -34,8 +35,8 @@ def needs_of(view: node_arrays.View, demand: pod_requests.Demand) -> list[Need]:
     allowed = view.open & view.accepted_by(demand.selectors)
     if demand.namespace:
         allowed &= view.admits(demand.namespace)
-    if demand.within_limit or demand.not_kept:
-        allowed &= view.accepted_by([select for select in (demand.within_limit, demand.not_kept) if select])
+    if narrowing := demand.narrowing:
+        allowed &= view.accepted_by(narrowing)
     needs: dict[tuple[records.Ask, int], Need] = {}
     for ask, largest_card_mib in {(part.ask, part.largest_card_mib) for part in demand.parts}:
         amount = amount_of(view, ask)
@@ -71,11 +72,13 @@ def fit(
     fits = np.ones(nodes, dtype=bool)
     cards = np.zeros((len(needs), nodes), dtype=np.intp)
     taken: list[node_arrays.Flags] = []
+    replicas = _REPLICA * view.count_in(demand.replica_cards) if demand.replica_cards else None
     for index, (part, need) in enumerate(zip(demand.parts, needs, strict=True)):
         left = _least([free_by_stage[stage] for stage in part.stages]) - need.amount
         after = np.minimum(free, left) if len(demand.stages) > 1 else left
         usable = need.fits_alone & (left >= 0).all(axis=0) & _arranged(view, demand, needs, taken)
         cost = strategy.card_cost(view, free, after)
+        cost = cost if replicas is None else cost + replicas
         if len(demand.stages) - 1 not in part.stages:
             # An init container should reuse its pod's room, since more would be held for the pod's life.
             cost = cost + _GROWTH * (strategies.card_fill(view, after) - strategies.card_fill(view, free))
@@ -89,6 +92,8 @@ def fit(
             free_by_stage[stage] = free_by_stage[stage] - need.amount * taken[-1]
         free = _least(free_by_stage)
     terms = np.atleast_2d(strategy.node_cost(view, free, demand))
+    if replicas is not None:
+        terms[0] += (replicas * np.logical_or.reduce(taken)).sum(axis=0)
     if demand.linked or (view.linked and demand.width > 1):
         unlinked = _unlinked(view, demand, cards)
         terms[0] += topology.OFF_NVLINK * unlinked

@@ -65,7 +65,9 @@ class Accounts:
         self.version = fleet.version
         self._kinds = tuple(kind for kind in fleet.kinds if kind.size_mib and fleet.sizes[kind.size_mib])
         memory_mib = sum(size * count for size, count in fleet.sizes.items())
-        self.cluster = Usage(fleet.card_count, memory_mib, fleet.card_count * pod_allocations.WHOLE_CORE)
+        self.cluster = Usage(
+            fleet.physical_cards, memory_mib, fleet.physical_cards * pod_allocations.WHOLE_CORE
+        )
         self._guarantees: dict[str, Bound] = {}
 
     def queue_of(self, namespace: str) -> schema.Queue:
@@ -78,7 +80,7 @@ class Accounts:
         return self._used.get(queue.name, Usage())
 
     def held_by(self, claim: pod_info.Claim) -> Usage:
-        memory_mib, core, _ = pod_allocations.total((claim.cards or {}).values())
+        memory_mib, core, _ = claim.counted
         return Usage(claim.cards_held(self._ledger.card_sizes(claim.node)), memory_mib, core)
 
     def need(self, demand: pod_requests.Demand) -> Usage:
@@ -178,18 +180,15 @@ def _check(queue: schema.Queue, used: Usage, need: Usage, bound: Bound) -> None:
 def _needs(demand: pod_requests.Demand, kinds: tuple[node_arrays.Kind, ...]) -> dict[int, Usage]:
     """By the size of each suitable card."""
     stages = [[part.ask for part in demand.parts if n in part.stages] for n in range(len(demand.stages))]
+    # Of kinds of one size, the largest part of a physical card counts.
     sizes = {
-        kind.size_mib
-        for kind in kinds
-        if all(map(kind.suits, demand.selectors))
-        and any(kind.suits(part.ask.select) and part.ask.memory_mib <= kind.size_mib for part in demand.parts)
+        kind.size_mib: kind.part for kind in sorted(kinds, key=lambda kind: kind.part) if demand.may_use(kind)
     }
 
     def of(ask: records.Ask, size: int) -> Usage:
         memory_mib = pod_requests.memory_on([ask], size)
-        return Usage(
-            1 if ask.exclusive else pod_info.part_of_card(memory_mib, ask.core, size), memory_mib, ask.core
-        )
+        cards = 1 if ask.exclusive else pod_info.part_of_card(memory_mib, ask.core, size)
+        return Usage(cards * sizes[size], memory_mib, pod_info.core_of_card(ask.core, sizes[size]))
 
     by_stage = {size: [total(of(ask, size) for ask in asks) for asks in stages] for size in sorted(sizes)}
     return {size: Usage(*map(max, zip(*usages, strict=True))) for size, usages in by_stage.items()}

@@ -25,12 +25,21 @@ def within(
     sizes = sorted(filter(None, ledger.fleet().sizes)) or [0]
     stages = [[part.ask for part in demand.parts if n in part.stages] for n in range(len(demand.stages))]
 
-    def need(card_mib: int) -> pod_allocations.CardAmount:
+    def need(card_mib: int, part: float = 1) -> pod_allocations.CardAmount:
         memory = max(pod_requests.memory_on(asks, card_mib) for asks in stages)
-        return pod_allocations.CardAmount(memory, max(sum(ask.core for ask in asks) for asks in stages))
+        core = max(sum(pod_info.core_of_card(ask.core, part) for ask in asks) for asks in stages)
+        return pod_allocations.CardAmount(memory, core)
 
-    used = ledger.granted(namespace, uid)
-    _check(need(sizes[0]), used, namespace, policy)
+    used, fleet = ledger.granted(namespace, uid), ledger.fleet()
+    instances = [kind for kind in fleet.kinds if fleet.parts[kind.part] and demand.may_use(kind)]
+    _check(need(sizes[0], min((kind.part for kind in instances), default=1)), used, namespace, policy)
+    if (
+        instances
+        and policy.quota.core is not None
+        and need(0).core > (left := max(policy.quota.core - used.core, 0))
+    ):
+        models = sorted({kind.model for kind in instances if need(0, kind.part).core <= left})
+        demand = msgspec.structs.replace(demand, within_core_quota=records.Selector(models=tuple(models)))
     if policy.quota.memory is None:
         return demand
     left = policy.quota.memory - used.memory_mib
@@ -43,8 +52,7 @@ def within(
 def check(claim: pod_info.Claim, policy: schema.PlacementPolicy, ledger: ledgers.Ledger) -> None:
     """Checks the cards that were chosen, whose amounts are now exact."""
     if claim.cards:
-        need = pod_allocations.total(claim.cards.values())
-        _check(need, ledger.granted(claim.namespace), claim.namespace, policy)
+        _check(claim.counted, ledger.granted(claim.namespace), claim.namespace, policy)
     if claim.attachment:
         _check_attached(claim, claim.attachment, policy, ledger)
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from extender.allocator import allocate, diagnosis, kept_room, queues, quotas
+from extender.allocator import allocate, diagnosis, kept_room, queues, quotas, replicas
 from extender.cache import ledgers
 from extender.framework import node_arrays, node_info, pod_info, pod_requests
 from extender.score import forecasts
@@ -129,10 +129,12 @@ class Snapshot:
         return earlier if earlier and earlier.policies is policies else pod_requests.resolve(pod, policies)
 
     def within_quota(self, request: pod_requests.Request) -> pod_requests.Request:
-        """Narrowed to the cards that its quota, its queue's limit and the room kept for others leave it."""
+        """Narrowed to the cards that its quota, its queue's limit, its replicas and kept room leave it."""
         metadata, queue = request.pod.metadata, request.queue
         demand = self.kept.narrow(request, self.accounts) if self.kept else request.demand
         demand = quotas.within(demand, metadata.namespace, request.policy, self.ledger, metadata.uid)
+        if request.replicas != "any":
+            demand = replicas.apart(demand, request, self.ledger)
         if queue.limit != _NO_LIMIT and demand.parts:
             own = self.ledger.claims.get(metadata.uid)
             held = self.accounts.held_by(own) if own else queues.Usage()

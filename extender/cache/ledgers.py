@@ -77,8 +77,8 @@ class Ledger:
     def granted(self, namespace: str, except_uid: str | None = None) -> pod_allocations.CardAmount:
         """The sum of what a namespace's pods hold."""
         total = self._granted.get(namespace, pod_allocations.CardAmount())
-        if except_uid in self.claims and (own := self.claims[except_uid].cards):
-            return pod_allocations.CardAmount(*map(int.__sub__, total, pod_allocations.total(own.values())))
+        if except_uid in self.claims and (own := self.claims[except_uid]).cards:
+            return pod_allocations.CardAmount(*map(int.__sub__, total, own.counted))
         return total
 
     def cards_held(self) -> dict[str, float]:
@@ -167,7 +167,7 @@ class Ledger:
         if not claim.cards:
             return
         memory_mib, core, containers = self.granted(claim.namespace)
-        for load in claim.cards.values():
+        for load in [claim.counted] if claim.parts else claim.cards.values():
             memory_mib += sign * load.memory_mib
             core += sign * load.core
             containers += sign * load.containers

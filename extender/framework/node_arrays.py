@@ -36,12 +36,13 @@ class Kind(NamedTuple):
     limit_core: int = 0
     levels: tuple[str, ...] = ()
     by_variable: bool = False
+    part: float = 1  # of a physical card
 
     def suits(self, selector: records.Selector) -> bool:
         return (
             selection.accepts_model(selector, self.model)
             and selection.accepts_size(selector, self.size_mib)
-            and selector.level in ("", *self.levels)
+            and records.has_level(self.levels, selector.level)
             and self.by_variable >= selector.by_variable
         )
 
@@ -121,6 +122,13 @@ class View:
         self._cells = [*self._cells[-2:], (free, found)]
         return found
 
+    def count_in(self, uuids: Sequence[str]) -> Floats:
+        """How often each card is named."""
+        counts, found = collections.Counter(uuids), np.zeros(self.size_mib.shape)
+        for count in set(counts.values()):
+            found += count * self._among([uuid for uuid in counts if counts[uuid] == count])
+        return found
+
     def _among(self, uuids: Sequence[str]) -> Flags:
         return np.isin(self._uuid, [self._fleet.uuids.get(selection.uuid_key(uuid), -1) for uuid in uuids])
 
@@ -135,6 +143,7 @@ class Fleet:
         self.uuids: dict[str, int] = {}
         self.owners = {"": 0}
         self.card_count = 0
+        self.parts: collections.Counter[float] = collections.Counter()  # of the MIG instances there now
         self.sizes: collections.Counter[int] = collections.Counter()  # of the cards that are there now
         self.linked = False
         self.version = 1
@@ -152,6 +161,10 @@ class Fleet:
             {name: value.copy() for name, value in vars(self).items() if hasattr(value, "copy")}
         )
         return twin
+
+    @property
+    def physical_cards(self) -> float:
+        return self.card_count - sum((1 - part) * count for part, count in self.parts.items())
 
     def rows(self, names: Sequence[str]) -> Indexes:
         return np.fromiter(map(self._rows.get, names, itertools.repeat(UNKNOWN_NODE)), np.intp, len(names))
@@ -203,6 +216,9 @@ class Fleet:
         if before != after:
             self.sizes.update(after)
             self.sizes -= collections.Counter(before)
+        if self.parts or any(state.card.mig for state in node.cards):
+            self.parts.update(state.card.part for state in node.cards if state.card.mig)
+            self.parts -= collections.Counter(state.card.part for state in old_cards if state.card.mig)
         self.nodes[row] = node
         self.version += 1
         self.changed[row] = self.version
@@ -245,7 +261,9 @@ class Fleet:
     def _fields(self, state: CardState, *, usable: bool) -> list[int]:
         card, size_mib, limit, used, withdrawn, owner = state
         self.linked |= card.nvlink is not None or card.numa is not None
-        kind = Kind(card.model, size_mib, limit.memory_mib, limit.core, card.levels, card.by_variable)
+        kind = Kind(
+            card.model, size_mib, limit.memory_mib, limit.core, card.levels, card.by_variable, card.part
+        )
         fields = [0] * View.FIELDS
         fields[_UUID] = self.uuids.setdefault(selection.uuid_key(card.uuid), next(self._serial))
         fields[_KIND] = self.kinds.setdefault(kind, len(self.kinds))

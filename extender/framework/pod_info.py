@@ -42,6 +42,17 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     lent: bool = False
     extended: tuple[tuple[str, int], ...] = ()  # its resources of other device plugins
     shares: tuple[records.Share, ...] = ()  # of the running pod, where several containers have some
+    parts: tuple[tuple[str, float], ...] = ()  # as in `records.Placement`
+    workload: str = ""  # equal for the replicas of one workload in a namespace, and empty for a bare pod
+
+    @property
+    def counted(self) -> pod_allocations.CardAmount:
+        """On all of its cards together, as quotas and queues count it."""
+        loads, parts = self.cards or {}, dict(self.parts)
+        return pod_allocations.total(
+            load._replace(core=core_of_card(load.core, parts[uuid])) if uuid in parts else load
+            for uuid, load in loads.items()
+        )
 
     @property
     def memory_mib(self) -> int:
@@ -50,19 +61,42 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
 
     def cards_held(self, sizes: Mapping[str, int]) -> float:
         """As queues count them. `sizes` has the MiB of the node's cards, by UUID."""
+        parts = dict(self.parts)
         held = sum(
-            1 if load.containers == pod_allocations.ALL_CONTAINERS else part_of_card(*load[:2], sizes[uuid])
+            parts.get(uuid, 1)
+            * (
+                1
+                if load.containers == pod_allocations.ALL_CONTAINERS
+                else part_of_card(*load[:2], sizes[uuid])
+            )
             for uuid, load in (self.cards or {}).items()
             if uuid in sizes
         )
         shares = (share for share in self.shares if share.uuid in sizes)
         return max(
-            held, sum(part_of_card(share.memory_mib, share.core, sizes[share.uuid]) for share in shares)
+            held,
+            sum(
+                parts.get(share.uuid, 1) * part_of_card(share.memory_mib, share.core, sizes[share.uuid])
+                for share in shares
+            ),
         )
 
 
 def part_of_card(memory_mib: int, core: int, card_mib: int) -> float:
     return min(max(memory_mib / max(card_mib, 1), core / pod_allocations.WHOLE_CORE), 1)
+
+
+def core_of_card(core: int, part: float) -> int:
+    """A MIG instance's compute as a percent of its card. Rounded down, so that all of them are one card."""
+    return max(int(core * part), min(core, 1))
+
+
+def workload_of(pod: objects.Metadata) -> str:
+    """A Deployment's is the same across a rollout, although its ReplicaSets differ."""
+    if not (owner := pod.controller):
+        return ""
+    revision = pod.labels.get("pod-template-hash") or pod.labels.get("rollouts-pod-template-hash")
+    return sys.intern(f"{owner.kind}/{owner.name.removesuffix(f'-{revision}') if revision else owner.name}")
 
 
 def of_placed(pod: objects.Pod, node: str, placement: records.Placement) -> Claim:
@@ -115,6 +149,8 @@ def of_held(
         objects.seconds(ends_by) if ends_by else 0,
         placement.lent,
         pod_allocations.extended_request(pod.spec),
+        parts=tuple(placement.parts.items()),
+        workload=workload_of(metadata) if cards else "",
     )
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, get_args
 
 import msgspec
 
@@ -17,6 +17,7 @@ DEFAULT_STRATEGY: records.Strategy = "least-waste"
 _TYPICAL_CARD_MIB = 24 * 1024  # only to order asks in MiB among those in percent
 _NOTHING = records.Intent({})
 _NO_LIMITS = schema.Limits()
+_REPLICAS = get_args(records.Replicas)
 
 
 class Unplaceable(Exception):
@@ -79,6 +80,14 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
     # What the cluster's state rules out. These stand apart from `selectors`, to have reasons of their own.
     within_limit: records.Selector | None = None
     not_kept: records.Selector | None = None
+    within_core_quota: records.Selector | None = None
+    no_replica: records.Selector | None = None
+    replica_cards: tuple[str, ...] = ()  # those that it would rather not share, once for each replica there
+
+    @property
+    def narrowing(self) -> list[records.Selector]:
+        every = (self.within_limit, self.not_kept, self.within_core_quota, self.no_replica)
+        return [selector for selector in every if selector]
 
     @property
     def running_asks(self) -> list[records.Ask]:
@@ -88,8 +97,10 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
 
     @property
     def names_cards(self) -> bool:
-        selectors = (*self.selectors, *(part.ask.select for part in self.parts))
-        return bool(self.not_kept) or any(selector.uuids or selector.exclude_uuids for selector in selectors)
+        selectors = (*self.selectors, *self.narrowing, *(part.ask.select for part in self.parts))
+        return bool(self.replica_cards) or any(
+            selector.uuids or selector.exclude_uuids for selector in selectors
+        )
 
     @property
     def level(self) -> str:
@@ -104,6 +115,12 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
     @property
     def max_cards(self) -> int:
         return self.width if self.arrangement == "together" else len(self.parts)
+
+    def may_use(self, kind: node_arrays.Kind) -> bool:
+        """Whether one of its parts would fit an empty card of this kind."""
+        return all(map(kind.suits, self.selectors)) and any(
+            kind.suits(part.ask.select) and part.ask.memory_mib <= kind.size_mib for part in self.parts
+        )
 
     def for_feasibility(self) -> "Demand":
         """The strategy only chooses among fits, so the quickest will do to learn whether there is one."""
@@ -124,6 +141,7 @@ class Request(NamedTuple):
     policy: schema.PlacementPolicy
     policies: policy_set.PolicySet  # those that were in force
     queue: schema.Queue = policy_set.NO_QUEUE
+    replicas: records.Replicas = "any"
 
 
 def takes_whole_card(memory: _Amount, core: int, card_memory: _Amount) -> bool | node_arrays.Flags:
@@ -147,8 +165,20 @@ def parts_of(intent: records.Intent, stages: pod_allocations.Stages) -> tuple[Pa
         size = max(ask.memory_mib / _TYPICAL_CARD_MIB, ask.memory_percent / 100, ask.core / 100)
         return len(stages) - 1 not in part.stages, -size, -ask.core
 
+    def usable(ask: records.Ask, count: int) -> records.Ask:
+        """A process can use one MIG instance and no card beside it, and none can be attached."""
+        if count == 1 and not intent.attach:
+            return ask
+        select = msgspec.structs.replace(ask.select, exclude_models=(*ask.select.exclude_models, records.MIG))
+        return msgspec.structs.replace(ask, select=select)
+
     parts = (
-        Part(container, position, ask, tuple(n for n, stage in enumerate(stages) if container in stage))
+        Part(
+            container,
+            position,
+            usable(ask, len(asks)),
+            tuple(n for n, stage in enumerate(stages) if container in stage),
+        )
         for container, asks in intent.containers.items()
         for position, ask in enumerate(asks)
     )
@@ -178,12 +208,13 @@ def resolve(pod: objects.Pod, policies: policy_set.PolicySet) -> Request:
             f"the pod wants its containers {intent.arrangement}, but policy {policy.name!r} keeps them "
             f"{arrangement}; remove {names.CONTAINERS} or change the policy"
         )
-    if policy.require.level == records.MPS:
-        _check_mps_can_limit(intent, policy)
+    required = policy.require.selector
+    if policy.require.level:
+        required = msgspec.structs.replace(required, level=_level_for(intent, policy))
     demand = Demand(
         parts=parts if policy.limits == _NO_LIMITS else _limited(parts, intent, policy),
         stages=stages,
-        selectors=(intent.select, policy.require.selector),
+        selectors=(intent.select, required),
         arrangement=arrangement,
         strategy=policy.strategy or intent.strategy or DEFAULT_STRATEGY,
         policy=policy.name,
@@ -191,14 +222,22 @@ def resolve(pod: objects.Pod, policies: policy_set.PolicySet) -> Request:
         namespace=metadata.namespace if policies.keeps_namespaces_apart else "",
         linked=intent.linked,
     )
-    return Request(pod, demand, policy, policies, queue)
+    replicas = max(intent.replicas, policy.replicas, key=_REPLICAS.index)
+    return Request(pod, demand, policy, policies, queue, replicas)
+
+
+def _level_for(intent: records.Intent, policy: schema.PlacementPolicy) -> str:
+    level = policy.require.level or ""
+    if intent.attach and level in (records.MPS, records.PRELOAD):
+        raise Unplaceable(
+            f"policy {policy.name!r} requires level {level}, which a running container cannot be given"
+        )
+    if level == records.MPS:
+        _check_mps_can_limit(intent, policy)
+    return records.DRIVER if intent.attach and level == records.HARD else level
 
 
 def _check_mps_can_limit(intent: records.Intent, policy: schema.PlacementPolicy) -> None:
-    if intent.attach:
-        raise Unplaceable(
-            f"policy {policy.name!r} requires level mps, which a running container cannot be given"
-        )
     for container, asks in intent.containers.items():
         if len(asks) > 1 and not all(map(is_whole, asks)):
             raise Unplaceable(

@@ -22,6 +22,7 @@ _OVER = (pod_requests.OverQuota.code, pod_requests.OverLimit.code)
 # The reasons that no pod's end would remove
 _LASTING = {reason.code for reason in list(Reason)[: list(Reason).index(Reason.OTHER_NAMESPACE)]} - {
     Reason.OVER_LIMIT.code,
+    Reason.CORE_QUOTA.code,
     *_OVER,
 } | {pod_requests.Unplaceable.code}
 

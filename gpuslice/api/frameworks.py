@@ -1,6 +1,6 @@
 """The frameworks that can be told their share. The webhook checks the names, and the agent acts on them."""
 
-JAX, TENSORFLOW, PYTORCH = ALL = ("jax", "tensorflow", "pytorch")
+JAX, TENSORFLOW, PYTORCH, VLLM, SGLANG = ALL = ("jax", "tensorflow", "pytorch", "vllm", "sglang")
 USUAL = (JAX, TENSORFLOW)  # older releases of PyTorch fail on its option
 # The variable and value that keep a framework from taking most of a card as it starts.
 GROW_AS_NEEDED = {

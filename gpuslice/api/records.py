@@ -4,6 +4,7 @@ Each is versioned JSON in an annotation and has one writer. They live on in runn
 field may be added, with a default, but never renamed or given another meaning.
 """
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, TypeVar, cast
 
 import msgspec
@@ -17,11 +18,18 @@ _SHARED = "pods of another tool use it"
 
 Arrangement = Literal["any", "together", "apart"]
 Strategy = Literal["least-waste", "binpack", "spread"]
-Level = Literal["watched", "mps", "driver"]
-WATCHED, MPS, DRIVER = "watched", "mps", "driver"
+Replicas = Literal["any", "prefer-apart", "apart"]  # the strictest last
+Level = Literal["watched", "mps", "preload", "driver", "hard"]
+WATCHED, MPS, PRELOAD, DRIVER = "watched", "mps", "preload", "driver"
+HARD, HARD_LEVELS = "hard", (DRIVER, PRELOAD)  # a policy may require any of these, and no card has the first
+MIG = "MIG"  # a word of the model of every MIG instance, before its profile
 CDI, OPERATOR, GKE, ENVVAR = HANDOVERS = ("cdi", "operator", "gke", "envvar")
 Mib = Annotated[int, msgspec.Meta(ge=0, le=MAX_MIB)]
 Percent = Annotated[int, msgspec.Meta(ge=0, le=100)]
+
+
+def has_level(levels: Collection[str], wanted: str) -> bool:
+    return not wanted or any(level in levels for level in (HARD_LEVELS if wanted == HARD else (wanted,)))
 
 
 class RecordError(errors.UserError, ValueError):
@@ -111,6 +119,7 @@ class Intent(Value, frozen=True):
     frameworks: tuple[str, ...] | None = None  # whose variables the agent sets; None is the usual ones
     attach: Attachment | None = None
     linked: bool = False  # the cards of each container must be joined by NVLink
+    replicas: Replicas = "any"  # whether it shares cards with the other pods of its workload
 
 
 class Share(Value, frozen=True, omit_defaults=False):
@@ -141,6 +150,7 @@ class Placement(Value, frozen=True):
     # bound only in part. A member that was bound alone names itself.
     next_member: str = ""
     lent: bool = False  # its cards were kept for a waiting pod or gang, which may evict it
+    parts: dict[str, float] = {}  # by the UUID of a MIG instance, its part of its card
 
 
 class Nomination(Value, frozen=True):
@@ -160,6 +170,15 @@ class OtherShare(Value, frozen=True):
     core: Percent = 0
 
 
+class Mig(Value, frozen=True):
+    """What makes a card a MIG instance."""
+
+    parent: str  # the UUID of the card that it is a part of
+    slices: Annotated[int, msgspec.Meta(ge=1)]  # of compute
+    parent_slices: Annotated[int, msgspec.Meta(ge=1)] = 7
+    caps: tuple[int, ...] | None = ()  # the N of each of its /dev/nvidia-caps/nvidia-capN; None if unknown
+
+
 class Card(Value, frozen=True):
     uuid: str
     model: str
@@ -173,6 +192,12 @@ class Card(Value, frozen=True):
     minor: int | None = None  # the N of its /dev/nvidiaN, which is not its index
     by_variable: bool = False  # NVIDIA_VISIBLE_DEVICES alone gives a container all that the agent would
     others: tuple[OtherShare, ...] = ()
+    mig: Mig | None = None
+
+    @property
+    def part(self) -> float:
+        """Of a physical card."""
+        return self.mig.slices / self.mig.parent_slices if self.mig else 1
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -216,7 +241,7 @@ def encode(record: Intent | Placement | Inventory | Nomination | Attached) -> st
     if isinstance(record, Inventory):
         record = _with_shared_cards(record, was="", problem=_SHARED)
     elif isinstance(record, Intent):
-        record = _with_link_guard(record, MAX_MIB)
+        record = _with_guard(record, MAX_MIB)
     return msgspec.json.encode({"v": VERSION, **msgspec.to_builtins(record)}).decode()
 
 
@@ -228,15 +253,15 @@ def decode(kind: type[Record], text: str) -> Record:
             record: Any = msgspec.json.decode(text, type=kind)
             if kind is Inventory:
                 record = _with_shared_cards(record, was=_SHARED, problem="")
-            return cast(Record, _with_link_guard(record, 0) if kind is Intent else record)
+            return cast(Record, _with_guard(record, 0) if kind is Intent else record)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise RecordError(f"the {name} record is unreadable: {error}") from error
     raise RecordError(f"the {name} record has version {version}, and this release reads only {VERSION}")
 
 
-def _with_link_guard(intent: Intent, least_mib: int) -> Intent:
-    """The first release skips `linked` and would grant any cards, so it is told of a size that none has."""
-    if not intent.linked:
+def _with_guard(intent: Intent, least_mib: int) -> Intent:
+    """The first release skips these conditions and would grant any cards, so it sees a size that none has."""
+    if not (intent.linked or intent.replicas == "apart"):
         return intent
     select = msgspec.structs.replace(intent.select, min_memory_mib=least_mib)
     return msgspec.structs.replace(intent, select=select)

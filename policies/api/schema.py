@@ -103,7 +103,9 @@ class Require(Section, frozen=True):
     max_memory: Annotated[
         Size, _doc("Only cards with at most this much after the reserve. 0 is no bound.")
     ] = 0
-    level: Annotated[records.Level | None, _doc("Only cards with this enforcement level.")] = None
+    level: Annotated[
+        records.Level | None, _doc("Only cards with this enforcement level. `hard` is driver or preload.")
+    ] = None
 
     def __post_init__(self) -> None:
         validation.models((*self.models, *self.exclude_models))
@@ -177,6 +179,9 @@ class PlacementPolicy(Section, frozen=True):
         Seconds,
         _doc("How long a container may be over before it is evicted, such as 30s. The default is 10s."),
     ] = 10
+    replicas: Annotated[
+        records.Replicas, _doc("Whether the pods of one workload share cards. A pod may ask for stricter.")
+    ] = "any"
 
     def __post_init__(self) -> None:
         if self.limits.core is not None and (self.defaults.core or 0) > self.limits.core:
@@ -321,7 +326,7 @@ class Settings(Section, frozen=True):
     ] = {}
     aliases: Annotated[tuple[Alias, ...], _doc("The cluster's own resource names for whole cards.")] = ()
     take_over_nvidia_gpu: Annotated[
-        bool, _doc("Read a plain nvidia.com/gpu as a request for whole cards.")
+        bool, _doc("Read a plain nvidia.com/gpu or nvidia.com/mig-* as a request for whole cards.")
     ] = False
     tolerate_taints: Annotated[
         tuple[Word, ...],

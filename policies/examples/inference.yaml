@@ -17,3 +17,4 @@ data:
     require:
       models: [A10, L4]
     strategy: spread
+    replicas: prefer-apart

@@ -14,7 +14,7 @@ import pytest
 from bench.support import standin_agent
 from gpuslice.api import names
 from tests.agent.vendors.nvidia import real_mps, standin_nvml
-from tests.cluster.workspace import container, pod, until
+from tests.cluster.workspace import RUN, container, pod, until
 
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("real_kubelet")]
 
@@ -29,7 +29,7 @@ __attribute__((constructor)) void find(void) {{ setenv("STANDIN_NVML", "/usr/loc
 @pytest.fixture
 def driver(cluster):
     write = cluster.processes.state.write
-    root = write("mps-driver/state", f"0\n{CARD} ,total={2**33} Tesla T4").parent
+    root = write("mps-driver/state", f"0\n{CARD} ,total={80 * 2**30} Tesla T4").parent
     source = write("mps-driver/lib64/standin.c", STANDIN)
     standin_nvml.build(source.parent, source)
     write("mps-driver/lib64/libcuda.so.1", "")
@@ -92,7 +92,9 @@ def test_upgrading_the_agent_leaves_mps_running_and_deleting_the_mps_pod_upgrade
     assert standin_agent.mps_pod(cluster)["metadata"]["uid"] == mps["metadata"]["uid"]
     assert set(before) <= set(processes())
     assert ask("get_server_list") == server
-    space.run(pod("later", container(memory="1Gi")))
+    shows_args = {"command": ["sh", "-c", f'echo "ARG=$0"; {RUN}'], "args": [f"$({names.FRACTION_VARIABLE})"]}
+    space.run(pod("later", container(memory="20Gi", extra=shows_args)))
+    assert space.environment("later")["ARG"] == "0.2421"
     assert space.environment("later")["CUDA_MPS_PIPE_DIRECTORY"] == pipe
 
     def usage():

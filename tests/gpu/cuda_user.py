@@ -1,7 +1,8 @@
-"""`python -m tests.gpu.cuda_user UUID MIB [sms|busy]`: a tenant of one card, which needs only the driver.
+"""`python -m tests.gpu.cuda_user UUID MIB [sms|busy|memory]`: a tenant that needs only the driver.
 
 It prints `allocated` or `refused CODE`, and holds the memory until its input closes. With `sms` it prints
-the number of multiprocessors in place of `allocated`. With `busy` it also keeps a kernel running.
+the number of multiprocessors in place of `allocated`. With `busy` it also keeps a kernel running. With
+`memory` it prints the free and the total MiB, as CUDA tells them.
 """
 
 import ctypes
@@ -19,6 +20,7 @@ SIGNATURES = {
     "cuCtxSetCurrent": [c_void_p],
     "cuCtxSynchronize": [],
     "cuMemAlloc_v2": [POINTER(c_ulonglong), c_size_t],
+    "cuMemGetInfo_v2": [POINTER(c_size_t), POINTER(c_size_t)],
     "cuModuleLoadData": [POINTER(c_void_p), c_char_p],
     "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
     "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
@@ -57,7 +59,8 @@ class Card:
         self.call("cuCtxSetCurrent", context)
 
     def call(self, name, *arguments):
-        function = getattr(self._library, name)
+        # As in a program that is linked to the driver, a preloaded library's function comes first.
+        function = getattr(ctypes.CDLL(None), name, None) or getattr(self._library, name)
         function.argtypes = SIGNATURES[name]
         if code := function(*arguments):
             print(f"{name} failed with {code}", file=sys.stderr)
@@ -72,6 +75,11 @@ class Card:
         self.call("cuDeviceGetAttribute", byref(count), MULTIPROCESSOR_COUNT, self._device)
         return count.value
 
+    def memory(self):
+        free, total = c_size_t(), c_size_t()
+        self.call("cuMemGetInfo_v2", byref(free), byref(total))
+        return f"{free.value >> 20} {total.value >> 20}"
+
     def kernel(self):
         module, function = c_void_p(), c_void_p()
         self.call("cuModuleLoadData", byref(module), SPIN)
@@ -85,7 +93,7 @@ class Card:
 
 def main():
     match sys.argv[1:]:
-        case [uuid, mib, *mode] if mib.isdecimal() and mode in ([], ["sms"], ["busy"]):
+        case [uuid, mib, *mode] if mib.isdecimal() and mode in ([], ["sms"], ["busy"], ["memory"]):
             pass
         case _:
             sys.exit(__doc__)
@@ -94,7 +102,8 @@ def main():
         card = Card(uuid)
         card.allocate(int(mib))
         kernel = card.kernel() if mode == ["busy"] else None
-        print(card.multiprocessors() if mode == ["sms"] else "allocated", flush=True)
+        answer = {"sms": card.multiprocessors, "memory": card.memory}.get("".join(mode), lambda: "allocated")
+        print(answer(), flush=True)
     except Refused as refusal:
         print(f"refused {refusal}", flush=True)
     reader = threading.Thread(target=sys.stdin.read, daemon=True)

@@ -32,7 +32,12 @@ def card():
     reading = nvml.Driver().read()
     left_out = {entry.uuid for entry in reading.left_out}
     for candidate in reading.cards:
-        if candidate.healthy and candidate.uuid not in left_out and candidate.memory_mib > 3 * LIMIT_MIB:
+        if (
+            candidate.healthy
+            and candidate.uuid not in left_out
+            and not candidate.mig
+            and candidate.memory_mib > 3 * LIMIT_MIB
+        ):
             return candidate
     pytest.skip(f"needs a healthy card of over {3 * LIMIT_MIB} MiB, without MIG")
 
@@ -115,3 +120,10 @@ def test_the_multiprocessor_count_is_cut(card, variables):
     with client(card, {}, 1, "sms") as (_, whole), client(card, variables, 1, "sms") as (_, cut):
         assert int(cut) == pytest.approx(int(whole) / 4, abs=4)
         assert int(cut) < int(whole)
+
+
+def test_a_client_sees_the_whole_cards_total_and_only_its_share_as_free(card, variables):
+    with client(card, variables, 0, "memory") as (_, line):
+        free, total = map(int, line.split())
+    assert free <= LIMIT_MIB
+    assert total == pytest.approx(card.memory_mib, rel=0.02)

@@ -42,6 +42,13 @@ class Container(objects.Fields):
     env_from: list[Any] | None = None
     volume_mounts: list[Mount] | None = None
     restart_policy: str | None = None
+    image: str | None = None
+    command: list[str | int | float] | None = None  # `gpuslice explain` reads them before the API server has
+    args: list[str | int | float] | None = None
+
+    @property
+    def command_line(self) -> list[str]:
+        return [str(word) for word in (*(self.command or ()), *(self.args or ()))]
 
     def variables(self, name: str) -> list[tuple[int, Variable]]:
         return [(index, entry) for index, entry in enumerate(self.env or ()) if entry.name == name]

@@ -13,7 +13,7 @@ from gpuslice.text import spelling, units
 from policies.api import limits, policy_set, schema
 from webhook import dialects
 from webhook.model import patches, pods, refusals
-from webhook.mutate import gang_members, init_containers, isolation
+from webhook.mutate import gang_members, init_containers, isolation, model_servers
 from webhook.parse import other_tools, pod_request
 
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -42,6 +42,7 @@ def decide(
     attach: records.Attachment | None = None,
     attaching: bool = False,
     by_variable: Callable[[], bool] | None = None,
+    largest_card: model_servers.LargestCard = lambda _: 0,
 ) -> Decision:
     """Raises `Refusal` for a bad request, and never for a pod that requests no GPU.
 
@@ -79,6 +80,7 @@ def decide(
     if request.intent and pod.spec.scheduler_name not in (*_NO_CHOICE, names.SCHEDULER, *dialects.SCHEDULERS):
         annotations[names.REPLACED_SCHEDULER] = pod.spec.scheduler_name
     _check_size(request, pod.annotations | annotations)
+    flags, of_servers = model_servers.fit(request, policy, largest_card)
     patch = [
         *patches.annotations(pod, annotations),
         *(patches.scheduler(pod, scheduler) if scheduler else ()),
@@ -88,6 +90,7 @@ def decide(
             for operation in _set_resources(demand, with_driver, slotless)
         ),
         *edits.patch,
+        *flags,
     ]
     for demand in init_containers.asking(request):
         if request.intent and demand.member.container.name in slotless:
@@ -95,7 +98,8 @@ def decide(
         elif by_variable:
             edits.warnings.append(f"{demand.member.label} {_AT_RISK}")
     warnings = [*request.warnings, *_warn_of_scheduler(pod.spec.scheduler_name, scheduler), *edits.warnings]
-    warnings += gang_members.check(pod, kind, has_gpu=bool(request.intent))
+    warnings += (*gang_members.check(pod, kind, has_gpu=bool(request.intent)), *of_servers)
+    warnings += _warn_of_replicas(request.intent, bare=kind == "Pod" and not pod.owner_kinds)
     if request.intent and policy.strategy and request.intent.strategy not in (None, policy.strategy):
         warnings.append(
             f"the pod's strategy {request.intent.strategy} is not used, "
@@ -104,9 +108,15 @@ def decide(
     return Decision(request.demands, request.intent, policy, patch, warnings, scheduler, attachable)
 
 
-def decide_template(kind: str, pod: pods.Pod, namespace: str, policies: policy_set.PolicySet) -> Decision:
+def decide_template(
+    kind: str,
+    pod: pods.Pod,
+    namespace: str,
+    policies: policy_set.PolicySet,
+    largest_card: model_servers.LargestCard = lambda _: 0,
+) -> Decision:
     """Decides for a workload's future pods. The API server validates its template before any pod exists."""
-    decision = decide(pod, namespace, policies, kind=kind)
+    decision = decide(pod, namespace, policies, kind=kind, largest_card=largest_card)
     for demand in decision.demands:
         stated = demand.member.container.limits
         rewrites = demand.reading.rewrites if demand.reading else {}
@@ -190,6 +200,11 @@ def _set_resources(
     given = {slot: bool(demand.asks), names.DRIVER: with_driver and isolation.needs_driver(demand)}
     ours = {name: "1" if given.get(name) else None for name in names.NODE_RESOURCES}
     return patches.resources(demand.member, {**rewrites, **ours})
+
+
+def _warn_of_replicas(intent: records.Intent | None, *, bare: bool) -> Iterator[str]:
+    if bare and intent and intent.replicas != "any":
+        yield f"annotation {names.REPLICAS} has no effect, because a pod without a controller has no replicas"
 
 
 def _warn_of_scheduler(named: str | None, chosen: str | None) -> Iterator[str]:

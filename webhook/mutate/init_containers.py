@@ -26,12 +26,16 @@ def asking(request: pod_request.Request) -> list[pod_request.ContainerRequest]:
 def without_slot(request: pod_request.Request) -> tuple[pod_request.Request, set[str]]:
     """The request for cards that the variable gives, and the init containers that then need no slot.
 
-    Another tool's variables and PyTorch's fraction depend on the card, so only the agent can set those.
+    Another tool's variables and the fractions depend on the card, so only the agent can set those.
     """
     intent = request.intent
     if not intent or frameworks.PYTORCH in (intent.frameworks or ()):
         return request, set()
-    chosen = {demand.member.container.name for demand in asking(request)} - intent.variables.keys()
+    chosen = {
+        demand.member.container.name
+        for demand in asking(request)
+        if names.FRACTION_VARIABLE not in " ".join(demand.member.container.command_line)
+    } - intent.variables.keys()
     replace = msgspec.structs.replace
     narrowed = {
         name: tuple(

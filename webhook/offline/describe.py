@@ -83,6 +83,8 @@ def _choices(intent: records.Intent) -> Iterator[tuple[str, str]]:
         yield "containers", _ARRANGEMENTS[intent.arrangement]
     if intent.strategy:
         yield "strategy", intent.strategy
+    if intent.replicas != "any":
+        yield "replicas", intent.replicas
     if intent.linked:
         yield "links", "the cards of each container must be joined by NVLink"
 
@@ -106,6 +108,7 @@ def describe_policy(policy: schema.PlacementPolicy) -> str:
     rules = (
         _selector(policy.require.selector),
         f"containers {policy.containers}" if policy.containers != "any" else "",
+        f"replicas {policy.replicas}" if policy.replicas != "any" else "",
         f"strategy {policy.strategy}" if policy.strategy else "",
         *printer.fields(policy.defaults, "defaults."),
         *printer.fields(policy.limits, "limits."),

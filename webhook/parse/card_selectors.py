@@ -17,6 +17,7 @@ Keys = Mapping[str, Mapping[str, str]]  # for each of our annotations, those on 
 SELECTORS = (names.MODELS, names.EXCLUDE_MODELS, names.UUIDS, names.EXCLUDE_UUIDS)
 _ARRANGEMENTS: tuple[records.Arrangement, ...] = typing.get_args(records.Arrangement)
 _STRATEGIES: tuple[records.Strategy, ...] = typing.get_args(records.Strategy)
+_REPLICAS: tuple[records.Replicas, ...] = typing.get_args(records.Replicas)
 _MOST_ITEMS = 256
 _LONGEST_ITEM = 128
 _UUID = re.compile(r"[\w-]+", re.ASCII)
@@ -45,6 +46,7 @@ def to_intent(
         strategy=_agreed(keys[names.STRATEGY], lambda name, text: _strategy(name, text, warnings)),
         frameworks=_frameworks(annotations.get(names.FRAMEWORKS, "")),
         linked=_linked(annotations.get(names.LINKS, ""), asks, warnings),
+        replicas=_one_of(names.REPLICAS, annotations.get(names.REPLICAS, ""), _REPLICAS) or "any",
     )
 
 

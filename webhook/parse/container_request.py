@@ -88,7 +88,7 @@ def _restored(resources: Mapping[str, str], enabled: dialects.Enabled) -> Resolv
 
 def _foreign(container: pods.Container, present: list[str], enabled: dialects.Enabled) -> Resolved:
     # A dialect that is in use takes all its fields, also the count that it shares with NVIDIA's plugin.
-    used = [enabled.by_resource[name] for name in present if name in enabled.by_resource]
+    used = list(filter(None, map(enabled.dialect_of, present)))
     used.sort(key=lambda dialect: -len(dialect.fields))
     groups: dict[str, tuple[declarations.Dialect, dict[str, str]]] = {}
     elsewhere = []

@@ -9,7 +9,7 @@ from webhook.parse import card_selectors
 
 _OPTIONS = (
     *(names.SPLIT, names.CONTAINERS, names.STRATEGY, names.FRAMEWORKS, names.LINKS),
-    *(names.GANG, names.GANG_SIZE, *card_selectors.SELECTORS),
+    *(names.REPLICAS, names.GANG, names.GANG_SIZE, *card_selectors.SELECTORS),
 )
 _ANNOTATIONS = frozenset((names.REQUEST, *_OPTIONS, *dialects.ANNOTATIONS, *dialects.CHOICES))
 

@@ -63,7 +63,7 @@ def serving(pod: pods.Pod, enabled: dialects.Enabled, on_nodes: Collection[str])
         if name in enabled.by_annotation:
             runs = pod.spec.scheduler_name in _KAI_SCHEDULERS and builtin.NVIDIA_GPU in on_nodes
             return enabled.by_annotation[name].name if runs else None
-        if dialect := enabled.by_resource.get(name):
+        if dialect := enabled.dialect_of(name):
             # HAMi's nodes have only the count, under the name that NVIDIA's plugin uses too.
             shown_by = {names.HAMI_NODE, name} if dialect.name == builtin.HAMI.name else dialect.fields
             return dialect.name if any(sign in on_nodes for sign in shown_by) else None

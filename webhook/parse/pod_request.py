@@ -1,5 +1,6 @@
 """Reads a pod's request. Fields become amounts, amounts are split over cards, and that is the intent."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from webhook.parse import (
 )
 
 _SELECTORS = (*dialects.CHOICES, *card_selectors.SELECTORS)
+_MIG_MODEL = re.compile(r"\bmig\b|\b\d+g\.\d+gb\b", re.IGNORECASE)
 
 
 class ContainerRequest(NamedTuple):
@@ -81,6 +83,7 @@ def read(pod: pods.Pod, settings: schema.Settings, default_core: int | None = No
     warnings += _warn_of_split(pod, whole)
     own_first = [*(container.dialect for container in translated), *enabled.dialects]
     intent = card_selectors.to_intent(asks, pod.annotations, own_first, warnings)
+    _check_one_instance(demands, intent)
     if whole and whole.together and not intent.arrangement:
         intent = msgspec.structs.replace(intent, arrangement="together")
     if translated:
@@ -167,6 +170,17 @@ def _check_names(demands: Sequence[ContainerRequest]) -> None:
                 f"{demand.member.label}: each container needs a name of its own; rename it"
             )
         seen.add(name)
+
+
+def _check_one_instance(demands: Sequence[ContainerRequest], intent: records.Intent) -> None:
+    for demand in (demand for demand in demands if len(demand.asks) > 1):
+        for models in (intent.select.models, demand.asks[0].select.models):
+            if models and all(_MIG_MODEL.search(model) for model in models):
+                raise refusals.Refusal(
+                    f"{demand.member.label} asks for {len(demand.asks)} of "
+                    f"{spelling.quote(','.join(models))}, and a container can have only one MIG instance; "
+                    "ask for one, of a larger profile"
+                )
 
 
 def _warn_of_other_plugin(pod: pods.Pod, demands: Sequence[ContainerRequest], *, asks: bool) -> Iterator[str]:

@@ -17,7 +17,7 @@ _SELECTORS = (names.MODELS, names.EXCLUDE_MODELS, names.UUIDS, names.EXCLUDE_UUI
 _ATTACHING = (names.ATTACHABLE, names.ATTACH_TO, names.ATTACH_CONTAINER)
 _OPTIONS = (
     *(names.SPLIT, names.CONTAINERS, *_SELECTORS, names.STRATEGY, names.FRAMEWORKS, *_ATTACHING),
-    *(names.LINKS, names.GANG, names.GANG_SIZE),
+    *(names.LINKS, names.REPLICAS, names.GANG, names.GANG_SIZE),
 )
 _ATTACH_RECORDS = (names.ATTACHED, names.DETACH)
 _RECORDS = (

@@ -1,6 +1,6 @@
 """Caches the cards of every node, to warn of a request that no card could ever satisfy."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuslice.api import names, objects, records, selection
@@ -92,6 +92,11 @@ class CardCache:
         nodes = self._by_node.copy().values()
         return {card.by_variable for node in nodes for card in node.inventory.cards} == {True}
 
+    def largest_mib(self, selectors: Sequence[records.Selector], policies: policy_set.PolicySet) -> int:
+        return max(
+            (kind.memory_mib for kind in _allowed(self._layouts(policies), tuple(selectors))), default=0
+        )
+
     def warnings(
         self,
         intent: records.Intent,
@@ -104,7 +109,8 @@ class CardCache:
             return
         for container, asks in intent.containers.items():
             ask = max(asks, key=lambda request: request.memory_mib)
-            if problem := _problem(layouts, ask, len(asks), (intent.select, required, ask.select)):
+            physical = records.Selector(exclude_models=(records.MIG,) * (len(asks) > 1))
+            if problem := _problem(layouts, ask, len(asks), (intent.select, required, ask.select, physical)):
                 yield f"container {spelling.quote(container)} will wait: {problem}"
 
     def over_limit(

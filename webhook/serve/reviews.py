@@ -116,6 +116,7 @@ class Mutator:
                 self.policies,
                 attaching=self.attaching is not None,
                 by_variable=self._by_variable(pod),
+                largest_card=self._largest_card,
             )
         if self.quotas and decision.intent and (quotas := self.quotas.of(namespace)):
             admitted = jsonpatch.apply_patch(
@@ -190,10 +191,13 @@ class Mutator:
             return _allowed(warnings=warnings)
         if verdict := self._leave_alone(pod, request.namespace):
             return verdict
-        decision = admission.decide_template(kind, pod, request.namespace, self.policies)
+        decision = admission.decide_template(kind, pod, request.namespace, self.policies, self._largest_card)
         queued = miscounts.queued_as(kind, workload)
         warnings += miscounts.warnings(pod, decision, self.policies.settings, queued)
         return _allowed(warnings=[*warnings, *self._warnings(decision)])
+
+    def _largest_card(self, selectors: Sequence[records.Selector]) -> int:
+        return self.cards.largest_mib(selectors, self.policies) if self.cards else 0
 
     def _warnings(self, decision: admission.Decision) -> list[str]:
         if not (decision.intent and self.cards):
@@ -210,6 +214,7 @@ class Mutator:
         gpu_names = (*_OUR_NAMES, *dialects.RESOURCES, *dialects.ANNOTATIONS, *resources)
         # Only as a key: many pods without a GPU tolerate the taint nvidia.com/gpu.
         wants_gpu = any(f'"{name}":'.encode() in text for name in gpu_names)
+        wants_gpu |= self.policies.settings.take_over_nvidia_gpu and b'"nvidia.com/mig-' in text
         if wants_gpu and (request.kind.kind, request.operation) == ("Pod", "CREATE"):
             return refused(problem)
         return _allowed(warnings=[problem])

@@ -30,6 +30,9 @@ class Timing(NamedTuple):
 class Answer(NamedTuple):
     card: records.Card  # its `problem` says why its compute mode keeps containers from sharing it
     recovery: str | None = None  # what the card needs: "" for nothing, None where the driver cannot say
+    instances: Sequence[records.Card | records.LeftOut] | None = (
+        None  # if MIG is on, these stand for the card
+    )
 
 
 def exclusive(uuid: str) -> str:
@@ -61,6 +64,7 @@ class _CardState:
     problem: str = ""
     failed_at: float = 0.0
     xid: bool = False
+    instances: Sequence[records.Card | records.LeftOut] | None = None
 
 
 class Monitor:
@@ -113,7 +117,14 @@ class Monitor:
         # These stay among the cards too, since pods may still use them.
         unshareable = (known.card for known in listed if known.card.problem)
         left_out += [records.LeftOut(card.uuid, card.model, card.problem) for card in unshareable]
-        return cards.Reading(tuple(map(self._card, listed)), tuple(left_out), dict(self._positions))
+        left_out += [
+            part for known in listed for part in known.instances or () if isinstance(part, records.LeftOut)
+        ]
+        found = tuple(card for known in listed for card in self._cards(known))[: records.MAX_CARDS]
+        positions = self._positions | {
+            card.uuid: self._positions[card.mig.parent] for card in found if card.mig
+        }
+        return cards.Reading(found, tuple(left_out), positions)
 
     def _recount(self, timeout: float) -> str:
         """Returns what went wrong."""
@@ -135,7 +146,7 @@ class Monitor:
     def _update_health(self, answer: Answer) -> None:
         uuid = answer.card.uuid
         known = self._known.setdefault(uuid, _CardState(answer.card))
-        known.card = answer.card
+        known.card, known.instances = answer.card, answer.instances
         if (xid := self._xids.pop(uuid, None)) is not None:
             known.xid = True
             self._fail(known, f"it reported Xid {xid}; {answer.recovery or _CHECK}")
@@ -162,11 +173,15 @@ class Monitor:
         if not set(uuids) <= set(self._grouped):
             self._guard.call(work, "links", timeout)
 
-    def _card(self, known: _CardState) -> records.Card:
-        group = self._groups.get(known.card.uuid)
-        return msgspec.structs.replace(
-            known.card, healthy=not known.problem, problem=known.problem, nvlink=group
-        )
+    def _cards(self, known: _CardState) -> list[records.Card]:
+        """A MIG instance is as healthy as its card, and has no links."""
+        own = [known.card] if known.instances is None else known.instances
+        group = self._groups.get(known.card.uuid) if known.instances is None else None
+        return [
+            msgspec.structs.replace(card, healthy=not known.problem, problem=known.problem, nvlink=group)
+            for card in own
+            if isinstance(card, records.Card)
+        ]
 
 
 def _groups(uuids: Sequence[str], linked: Callable[[str, str], bool]) -> dict[str, int]:

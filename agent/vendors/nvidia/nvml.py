@@ -1,4 +1,4 @@
-"""Finds the cards and their faults through NVML. `nvml_usage` and `nvml_limits` call NVML too."""
+"""Finds the cards and their faults through NVML. The other `nvml_` modules call NVML too."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from typing import Any
 import pynvml
 
 from agent.model import cards
-from agent.vendors.nvidia import card_health
+from agent.vendors.nvidia import card_health, nvml_mig
 from gpuslice.api import records
 from gpuslice.text import units
 
@@ -27,6 +27,12 @@ _ABSENT = (
     pynvml.NVML_ERROR_NOT_SUPPORTED,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
     pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
+)
+# The agent lacks the right, or an instance was destroyed while it was being read.
+_INSTANCE_UNSEEN = (
+    pynvml.NVML_ERROR_NO_PERMISSION,
+    pynvml.NVML_ERROR_INVALID_ARGUMENT,
+    pynvml.NVML_ERROR_NOT_FOUND,
 )
 _RESET = "reset it with nvidia-smi --gpu-reset, or reboot the node"
 _RECOVERIES = {
@@ -90,19 +96,17 @@ class _Library:
         with self._explaining_errors(uuid):
             model = pynvml.nvmlDeviceGetName(handle)
             mig = _optional(pynvml.nvmlDeviceGetMigMode, handle)
-            if mig and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
-                reason = f"MIG is enabled; to share it through gpuslice, run nvidia-smi -i {uuid} -mig 0"
-                return records.LeftOut(uuid, model, reason)
-            if not (size := _memory(handle)):
+            partitioned = bool(mig) and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+            if not (size := 0 if partitioned else _memory(handle)) and not partitioned:
                 reason = "the driver reports no memory for it; check nvidia-smi, and upgrade the driver"
                 return records.LeftOut(uuid, model, reason)
             numa, minor = _numa_node(handle), _optional(pynvml.nvmlDeviceGetMinorNumber, handle)
             recovery = _recovery(handle)
             if recovery is None:
                 recovery = _memory_repair(handle)
-            problem = _compute_mode_problem(handle, uuid)
+            problem = "" if partitioned else _compute_mode_problem(handle, uuid)
             card = records.Card(uuid, model, size // units.MIB, True, numa=numa, problem=problem, minor=minor)
-            return card_health.Answer(card, recovery)
+            return card_health.Answer(card, recovery, _instances(handle, card) if partitioned else None)
 
     def linked(self, one: str, other: str) -> bool:
         pair = self._handles[one], self._handles[other]
@@ -142,6 +146,20 @@ def minor_number(uuid: str) -> int:
         return int(pynvml.nvmlDeviceGetMinorNumber(pynvml.nvmlDeviceGetHandleByUUID(uuid)))
     except pynvml.NVMLError as error:
         raise cards.CardsError(_explain(error)) from error
+
+
+def _instances(handle: Any, card: records.Card) -> tuple[records.Card | records.LeftOut, ...]:
+    found: tuple[records.Card | records.LeftOut, ...] = ()
+    try:
+        found = tuple(nvml_mig.instances(handle, card))
+    except pynvml.NVMLError as error:
+        if error.value not in (*_ABSENT, *_INSTANCE_UNSEEN):
+            raise
+    reason = (
+        "MIG is enabled, and the agent sees no instance; create some and set the chart value agent.mig, "
+        f"or run nvidia-smi -i {card.uuid} -mig 0"
+    )
+    return found or (records.LeftOut(card.uuid, card.model, reason),)
 
 
 def _free(events: Any) -> None:

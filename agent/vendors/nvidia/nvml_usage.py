@@ -10,6 +10,7 @@ import pynvml
 
 from agent.model import cards
 from agent.vendors.nvidia import hang_guard
+from gpuslice.api import records
 from gpuslice.server import logs
 from gpuslice.text import units
 
@@ -48,7 +49,8 @@ class Meter:
                     raise cards.CardsError("the driver reports no memory for a process")
                 # A process that is in two lists has its whole use in each.
                 used[process.pid] = max(used.get(process.pid, 0), process.usedGpuMemory)
-        self._handles[uuid] = handle
+        if not uuid.startswith(f"{records.MIG}-"):  # an instance's handle may come to mean another
+            self._handles[uuid] = handle
         core = self._core(uuid, handle) if used else {}
         return [cards.Process(pid, size // units.MIB, core.get(pid, 0)) for pid, size in used.items()]
 

@@ -15,6 +15,8 @@ from policies.codec import decoder
 
 _UUID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}", re.ASCII)
 _RUNTIME_WORDS = ("all", "none", "void")  # these and plain numbers mean something else to NVIDIA's runtime
+_PROFILE = re.compile(r"([1-7])g\.([1-9]\d{0,3})gb", re.ASCII)
+_SLICES = 7
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 _Number = Annotated[int, msgspec.Meta(ge=0, le=999)]
 
@@ -27,6 +29,7 @@ class _Card(msgspec.Struct):
     nvlink: _Number | None = None
     numa: _Number | None = None
     minor: _Number | None = None
+    mig: tuple[_Text, ...] = ()
 
 
 class _Document(msgspec.Struct):
@@ -62,13 +65,43 @@ def parse(content: bytes | str, source: str, node: str) -> tuple[records.Card, .
     if len(written) > records.MAX_CARDS:
         raise reader.error(items, "", f"{len(written)} cards are too many; keep {records.MAX_CARDS}")
     found: dict[str, records.Card] = {}
+    offered: list[records.Card] = []
     for position, (entry, item) in enumerate(zip(written, items.value, strict=True)):
         card = _card(entry, f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{position}.{node}')}", reader, item)
         if card.minor is not None and any(other.minor == card.minor for other in found.values()):
             raise reader.error(item, "", f"two cards have the minor {card.minor}; change one")
         if found.setdefault(card.uuid, card) is not card:
             raise reader.error(item, "", f"two cards have the uuid {card.uuid!r}; change or remove one")
-    return tuple(found.values())
+        offered += _instances(card, entry.mig, reader, item) or [card]
+    if len(offered) > records.MAX_CARDS:
+        raise reader.error(
+            items, "", f"{len(offered)} cards and instances are too many; keep {records.MAX_CARDS}"
+        )
+    return tuple(offered)
+
+
+def _instances(
+    card: records.Card, profiles: tuple[str, ...], reader: decoder.Reader, item: yaml.Node
+) -> list[records.Card]:
+    """As on a real card, an instance keeps its UUID for as long as it keeps its profile and its place."""
+    found, slices, memory_mib = [], 0, 0
+    for text in profiles:
+        place = reader.entries(item, "")["mig"][1], "cards.mig"
+        if not (profile := _PROFILE.fullmatch(text.lower())):
+            raise reader.error(*place, f"{spelling.quote(text)} is not a profile; write one such as 3g.40gb")
+        name = f"{records.MIG}-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{profile[0]}.{slices}.{card.uuid}')}"
+        size_mib, mig = int(profile[2]) * 1024, records.Mig(card.uuid, int(profile[1]), _SLICES)
+        slices, memory_mib = slices + mig.slices, memory_mib + size_mib
+        if slices > _SLICES or memory_mib > card.memory_mib:
+            has = f"{_SLICES}g and {units.format_mib(card.memory_mib)}"
+            raise reader.error(
+                *place, f"{spelling.quote(text)} does not fit, as the card has {has}; remove it"
+            )
+        model = f"{card.model} {records.MIG} {profile[0]}"
+        found.append(
+            msgspec.structs.replace(card, uuid=name, model=model, memory_mib=size_mib, nvlink=None, mig=mig)
+        )
+    return found
 
 
 def _card(entry: _Card, default_uuid: str, reader: decoder.Reader, item: yaml.Node) -> records.Card:

@@ -31,7 +31,7 @@ webhooks:
               has(container.resources) && has(container.resources.limits) &&
               container.resources.limits.exists(name,
                 container.resources.limits[name] != '0' && name != 'gpuslice.io/driver' &&
-                (name.startsWith('gpuslice.io/') || name == 'init.gpuslice.io/slot'{{ if $dialects }} || name in [
+                (name.startsWith('gpuslice.io/') || name == 'init.gpuslice.io/slot'{{ if $dialects }} ||{{ if $.Values.settings.takeOverNvidiaGpu }} name.startsWith('nvidia.com/mig-') ||{{ end }} name in [
                   {{- range $.Values.settings.aliases }} {{ squote .resource }},{{ end }}
                   {{- range $.Values.settings.resourceNames }} {{ squote . }},{{ end }}
                   {{- if $.Values.settings.takeOverNvidiaGpu }} 'nvidia.com/gpu',{{ end }}

@@ -3,6 +3,10 @@
 {{- $limits := ne (toString $agent.driverLimits) "false" }}
 {{- $attach := include "gpuslice.attach" . }}
 {{- $cdiDirs := $agent.cdiDirs | default (list "/etc/cdi" "/var/run/cdi") }}
+{{- $preload := .Values.preload | default dict }}
+{{- $preloads := or $preload.image $preload.hostPath }}
+{{- if and $preload.image $preload.hostPath }}{{ fail "preload.image and preload.hostPath both name the library; keep one" }}{{ end }}
+{{- $capabilities := concat (ternary (list "SYS_ADMIN") (list) (or $limits (eq (toString $agent.mig) "true"))) (ternary (list "DAC_OVERRIDE" "FOWNER") (list) (not (not $preloads))) }}
 {{- /* The probe proves something only if it runs as GPU pods do. */}}
 {{- $probe := and (not $agent.driverDir) (has ($agent.runtimeClassName | default "") (list "" .Values.runtimeClassName)) }}
 apiVersion: apps/v1
@@ -21,8 +25,22 @@ spec:
     spec:
       {{- include "gpuslice.gpuNodePod" (list . "agent") | nindent 6 }}
       terminationGracePeriodSeconds: 60  # it serves the pods already bound to its node before it ends
-      {{- if $probe }}
+      {{- if or $probe $preload.image }}
       initContainers:
+      {{- end }}
+      {{- with $preload.image }}
+        - name: copy-library
+          image: {{ quote . }}
+          # HAMi's image has the release after the name.
+          command: [sh, -c, 'for file in "$0" "$0".*; do [ -f "$file" ] && exec cp "$file" /preload/libvgpu.so; done; echo "the image has no $0; set preload.pathInImage" | tee /dev/termination-log; exit 1', {{ $preload.pathInImage | default "/k8s-vgpu/lib/nvidia/libvgpu.so" | quote }}]
+          env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
+          resources: {{ toJson $agent.resources }}
+          securityContext:
+            runAsUser: 65532
+            {{- include "gpuslice.locked" $ | nindent 12 }}
+          volumeMounts: [{name: preload, mountPath: /preload}]
+      {{- end }}
+      {{- if $probe }}
         # Finds out whether the variable alone gives a container the cards. Init containers then need no slot.
         - name: variable-probe
           image: {{ include "gpuslice.image" . | quote }}
@@ -54,6 +72,9 @@ spec:
             {{- if $attach }}
             - --attach
             {{- end }}
+            {{- if $preloads }}
+            - --preload-library=/run/gpuslice-preload/libvgpu.so
+            {{- end }}
             {{- if $agent.nodeTotals }}
             - --node-totals
             {{- end }}
@@ -64,6 +85,9 @@ spec:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             {{- include "gpuslice.driverEnv" . | nindent 12 }}
+            {{- if $agent.mig }}
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            {{- end }}
             {{- include "gpuslice.extraEnv" . | nindent 12 }}
           ports:
             - {name: status, containerPort: 8082}
@@ -75,13 +99,16 @@ spec:
             privileged: true  # to change other containers' device rules, or to open cards that no toolkit gives it
             {{- else }}
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]{{ if $limits }}, add: [SYS_ADMIN]{{ end }}}
+            capabilities: {drop: [ALL]{{ with $capabilities }}, add: [{{ join ", " . }}]{{ end }}}
             {{- end }}
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/gpuslice}
             - {name: probe, mountPath: /run/gpuslice-probe, readOnly: true}
+            {{- if $preloads }}
+            - {name: preload, mountPath: /run/gpuslice-preload{{ if $preload.hostPath }}/libvgpu.so{{ end }}, readOnly: true}
+            {{- end }}
             {{- if or $limits $attach }}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             {{- end }}
@@ -99,6 +126,11 @@ spec:
         - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" (clean $agent.kubeletDir) | quote }}, type: Directory}}
         - {name: probe, emptyDir: {medium: Memory}}
         - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
+        {{- if $preload.hostPath }}
+        - {name: preload, hostPath: {path: {{ quote $preload.hostPath }}, type: File}}
+        {{- else if $preload.image }}
+        - {name: preload, emptyDir: {}}
+        {{- end }}
         {{- if or $limits $attach }}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         {{- end }}

@@ -46,12 +46,28 @@ def dump(cards: Cards) -> str:
 def are_published(cards: Cards, inventory: records.Inventory) -> bool:
     """Whether the inventory shows these cards, and no other healthy one."""
     unmatched = list(inventory.cards)
-    for card in sorted(cards, key=lambda card: "uuid" not in card):
+    for card in sorted(
+        (part for card in cards for part in _parts(card)), key=lambda card: "uuid" not in card
+    ):
         match = next((published for published in unmatched if _describes(card, published)), None)
         if match is None:
             return False
         unmatched.remove(match)
     return not any(card.healthy for card in unmatched)
+
+
+def _parts(card: Mapping[str, Any]) -> Cards:
+    """Its MIG instances, or else itself."""
+    profiles, health = (str(profile).lower() for profile in card.get("mig") or ()), card.get("healthy", True)
+    parts: Cards = [
+        {
+            "model": f"{card['model']} {records.MIG} {profile}",
+            "memory": f"{profile[3:-2]}Gi",
+            "healthy": health,
+        }
+        for profile in profiles
+    ]
+    return parts or [card]
 
 
 def _describes(card: Mapping[str, Any], published: records.Card) -> bool:

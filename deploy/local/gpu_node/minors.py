@@ -21,7 +21,7 @@ class Minors:
 
     def give(self, cards: card_files.Cards) -> card_files.Cards:
         """The same cards, each with a `minor` as far as the device nodes go."""
-        parsed = parse(cards)
+        parsed = parse([{**card, "mig": []} for card in cards])  # instances have their card's node
         if any((card.minor or 0) not in devices.MINORS for card in parsed):
             raise messages.ClusterError(
                 f"a card of {layout.NODE} has a minor above {devices.MINORS[-1]}: lower it"

@@ -327,3 +327,50 @@ def test_an_agent_that_loses_the_control_device_asks_to_be_started_again(machine
     (machine.root / "dev/nvidiactl").unlink()
     machine.left_out()
     assert machine.restarts
+
+
+INSTANCE = records.Card(
+    "MIG-a", "A100 MIG 3g.40gb", 4096, True, minor=3, mig=records.Mig("GPU-a", 3, 7, (21, 22))
+)
+CAPS = ("nvidia-caps/nvidia-cap21", "nvidia-caps/nvidia-cap22")
+RENUMBERED = msgspec.structs.replace(INSTANCE, mig=records.Mig("GPU-a", 3, 7, (30, 31)))
+
+
+@pytest.mark.parametrize("mode", ["envvar", "gke"])
+def test_an_instance_comes_with_its_cards_node_and_its_own_two_and_never_with_stale_ones(machine, mode):
+    machine.cards = (INSTANCE,)
+    machine.write("usr/local/nvidia/lib64/libcuda.so.1", "")
+    assert machine.start(driver_dir=GKE_DIR * (mode == "gke")).mode == mode
+    grant = machine.grant(INSTANCE)
+    assert grant.edits.card_nodes == {f"/dev/{name}" for name in ("nvidia3", *CAPS)}
+    for machine.cards in ((RENUMBERED,), (B,)):
+        machine.left_out()
+        with pytest.raises(allocations.Refusal, match="delete the pod"):
+            machine.handover.before_start(grant)
+
+
+def test_an_instance_is_served_by_the_nodes_spec_only_while_that_has_its_nodes(machine):
+    spec = own_spec(INSTANCE)
+    spec["devices"][1]["containerEdits"]["deviceNodes"] += device_nodes(*CAPS)
+    machine.write("etc/cdi/nvidia.json", spec)
+    machine.cards = (INSTANCE,)
+    assert machine.start().mode == "cdi"
+    assert machine.answer(INSTANCE).cdi_devices == ("nvidia.com/gpu=MIG-a",)
+    machine.cards = (RENUMBERED,)
+    assert "must be generated again" in machine.left_out()["MIG-a"]
+
+
+def test_under_the_operator_an_instance_gets_nodes_that_the_management_spec_lacks(machine):
+    machine.write("run/cdi/management.yaml", management_spec())
+    machine.cards = (INSTANCE,)
+    assert machine.start().mode == "operator"
+    assert machine.answer(INSTANCE).cdi_devices == ("gpuslice.io/gpu=MIG-a",)
+    _, device = json.loads(machine.ours.read_text())["devices"]
+    assert device["containerEdits"]["deviceNodes"] == device_nodes("nvidia3", *CAPS)
+
+
+def test_an_instance_whose_nodes_are_unknown_is_left_out_where_no_toolkit_finds_them(machine):
+    machine.write("run/cdi/management.yaml", management_spec())
+    machine.cards = (msgspec.structs.replace(INSTANCE, mig=records.Mig("GPU-a", 3, 7, None)),)
+    machine.start()
+    assert "mig-minors names no device nodes" in machine.left_out()["MIG-a"]

@@ -67,7 +67,7 @@ def equipped(*all_limiters, wanted=None, level="", **fields):
     ],
 )
 def test_frameworks_are_told_their_share_unless_the_user_has_a_say(pod, variables):
-    assert dict(equipped(**pod).variables) == variables
+    assert dict(equipped(**pod).variables) == variables | {"GPUSLICE_MEMORY_FRACTION": "0.2180"}
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,8 @@ def test_the_fraction_leaves_room_for_the_context_on_every_card(mibs, fraction):
 
 def test_under_the_drivers_limit_no_fraction_is_set():
     grant = equipped(Limiter("driver", "GPU-a"), Limiter("mps"), wanted=("jax", "pytorch"))
-    assert (dict(grant.variables), grant.means) == (NO_GRAB | {"driver": "on"}, ("driver",))
+    of_the_share = {"GPUSLICE_MEMORY_FRACTION": "0.8720"}
+    assert (dict(grant.variables), grant.means) == (NO_GRAB | of_the_share | {"driver": "on"}, ("driver",))
     assert allocations.decode(allocations.encode(grant)) == grant
 
 

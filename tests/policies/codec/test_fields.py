@@ -53,7 +53,7 @@ def test_sizes(text, mib):
         ("Placement", "grace: 500ms", "write one such as 30s"),
         ("Placement", "tolerance: 10", "tolerance: '10' is neither a percent nor a size"),
         ("Placement", "tolerance: 10m", "less than 1Mi"),
-        ("Placement", "require: {level: hard}", "use one of: driver, mps, watched"),
+        ("Placement", "require: {level: strict}", "use one of: driver, hard, mps, preload, watched"),
     ],
 )
 def test_a_bad_value_is_refused_with_the_fix(kind, body, message):

@@ -101,7 +101,7 @@ def test_unified_memory_vgpu_and_mig(machine):
     host_mib = int(pathlib.Path("/proc/meminfo").read_text().split()[1]) // 1024
     sizes = {card.uuid: card.memory_mib for card in reading.cards if card.healthy}
     assert sizes == {"unified": host_mib, "guest": 4096, "whole": 1024}
-    mig, blind = reading.left_out
+    blind, mig = reading.left_out
     assert (mig.uuid, mig.model, blind.uuid) == ("mig", "A100", "blind")
     assert "nvidia-smi -i mig -mig 0" in mig.reason
     assert reading.positions["whole"] == 4
@@ -226,3 +226,30 @@ def test_a_missing_library_points_to_simulated_cards(tmp_path):
     if ctypes.util.find_library("nvidia-ml"):
         pytest.skip("this machine has the real library")
     assert "--cards FILE" in failure(tmp_path)
+
+
+PARENT = card("p", "A100", mig=1, memory=4, minor=2)
+LARGE = card("MIG-a", "A100 MIG 3g.40gb", of=0, at=0, gi=2, slices=3, total=40192 * units.MIB)
+SMALL = card("MIG-b", "A100", of=0, at=4, gi=9, total=9728 * units.MIB)
+
+
+def test_each_mig_instance_is_a_card_of_its_profile(machine):
+    shared = card("MIG-c", "A100 MIG 1c.2g.20gb", of=0, at=5, slices=2, compute=1)
+    reading = machine.read(PARENT, LARGE, SMALL, shared)
+    assert reading.cards == (
+        records.Card("MIG-a", "A100 MIG 3g.40gb", 40192, True, minor=2, mig=records.Mig("p", 3, 7, None)),
+        records.Card("MIG-b", "A100 MIG 1g.10gb", 9728, True, minor=2, mig=records.Mig("p", 1, 7, None)),
+    )
+    assert [left.uuid for left in reading.left_out] == ["MIG-c"]
+
+
+def test_instances_have_the_health_of_their_card_and_go_when_it_is_partitioned_anew(machine):
+    assert len(machine.read(PARENT, LARGE, SMALL).cards) == 2
+    assert [found.uuid for found in machine.read(PARENT, SMALL).cards] == ["MIG-b"]
+    (failed,) = machine.read(PARENT.replace("mig=1", "mig=1,xid=79"), SMALL).cards
+    assert (failed.healthy, "Xid 79" in failed.problem) == (False, True)
+
+
+def test_an_agent_that_may_not_see_the_instances_names_the_chart_value(machine):
+    reading = machine.read(PARENT.replace("mig=1", "mig=1,instances=4"), LARGE)
+    assert (reading.cards, "agent.mig" in reading.left_out[0].reason) == ((), True)
