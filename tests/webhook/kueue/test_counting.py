@@ -130,7 +130,7 @@ def test_every_example_is_counted_rightly_or_warned_of(path, kind):
         if asks(subject, SETTINGS):
             check(kind, subject)
         else:
-            assert path.parent.name == "attach"  # a pod that gets its cards later
+            assert path.parent.name == "attach" or path.stem == "ray-serve"  # cards later, or Ray's head
 
 
 @pytest.mark.parametrize(
