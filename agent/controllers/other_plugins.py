@@ -113,7 +113,7 @@ class OtherPlugins:
             )
         for resource, uuids in sorted(served.items()):
             # A plugin that serves a card whole gives all of its MIG instances.
-            named = [card.uuid for card in reading.cards if {card.uuid, card.mig and card.mig.parent} & uuids]
+            named = [card.uuid for card in reading.cards if uuids.intersection(card.uuids)]
             meant = every if other_shares.may_be_any_card(resource, uuids) else named
             reasons |= dict.fromkeys(meant, f"another device plugin serves it as {resource}; {_HAND_OVER}")
         if not reasons:

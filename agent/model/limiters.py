@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from agent.model import allocations
-from gpuslice.api import objects, records
+from gpuslice.api import frameworks, objects, records
 
 # The variables that size a framework's pool as a fraction of the whole card.
 JAX_FRACTION, PYTORCH_OPTIONS = "XLA_PYTHON_CLIENT_MEM_FRACTION", "PYTORCH_CUDA_ALLOC_CONF"
+POD_UID = "<pod>"  # stands for it in a path of the node that a limiter mounts
 
 
 class GpuContainer(NamedTuple):
@@ -75,3 +76,10 @@ class SharesExclusive(Protocol):
 def has_fraction(given: Collection[str]) -> bool:
     """Whether these variables of ours size a framework's pool by the whole card."""
     return JAX_FRACTION in given or PYTORCH_OPTIONS in given
+
+
+def sizes_by_whole_card(grant: allocations.Grant, pod: objects.Pod | None) -> bool:
+    """Whether a framework or a model server in the container was told a fraction of the whole card."""
+    intent = pod.record(records.Intent) if pod else None
+    serves = not {frameworks.VLLM, frameworks.SGLANG}.isdisjoint((intent and intent.frameworks) or ())
+    return has_fraction(dict(grant.variables)) or (serves and records.PRELOAD not in grant.means)

@@ -90,7 +90,9 @@ class Levels:
         mounts: dict[str, str] = {}
         for added in additions.values():
             variables |= added.variables
-            mounts |= added.mounts
+            mounts |= {
+                inside: path.replace(limiters.POD_UID, grant.uid) for inside, path in added.mounts.items()
+            }
         read_only = sorted(path for added in additions.values() for path in added.read_only)
         return msgspec.structs.replace(
             grant,

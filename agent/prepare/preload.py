@@ -22,7 +22,9 @@ NOT_LOADED = "LibraryNotLoaded"
 LINGER_SECONDS = 10.0  # for a container that has just started to show among the tenants
 # In the container
 LIBRARY, PRELOAD_LIST, HOME = "/usr/local/vgpu/libvgpu.so", "/etc/ld.so.preload", "/run/gpuslice-vgpu"
-_LOCKS = "/tmp/vgpulock"  # older builds fail without it
+_LOCKS = (
+    "/tmp/vgpulock"  # older builds fail without it. It is not shared, so that no tenant can hold up others.
+)
 _CACHE = "cache"
 _MOST_CARDS = 16  # the library has no more places
 _UNLOADED = (
@@ -82,14 +84,19 @@ class Preload:
             ),
             "CUDA_DEVICE_MEMORY_SHARED_CACHE": f"{HOME}/{_CACHE}",
         }
-        home = str(self._homes / uuids.uuid4().hex)
-        mounts = {LIBRARY: str(self._library), PRELOAD_LIST: str(self._list), HOME: home, _LOCKS: home}
+        home = str(self._homes / limiters.POD_UID / uuids.uuid4().hex)
+        mounts = {
+            LIBRARY: str(self._library),
+            PRELOAD_LIST: str(self._list),
+            HOME: home,
+            _LOCKS: f"{home}-locks",
+        }
         return limiters.Edits(variables, mounts, frozenset((LIBRARY, PRELOAD_LIST)))
 
     def before_start(self, grant: allocations.Grant) -> None:
         """The limits in an old cache would win over the variables, and its usage is of dead processes."""
         try:
-            for home in _mounted(grant, HOME):
+            for home in (*_mounted(grant, HOME), *_mounted(grant, _LOCKS)):
                 shutil.rmtree(home, ignore_errors=True)
                 home.mkdir(parents=True, exist_ok=True)
                 home.chmod(0o777)  # the container may run as any user
@@ -136,6 +143,9 @@ class Preload:
     def _remove_unused(self, tenants: Sequence[limiters.GpuContainer]) -> None:
         used = {pathlib.Path(path) for tenant in tenants for _, path in tenant.grant.mounts}
         self._reported &= used
+        used |= {
+            self._homes / tenant.grant.uid for tenant in tenants
+        }  # also if the kubelet has lost its record
         try:
             for path in {*self._homes.glob("*"), *self._libraries.glob("*.so")} - used - {self._library}:
                 if self._clock() >= path.lstat().st_ctime + LINGER_SECONDS:

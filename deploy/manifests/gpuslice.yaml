@@ -226,6 +226,19 @@ rules:
     verbs:
     - create
   - apiGroups:
+    - scheduling.x-k8s.io
+    - scheduling.volcano.sh
+    resources:
+    - podgroups
+    verbs:
+    - get
+  - apiGroups:
+    - leaderworkerset.x-k8s.io
+    resources:
+    - leaderworkersets
+    verbs:
+    - get
+  - apiGroups:
     - ""
     resources:
     - nodes

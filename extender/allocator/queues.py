@@ -113,10 +113,10 @@ class Accounts:
         if not (guarantee := self.guarantee(queue)):
             return False
         options = [_needs(demand, self._kinds) for demand in demands]
-        # Pods that are alike go to cards of one size. Others are taken at their least.
+        # Pods that are alike go to cards of one kind. Others are taken at their least.
         needs = (
-            total(its.get(size) or min(its.values(), default=Usage()) for its in options)
-            for size in options[0]
+            total(its.get(kind) or min(its.values(), default=Usage()) for its in options)
+            for kind in options[0]
         )
         return any(
             self.counts(queue, need) and not over(self.used(queue).plus(need), guarantee) for need in needs
@@ -137,14 +137,17 @@ class Accounts:
     def within(
         self, demand: pod_requests.Demand, queue: schema.Queue, bound: Bound, held: Usage
     ) -> pod_requests.Demand:
-        """Rules out the sizes of card on which the pod would pass the bound. It has `held` already."""
+        """Rules out the kinds of card on which the pod would pass the bound. It has `held` already."""
         used, needs = self.used(queue).plus(held, -1), _needs(demand, self._kinds)
-        sizes = [size for size, need in needs.items() if not _exceeds(used, need, bound)]
-        if len(sizes) == len(needs):
+        kinds = [kind for kind, need in needs.items() if not _exceeds(used, need, bound)]
+        if len(kinds) == len(needs):
             return demand
-        if not sizes:
+        if not kinds:
             _check(queue, used, min(needs.values()), bound)
-        selector = records.Selector(min_memory_mib=min(sizes), max_memory_mib=max(sizes))
+        sizes = [kind.size_mib for kind in kinds]
+        # Among MIG instances and plain cards, the need does not go by size alone.
+        models = sorted({kind.model for kind in kinds}) if any(kind.part < 1 for kind in needs) else ()
+        selector = records.Selector(tuple(models), min_memory_mib=min(sizes), max_memory_mib=max(sizes))
         return msgspec.structs.replace(demand, within_limit=selector)
 
     def check(self, claim: pod_info.Claim, queue: schema.Queue) -> None:
@@ -177,18 +180,17 @@ def _check(queue: schema.Queue, used: Usage, need: Usage, bound: Bound) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _needs(demand: pod_requests.Demand, kinds: tuple[node_arrays.Kind, ...]) -> dict[int, Usage]:
-    """By the size of each suitable card."""
+def _needs(demand: pod_requests.Demand, kinds: tuple[node_arrays.Kind, ...]) -> dict[node_arrays.Kind, Usage]:
+    """By each suitable kind of card."""
     stages = [[part.ask for part in demand.parts if n in part.stages] for n in range(len(demand.stages))]
-    # Of kinds of one size, the largest part of a physical card counts.
-    sizes = {
-        kind.size_mib: kind.part for kind in sorted(kinds, key=lambda kind: kind.part) if demand.may_use(kind)
+
+    def of(ask: records.Ask, kind: node_arrays.Kind) -> Usage:
+        memory_mib = pod_requests.memory_on([ask], kind.size_mib)
+        cards = 1 if ask.exclusive else pod_info.part_of_card(memory_mib, ask.core, kind.size_mib)
+        return Usage(cards * kind.part, memory_mib, pod_info.core_of_card(ask.core, kind.part))
+
+    by_stage = {
+        kind: [total(of(ask, kind) for ask in asks) for asks in stages]
+        for kind in filter(demand.may_use, kinds)
     }
-
-    def of(ask: records.Ask, size: int) -> Usage:
-        memory_mib = pod_requests.memory_on([ask], size)
-        cards = 1 if ask.exclusive else pod_info.part_of_card(memory_mib, ask.core, size)
-        return Usage(cards * sizes[size], memory_mib, pod_info.core_of_card(ask.core, sizes[size]))
-
-    by_stage = {size: [total(of(ask, size) for ask in asks) for asks in stages] for size in sorted(sizes)}
-    return {size: Usage(*map(max, zip(*usages, strict=True))) for size, usages in by_stage.items()}
+    return {kind: Usage(*map(max, zip(*usages, strict=True))) for kind, usages in by_stage.items()}

@@ -31,9 +31,6 @@ def apart(
 
 
 def _physical_cards(claim: pod_info.Claim, ledger: ledgers.Ledger) -> set[str]:
-    """Its cards, and the other MIG instances on them."""
-    own = set(claim.cards or ())
     node = ledger.nodes.get(claim.node) if claim.parts else None
-    parents = {card.uuid: card.mig.parent for card in (node.cards if node else ()) if card.mig}
-    shared = {parents[uuid] for uuid in own & parents.keys()}
-    return own | {uuid for uuid, parent in parents.items() if parent in shared}
+    parents = {card.uuid: card.uuids[-1] for card in (node.cards if node else ())}
+    return {parents.get(uuid, uuid) for uuid in claim.cards or ()}

@@ -1,6 +1,7 @@
 """Works out how many new nodes the waiting pods need, by placing them on nodes that do not exist yet."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -60,7 +61,7 @@ def plan(
     trial, samples, new = cluster.fork([]), cluster.fork([]), list[NewNode]()
     largest_first = sorted(groups, key=lambda group: -group.cards * group.memory_mib)
     for number, group in enumerate(largest_first):
-        samples.ledger.replace_node(str(number), _empty_node(group), {})
+        samples.ledger.replace_node(str(number), _empty_node(group, str(number)), {})
     for pod in sorted(waiting, key=_rank):
         try:
             request = trial.within_quota(trial.resolve(pod))
@@ -72,7 +73,7 @@ def plan(
                 alike[choice.node].pods.append(pod)
             elif suitable and len(new) < MOST_NODES:
                 node = NewNode(f"new/{len(new)}", suitable, [pod])
-                trial.ledger.replace_node(node.name, _empty_node(suitable[0]), {})
+                trial.ledger.replace_node(node.name, _empty_node(suitable[0], node.name), {})
                 new += [node] if trial.place(request, [node.name]) else []
         except pod_requests.Unplaceable:
             continue  # its policy or its quota is in the way, on any node
@@ -93,17 +94,19 @@ def _alike(one: Pod, other: Pod) -> bool:
     return first == second
 
 
-def _empty_node(group: node_groups.NodeGroup) -> node_info.Node:
+def _empty_node(group: node_groups.NodeGroup, name: str) -> node_info.Node:
     also = (records.WATCHED,) if group.level != records.WATCHED else ()
+    slices = int(found[1]) if (found := re.search(r"\bMIG ([1-7])g\.", group.model)) else 0
     cards = (
         records.Card(
-            f"{names.PREFIX}{n}",
+            f"{names.PREFIX}{name}/{n}",
             group.model,
             group.memory_mib,
             True,
             level=group.level,
             also=also,
             by_variable=not also,
+            mig=records.Mig(f"{names.PREFIX}{name}/card-{n * slices // 7}", slices) if slices else None,
         )
         for n in range(group.cards)
     )

@@ -130,6 +130,8 @@ class View:
         return found
 
     def _among(self, uuids: Sequence[str]) -> Flags:
+        if instances := self._fleet.instances:
+            uuids = [part for uuid in uuids for part in instances.get(selection.uuid_key(uuid), [uuid])]
         return np.isin(self._uuid, [self._fleet.uuids.get(selection.uuid_key(uuid), -1) for uuid in uuids])
 
 
@@ -143,6 +145,7 @@ class Fleet:
         self.uuids: dict[str, int] = {}
         self.owners = {"": 0}
         self.card_count = 0
+        self.instances: dict[str, tuple[str, ...]] = {}  # the UUIDs of each card's, by the key of its own
         self.parts: collections.Counter[float] = collections.Counter()  # of the MIG instances there now
         self.sizes: collections.Counter[int] = collections.Counter()  # of the cards that are there now
         self.linked = False
@@ -217,8 +220,7 @@ class Fleet:
             self.sizes.update(after)
             self.sizes -= collections.Counter(before)
         if self.parts or any(state.card.mig for state in node.cards):
-            self.parts.update(state.card.part for state in node.cards if state.card.mig)
-            self.parts -= collections.Counter(state.card.part for state in old_cards if state.card.mig)
+            self._count_instances(old_cards, node.cards)
         self.nodes[row] = node
         self.version += 1
         self.changed[row] = self.version
@@ -233,6 +235,17 @@ class Fleet:
         if name in self._rows:
             self.put(name, NodeState())
             self._spare_rows.append(self._rows.pop(name))
+
+    def _count_instances(self, old: Sequence[CardState], new: Sequence[CardState]) -> None:
+        for card in (state.card for state in old):
+            if card.mig:
+                self.parts -= collections.Counter([card.part])
+                self.instances.pop(selection.uuid_key(card.mig.parent), None)
+        for card in (state.card for state in new):
+            if card.mig:
+                self.parts[card.part] += 1
+                key = selection.uuid_key(card.mig.parent)
+                self.instances[key] = (*self.instances.get(key, ()), card.uuid)
 
     def _forget(self, uuid: str, row: int) -> None:
         """Keeps the UUIDs from piling up as nodes come and go. A card may have moved to another node."""

@@ -14,7 +14,7 @@ from gpuslice import errors
 VERSION = 1
 MAX_CARDS = 64
 MAX_MIB = 2**30
-_SHARED = "pods of another tool use it"
+_SHARED, _INSTANCE = "pods of another tool use it", "it is a MIG instance, which this release cannot place"
 
 Arrangement = Literal["any", "together", "apart"]
 Strategy = Literal["least-waste", "binpack", "spread"]
@@ -195,6 +195,11 @@ class Card(Value, frozen=True):
     mig: Mig | None = None
 
     @property
+    def uuids(self) -> tuple[str, ...]:
+        """Those that name it: a card's UUID names all of its MIG instances."""
+        return (self.uuid, self.mig.parent) if self.mig else (self.uuid,)
+
+    @property
     def part(self) -> float:
         """Of a physical card."""
         return self.mig.slices / self.mig.parent_slices if self.mig else 1
@@ -226,8 +231,8 @@ class Inventory(Value, frozen=True):
 
     @property
     def uuids(self) -> list[str]:
-        """Also of the cards that are left out."""
-        return [card.uuid for card in self.cards] + [card.uuid for card in self.left_out]
+        """Also of the cards that are left out, and of those that have MIG instances."""
+        return [uuid for card in self.cards for uuid in card.uuids] + [card.uuid for card in self.left_out]
 
 
 class _Versioned(msgspec.Struct):
@@ -239,7 +244,7 @@ Record = TypeVar("Record", Intent, Placement, Inventory, Nomination, Attached)
 
 def encode(record: Intent | Placement | Inventory | Nomination | Attached) -> str:
     if isinstance(record, Inventory):
-        record = _with_shared_cards(record, was="", problem=_SHARED)
+        record = _with_guarded_cards(record, hide=True)
     elif isinstance(record, Intent):
         record = _with_guard(record, MAX_MIB)
     return msgspec.json.encode({"v": VERSION, **msgspec.to_builtins(record)}).decode()
@@ -252,7 +257,7 @@ def decode(kind: type[Record], text: str) -> Record:
         if version == VERSION:
             record: Any = msgspec.json.decode(text, type=kind)
             if kind is Inventory:
-                record = _with_shared_cards(record, was=_SHARED, problem="")
+                record = _with_guarded_cards(record, hide=False)
             return cast(Record, _with_guard(record, 0) if kind is Intent else record)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise RecordError(f"the {name} record is unreadable: {error}") from error
@@ -267,14 +272,15 @@ def _with_guard(intent: Intent, least_mib: int) -> Intent:
     return msgspec.structs.replace(intent, select=select)
 
 
-def _with_shared_cards(inventory: Inventory, *, was: str, problem: str) -> Inventory:
-    """The first release skips `others` and would grant that memory again, so it sees an unhealthy card."""
-    if not any(card.others for card in inventory.cards):
+def _with_guarded_cards(inventory: Inventory, *, hide: bool) -> Inventory:
+    """The first release skips `others` and `mig`, and would misplace pods, so it sees an unhealthy card."""
+
+    def changed(card: Card) -> Card:
+        guard = _SHARED if card.others else _INSTANCE if card.mig else ""
+        was, problem = ("", guard) if hide else (guard, "")
+        matches = guard and (card.healthy, card.problem) == (not was, was)
+        return msgspec.structs.replace(card, healthy=not problem, problem=problem) if matches else card
+
+    if not any(card.others or card.mig for card in inventory.cards):
         return inventory
-    cards = (
-        msgspec.structs.replace(card, healthy=not problem, problem=problem)
-        if card.others and (card.healthy, card.problem) == (not was, was)
-        else card
-        for card in inventory.cards
-    )
-    return msgspec.structs.replace(inventory, cards=tuple(cards))
+    return msgspec.structs.replace(inventory, cards=tuple(map(changed, inventory.cards)))

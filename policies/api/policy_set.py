@@ -135,7 +135,7 @@ def _covers(match: schema.CardMatch, node_labels: Mapping[str, str], card: recor
 
 
 def _lists(uuids: Iterable[str], card: records.Card) -> bool:
-    return selection.uuid_key(card.uuid) in map(selection.uuid_key, uuids)
+    return not {*map(selection.uuid_key, card.uuids)}.isdisjoint(map(selection.uuid_key, uuids))
 
 
 def _has(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:

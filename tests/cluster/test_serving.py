@@ -99,8 +99,9 @@ def test_the_library_is_loaded_with_each_containers_own_limits_and_leaves_nothin
     (event,) = until(lambda: space.events(reason="LibraryNotLoaded"), "the Event")
     assert event["involvedObject"]["name"] == "static"
 
-    assert len(homes()) == 3
-    script = "mkdir -m 700 /tmp/vgpulock/own && touch /tmp/vgpulock/own/file && ! echo >/etc/ld.so.preload"
+    assert len(homes()) == 2
+    script = "rm -f /tmp/vgpulock/* && test -s $CUDA_DEVICE_MEMORY_SHARED_CACHE && "
+    script += "mkdir -m 700 /tmp/vgpulock/own && touch /tmp/vgpulock/own/file && ! (: >/etc/ld.so.preload)"
     space.cluster.kubectl("exec", "-n", space.name, "limited", "-c", "c0", "--", "sh", "-c", script)
     for name in ("limited", "static"):
         space.delete(name)

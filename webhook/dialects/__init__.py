@@ -13,7 +13,7 @@ _FIELDS = {name: dialect for dialect in builtin.ALL for name in dialect.fields i
 # Under the default settings, any one of these makes a pod gpuslice's.
 RESOURCES = tuple(name for name, dialect in _FIELDS.items() if not dialect.container_annotation)
 ANNOTATIONS = tuple(name for name, dialect in _FIELDS.items() if dialect.container_annotation)
-_MIG = re.compile(r"nvidia\.com/mig-(\d{1,2}g\.\d{1,4}gb[a-z.-]{0,8}?)(?<![.-])")
+_MIG = re.compile(r"nvidia\.com/mig-(\d{1,2}g\.\d{1,4}gb([.-](me|me\.all|gfx))?)")
 
 # Other tools' annotations that select cards or a strategy.
 CHOICES = frozenset(key for dialect in builtin.ALL for key in dialect.choices)

@@ -12,6 +12,7 @@ from webhook.model import patches, pods
 from webhook.parse import pod_request
 
 USUAL_CARD_MIB = 80 * 1024  # where the cluster's cards are not known
+_OPTION = re.compile(r"""(--[\w-]+)(?=[=\s\\]+["']?([^\s"';&]+))""")
 _SHELLS = ("sh", "bash", "ash", "dash", "zsh")
 
 LargestCard = Callable[[Sequence[records.Selector]], int]  # the MiB of the largest that these allow, or 0
@@ -30,10 +31,18 @@ class _Server(NamedTuple):
         return bool(by_image or self.starts.search(" ".join(container.command_line)))
 
     def written(self, container: pods.Container) -> str | None:
-        """The flag's value. The last wins, and it may have underscores."""
-        flag = "--" + self.flag.removeprefix("--").replace("-", "[-_]")
-        found = re.findall(flag + r"""[=\s\\]+["']?([^\s"';&]+)""", " ".join(container.command_line))
+        """The flag's value. The last wins, and it may have underscores or be cut short."""
+        found = [
+            value
+            for flag, value in _OPTION.findall(" ".join(container.command_line))
+            if len(flag) >= len("--mem-f") and self.flag.startswith(flag.replace("_", "-"))
+        ]
         return found[-1] if found else None
+
+    def may_run_in(self, container: pods.Container) -> bool:
+        """Behind an entrypoint or a wrapper. Another command, such as `sleep`, would fail on a flag."""
+        wrapped = not container.command or self.framework in " ".join(container.command_line)
+        return wrapped and not any(server.runs_in(container) for server in _SERVERS)
 
     @property
     def argument(self) -> str:
@@ -71,7 +80,9 @@ def fit(
     for server in _SERVERS:
         named = server.framework in (intent.frameworks or ())
         serving = [demand for demand in asking if server.runs_in(demand.member.container)]
-        serving = serving or (asking if named and len(asking) == 1 else [])
+        if named and len(asking) == 1 and not serving:
+            container = asking[0].member.container
+            serving = asking if server.may_run_in(container) or server.written(container) else []
         if named and not serving:
             warnings.append(
                 f"no container is seen to start {server.title}; give it {server.argument} yourself"

@@ -150,7 +150,7 @@ class DriverLimits:
     def _wanted(self, run: _Run) -> dict[str, int]:
         """A limit that was allocated or set is kept up even while its card fails the probe."""
         allocated = self.level in run.grant.means or not run.pod
-        if not allocated and limiters.has_fraction(dict(run.grant.variables)):
+        if not allocated and limiters.sizes_by_whole_card(run.grant, run.pod):
             return {}  # the fraction was of the whole card, and would now be of the limit
         return {
             share.uuid: share.memory_mib

@@ -94,6 +94,7 @@ def test_a_container_gets_its_card_memory_and_core(node):
         "GPUSLICE_CARDS": "GPU-a",
         "GPUSLICE_MEMORY_MIB": "300",
         "GPUSLICE_CORE": "30",
+        "GPUSLICE_MEMORY_FRACTION": "0.0366",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         "XLA_CLIENT_MEM_FRACTION": "",
         "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.0366",

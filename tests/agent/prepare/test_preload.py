@@ -143,3 +143,17 @@ def test_a_container_that_uses_its_card_without_a_cache_is_reported_once(node):
 def test_a_file_that_is_no_library_is_refused_with_the_fix(tmp_path):
     with pytest.raises(preload.LibraryError, match="is not a shared library; set the chart value preload"):
         Node(tmp_path, b"<html>")
+
+
+def test_files_stay_although_the_kubelet_has_lost_its_record_of_the_container(node):
+    tenant = node.grant(SHARE)
+    node.step(
+        tenant._replace(grant=allocations.Grant(uid=tenant.grant.uid, container="main", shares=(SHARE,)))
+    )
+    assert mounted(tenant, preload.HOME).exists()
+
+
+@pytest.mark.parametrize(("framework", "by_card"), [("vllm", True), ("tensorflow", False)])
+def test_a_server_that_was_told_its_part_of_the_whole_card_gets_no_later_limit(node, framework, by_card):
+    tenant = node.grant(SHARE, means=[], frameworks=(framework,))
+    assert limiters.sizes_by_whole_card(tenant.grant, tenant.pod) == by_card

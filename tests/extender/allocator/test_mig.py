@@ -60,3 +60,25 @@ def test_a_policy_can_require_any_hard_limit(level, fits):
     world = Teams(node("n", card("c", level=level, also=("watched",))), policy="require: {level: hard}")
     world.create(pod("x", share=ask(GI)))
     assert bool(world.running()) == fits
+
+
+@pytest.mark.parametrize(
+    "policy", ["kind: CardPolicy\nwithdraw: [GPU-p]", "require: {excludeUuids: [GPU-p]}"]
+)
+def test_a_cards_uuid_names_all_of_its_instances(policy):
+    world = Teams(node("n", instance("a", 3, 40, "GPU-p"), instance("b", 3, 40, "GPU-q")), policy=policy)
+    world.create(*pods("x", 2))
+    assert list(world.used()) == ["b"]
+
+
+@pytest.mark.parametrize("plain_gib", [24, 40])
+def test_a_queues_limit_leaves_a_pod_the_instances_whatever_the_size_of_the_plain_cards(plain_gib):
+    machines = node("plain", plain_gib * GI), node("n", instance("a", 1, 10), instance("b", 3, 40))
+    world = Teams(*machines, policy=queue("a", more="limit: {cards: 0.7}"))
+    world.create(*pods("a/x", 3))
+    assert sorted(world.used()) == ["a", "b"]
+
+
+def test_the_first_release_sees_an_instance_as_unhealthy():
+    text = records.encode(inventory := records.Inventory((instance("a", 1, 10),)))
+    assert ('"healthy":false' in text, records.decode(records.Inventory, text)) == (True, inventory)

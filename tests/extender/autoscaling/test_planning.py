@@ -103,3 +103,10 @@ def test_no_node_is_asked_for_the_pods_beyond_a_queues_limit():
     world.create(teams.pod("running"))
     pods = [msgspec.convert(waiting(whole()), planning.Pod) for _ in range(4)]
     assert len(planning.plan(world.scheduler.snapshot(), pods, [T4])) == 2
+
+
+def test_replicas_that_must_be_apart_get_a_card_each():
+    pods = [waiting(ask(GI), replicas="apart") for _ in range(10)]
+    for body in pods:
+        body["metadata"]["ownerReferences"] = [{"kind": "StatefulSet", "name": "web", "controller": True}]
+    assert [len(new.pods) for new in plan(*pods)] == [4, 4, 2]

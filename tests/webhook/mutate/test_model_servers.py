@@ -94,3 +94,25 @@ def test_two_instances_for_one_container_are_refused(manifest):
 def test_replicas_is_checked():
     assert "'spread' is not known" in refusal(pod(server(), replicas="spread"))
     assert "a pod without a controller has no replicas" in warnings(pod(server(), replicas="apart"))
+
+
+@pytest.mark.parametrize(
+    ("frameworks", "fields", "args"),
+    [
+        ("vllm", {"image": IMAGE, "command": ["sleep", "infinity"]}, None),
+        ("vllm,sglang", {"image": IMAGE}, [VLLM]),
+        ("vllm", {"command": ["/start-vllm.sh"]}, [VLLM]),
+        (
+            "vllm",
+            {"image": IMAGE, "args": ["--x", "--gpu-memory-util", "0.1"]},
+            ["--x", "--gpu-memory-util", "0.1"],
+        ),
+    ],
+)
+def test_no_flag_goes_to_another_program_or_after_the_users_own_short_one(frameworks, fields, args):
+    assert admit(pod(server(**fields), frameworks=frameworks))["spec"]["containers"][0].get("args") == args
+
+
+def test_time_sliced_instances_stay_with_nvidias_plugin():
+    manifest = pod(container(other={"nvidia.com/mig-1g.10gb.shared": "1"}))
+    assert admit(manifest, TAKEN_OVER)["spec"]["schedulerName"] == "default-scheduler"
