@@ -199,7 +199,7 @@ class Coscheduler:
             raise
         for one, following in zip(attempt.members, [*attempt.members[1:], attempt.members[0]], strict=True):
             group.members[one].next = following
-        group.failures = 0
+        group.failures, group.last_sent = 0, frozenset(attempt.members)
         self._end(group)
 
     def _check(self, uid: str, node: str, now: float) -> None:

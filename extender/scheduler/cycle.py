@@ -217,8 +217,8 @@ class Scheduler:
     def bound_together(self, uid: str) -> set[str]:
         """The UIDs of the other members whose Bindings are sent with this pod's."""
         with self._lock:
-            members = group.members.items() if (group := self._groups.of(uid)) else ()
-            return {other for other, member in members if member.next not in ("", other)} - {uid}
+            group = self._groups.of(uid)
+            return set(group.last_sent) - {uid} if group and uid in group.last_sent else set()
 
     def end_bind(self, uid: str, *, rejected: bool) -> None:
         """`rejected` means that this Binding certainly changed nothing."""

@@ -62,6 +62,7 @@ class Group:
     attempt: Attempt | None = None
     code: str = ""  # this and `text` say why it waits
     text: str = ""
+    last_sent: frozenset[str] = frozenset()  # the UIDs of the members whose Bindings last went together
     releases: int = -1  # the ledger's, when it was last tried
     failures: int = 0
     not_before: float = -math.inf

@@ -198,3 +198,15 @@ def test_the_pod_group_of_a_gang_without_room_is_read_again():
     world.scheduler.put_gang_details(members[0], size)
     world.wait(1)
     assert world.scheduler.unread() == ([(members[0], size)], [])
+
+
+def test_a_binding_that_is_still_being_sent_knows_its_gang_although_the_others_are_tried_again():
+    world = Teams(*nodes(1, 3))
+    world.bindings_left = 0
+    slow, *refused = members = world.create(*gang("a", 3))
+    for member in refused:
+        for _ in range(9):
+            world.scheduler.end_bind(member.metadata.uid, rejected=True)
+        world.filter(member)
+    others = {member.metadata.uid for member in members} - {slow.metadata.uid}
+    assert world.scheduler.bound_together(slow.metadata.uid) == others
