@@ -118,6 +118,8 @@ def test_two_pods_share_a_mig_instance_and_nothing_stale_is_granted(space):
     assert space.sees("one") == space.sees("two") == [(middle, 8192, 0)]
     space.create(asking("three"))
     assert "not enough free memory" in space.why_waiting("three")
+    assert "NVIDIA A100 MIG 2g.20gb" in space.cluster.kubectl("gpuslice", "nodes").stdout
+    assert "has 4Gi free" in space.cluster.kubectl("gpuslice", "why", "three", "-n", space.name).stdout
 
     fresh, _ = space.use_cards(A100 | {"mig": ["2g.20gb", "4g.40gb"]})
     space.wait("three")

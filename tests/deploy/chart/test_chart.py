@@ -1,6 +1,7 @@
 """What `helm template` makes of the values."""
 
 import json
+import subprocess
 
 import pytest
 import yaml
@@ -55,6 +56,7 @@ def test_aliases_and_a_takeover_fail_closed(render):
         return closed["matchConditions"][0]["expression"]
 
     plain = condition()
+    assert "startsWith('nvidia.com/mig-')" in condition(settings={"takeOverNvidiaGpu": True})
     extended = condition(settings={"aliases": [{"resource": "example.com/a10"}], "takeOverNvidiaGpu": True})
     for name in ("'example.com/a10',", "'nvidia.com/gpu',"):
         assert name in extended
@@ -238,3 +240,29 @@ def test_node_totals_block_scale_down_and_exclude_node_groups(render):
     group = {"nodeSelector": {"a": "b"}, "cards": 1, "model": "T4", "memory": "15Gi"}
     with pytest.raises(messages.ClusterError, match="two nodes for one pod"):
         render(agent=totals, autoscaling={"nodeGroups": [group]})
+
+
+@pytest.mark.parametrize("name", ["libvgpu.so", "libvgpu.so.v2.10.0", "other.so"])
+def test_the_library_is_copied_out_of_its_image_whatever_release_follows_its_name(render, tmp_path, name):
+    (tmp_path / name).write_text("library")
+    (tmp_path / "out").mkdir()
+    pod = pod_of(render(preload={"image": "hami", "pathInImage": str(tmp_path / "libvgpu.so")}), "agent")
+    assert "--preload-library=/run/gpuslice-preload/libvgpu.so" in pod["containers"][0]["args"]
+    shell, option, script, path = pod["initContainers"][0]["command"]
+    script = script.replace("/preload/", "out/").replace("/dev/termination-log", "log")
+    result = subprocess.run([shell, option, script, path], cwd=tmp_path, capture_output=True, text=True)
+    if name == "other.so":
+        assert (result.returncode, "set preload.pathInImage" in result.stdout) == (1, True)
+    else:
+        assert (tmp_path / "out/libvgpu.so").read_text() == "library"
+
+
+def test_two_sources_of_the_library_are_refused(render):
+    with pytest.raises(messages.ClusterError, match="both name the library; keep one"):
+        render(preload={"image": "hami", "hostPath": "/libvgpu.so"})
+
+
+def test_the_agent_sees_mig_instances_only_with_the_capability_that_the_toolkit_demands(render):
+    (agent,) = pod_of(render(agent={"mig": True, "driverLimits": False}), "agent")["containers"]
+    assert {"name": "NVIDIA_MIG_MONITOR_DEVICES", "value": "all"} in agent["env"]
+    assert agent["securityContext"]["capabilities"]["add"] == ["SYS_ADMIN"]
