@@ -22,9 +22,8 @@ NOT_LOADED = "LibraryNotLoaded"
 LINGER_SECONDS = 10.0  # for a container that has just started to show among the tenants
 # In the container
 LIBRARY, PRELOAD_LIST, HOME = "/usr/local/vgpu/libvgpu.so", "/etc/ld.so.preload", "/run/gpuslice-vgpu"
-_LOCKS = (
-    "/tmp/vgpulock"  # older builds fail without it. It is not shared, so that no tenant can hold up others.
-)
+# Older builds fail without this folder. It is not shared, so that no tenant can hold up others.
+_LOCKS = "/tmp/vgpulock"
 _CACHE = "cache"
 _MOST_CARDS = 16  # the library has no more places
 _UNLOADED = (
