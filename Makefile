@@ -16,7 +16,7 @@ ifneq ($(origin NODE),command line)
 unexport NODE
 endif
 
-# At most two processes hold a cluster, and each holds one at a time: see tests/lanes.py.
+# At most two processes hold a real kubelet, and each holds one cluster at a time: see tests/lanes.py.
 PYTEST := $(BIN)/pytest --dist=loadgroup
 
 .PHONY: help bench demo test test-long test-all test-image test-vm lint manifests shell
@@ -47,7 +47,7 @@ test: .venv/.has-dev
 test-long: .venv/.has-dev
 	@exec $(PYTEST) --numprocesses=2 -m long $(value ARGS)
 
-# The third process runs the tests that need no cluster, while the other two wait for theirs.
+# The third process runs the tests that need no kubelet, while the other two wait for theirs.
 test-all: .venv/.has-dev
 	@exec $(PYTEST) --numprocesses=3 $(value ARGS)
 

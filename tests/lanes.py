@@ -1,8 +1,8 @@
-"""Which tests run where and when, so that a run never has more than two clusters.
+"""Which tests run where and when, so that a run never has more than two real kubelets.
 
-Every cluster test is in one of two lanes, a lane runs in one process, and a process holds one cluster at a
-time. A module either takes the `cluster` fixture, which the modules of a lane share, or starts clusters of
-its own, for which the shared one is stopped.
+Every cluster test is in a lane, a lane runs in one process, and a process holds one cluster at a time. Only
+the first two lanes have a kubelet. A module either takes the `cluster` fixture, which the modules of a lane
+share, or starts clusters of its own, for which the shared one is stopped.
 """
 
 import contextlib
@@ -19,18 +19,19 @@ CLUSTER_TESTS = Path(__file__).parent / "cluster"
 # The cluster tests of these modules are left to `make test-long`, as is each test with the marker.
 LONG = ("test_attach", "test_mps", "test_probe", "test_shell")
 # `make test` has one real kubelet, in the first lane, and the other process runs the tests without a cluster.
-# In `make test-long` the lanes take about as long as each other.
+# In `make test-all` the first two lanes take about as long as each other.
 SECOND_LANE = (
     "test_attach",
     "test_bad_days",
     "test_churn",
-    "test_gangs",
     "test_leftover_pods",
     "test_manifests",
     "test_migration",
     "test_nodes",
-    "test_webhook_rules",
+    "test_serving",
 )
+WITHOUT_KUBELET = ("test_gangs", "test_waiting_binds", "test_webhook_rules")
+_LANES = dict.fromkeys(SECOND_LANE, "second") | dict.fromkeys(WITHOUT_KUBELET, "third")
 _OWN_CLUSTERS = pytest.StashKey[bool]()
 
 
@@ -47,7 +48,7 @@ def pytest_collection_modifyitems(config, items):
         if item.path.is_relative_to(CLUSTER_TESTS):
             item.add_marker(pytest.mark.cluster)
         if item.get_closest_marker("cluster"):
-            item.add_marker(pytest.mark.xdist_group("second" if item.path.stem in SECOND_LANE else "first"))
+            item.add_marker(pytest.mark.xdist_group(_LANES.get(item.path.stem, "first")))
             if item.path.stem in LONG:
                 item.add_marker(pytest.mark.long)
             item.getparent(pytest.Module).stash[_OWN_CLUSTERS] = item.path not in sharing
