@@ -28,7 +28,6 @@ SECOND_LANE = (
     "test_manifests",
     "test_migration",
     "test_nodes",
-    "test_serving",
 )
 WITHOUT_KUBELET = ("test_gangs", "test_waiting_binds", "test_webhook_rules")
 _LANES = dict.fromkeys(SECOND_LANE, "second") | dict.fromkeys(WITHOUT_KUBELET, "third")

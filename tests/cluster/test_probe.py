@@ -20,7 +20,8 @@ def _ready(cluster):
 
 def start(space, *options):
     where = [f"--kubeconfig={space.cluster.kubeconfig}", f"--probe-namespace={space.name}"]
-    command = [*servers.GPUSLICE, "doctor", "--probe", *where, *options]
+    # A test run that a script starts in the background ignores SIGINT, and its children would too.
+    command = ["env", "--default-signal=INT", *servers.GPUSLICE, "doctor", "--probe", *where, *options]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
@@ -85,6 +86,7 @@ def test_it_cleans_up_however_it_ends(space):
             with start(space, "--timeout=5m") as process:
                 workspace.until(lambda: space.pods(labelSelector=node_groups.LABEL), "the probe's pod")
                 process.send_signal(stop)
+                process.communicate(timeout=workspace.TIMEOUT_SECONDS)
             assert len(space.pods()) == (stop == signal.SIGKILL)
     finally:
         space.cluster.start("scheduler")
