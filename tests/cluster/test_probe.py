@@ -86,7 +86,7 @@ def test_it_cleans_up_however_it_ends(space):
             with start(space, "--timeout=5m") as process:
                 workspace.until(lambda: space.pods(labelSelector=node_groups.LABEL), "the probe's pod")
                 process.send_signal(stop)
-                process.communicate(timeout=workspace.TIMEOUT_SECONDS)
+                assert "gave up waiting" not in process.communicate()[0]
             assert len(space.pods()) == (stop == signal.SIGKILL)
     finally:
         space.cluster.start("scheduler")
