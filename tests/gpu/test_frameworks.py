@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from agent.prepare import framework_env
-from agent.vendors.nvidia import nvml, nvml_usage
 from gpuslice.api import records
+from tests.gpu.measured_cards import larger_than, used_mib
 
 pytestmark = pytest.mark.gpu
 
@@ -47,25 +47,16 @@ sys.stdin.read()
 
 @pytest.fixture(scope="module")
 def card(reported):
-    for candidate in nvml.Driver().read().cards:
-        if candidate.uuid in reported and candidate.memory_mib > 2 * SHARE_MIB:
-            return candidate
-    pytest.skip(f"needs a card of over {2 * SHARE_MIB} MiB")
+    return larger_than(2 * SHARE_MIB, reported)
 
 
 @pytest.mark.parametrize("package", PRELUDES)
 def test_a_greedy_program_gets_most_of_its_share_and_no_more(card, package, tmp_path):
     if not importlib.util.find_spec(package):
         pytest.skip(f"needs {package} with CUDA support: it is not installed")
-    meter = nvml_usage.Meter(patience=30)
-
-    def used_mib():
-        """Of the whole card, since in a container the driver's PIDs may not be ours."""
-        return sum(process.memory_mib for process in meter.processes([card.uuid])[card.uuid])
-
     given = framework_env.variables([records.Share(card.uuid, SHARE_MIB)], [card], wanted=("jax", "pytorch"))
     plain = {name: value for name, value in os.environ.items() if not name.startswith(("XLA_", "PYTORCH_"))}
-    before, log = used_mib(), tmp_path / "log"
+    before, log = used_mib(card), tmp_path / "log"
     with (
         log.open("w") as errors,
         subprocess.Popen(
@@ -76,7 +67,7 @@ def test_a_greedy_program_gets_most_of_its_share_and_no_more(card, package, tmp_
             stderr=errors,
         ) as process,
     ):
-        blocks, taken = process.stdout.readline(), used_mib() - before
+        blocks, taken = process.stdout.readline(), used_mib(card) - before
     if reason := log.read_text().partition("unusable: ")[2]:
         pytest.skip(reason.strip())
     assert blocks, log.read_text()

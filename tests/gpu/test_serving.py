@@ -17,8 +17,9 @@ import pytest
 
 from agent.model import allocations
 from agent.prepare import framework_env, preload
-from agent.vendors.nvidia import nvml, nvml_usage
+from agent.vendors.nvidia import nvml
 from gpuslice.api import names, records, usage_reports
+from tests.gpu.measured_cards import larger_than, used_mib
 from tests.gpu.test_mps import OUT_OF_MEMORY, client
 
 pytestmark = pytest.mark.gpu
@@ -61,19 +62,11 @@ if __name__ == "__main__":
 
 @pytest.fixture(scope="module")
 def card(reported):
-    for candidate in nvml.Driver().read().cards:
-        if candidate.uuid in reported and candidate.memory_mib > 1.5 * SHARE_MIB:
-            return candidate
-    pytest.skip(f"needs a card of over {1.5 * SHARE_MIB:.0f} MiB")
+    return larger_than(1.5 * SHARE_MIB, reported)
 
 
 def fractions(card, *levels):
     return framework_env.fractions([records.Share(card.uuid, SHARE_MIB)], [card], levels, ["sglang"])
-
-
-def used_mib(card):
-    """Of the whole card, since in a container the driver's PIDs may not be ours."""
-    return sum(found.memory_mib for found in nvml_usage.Meter(patience=30).processes([card.uuid])[card.uuid])
 
 
 def budget_mib(card, variables, *levels):
