@@ -20,8 +20,7 @@ def _ready(cluster):
 
 def start(space, *options):
     where = [f"--kubeconfig={space.cluster.kubeconfig}", f"--probe-namespace={space.name}"]
-    # A test run that a script starts in the background ignores SIGINT, and its children would too.
-    command = ["env", "--default-signal=INT", *servers.GPUSLICE, "doctor", "--probe", *where, *options]
+    command = [*servers.INTERRUPTIBLE, "doctor", "--probe", *where, *options]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 

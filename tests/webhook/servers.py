@@ -11,6 +11,9 @@ import time
 from collections.abc import Iterator
 
 GPUSLICE = (sys.executable, "-c", "from cli import main; main.main(prog_name='gpuslice')")
+# Where the tests run in the background, SIGINT is inherited as ignored.
+_HEED_SIGINT = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+INTERRUPTIBLE = [*GPUSLICE[:2], f"{_HEED_SIGINT}; {GPUSLICE[2]}"]
 _PATIENCE_SECONDS = 300  # only to end a test that hangs
 
 

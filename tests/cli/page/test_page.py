@@ -133,10 +133,8 @@ def test_a_port_that_is_taken_is_named(tmp_path):
 
 
 def test_without_a_cluster_the_page_says_so_and_ctrl_c_ends_it_quietly(tmp_path):
-    # Where the tests run in the background, SIGINT is inherited as ignored.
-    script = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler); {servers.GPUSLICE[2]}"
     with servers.absent_cluster(tmp_path) as kubeconfig:
-        command = [*servers.GPUSLICE[:2], script, "ui", f"--kubeconfig={kubeconfig}"]
+        command = [*servers.INTERRUPTIBLE, "ui", f"--kubeconfig={kubeconfig}"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
             try:
                 address = urllib.parse.urlsplit(process.stdout.readline().strip()).netloc
