@@ -182,7 +182,7 @@ def _check(queue: schema.Queue, used: Usage, need: Usage, bound: Bound) -> None:
 @functools.lru_cache(maxsize=4096)
 def _needs(demand: pod_requests.Demand, kinds: tuple[node_arrays.Kind, ...]) -> dict[node_arrays.Kind, Usage]:
     """By each suitable kind of card."""
-    stages = [[part.ask for part in demand.parts if n in part.stages] for n in range(len(demand.stages))]
+    stages = demand.asks_by_stage
 
     def of(ask: records.Ask, kind: node_arrays.Kind) -> Usage:
         memory_mib = pod_requests.memory_on([ask], kind.size_mib)

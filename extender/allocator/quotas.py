@@ -23,7 +23,7 @@ def within(
     if not demand.parts or (policy.quota.memory is None and policy.quota.core is None):
         return demand
     sizes = sorted(filter(None, ledger.fleet().sizes)) or [0]
-    stages = [[part.ask for part in demand.parts if n in part.stages] for n in range(len(demand.stages))]
+    stages = demand.asks_by_stage
 
     def need(card_mib: int, part: float = 1) -> pod_allocations.CardAmount:
         memory = max(pod_requests.memory_on(asks, card_mib) for asks in stages)

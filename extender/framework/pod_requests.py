@@ -85,6 +85,10 @@ class Demand(msgspec.Struct, frozen=True, cache_hash=True):
     replica_cards: tuple[str, ...] = ()  # those that it would rather not share, once for each replica there
 
     @property
+    def asks_by_stage(self) -> list[list[records.Ask]]:
+        return [[part.ask for part in self.parts if n in part.stages] for n in range(len(self.stages))]
+
+    @property
     def narrowing(self) -> list[records.Selector]:
         every = (self.within_limit, self.not_kept, self.within_core_quota, self.no_replica)
         return [selector for selector in every if selector]
