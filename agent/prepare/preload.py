@@ -142,9 +142,8 @@ class Preload:
     def _remove_unused(self, tenants: Sequence[limiters.GpuContainer]) -> None:
         used = {pathlib.Path(path) for tenant in tenants for _, path in tenant.grant.mounts}
         self._reported &= used
-        used |= {
-            self._homes / tenant.grant.uid for tenant in tenants
-        }  # also if the kubelet has lost its record
+        # Also if the kubelet has lost its record.
+        used |= {self._homes / tenant.grant.uid for tenant in tenants}
         try:
             for path in {*self._homes.glob("*"), *self._libraries.glob("*.so")} - used - {self._library}:
                 if self._clock() >= path.lstat().st_ctime + LINGER_SECONDS:

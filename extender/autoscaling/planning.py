@@ -106,7 +106,9 @@ def _empty_node(group: node_groups.NodeGroup, name: str) -> node_info.Node:
             level=group.level,
             also=also,
             by_variable=not also,
-            mig=records.Mig(f"{names.PREFIX}{name}/card-{n * slices // 7}", slices) if slices else None,
+            mig=records.Mig(f"{names.PREFIX}{name}/card-{n * slices // records.MIG_SLICES}", slices)
+            if slices
+            else None,
         )
         for n in range(group.cards)
     )

@@ -23,6 +23,7 @@ Level = Literal["watched", "mps", "preload", "driver", "hard"]
 WATCHED, MPS, PRELOAD, DRIVER = "watched", "mps", "preload", "driver"
 HARD, HARD_LEVELS = "hard", (DRIVER, PRELOAD)  # a policy may require any of these, and no card has the first
 MIG = "MIG"  # a word of the model of every MIG instance, before its profile
+MIG_SLICES = 7  # of a card whose driver cannot be asked
 CDI, OPERATOR, GKE, ENVVAR = HANDOVERS = ("cdi", "operator", "gke", "envvar")
 Mib = Annotated[int, msgspec.Meta(ge=0, le=MAX_MIB)]
 Percent = Annotated[int, msgspec.Meta(ge=0, le=100)]
@@ -175,7 +176,7 @@ class Mig(Value, frozen=True):
 
     parent: str  # the UUID of the card that it is a part of
     slices: Annotated[int, msgspec.Meta(ge=1)]  # of compute
-    parent_slices: Annotated[int, msgspec.Meta(ge=1)] = 7
+    parent_slices: Annotated[int, msgspec.Meta(ge=1)] = MIG_SLICES
     caps: tuple[int, ...] | None = ()  # the N of each of its /dev/nvidia-caps/nvidia-capN; None if unknown
 
 

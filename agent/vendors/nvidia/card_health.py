@@ -30,9 +30,8 @@ class Timing(NamedTuple):
 class Answer(NamedTuple):
     card: records.Card  # its `problem` says why its compute mode keeps containers from sharing it
     recovery: str | None = None  # what the card needs: "" for nothing, None where the driver cannot say
-    instances: Sequence[records.Card | records.LeftOut] | None = (
-        None  # if MIG is on, these stand for the card
-    )
+    # If MIG is on, these stand for the card.
+    instances: Sequence[records.Card | records.LeftOut] | None = None
 
 
 def exclusive(uuid: str) -> str:

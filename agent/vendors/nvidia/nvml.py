@@ -97,7 +97,8 @@ class _Library:
             model = pynvml.nvmlDeviceGetName(handle)
             mig = _optional(pynvml.nvmlDeviceGetMigMode, handle)
             partitioned = bool(mig) and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE
-            if not (size := 0 if partitioned else _memory(handle)) and not partitioned:
+            size = 0 if partitioned else _memory(handle)
+            if not (size or partitioned):
                 reason = "the driver reports no memory for it; check nvidia-smi, and upgrade the driver"
                 return records.LeftOut(uuid, model, reason)
             numa, minor = _numa_node(handle), _optional(pynvml.nvmlDeviceGetMinorNumber, handle)

@@ -16,7 +16,6 @@ from policies.codec import decoder
 _UUID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}", re.ASCII)
 _RUNTIME_WORDS = ("all", "none", "void")  # these and plain numbers mean something else to NVIDIA's runtime
 _PROFILE = re.compile(r"([1-7])g\.([1-9]\d{0,3})gb", re.ASCII)
-_SLICES = 7
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 _Number = Annotated[int, msgspec.Meta(ge=0, le=999)]
 
@@ -90,10 +89,10 @@ def _instances(
         if not (profile := _PROFILE.fullmatch(text.lower())):
             raise reader.error(*place, f"{spelling.quote(text)} is not a profile; write one such as 3g.40gb")
         name = f"{records.MIG}-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{profile[0]}.{slices}.{card.uuid}')}"
-        size_mib, mig = int(profile[2]) * 1024, records.Mig(card.uuid, int(profile[1]), _SLICES)
+        size_mib, mig = int(profile[2]) * 1024, records.Mig(card.uuid, int(profile[1]))
         slices, memory_mib = slices + mig.slices, memory_mib + size_mib
-        if slices > _SLICES or memory_mib > card.memory_mib:
-            has = f"{_SLICES}g and {units.format_mib(card.memory_mib)}"
+        if slices > mig.parent_slices or memory_mib > card.memory_mib:
+            has = f"{mig.parent_slices}g and {units.format_mib(card.memory_mib)}"
             raise reader.error(
                 *place, f"{spelling.quote(text)} does not fit, as the card has {has}; remove it"
             )
