@@ -9,8 +9,11 @@ from gpuslice import errors
 
 _FOR_PEOPLE = (
     "attach",
+    "cordon",
+    "defrag",
     "detach",
     "doctor",
+    "drain",
     "explain",
     "kueue-config",
     "migrate",
@@ -18,9 +21,11 @@ _FOR_PEOPLE = (
     "pods",
     "policy",
     "queues",
+    "resize",
     "simulate",
     "top",
     "ui",
+    "uncordon",
     "why",
 )
 _FOR_PODS = ("agent", "extender", "hold", "mps", "webhook")

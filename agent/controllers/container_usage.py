@@ -28,6 +28,7 @@ def gpu_containers(
         for name in dict.fromkeys([*own, *attached.get(uid, ())]):
             status = pod.status_of(name)
             grant = recorded.get((uid, name)) if name in own else allocations.Grant(uid=uid, container=name)
+            grant = grant and allocations.resized(grant, pod)
             if not grant and status.running and (shares := attach_pods.own_shares(pod, [name])):
                 grant = allocations.Grant(uid=uid, container=name, shares=shares)
             if grant and (more := attached.get(uid, {}).get(name)):
@@ -71,6 +72,7 @@ def measure(
             sum(process.memory_mib for process in listed),
             min(sum(process.core for process in listed), pod_allocations.WHOLE_CORE),
             tuple(process.pid for process in listed),
+            all(process.core_known for process in listed),
         )
 
     granted = []

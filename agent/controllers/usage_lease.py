@@ -82,4 +82,5 @@ class LeaseWriter:
 
 def _outline(usage: usage_reports.Usage) -> object:
     uses = (*usage.containers, *usage.strays)
-    return usage.cards, [(use.uid, use.container, use.uuid, use.used_mib > 0) for use in uses]
+    shares = [(use.uid, use.container, use.uuid, use.granted_mib, use.used_mib > 0) for use in uses]
+    return usage.cards, shares, usage.resizes

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from agent.cgroup import cgroup_paths
-from agent.controllers import container_usage, watchdog
+from agent.controllers import container_usage, idle_time, resize_checks, watchdog
 from agent.model import cards, limiters
 from agent.node import kubelet, pod_cache
 from agent.node.state import NodeState
@@ -40,6 +40,7 @@ class UsageMonitor:
         self._pods = node_pods
         self._kubelet = node
         self._watchdog = judge
+        self._idle = idle_time.Tracker(self._state.policies)
         self._containers: Sequence[limiters.GpuContainer] | None = None
         self._problems = logs.Problems(log)
         self._measured: set[str] = set()
@@ -98,7 +99,9 @@ class UsageMonitor:
         strays = tuple(
             use for use in found.strays if use.uuid not in elsewhere and (use.uuid, use.pod) not in theirs
         )
-        self._state.usage = usage_reports.Usage(found.cards, found.containers, strays)
+        uses = self._idle.step(found.containers, {pod.metadata.uid: pod for pod in live}, time.time())
+        resizes = resize_checks.of(live, containers, uses) if self._containers is not None else ()
+        self._state.usage = usage_reports.Usage(found.cards, uses, strays, resizes)
 
     def _place(self, pid: int) -> cgroup_paths.Place | None:
         if any(limiter.owns(pid) for limiter in self._other_pods):

@@ -92,7 +92,11 @@ class Allocator:
                 raise allocations.Refusal(f"the pod of container {entry.container!r} has been deleted")
             if self._handover:
                 self._handover.before_start(entry.grant)
-        self._levels.before_start(allocations.widest(device_ids, starting))
+        live = {pod.metadata.uid: pod for pod in self._pods.live()}
+        sized = [
+            entry._replace(grant=allocations.resized(entry.grant, live.get(entry.uid))) for entry in starting
+        ]
+        self._levels.before_start(allocations.widest(device_ids, sized))
 
     def _current(self, uuids: set[str]) -> cards.Reading:
         """A card may have been partitioned anew since the last poll, and its device nodes given to others."""

@@ -61,6 +61,14 @@ def placement(pod: objects.Pod) -> records.Placement | None:
         return None
 
 
+def resized(grant: Grant, pod: objects.Pod | None) -> Grant:
+    """The kubelet keeps the first answer for good, so a later size is only in the placement."""
+    found = placement(pod) if pod and grant.shares else None
+    shares = found.containers.get(grant.container, ()) if found and found.resized else ()
+    same_cards = shares and [share.uuid for share in shares] == [share.uuid for share in grant.shares]
+    return msgspec.structs.replace(grant, shares=shares) if same_cards else grant
+
+
 def placed_cards(pod: objects.Pod) -> set[str]:
     found = placement(pod)
     return {share.uuid for shares in found.containers.values() for share in shares} if found else set()

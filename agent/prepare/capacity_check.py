@@ -26,7 +26,7 @@ def grant(
 ) -> allocations.Grant:
     """The container's shares, if its whole pod fits beside those of `pods` that have been served.
 
-    What was served counts as the kubelet recorded it, so editing an annotation frees nothing.
+    What was served counts as the kubelet recorded it, unless the extender has marked it as resized.
     """
     try:
         placement = pod_allocations.placement_of(pod)
@@ -39,10 +39,11 @@ def grant(
             )
 
     given: dict[str, dict[str, tuple[records.Share, ...]]] = collections.defaultdict(dict)
+    pods = list(pods)
+    by_uid = {other.metadata.uid: other for other in pods}
     for entry in entries:
         if entry.rightful:
-            given[entry.uid][entry.container] = entry.grant.shares
-    pods = list(pods)
+            given[entry.uid][entry.container] = allocations.resized(entry.grant, by_uid.get(entry.uid)).shares
     for other in pods:  # The kubelet forgets an attach pod when it ends, while its card may still be open.
         if other.in_use and (attached := allocations.placement(other)):
             given[other.metadata.uid] = attached.containers

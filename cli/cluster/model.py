@@ -36,6 +36,7 @@ class Tenant(Shown, kw_only=True):
     holders: tuple[str, ...] = ()  # the pods by which some or all of it is attached
     attachment: str = ""  # how that stands, such as `attached` or `2Gi attached, 1Gi being released`
     other_tool: bool = False  # it got the share from another tool, before its node came over
+    idle_since: int | None = None  # in seconds since 1970; None while it is busy or cannot be measured
 
 
 class Card(Shown, kw_only=True):
@@ -54,6 +55,7 @@ class Card(Shown, kw_only=True):
     healthy: bool = True
     problem: str = ""
     withdrawn: bool = False
+    cordoned: bool = False  # withdrawn by `gpuslice cordon`
     level: str = ""
     tenants: list[Tenant] = msgspec.field(default_factory=list)
     strays: list[Tenant] = msgspec.field(default_factory=list)

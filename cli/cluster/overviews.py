@@ -112,7 +112,8 @@ def _pod(pod: fields.Pod) -> tuple[model.Pod, extender.Claim | None]:
 
 
 def _measure(tenant: model.Tenant, use: usage_reports.Use, policy: schema.PlacementPolicy) -> None:
-    tenant.used_mib, tenant.used_core = use.used_mib, use.used_core
+    tenant.used_mib, tenant.used_core = use.used_mib, use.used_core if use.core_known else None
+    tenant.idle_since = use.idle_since or None
     excess = use.used_mib - tenant.granted_mib
     tenant.over = excess > 0 and excess > policy.tolerance_mib(tenant.granted_mib)
 
@@ -139,6 +140,7 @@ def _node(
             tenant.model, tenant.index = held.model, held.index
             held.tenants.append(tenant)
     for index, counted in enumerate(read.cards):
+        cards[counted.uuid].cordoned = bool(policies and policies.is_cordoned(counted))
         cards[counted.uuid].tenants += (
             _from_other_tool(name, index, counted, other) for other in counted.others
         )
@@ -196,6 +198,8 @@ def _add_usage(node: str, cards: Mapping[str, model.Card], usage: usage_reports.
         if card := cards.get(use.uuid):
             card.used_mib = (card.used_mib or 0) + use.used_mib
             card.used_core = min((card.used_core or 0) + use.used_core, pod_allocations.WHOLE_CORE)
+    for uuid in cards.keys() & {use.uuid for use in (*usage.containers, *usage.strays) if not use.core_known}:
+        cards[uuid].used_core = None
     for use in usage.strays:
         if card := cards.get(use.uuid):
             namespace, _, pod = use.pod.rpartition("/")
@@ -208,6 +212,6 @@ def _add_usage(node: str, cards: Mapping[str, model.Card], usage: usage_reports.
                 model=card.model,
                 index=card.index,
                 used_mib=use.used_mib,
-                used_core=use.used_core,
+                used_core=use.used_core if use.core_known else None,
             )
             card.strays.append(stray)

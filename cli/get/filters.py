@@ -1,6 +1,7 @@
 """What each command takes from an overview."""
 
 import functools
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import msgspec
 from cli.cluster import model
 from cli.get import node_table, pod_table, top_table
 from cli.printers import cells, table
+from gpuslice.api import selection
 
 
 class Wanted(NamedTuple):
@@ -36,8 +38,17 @@ def nodes(overview: model.Overview, wanted: Wanted) -> Choice:
     )
 
 
-def pods(overview: model.Overview, wanted: Wanted) -> Choice:
-    chosen = _pods(overview, wanted)
+def pods(overview: model.Overview, wanted: Wanted, *, node: str = "", card: str = "") -> Choice:
+    """`card` is an index or a UUID."""
+
+    def is_there(share: model.Tenant) -> bool:
+        return card == str(share.index) or selection.uuid_key(card) == selection.uuid_key(share.uuid)
+
+    chosen = [
+        pod
+        for pod in _pods(overview, wanted)
+        if node in ("", pod.node) and (not card or any(map(is_there, pod.shares)))
+    ]
     make = functools.partial(pod_table.make, msgspec.structs.replace(overview, pods=chosen))
     return Choice(chosen, make, _absent(wanted, _all_names(chosen)), overview.pods_known)
 
@@ -68,6 +79,17 @@ def top_pods(overview: model.Overview, wanted: Wanted) -> Choice:
     tenants = top_table.heaviest_first([*shares, *strays])
     absent = _absent(wanted, [*_all_names(chosen), *(stray.pod for stray in strays)])
     return Choice(tenants, functools.partial(top_table.of_tenants, tenants), absent, overview.pods_known)
+
+
+def idle_shares(overview: model.Overview, wanted: Wanted, *, seconds: int) -> Choice:
+    """The largest first."""
+    chosen, latest = _pods(overview, wanted), time.time() - seconds
+    shares = [share for pod in chosen for share in pod.shares]
+    idle = [share for share in shares if share.idle_since and share.idle_since <= latest]
+    idle.sort(key=lambda share: -share.granted_mib)
+    unmeasured = sum(share.used_core is None and not share.init for share in shares)
+    make = functools.partial(top_table.of_idle, idle, unmeasured)
+    return Choice(idle, make, _absent(wanted, _all_names(chosen)), overview.pods_known)
 
 
 def _pods(overview: model.Overview, wanted: Wanted) -> list[model.Pod]:

@@ -74,7 +74,7 @@ def _status(node: model.Node, card: model.Card) -> tuple[str, str]:
     elif node.fault:
         word, colour = "Unavailable", "red"
     elif card.withdrawn:
-        word, colour = "Withdrawn", "yellow"
+        word, colour = "Cordoned" if card.cordoned else "Withdrawn", "yellow"
     else:
         word, colour = "Ready", "yellow" if card.strays or any(tenant.over for tenant in card.tenants) else ""
     return f"{word},{card.level}" if card.level else word, colour

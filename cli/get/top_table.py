@@ -1,5 +1,7 @@
 """The tables of `top`: use against grant, the heaviest first."""
 
+import time
+
 from cli.cluster import model
 from cli.printers import cells, table
 
@@ -51,6 +53,18 @@ def of_tenants(tenants: list[model.Tenant], look: cells.Look) -> table.Table:
         key = (tenant.namespace, tenant.pod, tenant.container, tenant.uuid)
         rows.append(table.Row(key, row[first:], "red" if stray or tenant.over else ""))
     return table.Table(header[first:], rows)
+
+
+def of_idle(tenants: list[model.Tenant], unmeasured: int, look: cells.Look) -> table.Table:
+    usual, now = of_tenants(tenants, look), time.time()
+    rows = [
+        row._replace(cells=[*row.cells[:-1], cells.duration(now - (tenant.idle_since or now)), row.cells[-1]])
+        for row, tenant in zip(usual.rows, tenants, strict=True)
+    ]
+    granted = cells.size(sum(tenant.granted_mib for tenant in tenants))
+    footer = [f"Idle: {cells.count(len(tenants), 'share')} with {granted}."]
+    footer += [f"Not measured, and so never idle: {cells.count(unmeasured, 'share')}."] * bool(unmeasured)
+    return table.Table((*usual.header[:-1], "IDLE", usual.header[-1]), rows, footer)
 
 
 def of_nodes(nodes: list[model.Node], look: cells.Look) -> table.Table:

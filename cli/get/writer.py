@@ -38,7 +38,7 @@ class Printer:
             return bool(choice.items)
         made = choice.table(self._look)
         if not made.rows and choice.known and not choice.absent:
-            remarks.append(self._empty)
+            remarks += [self._empty, *made.footer[1:]]
         if self._watch and self._terminal:
             self._redraw(made, remarks)
         else:
@@ -96,7 +96,11 @@ class Printer:
         before, self._printed = self._printed or {}, {row.key: row for row in made.rows}
 
         def lasting(row: table.Row) -> list[str]:
-            return [cell for title, cell in zip(made.header, row.cells, strict=True) if title != "AGE"]
+            return [
+                cell
+                for title, cell in zip(made.header, row.cells, strict=True)
+                if title not in ("AGE", "IDLE")
+            ]
 
         changed = [
             row for row in made.rows if row.key not in before or lasting(before[row.key]) != lasting(row)

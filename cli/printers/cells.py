@@ -62,9 +62,13 @@ def count(number: int, noun: str) -> str:
 
 def age(created: str, now: datetime.datetime) -> str:
     try:
-        seconds = max(int((now - datetime.datetime.fromisoformat(created)).total_seconds()), 0)
+        return duration((now - datetime.datetime.fromisoformat(created)).total_seconds())
     except ValueError:
         return UNKNOWN
+
+
+def duration(elapsed: float) -> str:
+    seconds = max(int(elapsed), 0)
     for letter, unit in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * unit:
             return f"{seconds // unit}{letter}"

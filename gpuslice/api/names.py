@@ -45,6 +45,7 @@ ATTACHABLE = PREFIX + "attachable"  # read as a label too
 ATTACH_TO = PREFIX + "attach-to"  # makes the pod an attach pod for the pod of this name
 ATTACH_CONTAINER = PREFIX + "attach-container"
 DETACH = PREFIX + "detach"  # on an attach pod: an ID for the request, after `force ` if it is forced
+RESIZE = PREFIX + "resize"  # a request, which the extender removes as it answers
 
 # On attach pods
 HOLDER = PREFIX + "holder"  # a label, with the target's UID
@@ -61,6 +62,9 @@ MEMORY_PREFIX, CORE_PREFIX = "memory." + DEVICES_PREFIX, "core." + DEVICES_PREFI
 EXPLAINED = PREFIX + "explained"  # on a pod that failed for want of its agent, once it has an Event
 REPLACED_SCHEDULER = PREFIX + "replaced-scheduler"  # the one that the pod named
 NOMINATION = PREFIX + "nomination"
+RESIZED = PREFIX + "resized"  # the answer to the last request to resize
+# Those of the autoscalers' annotations that the webhook has added, which say nothing of the owner's wishes
+BLOCKS_SCALE_DOWN = PREFIX + "blocks-scale-down"
 CAUGHT_UP = PREFIX + "caught-up"  # a mark that the extender writes on its own pod
 RETRY = PREFIX + "retry"  # changed only to make the scheduler try a waiting pod again
 
@@ -74,6 +78,7 @@ CLIQUE = "nvidia.com/gpu.clique"  # a label, equal on nodes that NVLink joins
 
 # What other tools put on a pod, and gpuslice reads
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"  # an annotation
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"  # likewise
 KUEUE_ADMITTED = "kueue.x-k8s.io/podset"  # a label
 
 # Pod labels for autoscaling

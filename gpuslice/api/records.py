@@ -1,4 +1,4 @@
-"""The records that the components exchange: intent, placement, inventory, nomination and attached.
+"""The records that the components exchange: intent, placement, inventory, nomination and others.
 
 Each is versioned JSON in an annotation and has one writer. They live on in running clusters, so a
 field may be added, with a default, but never renamed or given another meaning.
@@ -152,6 +152,25 @@ class Placement(Value, frozen=True):
     next_member: str = ""
     lent: bool = False  # its cards were kept for a waiting pod or gang, which may evict it
     parts: dict[str, float] = {}  # by the UUID of a MIG instance, its part of its card
+    resized: bool = False  # its memory is no longer what its containers were started with
+
+
+class Resize(Value, frozen=True):
+    """A request for another amount of memory. Anyone who may edit the pod can write one."""
+
+    id: Annotated[str, msgspec.Meta(max_length=64)]
+    container: Annotated[str, msgspec.Meta(max_length=63)]
+    memory_mib: Annotated[int, msgspec.Meta(ge=1, le=MAX_MIB)] = msgspec.field(name="memoryMiB")
+
+    def applied_to(self, shares: tuple[Share, ...]) -> tuple[Share, ...]:
+        """Split evenly over the container's cards, as a request is."""
+        each = -(-self.memory_mib // max(len(shares), 1))
+        return tuple(Share(share.uuid, each, share.core) for share in shares)
+
+
+class Resized(Value, frozen=True):
+    answers: str  # the request's ID
+    problem: str = ""  # why it was refused
 
 
 class Nomination(Value, frozen=True):
@@ -240,10 +259,10 @@ class _Versioned(msgspec.Struct):
     v: int
 
 
-Record = TypeVar("Record", Intent, Placement, Inventory, Nomination, Attached)
+Record = TypeVar("Record", Intent, Placement, Inventory, Nomination, Attached, Resize, Resized)
 
 
-def encode(record: Intent | Placement | Inventory | Nomination | Attached) -> str:
+def encode(record: Intent | Placement | Inventory | Nomination | Attached | Resize | Resized) -> str:
     if isinstance(record, Inventory):
         record = _with_guarded_cards(record, hide=True)
     elif isinstance(record, Intent):

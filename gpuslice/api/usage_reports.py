@@ -22,12 +22,23 @@ class Use(records.Value, frozen=True, omit_defaults=False):
     used_mib: int = msgspec.field(default=0, name="usedMiB")
     used_core: int = 0
     pids: tuple[int, ...] = ()
+    core_known: bool = True  # if not, the driver does not say, and `used_core` means nothing
+    idle_since: int = 0  # seconds since 1970; 0 unless its compute has been measured as low ever since
+
+
+class ResizeCheck(records.Value, frozen=True):
+    """Whether the node could follow a request to resize, by a measurement that is newer than the request."""
+
+    uid: str
+    answers: str  # the request's ID
+    problem: str = ""
 
 
 class Usage(records.Value, frozen=True, omit_defaults=False):
     cards: tuple[str, ...] = ()  # those that were measured; nothing is known of the others
     containers: tuple[Use, ...] = ()
     strays: tuple[Use, ...] = ()  # processes on cards that they were not given
+    resizes: tuple[ResizeCheck, ...] = ()
 
 
 class _Report(Usage, frozen=True):
@@ -43,10 +54,10 @@ class Lease(objects.Object):
 
     spec: _LeaseSpec = msgspec.field(default_factory=_LeaseSpec)
 
-    def usage(self, now: datetime.datetime) -> Usage | None:
+    def usage(self, now: datetime.datetime, stale_seconds: float = STALE_SECONDS) -> Usage | None:
         """None if it is stale, or not readable by this release."""
         renewed = self.spec.renew_time
-        if renewed is None or (now - renewed).total_seconds() > STALE_SECONDS:
+        if renewed is None or (now - renewed).total_seconds() > stale_seconds:
             return None
         try:
             report = msgspec.json.decode(self.metadata.annotations.get(names.USAGE, ""), type=_Report)
@@ -63,5 +74,5 @@ def encode(usage: Usage) -> str:
     def bare(uses: tuple[Use, ...]) -> tuple[Use, ...]:
         return tuple(msgspec.structs.replace(use, pids=()) for use in uses)
 
-    report = _Report(usage.cards, bare(usage.containers), bare(usage.strays), records.VERSION)
+    report = _Report(usage.cards, bare(usage.containers), bare(usage.strays), usage.resizes, records.VERSION)
     return msgspec.json.encode(report).decode()

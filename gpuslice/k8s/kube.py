@@ -161,7 +161,9 @@ class Client:
         """With a `uid`, a newer object of the same name is left alone."""
         self.patch(path, {"metadata": {"annotations": annotations, **({"uid": uid} if uid else {})}})
 
-    def annotate_unchanged(self, path: str, read: objects.Metadata, annotations: Mapping[str, str]) -> None:
+    def annotate_unchanged(
+        self, path: str, read: objects.Metadata, annotations: Mapping[str, str | None]
+    ) -> None:
         """Fails with 409 if the object has changed since it was read."""
         self.patch(path, {"metadata": {"resourceVersion": read.resource_version, "annotations": annotations}})
 

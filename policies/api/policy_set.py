@@ -25,6 +25,7 @@ class CardRules(NamedTuple):
     one_namespace: bool = False
     withdrawn: bool = False
     mps: bool = False
+    on_unhealthy: str = "report"
 
 
 _PLAIN = CardRules()
@@ -112,7 +113,20 @@ class PolicySet:
             _first((policy.one_namespace for policy in matching), _PLAIN.one_namespace),
             any(_lists(policy.withdraw, card) for policy in matching),
             _first((policy.mps for policy in matching), _PLAIN.mps),
+            _first((policy.on_unhealthy for policy in matching), _PLAIN.on_unhealthy),
         )
+
+    def is_cordoned(self, card: records.Card) -> bool:
+        return any(is_cordon(policy) and _lists(policy.withdraw, card) for policy in self.cards)
+
+
+def cordon(uuid: str) -> schema.CardPolicy:
+    """What `gpuslice cordon` stores. As a plain policy it binds every release of the extender."""
+    return schema.CardPolicy(name=f"cordon-{uuid}", withdraw=(uuid,))
+
+
+def is_cordon(policy: schema.CardPolicy) -> bool:
+    return len(policy.withdraw) == 1 and policy == cordon(policy.withdraw[0])
 
 
 def _ranked(policies: Iterable[schema.Policy], kind: type[Ranked]) -> list[Ranked]:

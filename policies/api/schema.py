@@ -19,6 +19,8 @@ Size = Annotated[int, msgspec.Meta(ge=0, le=records.MAX_MIB, extra_json_schema={
 Seconds = Annotated[int, msgspec.Meta(ge=0, extra_json_schema={"unit": "s"})]
 # Written like 10% or as a size, and held as `10%` or `256Mi`.
 Margin = Annotated[str, msgspec.Meta(extra_json_schema={"unit": "margin"})]
+# Written like 5%.
+Percentage = Annotated[int, msgspec.Meta(extra_json_schema={"unit": "%"})]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Factor = Annotated[float, msgspec.Meta(ge=1, le=100)]
 DialectName = Literal[
@@ -149,6 +151,26 @@ class Quota(Section, frozen=True):
     core: Annotated[Count | None, _doc("Compute in percent, where 100 is one card.")] = None
 
 
+IDLE_BELOW = 5
+
+
+class Idle(Section, frozen=True):
+    """What happens to a share whose compute is hardly used. What cannot be measured is never idle."""
+
+    for_: Annotated[Seconds, _doc("How long it must be idle, such as 2h.")] = msgspec.field(name="for")
+    below: Annotated[
+        Percentage, _doc("Of its share of compute, or of the card if it has none. The default is 5%.")
+    ] = IDLE_BELOW
+    action: Annotated[
+        Literal["report", "evict"],
+        _doc("`evict` warns the pod first, and detaches an attached share. The default is report."),
+    ] = "report"
+
+    def __post_init__(self) -> None:
+        if not self.for_:
+            raise ValueError("`for` is 0, so every pod would be idle as it starts; write a time such as 2h")
+
+
 class PlacementPolicy(Section, frozen=True):
     """Rules about pods. Of those that match a pod, the highest priority wins, then the first name."""
 
@@ -182,6 +204,7 @@ class PlacementPolicy(Section, frozen=True):
     replicas: Annotated[
         records.Replicas, _doc("Whether the pods of one workload share cards. A pod may ask for stricter.")
     ] = "any"
+    idle: Idle | None = None
 
     def __post_init__(self) -> None:
         if self.limits.core is not None and (self.defaults.core or 0) > self.limits.core:
@@ -232,6 +255,10 @@ class CardPolicy(Section, frozen=True):
     withdraw: Annotated[tuple[Word, ...], _doc("UUIDs of cards that take no new pods.")] = ()
     mps: Annotated[
         bool | None, _doc("Run an MPS daemon on the card, which caps each process's compute and memory.")
+    ] = None
+    on_unhealthy: Annotated[
+        Literal["report", "evict"] | None,
+        _doc("What happens to the pods of a card that has failed. The default is report."),
     ] = None
 
     def __post_init__(self) -> None:
@@ -339,6 +366,12 @@ class Settings(Section, frozen=True):
     reserve_after: Annotated[
         Seconds, _doc("How long a pod or gang waits before room is kept for it. The default is 48h.")
     ] = 48 * 3600
+    defragment: Annotated[bool, _doc("Move pods to other cards, unasked, so that a waiting pod fits.")] = (
+        False
+    )
+    max_evictions_per_hour: Annotated[
+        Count, _doc("For defragmenting and of idle pods, in the whole cluster. The default is 60.")
+    ] = 60
 
     def __post_init__(self) -> None:
         taken = [*get_args(DialectResource), *(alias.resource for alias in self.aliases)]

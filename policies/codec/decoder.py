@@ -65,7 +65,8 @@ class Reader:
     def _value(self, node: yaml.Node, info: inspect.Type, path: str) -> Any:
         match info:
             case inspect.Metadata(extra_json_schema={"unit": str(unit)}):
-                return {"MiB": self._size, "s": self._seconds, "margin": self._margin}[unit](node, path)
+                readers = {"MiB": self._size, "s": self._seconds, "margin": self._margin, "%": self._percent}
+                return readers[unit](node, path)
             case inspect.Metadata(type=inner) | inspect.UnionType(types=(inner, inspect.NoneType())):
                 return self._value(node, inner, path)
             case inspect.StructType():
@@ -163,6 +164,11 @@ class Reader:
             return units.parse_seconds(self.text(node, path))
         except units.QuantityError as error:
             raise self.error(node, path, str(error)) from None
+
+    def _percent(self, node: yaml.Node, path: str) -> int:
+        if not (percent := re.fullmatch(r"([1-9]\d?|100)\s*%?", self.text(node, path))):
+            raise self._invalid(node, path, "is not a whole percent from 1 to 100; write one such as 5%")
+        return int(percent[1])
 
     def _margin(self, node: yaml.Node, path: str) -> str:
         text = self.text(node, path)

@@ -11,6 +11,7 @@ Json = dict[str, Any]
 _PATTERNS = {
     "MiB": r"^(0|[0-9]*\.?[0-9]+ *[KkMmGgTtPp][Ii]?[Bb]?)$",
     "margin": r"^(0|[0-9]*\.?[0-9]+ *(%|[KkMmGgTtPp][Ii]?[Bb]?))$",
+    "%": r"^([1-9][0-9]?|100) *%?$",
     "s": r"^(0|([0-9]+(\.[0-9]+)? *[dhms] *)+)$",
 }
 # The decoder takes `010` and `true` as text where text belongs, but an editor's YAML parser does not.
@@ -48,7 +49,8 @@ def _as_written(node: Json, definitions: Json) -> Json:
         return _as_written(given | node, definitions)
     if unit := node.get("unit"):
         described = {"description": node["description"]}
-        return {"anyOf": [{"type": "string", "pattern": _PATTERNS[unit]}, {"const": 0}], **described}
+        bare = {"type": "integer", "minimum": 1, "maximum": 100} if unit == "%" else {"const": 0}
+        return {"anyOf": [{"type": "string", "pattern": _PATTERNS[unit]}, bare], **described}
     if node.get("type") == "string":
         node["type"] = _TEXT
     for keyword in ("items", "propertyNames", "additionalProperties"):

@@ -1,12 +1,18 @@
 """Prints a policy as gpuslice understood it, one field to a line."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 from msgspec import inspect
 
 from gpuslice.text import units
+
+_FORMATS: dict[str, Callable[[int], str]] = {
+    "MiB": units.format_mib,
+    "s": units.format_seconds,
+    "%": "{}%".format,
+}
 
 
 def fields(section: msgspec.Struct, prefix: str = "") -> Iterator[str]:
@@ -19,7 +25,7 @@ def fields(section: msgspec.Struct, prefix: str = "") -> Iterator[str]:
         if isinstance(value, msgspec.Struct):
             yield from fields(value, f"{prefix}{field.encode_name}.")
         elif value != default and field.name != "name":
-            text = {"MiB": units.format_mib, "s": units.format_seconds}.get(_unit(field.type), _text)(value)
+            text = _FORMATS.get(_unit(field.type), _text)(value)
             yield f"{prefix}{field.encode_name}: {text}"
 
 

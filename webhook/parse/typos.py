@@ -28,6 +28,9 @@ _RECORDS = (
     names.ASKED,
     names.REPLACED_SCHEDULER,
     names.EXPLAINED,
+    names.RESIZE,
+    names.RESIZED,
+    names.BLOCKS_SCALE_DOWN,
     *_ATTACH_RECORDS,
 )
 _KNOWN = frozenset((names.REQUEST, *_OPTIONS, *_RECORDS, *dialects.ANNOTATIONS, *dialects.CHOICES))

@@ -13,7 +13,7 @@ from typing import Any
 import jsonpatch
 import msgspec
 
-from gpuslice.api import names, objects, records
+from gpuslice.api import disruptions, names, objects, records
 from gpuslice.k8s import resource_quotas
 from gpuslice.text import yaml_reader
 from policies.api import policy_set
@@ -32,10 +32,6 @@ log = logging.getLogger(__name__)
 
 _UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
 _OUR_NAMES = (*native_resources.RESOURCES, names.SLOT, names.REQUEST)
-_NO_SCALE_DOWN = {
-    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-    "karpenter.sh/do-not-disrupt": "true",
-}
 
 Verdict = dict[str, Any]  # an AdmissionResponse
 Note = Callable[[str, str, str, str], None]  # takes an admitted pod's namespace, name, intent and policy
@@ -136,7 +132,10 @@ class Mutator:
         if self.runtime_class and needs_driver and not pod.spec.runtime_class_name:
             decision.patch.append(patches.add("/spec/runtimeClassName", self.runtime_class))
         if self.block_scale_down and decision.intent:  # the patch has made the map by now, for the intent
-            missing = {key: value for key, value in _NO_SCALE_DOWN.items() if key not in pod.annotations}
+            missing = {
+                key: value for key, value in disruptions.DO_NOT_EVICT.items() if key not in pod.annotations
+            }
+            missing |= {names.BLOCKS_SCALE_DOWN: ",".join(missing)} if missing else {}
             decision.patch.extend(patches.fields("/metadata/annotations", {}, missing))
         decision.warnings.extend(miscounts.warnings(pod, decision, self.policies.settings))
         return _allowed(decision.patch, self._warnings(decision))

@@ -43,24 +43,32 @@ class Meter:
         # The handle is kept only if it works, since a reset of the card may end it.
         handle = self._handles.pop(uuid, None) or pynvml.nvmlDeviceGetHandleByUUID(uuid)
         used: dict[int, int] = {}
+        through_mps = set()  # the driver counts their kernels as the MPS server's
         for kind in ("Compute", "Graphics", "MPSCompute"):
             for process in _listed(handle, kind):
                 if process.usedGpuMemory is None:
                     raise cards.CardsError("the driver reports no memory for a process")
                 # A process that is in two lists has its whole use in each.
                 used[process.pid] = max(used.get(process.pid, 0), process.usedGpuMemory)
+                if kind == "MPSCompute":
+                    through_mps.add(process.pid)
         if not uuid.startswith(f"{records.MIG}-"):  # an instance's handle may come to mean another
             self._handles[uuid] = handle
         core = self._core(uuid, handle) if used else {}
-        return [cards.Process(pid, size // units.MIB, core.get(pid, 0)) for pid, size in used.items()]
+        return [
+            cards.Process(pid, size // units.MIB, core.get(pid, 0))
+            if core is not None and pid not in through_mps
+            else cards.Process(pid, size // units.MIB, core_known=False)
+            for pid, size in used.items()
+        ]
 
-    def _core(self, uuid: str, handle: Any) -> dict[int, int]:
-        """Empty if the card was idle, which is NOT_FOUND, or cannot say: its memory figures still count."""
+    def _core(self, uuid: str, handle: Any) -> dict[int, int] | None:
+        """None if the card cannot say, as under MIG. Its memory figures still count."""
         since = min(self._sampled_at.get(uuid, 0), time.time_ns() // 1000)  # the clock may have been set back
         try:
             samples = pynvml.nvmlDeviceGetProcessUtilization(handle, since)
-        except pynvml.NVMLError:
-            return {}
+        except pynvml.NVMLError as error:
+            return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None  # the first is an idle card
         by_pid = collections.defaultdict(list)
         for sample in samples:
             if sample.timeStamp > since and sample.smUtil <= 100:

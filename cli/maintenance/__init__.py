@@ -1,0 +1,1 @@
+"""What `cordon`, `uncordon`, `drain`, `defrag` and `resize` do."""
