@@ -1,4 +1,7 @@
-"""least-waste against binpack on small clusters, with pods that leave, and with unequal shares."""
+"""least-waste against binpack on small clusters, with pods that leave, and with unequal shares.
+
+Where pods leave, two more columns give what defragmenting reaches, and what free moves could.
+"""
 
 import functools
 import heapq
@@ -8,7 +11,7 @@ from typing import NamedTuple
 import click
 import numpy as np
 
-from bench.support import cores, synthetic
+from bench.support import cores, moving_clusters, synthetic
 from cli.simulation import clusters, experiment, workloads
 from gpuslice.api import records
 
@@ -37,10 +40,13 @@ CASES = {
 
 
 def with_departures(workload: workloads.Workload, strategy: records.Strategy, seed: int) -> float:
-    """The mean percent allocated, when arrivals would fill the cluster exactly if none were refused."""
+    return mean_allocated(workload, clusters.Cluster(workload.machines, strategy), seed)
+
+
+def mean_allocated(workload: workloads.Workload, cluster: moving_clusters.Cluster, seed: int) -> float:
+    """In percent, when arrivals would fill the cluster exactly if none were refused."""
     random = np.random.default_rng(seed)
     per_lifetime = workload.capacity / np.mean([shape.gpu for shape in workload.pods])
-    cluster = clusters.Cluster(workload.machines, strategy)
     running: list[tuple[float, str, float]] = []
     allocated, samples = 0.0, []
     for now in range(int(_LIFETIMES * per_lifetime)):
@@ -66,12 +72,24 @@ def allocated_by_both(case: Case, seed: int) -> list[float]:
     return [experiment.run(drawn, strategy).figures.allocated_at_100 for strategy in both]
 
 
+def with_moves(case: Case, seed: int) -> list[float]:
+    """What defragmenting allocates, its moves and placed pods, and what one pool of everything allocates."""
+    workload = synthetic.workload(case.nodes, seed, independent=case.independent)
+    moving, pooled = (
+        moving_clusters.Defragmented(workload.machines),
+        moving_clusters.Pooled(workload.machines),
+    )
+    allocated = mean_allocated(workload, moving, seed)
+    return [allocated, moving.moves, moving.placed, mean_allocated(workload, pooled, seed)]
+
+
 @click.command(help=__doc__)
 @click.option("--first-seed", type=click.IntRange(min=0), default=1000)
-def command(first_seed: int) -> None:
+@click.option("--only", default="", metavar="TEXT", help="Only the cases whose name has this text.")
+def command(first_seed: int, only: str = "") -> None:
     results = {}
     with cores.pool() as pool:
-        for name, case in CASES.items():
+        for name, case in (pair for pair in CASES.items() if only in pair[0]):
             seeds = range(first_seed, first_seed + case.seeds)
             ours, binpack = np.array(list(pool.map(functools.partial(allocated_by_both, case), seeds))).T
             lead = ours - binpack
@@ -82,5 +100,16 @@ def command(first_seed: int) -> None:
                 "standardError": round(lead.std(ddof=1) / np.sqrt(case.seeds), 2),
                 "seeds": case.seeds,
             }
+            if case.leaving:
+                moved, moves, placed, bound = np.array(
+                    list(pool.map(functools.partial(with_moves, case), seeds))
+                ).T
+                row |= {
+                    "defragmented": round(moved.mean(), 2),
+                    "defragmentedLead": round((moved - binpack).mean(), 2),
+                    "defragmentedError": round((moved - binpack).std(ddof=1) / np.sqrt(case.seeds), 2),
+                    "movesPer10": round(10 * moves.sum() / placed.sum(), 2),
+                    "freeMoves": round(bound.mean(), 2),
+                }
             click.echo(f"{name:31} " + "  ".join(f"{key} {value}" for key, value in row.items()))
     click.echo(json.dumps({"benchmark": "packing-elsewhere", "cases": results}))

@@ -16,7 +16,7 @@ from typing import Any
 import click
 import yaml
 
-from bench.soaking import checker, faults, load, teams, upgrade
+from bench.soaking import checker, faults, load, teams, upgrade, upkeep
 from bench.support import memory, scale
 from deploy.local import cluster, layout
 from deploy.local.gpu_node import card_files
@@ -206,6 +206,34 @@ class _Soak:
             "evictions": len(evictions),
         }
 
+    def run_upkeep(self, seed: int) -> dict[str, int]:
+        """On the emptied cluster. It goes on after the faults until each kind of work has been done."""
+        cards = {node: count for node, count in _NODES.items() if node != layout.NODE}
+        work = upkeep.Upkeep(self._local.api, self.load, self.checker, cards, _CARD_MIB, seed)
+        faults_before, wait = self.faults.done.copy(), self._local.processes.wait
+        work.start()
+        wait("the replicas to run", work.is_running)
+        with futures.ThreadPoolExecutor() as pool:
+            working = list(map(pool.submit, work.work()))
+            try:
+                for kind in upkeep.FAULTS:
+                    time.sleep(1)  # for work to be under way
+                    self.faults.cause(kind)
+                wait(
+                    f"the upkeep to reach {upkeep.LEAST}",
+                    lambda: work.done >= collections.Counter(upkeep.LEAST),
+                )
+            finally:
+                work.stopped.set()
+        for ended in working:
+            ended.result()
+        self.leaked |= _remaining(self._leaked)
+        self.stuck |= _remaining(self._stuck)
+        work.end()
+        self.empty()
+        done, self.faults.done = self.faults.done - faults_before, faults_before
+        return {**work.done, "faults": done.total()}
+
     def _calm(self) -> None:
         def has_all_pods() -> bool:
             sets = self._local.api.get("/apis/apps/v1/replicasets")["items"]
@@ -272,6 +300,7 @@ def run(seed: int, pods: int, fault_count: int, *, plant_lost_pods: bool = False
             soak.empty()
             soak.faults.restart_kubelet_with_slow_agent({names.FRAMEWORKS: "pytorch"})
         soak.empty()
+        of_upkeep = soak.run_upkeep(seed)
         of_teams = soak.run_teams(seed, rounds)
     refusals = (re.sub(r"\S*\d\S*", "N", text)[:160] for text in soak.checker.refused_by_kubelet.values())
     return {
@@ -302,6 +331,7 @@ def run(seed: int, pods: int, fault_count: int, *, plant_lost_pods: bool = False
         "lostToReboots": len(soak.checker.lost_to_reboots),
         "outOfOrder": len(soak.out_of_order),
         "servedInCalm": soak.served_in_calm,
+        "upkeep": of_upkeep,
         "teams": of_teams,
         "partialGang": len(soak.partial_gangs),
         "belowGuarantee": len(soak.below_guarantee),

@@ -57,7 +57,9 @@ def standing_of(
     scheduler = _scheduler_of(policies, nodes, pods)
     if details:
         scheduler.put_gang_details(pod, details)
-    return scheduler.standing(pod.metadata.uid, filter(is_waiting, pods), budgets, time.time())
+    by_uid = {other.metadata.uid: other for other in pods}
+    waiting = filter(is_waiting, pods)
+    return scheduler.standing(pod.metadata.uid, waiting, budgets, time.time(), lambda uid, _: by_uid.get(uid))
 
 
 def _scheduler_of(

@@ -72,7 +72,7 @@ def measure(
             sum(process.memory_mib for process in listed),
             min(sum(process.core for process in listed), pod_allocations.WHOLE_CORE),
             tuple(process.pid for process in listed),
-            all(process.core_known for process in listed),
+            not any(isinstance(process, cards.Unsampled) for process in listed),
         )
 
     granted = []

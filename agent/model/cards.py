@@ -31,7 +31,10 @@ class Process(NamedTuple):
     pid: int
     memory_mib: int
     core: int = 0  # the percent of the last second in which its kernels ran
-    core_known: bool = True  # if not, the driver does not say
+
+
+class Unsampled(Process):
+    """A process of which the driver tells the memory, and not the compute."""
 
 
 class Meter(Protocol):

@@ -1,6 +1,7 @@
 """Judges the soak from the API server's own history. It imports nothing of gpuslice, so it shares no mistake.
 
-It believes the first placement that it sees on a pod, and the request as the load wrote it down.
+It believes the first placement that it sees on a pod, and the request as the load wrote it down. A later
+placement counts only as the answer to a resize, and must have the same cards and a size that was asked for.
 """
 
 import collections
@@ -38,6 +39,7 @@ class Checker:
         self.lost_to_reboots: set[str] = set()
         self.deleted_by_load: set[str] = set()
         self.rebooted: set[str] = set()  # the pods that were on a node when it went down
+        self.sizes_asked: dict[str, set[int]] = collections.defaultdict(set)  # by UID, in MiB
         self._running: set[str] = set()
         self._arrival: dict[str, int] = {}
         self._serial = itertools.count()
@@ -63,6 +65,8 @@ class Checker:
             self._shares[uid] = json.loads(annotations[_PLACEMENT])["containers"]
             if not _finished(pod):
                 self._allocate(uid)
+        if uid in self.sizes_asked and uid in self._allocated:
+            self._check_size(uid, pod)
         if uid in self._shares and uid not in self._checked:
             self._check_containers(uid, pod)
         if pod["status"].get("reason") == "UnexpectedAdmissionError":
@@ -193,6 +197,17 @@ class Checker:
         used = self._used()
         if any(used[uuid][0] > self._cards[uuid][2] or used[uuid][1] > 100 for uuid in amounts):
             self.over_committed.add(uid)
+
+    def _check_size(self, uid: str, pod: Pod) -> None:
+        shares = json.loads(pod["metadata"]["annotations"][_PLACEMENT])["containers"]
+        for name, (old,) in self._shares[uid].items():
+            (new,) = shares[name]
+            if new not in [old, *(old | {"memoryMiB": mib} for mib in self.sizes_asked[uid])]:
+                self.wrong_card.add(uid)
+                self.evidence.append(f"{pod['metadata'].get('name')} went from {old} to {new} unasked")
+        if shares != self._shares[uid]:
+            self._shares[uid] = shares
+            self._allocate(uid)
 
     def _check_containers(self, uid: str, pod: Pod) -> None:
         seen = _seen_inside(pod)

@@ -1,5 +1,6 @@
 """Puts the answer together. `-o json` prints it, so a field never changes its name or meaning."""
 
+import shlex
 import time
 from collections.abc import Sequence
 
@@ -19,6 +20,7 @@ from cli.diagnose import (
     shares,
     standing_text,
 )
+from extender import public as extender
 from gpuslice.api import attachments, names, pod_allocations, reasons, records
 from gpuslice.text import spelling
 from webhook import public as webhook
@@ -119,10 +121,26 @@ def _as_any_pod(known: facts.Facts) -> Answer:
     plans = _plans(ranked)
     if standing.gang and standing.members_missing != 1:  # a plan makes room for one member
         plans = list(map(_unchecked, plans))
+    if standing.moves:
+        plans = [_defragmenting(pod, standing), *plans][:_PLANS]
+    notes += [
+        f"it would fit if other pods were moved, but {budget.obstacle}"
+        for budget in standing.budgets_against_moves
+    ]
     found = Answer(
         pod.key, "waiting", summary, request, described, [], said, nearest, plans, notes, known.missing
     )
     return msgspec.structs.replace(found, queue=tuple(standing_text.lines(standing, pod.metadata.uid)))
+
+
+def _defragmenting(pod: facts.Pod, standing: extender.Standing) -> Plan:
+    moved = spelling.listing([f"{claim.namespace}/{claim.name}" for claim in standing.moves], _NEAREST)
+    command = shlex.join(
+        ["kubectl", "gpuslice", "defrag", "--for", pod.metadata.name, "-n", pod.metadata.namespace]
+    )
+    return Plan(
+        standing.node, [changes.Change(f"move {moved} to other cards, which have room", command=command)]
+    )
 
 
 def _unchecked(plan: Plan) -> Plan:

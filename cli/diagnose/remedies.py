@@ -14,7 +14,7 @@ from cli.diagnose import cases, changes, node_filters, node_remedies, request_re
 from extender import public as extender
 from gpuslice.api import attachments, gangs, names, objects, records
 from gpuslice.text import spelling, units
-from policies.api import schema
+from policies.api import policy_set, schema
 from webhook import public as webhook
 
 Change = changes.Change
@@ -56,6 +56,7 @@ def plans(case: cases.Case, so_far: tuple[Remedy, ...] = ()) -> Iterator[tuple[R
         _of_the_cards,
         _of_the_choices,
         _of_the_policy,
+        _of_the_cordons,
         _of_the_queue,
         _ending,
     ):
@@ -179,8 +180,17 @@ def _of_the_policy(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterato
                 replace(policy, containers="any"), 0.85, "set `containers: any`", {"containers": "any"}
             )
         for rules in case.policies.cards:
-            if rules.withdraw:
+            if rules.withdraw and not policy_set.is_cordon(rules):
                 yield edit(replace(rules, withdraw=()), 0.85, "empty `withdraw`", {"withdraw": None})
+
+
+def _of_the_cordons(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remedy]:
+    here = case.inventory.uuids if case.inventory and obstacle is case.card_obstacle else []
+    for cordon in filter(policy_set.is_cordon, case.policies.cards):
+        if (uuid := cordon.withdraw[0]) in here:
+            command = shlex.join(["kubectl", "gpuslice", "uncordon", case.node.metadata.name, "--card", uuid])
+            change = Change(f"uncordon card {uuid}", command=command)
+            yield Remedy(cordon.name, 0.6, change, case.with_policy(replace(cordon, withdraw=())))
 
 
 def _of_the_queue(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterator[Remedy]:

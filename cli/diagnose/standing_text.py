@@ -30,11 +30,7 @@ def lines(standing: extender.Standing, uid: str) -> Iterator[str]:
         whom = "it, as it" if uid in kept.members else f"{kept.name}, which"
         yield f"room on {spelling.listing(list(kept.cards), _NAMED)} is kept for {whom} has waited long"
     for budget in standing.budgets:
-        allowed = budget.status.disruptions_allowed
-        yield (
-            f"it could evict other pods, but PodDisruptionBudget {budget.key} protects them: "
-            f"it allows {allowed} disruption{'s' * (allowed != 1)} now"
-        )
+        yield f"it could evict other pods, but {budget.obstacle}"
     if standing.too_young:
         yield "it will evict other pods once they have run for their queue's minRuntime"
     if standing.unjudged:

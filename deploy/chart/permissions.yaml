@@ -37,8 +37,9 @@ scheduler:
     - {apiGroups: [gpuslice.io], resources: [holders], verbs: [release]}
   Role:
     - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create]}
-    - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuslice-last-good-policies], verbs: [patch]}
-    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuslice-last-good-policies, gpuslice-defrag], verbs: [patch]}
+    # It reads the agents' reports, for idle shares and before a resize.
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, list]}
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpuslice-scheduler], verbs: [get, update]}
 agent:
   ClusterRole:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from gpuslice.api import attachments, gangs, objects, pod_allocations, records
+from gpuslice.api import attachments, disruptions, gangs, names, objects, pod_allocations, records
 
 Labels = tuple[tuple[str, str], ...]
 _NO_PLACEMENT = records.Placement({})
@@ -44,6 +44,7 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     shares: tuple[records.Share, ...] = ()  # of the running pod, where several containers have some
     parts: tuple[tuple[str, float], ...] = ()  # as in `records.Placement`
     workload: str = ""  # equal for the replicas of one workload in a namespace, and empty for a bare pod
+    movable: bool = False  # the pod itself does not stand in the way of defragmenting
 
     @property
     def counted(self) -> pod_allocations.CardAmount:
@@ -151,6 +152,15 @@ def of_held(
         pod_allocations.extended_request(pod.spec),
         parts=tuple(placement.parts.items()),
         workload=workload_of(metadata) if cards else "",
+        movable=bool(cards and not (gang or placement.resized)) and _may_be_moved(metadata),
+    )
+
+
+def _may_be_moved(pod: objects.Metadata) -> bool:
+    return (
+        disruptions.will_be_replaced(pod)
+        and not disruptions.protection(pod)
+        and names.KUEUE_ADMITTED not in pod.labels
     )
 
 

@@ -22,6 +22,12 @@ class Budget(objects.Object):
     spec: _Spec = msgspec.field(default_factory=_Spec)
     status: _Status = msgspec.field(default_factory=_Status)
 
+    @property
+    def obstacle(self) -> str:
+        allowed = self.status.disruptions_allowed
+        disruptions = f"{allowed} disruption{'s' * (allowed != 1)}"
+        return f"PodDisruptionBudget {self.key} protects them: it allows {disruptions} now"
+
     def covers(self, claim: pod_info.Claim) -> bool:
         return claim.namespace == self.metadata.namespace and node_selection.selects_labels(
             self.spec.selector, dict(claim.labels)

@@ -73,6 +73,30 @@ class Cluster:
         stuck = (uid for uid, claim in fork.ledger.claims.items() if claim.ending)
         self.reserved = {**reserved, **dict.fromkeys(stuck, reservations.Kind.ASSUMED)}
 
+    def assume(self, after: snapshots.Snapshot) -> None:
+        """Goes on from a plan. The pods that it has placed do not run yet, so they stay where they are."""
+        new = after.ledger.claims.keys() - self.snapshot.ledger.claims.keys()
+        self.ending |= {
+            uid: claim for uid, claim in self.snapshot.ledger.claims.items() if uid not in after.ledger.claims
+        }
+        self.snapshot, self.reserved = (
+            after,
+            {**self.reserved, **dict.fromkeys(new, reservations.Kind.ASSUMED)},
+        )
+
+    def leaving(self, nodes: Collection[str], request: pod_requests.Request) -> dict[str, pod_info.Claim]:
+        """The ending pods that it may have to wait for: for their room, or for its team's quota."""
+        return {
+            uid: claim
+            for uid, claim in self.ending.items()
+            if claim.node in nodes or (claim.cards and self.is_of_own_team(claim, request))
+        }
+
+    def is_of_own_team(self, claim: pod_info.Claim, request: pod_requests.Request) -> bool:
+        if not request.queue.name:
+            return claim.namespace == request.pod.metadata.namespace
+        return self.snapshot.accounts.queue_of(claim.namespace) is request.queue
+
     def rules(self, job: Job, *, recalls: bool) -> eligibility.Rules:
         return eligibility.Rules(
             self.snapshot, job.pod, self.reserved, self.now, reclaims=job.guaranteed, recalls=recalls
@@ -225,12 +249,7 @@ class _Search:
         )
         if reclaims and queues.over(accounts.used(queue), accounts.guarantee(queue)):
             return None  # on the cards that it got, it counts for more
-        nodes = {choice.node for choice in choices.values()}
-        leaving = {
-            uid: claim
-            for uid, claim in self._cluster.ending.items()
-            if claim.node in nodes or (claim.cards and self._is_of_own_team(claim, members[0].request))
-        }
+        leaving = self._cluster.leaving({choice.node for choice in choices.values()}, members[0].request)
         going: dict[str, pod_info.Claim] = {}
         for uid in rules.taken:
             (leaving if rules.reserved.get(uid) is reservations.Kind.NOMINATED else going)[uid] = (
@@ -277,7 +296,7 @@ class _Search:
                 for uid in self._evictable
                 if (claim := trial.ledger.claims.get(uid))
                 and claim.priority < priority
-                and self._is_of_own_team(claim, request)
+                and self._cluster.is_of_own_team(claim, request)
                 and (
                     claim.namespace == request.pod.metadata.namespace
                     or isinstance(found, pod_requests.OverLimit)
@@ -297,8 +316,3 @@ class _Search:
                     break
             self._note_taken(trial.remove(*going))
         return found
-
-    def _is_of_own_team(self, claim: pod_info.Claim, request: pod_requests.Request) -> bool:
-        if not request.queue.name:
-            return claim.namespace == request.pod.metadata.namespace
-        return self._cluster.snapshot.accounts.queue_of(claim.namespace) is request.queue

@@ -14,14 +14,16 @@ import numpy as np
 
 from extender.allocator import kept_room, messages, snapshots
 from extender.cache import reservations
-from extender.framework import pod_info, pod_requests
-from extender.preemption import disruption_budgets, eligibility, planning, victims
+from extender.framework import node_info, pod_info, pod_requests
+from extender.preemption import defragmenting, disruption_budgets, eligibility, planning, victims
 from extender.scheduler import (
     assumed,
     coscheduling,
     node_choice,
     pod_groups,
     post_filter,
+    replacements,
+    resizes,
     scheduling_queue,
     standings,
     unschedulable,
@@ -58,6 +60,7 @@ class Scheduler:
         self._queue = queue = scheduling_queue.SchedulingQueue(cache, epoch)
         self._groups, self._coscheduler = queue.groups, queue.coscheduler
         self._post_filter = post_filter.PostFilter(cache, queue, epoch)
+        self._held, self._resizes = replacements.Held(cache), resizes.Resizes(cache)
         # Unbound pods that the forecast has counted. No watch event ends one that was gone before its filter.
         self._learned = cachetools.FIFOCache[str, bool](MOST_LEARNED)
         self._gave_up = cachetools.FIFOCache[str, float](MOST_LEARNED)  # by UID, when a search last did
@@ -79,6 +82,8 @@ class Scheduler:
             return
         claim = pod_info.of_bound(pod)
         with self._lock:
+            if not self._resizes.is_news(pod):
+                return
             self._put_member(pod)
             if claim and claim.cards and uid not in self._learned and not self._cache.has_place(uid):
                 self._live.learn(pod)  # which is how a restart learns the demand again
@@ -92,6 +97,7 @@ class Scheduler:
         with self._lock:
             if not self._reservations.get(pod.metadata.uid, Kind.ATTACHED):
                 self._coscheduler.lose(pod.metadata.uid)
+                self._resizes.forget(pod.metadata.uid)
                 self._groups.remove(pod.metadata.uid)
                 self._forget(pod.metadata.uid)
                 self._release(pod.metadata.uid)
@@ -164,6 +170,7 @@ class Scheduler:
             # 2. Undo the pod's last cycle.
             self._reservations.end(uid, Kind.ASSUMED)
             waited = self._queue.take(uid)
+            self._held.hand_over(pod)
             # 3. Room that has come free goes first to the waiting pods that are ahead of this one.
             self._queue.serve(now, pod, waited)
             try:
@@ -318,6 +325,12 @@ class Scheduler:
             self._cache.evicted |= dict.fromkeys(uids, now)
             self._post_filter.note_evicted(now)
 
+    def note_spared(self, uids: Iterable[str]) -> None:
+        """Their eviction has failed after all."""
+        with self._lock:
+            for uid in uids:
+                self._cache.evicted.pop(uid, None)
+
     def gang_members_to_undo(self, now: float) -> list[objects.Pod]:
         with self._lock:
             return self._coscheduler.to_undo(now)
@@ -329,6 +342,43 @@ class Scheduler:
     def end_nomination(self, uid: str) -> None:
         with self._lock:
             self._reservations.end(uid, Kind.NOMINATED)
+
+    # Defragmenting and resizing
+
+    def to_defragment(
+        self, now: float, *, unasked: bool
+    ) -> tuple[planning.Cluster, list[planning.Job]] | None:
+        """Copies, so that the search needs no lock. None if no pod waits for room."""
+        with self._lock:
+            self._queue.serve(now)
+            if not (jobs := self._post_filter.jobs(now, unasked=unasked)):
+                return None
+            cluster = self._post_filter.cluster(now)
+        return cluster(), jobs
+
+    def hold_replacements(
+        self, plan: defragmenting.Plan, expires: float, now: float, *, unasked: bool
+    ) -> bool:
+        """False if the plan no longer works. `expires` is in seconds since 1970, as for a nomination."""
+        with self._lock:
+            if unasked and not self._post_filter.accept(plan.preemption, now):
+                return False
+            ending = [
+                uid for uid, claim in self._ledger.claims.items() if claim.ending and not claim.lingering
+            ]
+            return self._held.add(
+                plan.moves, [*plan.preemption.victims, *ending, *self._cache.evicted], expires
+            )
+
+    def pods_to_resize(self) -> list[objects.Pod]:
+        with self._lock:
+            return list(self._resizes.asked.values())
+
+    def begin_resize(self, pod: objects.Pod, request: records.Resize, now: float) -> records.Placement | None:
+        """None if the pod has changed since `pods_to_resize`. Raises `Refusal`."""
+        with self._lock:
+            self._queue.serve(now)  # freed room goes first to those that wait
+            return self._resizes.decide(pod, request) if self._resizes.is_current(pod) else None
 
     # Housekeeping
 
@@ -417,6 +467,10 @@ class Scheduler:
         with self._lock:
             return self._live.fork()
 
+    def nodes(self) -> dict[str, node_info.Node]:
+        with self._lock:
+            return self._ledger.nodes.copy()
+
     def allocations(self) -> list[tuple[str, pod_info.Claim, Kind | None]]:
         """Each pod that has cards: its UID, what it holds and, if that is only reserved, why."""
         with self._lock:
@@ -431,14 +485,19 @@ class Scheduler:
         return standings.of_queues(snapshot, waiting)
 
     def standing(
-        self, uid: str, waiting: Iterable[objects.Pod], budgets: planning.Budgets, now: float
+        self,
+        uid: str,
+        waiting: Iterable[objects.Pod],
+        budgets: planning.Budgets,
+        now: float,
+        read: replacements.ReadPod = lambda *_: None,
     ) -> standings.Standing:
         """Only for an offline scheduler, which is of no use afterwards."""
         with self._lock:
             nodes = list(self._ledger.nodes)
             for pod in waiting:
                 self._queue.add(pod, "", nodes, now, None)
-            return standings.of_pod(self._cache, self._queue, self._post_filter, uid, budgets, now)
+            return standings.of_pod(self._cache, self._queue, self._post_filter, uid, budgets, now, read)
 
     def waiting_reasons(self) -> dict[str, str]:
         """By UID, the code of what stops each waiting pod."""

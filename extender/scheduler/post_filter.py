@@ -14,6 +14,7 @@ Kind = assumed.Kind
 Reason = reasons.Reason
 
 EVICTED_SECONDS = 10.0  # by then the watch has brought the deletion
+DEFRAGMENT_AFTER_SECONDS = 10.0  # room often comes free by itself, as in a rollout
 _AGAIN_SECONDS = 5.0  # even if nothing has changed, since pods grow old and budgets recover
 _LEAST_KEPT_SECONDS = 3600
 # Whatever keeps a pod from the room that was made for it, it does not go on evicting.
@@ -99,6 +100,16 @@ class PostFilter:
             return [job for _, entry in pairs if (job := jobs[entry.pods[0].pod.metadata.uid])]
 
         return Round(self.cluster(now), chosen(starved), chosen(preemptors), ahead, self._lasting(now))
+
+    def jobs(self, now: float, *, unasked: bool) -> list[planning.Job]:
+        """For defragmenting: those that only lack room, in their order."""
+        ready = [
+            (order, entry) for order, entry in self._queue.all_in_order(now) if self._is_ready(entry, now)
+        ]
+        if unasked:
+            ready = [pair for pair in ready if _may_defragment(pair[1].pods[0].history, now)]
+        jobs = filter(None, (self.job(order, entry) for order, entry in ready))
+        return [job for job in jobs if job.may_evict or not unasked]
 
     def cluster(self, now: float) -> Callable[[], planning.Cluster]:
         cache = self._cache
@@ -207,6 +218,11 @@ class PostFilter:
         outranks = min(ledger.priorities, default=math.inf) < -order.minus_priority
         unheard = first.reason in _OVER or bool(self._queue.groups) or not self._queue.is_plain
         return not order.borrows or (outranks and unheard)
+
+
+def _may_defragment(history: unschedulable.History, now: float) -> bool:
+    waited = now >= max(history.since + DEFRAGMENT_AFTER_SECONDS, history.plan_after)
+    return waited and _has_preemptions_left(history.preempted_at, now)
 
 
 def _has_preemptions_left(times: Sequence[float], now: float) -> bool:

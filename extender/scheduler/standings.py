@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from extender.allocator import kept_room, queues, snapshots
-from extender.framework import pod_requests
-from extender.preemption import planning
-from extender.scheduler import assumed, coscheduling, post_filter, scheduling_queue
+from extender.framework import pod_info, pod_requests
+from extender.preemption import defragmenting, planning
+from extender.scheduler import assumed, coscheduling, post_filter, replacements, scheduling_queue
 from gpuslice.api import names, objects
 from policies.api import policy_set, schema
 
@@ -34,6 +34,9 @@ class Standing(NamedTuple):
     budgets: planning.Budgets = ()  # those that stop it from evicting its way in
     too_young: bool = False  # it could evict its way in, but for `minRuntime`
     unjudged: bool = False  # it may evict, but not on the nodes that lack its CPU or memory
+    moves: Sequence[pod_info.Claim] = ()  # the pods that defragmenting would move for it
+    node: str = ""  # to which it would then go
+    budgets_against_moves: planning.Budgets = ()
 
 
 def is_waiting(pod: objects.Pod) -> bool:
@@ -72,6 +75,7 @@ def of_pod(
     uid: str,
     budgets: planning.Budgets,
     now: float,
+    read: replacements.ReadPod = lambda *_: None,
 ) -> Standing:
     """For a scheduler that was filled only to be asked this: it leaves the gang's room reserved."""
     line = queue.all_in_order(now)
@@ -95,6 +99,7 @@ def of_pod(
     )
     if job := planner.job(order, entry):
         found = _with_evictions(found, planner, job, budgets, now)
+        found = _with_moves(found, planner.cluster(now)(), job, budgets, read)
     found.snapshot.kept = found.kept
     return _with_gang(found, queue, entry, uid, now)
 
@@ -116,6 +121,23 @@ def _with_evictions(
     cluster.now = math.inf
     later = planning.plan(cluster, job, lambda: budgets)
     return found._replace(too_young=bool(later and later.victims))
+
+
+def _with_moves(
+    found: Standing,
+    cluster: planning.Cluster,
+    job: planning.Job,
+    budgets: planning.Budgets,
+    read: replacements.ReadPod,
+) -> Standing:
+    replacement = replacements.finder(cluster.snapshot, read)
+    if plan := defragmenting.plan(cluster, job, replacement, budgets):
+        return found._replace(
+            moves=[move.claim for move in plan.moves], node=plan.preemption.plans[0][1].choice.node
+        )
+    return found._replace(
+        budgets_against_moves=defragmenting.blocking_budgets(cluster, job, replacement, budgets)
+    )
 
 
 def _with_gang(

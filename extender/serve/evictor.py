@@ -15,8 +15,8 @@ from extender.preemption import disruption_budgets, planning, victims
 from extender.scheduler import cycle
 from extender.serve import related_objects
 from gpuslice.api import names, objects, records
-from gpuslice.k8s import kube
-from gpuslice.server import logs, loops
+from gpuslice.k8s import evictions, kube
+from gpuslice.server import loops
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +24,21 @@ SPARE_SECONDS = 60  # a nomination lasts this much longer than its victims may t
 _PROPOSAL_SECONDS = 10.0
 _MOST_PROPOSALS = 10_000
 _RETRY_SECONDS, _RETRIED_FOR_SECONDS = 5.0, 600.0
-_Evictions = MutableMapping[str, tuple[objects.Pod, objects.Metadata, str]]  # for whom, whom and why
+_Evictions = MutableMapping[str, evictions.Eviction]
 _Proposals = MutableMapping[str, dict[str, victims.Plan]]
 
 
 class Preemptor:
-    def __init__(self, api: kube.Client, scheduler: cycle.Scheduler, source: str) -> None:
+    def __init__(
+        self,
+        api: kube.Client,
+        scheduler: cycle.Scheduler,
+        source: str,
+        evictor: evictions.Evictor | None = None,
+    ) -> None:
         self._api = api
         self._scheduler = scheduler
-        self._source = source
+        self._evictor = evictor or evictions.Evictor(api, source)
         self._queue: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._refused: dict[str, tuple[objects.Pod, Sequence[str]]] = {}
         # By UID: plans given to kube-scheduler, which picks one and evicts by itself.
@@ -92,7 +98,7 @@ class Preemptor:
             plan = self._scheduler.plan_preemption(pod, dict.fromkeys(nodes, ()), self._budgets())
             if plan and self._nominate(pod, plan, unless_proposed=True):
                 message = f"preempted by {pod.key}, of higher priority, for a card on {plan.choice.node}"
-                self._evict(pod, plan.victims, dict.fromkeys(plan.victims, message))
+                self._evict(plan.victims, "Preempted", dict.fromkeys(plan.victims, message))
 
     def make_room(self) -> bool:
         """For guarantees, gangs and pods that have waited long. It says whether there was anything to do."""
@@ -101,15 +107,19 @@ class Preemptor:
             self._undo(pod)
         if not (found := self._scheduler.make_room(time.monotonic(), functools.cache(self._budgets))):
             return False
+        messages = {
+            uid: f"preempted by {found.job.name}, {found.reasons[uid]}, for a card on {claim.node}"
+            for uid, claim in found.victims.items()
+        }
+        return self.carry_out(found, "Preempted", messages)
+
+    def carry_out(self, found: planning.Preemption, reason: str, messages: Mapping[str, str]) -> bool:
+        """Reserves the room, and evicts. False if the plan no longer works. Raises `ApiError`."""
         try:
             if not all(self._nominate(pod, plan, unless_proposed=True) for pod, plan in found.plans):
                 self._end_nominations(found)
                 return False
-            messages = {
-                uid: f"preempted by {found.job.name}, {found.reasons[uid]}, for a card on {claim.node}"
-                for uid, claim in found.victims.items()
-            }
-            self._evict(found.job.pod, found.victims, messages)
+            self._evict(found.victims, reason, messages)
         except kube.ApiError:
             self._end_nominations(found)
             raise
@@ -121,11 +131,9 @@ class Preemptor:
 
     def _undo(self, pod: objects.Pod) -> None:
         self._scheduler.note_evicted([pod.metadata.uid], time.monotonic())
-        with kube.ignoring(429):  # a disruption budget
-            self._api.evict(pod.metadata)
-            message = "evicted, as its gang was bound only in part and the other members have found no room"
-            log.info("%s", message, extra=logs.about(pod))
-            self._api.try_event("Pod", pod.metadata, "PartialGang", message, self._source)
+        message = "evicted, as its gang was bound only in part and the other members have found no room"
+        with kube.ignoring(evictions.BY_BUDGET):
+            self._evictor.evict(evictions.Eviction(pod.metadata, "PartialGang", message))
 
     def _take_next(self) -> None:
         with contextlib.suppress(queue.Empty):
@@ -155,36 +163,33 @@ class Preemptor:
         self._api.annotate(kube.pod_path(pod.metadata), annotations, uid=pod.metadata.uid)
         return True
 
-    def _evict(
-        self, pod: objects.Pod, going: Mapping[str, pod_info.Claim], messages: Mapping[str, str]
-    ) -> None:
-        targets = [objects.Metadata(claim.name, claim.namespace, uid) for uid, claim in going.items()]
-        # A dry run comes first, so that no pod goes for nothing because a later one is protected.
-        for target in targets:
-            self._api.evict(target, dry_run=True)
+    def _evict(self, going: Mapping[str, pod_info.Claim], reason: str, messages: Mapping[str, str]) -> None:
+        targets = [
+            evictions.Eviction(objects.Metadata(claim.name, claim.namespace, uid), reason, messages[uid])
+            for uid, claim in going.items()
+        ]
+        self._evictor.check(target.pod for target in targets)
         self._scheduler.note_evicted(going, time.monotonic())
         for done, target in enumerate(targets):
             try:
-                self._evict_one(pod, target, messages[target.uid])
+                self._evictor.evict(target)
             except kube.ApiError:
-                broken = {going[other.uid].gang for other in targets[:done]} - {""}
+                broken = {going[other.pod.uid].gang for other in targets[:done]} - {""}
                 with self._lock:
-                    for other in (other for other in targets[done:] if going[other.uid].gang in broken):
-                        self._rest_of_gangs[other.uid] = pod, other, messages[other.uid]
+                    for other in (other for other in targets[done:] if going[other.pod.uid].gang in broken):
+                        self._rest_of_gangs[other.pod.uid] = other
+                self._scheduler.note_spared(
+                    uid for uid in list(going)[done:] if going[uid].gang not in broken
+                )
                 raise
-
-    def _evict_one(self, pod: objects.Pod, target: objects.Metadata, message: str) -> None:
-        self._api.evict(target, dry_run=False)
-        log.info("evicted %s/%s", target.namespace, target.name, extra=logs.about(pod))
-        self._api.try_event("Pod", target, "Preempted", message, self._source)
 
     def _evict_rest_of_gangs(self) -> None:
         """A gang that has lost some members would only hold its cards."""
         with self._lock:
             rest = list(self._rest_of_gangs.items()) if time.monotonic() >= self._retry_at else []
-        for uid, arguments in rest:
+        for uid, eviction in rest:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
-            with kube.ignoring(429):  # a disruption budget
-                self._evict_one(*arguments)
+            with kube.ignoring(evictions.BY_BUDGET):
+                self._evictor.evict(eviction)
                 with self._lock:
                     self._rest_of_gangs.pop(uid, None)

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import logging
 import threading
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from extender.cache import reservations
+from extender.controllers import defragmenter, idle_shares, resizer, unhealthy_cards
 from extender.framework import pod_info, pod_requests
 from extender.scheduler import coscheduling, cycle, pod_groups
 from extender.serve import (
@@ -18,14 +20,16 @@ from extender.serve import (
     metrics,
     pending_metrics,
     rejected_pods,
+    related_objects,
     scale_up,
     waiting_pods,
 )
 from gpuslice import errors
 from gpuslice.api import attachments, names, node_groups, objects, pod_allocations, records
-from gpuslice.k8s import informer, kube, resource_quotas
+from gpuslice.k8s import evictions, informer, kube, resource_quotas
 from gpuslice.server import logs, loops
 from gpuslice.text import spelling
+from policies.api import policy_set
 from policies.cache import policy_informer
 
 log = logging.getLogger(__name__)
@@ -53,14 +57,23 @@ class Service:
         self._started = datetime.datetime.now(datetime.UTC)
         self._policies = policies = policy_informer.follow(api, namespace, event_source=SOURCE)
         self.scheduler = scheduler = cycle.Scheduler(lambda: policies.cached, time.time() - time.monotonic())
-        self.preemptor = evictor.Preemptor(api, scheduler, SOURCE)
+
+        def in_force() -> policy_set.PolicySet:
+            return policies.cached
+
+        careful = evictions.Evictor(api, SOURCE, lambda: in_force().settings.max_evictions_per_hour)
+        self.preemptor = evictor.Preemptor(api, scheduler, SOURCE, careful)
+        budgets = functools.partial(related_objects.budgets, api)
+        self._defragmenter = defragmenter.Defragmenter(
+            api, namespace, scheduler, in_force, careful, self.preemptor.carry_out, budgets
+        )
         self._pending = pending_metrics.Pods()
         leadership = leader.Leadership(api, namespace, own_pod)
 
         def is_active() -> bool:
             return leadership.leads() and not self.not_ready()
 
-        self._waiting = waiting_pods.Controller(api, scheduler, self.preemptor, is_active)
+        self._waiting = waiting_pods.Controller(api, scheduler, self.preemptor, is_active, self._defragmenter)
         self.metrics_page = metrics.page(scheduler, self._pending, lambda: policies.problems, is_active)
         nodes = informer.Callbacks(scheduler.put_node, scheduler.remove_node)
         pods = informer.Callbacks(self._put_pod, self._remove_pod)
@@ -79,6 +92,19 @@ class Service:
         self._rejected = rejected_pods.Handler(api).watch.start()
         self.preemptor.start(self._stopped)
         self._waiting.start(self._stopped)
+        self._defragmenter.watch.start()
+        for controller in (
+            resizer.Resizer(
+                api,
+                namespace,
+                scheduler,
+                self._within_resource_quotas,
+                lambda: is_active() and not self.behind(),
+            ),
+            idle_shares.Controller(api, namespace, scheduler, in_force, careful, is_active),
+            unhealthy_cards.Controller(api, scheduler, in_force, careful, is_active),
+        ):
+            controller.start(self._stopped)
         if groups:
             scale_up.Controller(api, scheduler, groups, placeholder_image, is_active).start(self._stopped)
         loops.Loop("housekeeping", self._keep_house, self._stopped, every=_TICK_SECONDS).start()
@@ -86,7 +112,7 @@ class Service:
     def stop(self) -> None:
         self._stopped.set()
         self._policies.stop()
-        for watch in (*self._watches.values(), self._rejected):
+        for watch in (*self._watches.values(), self._rejected, self._defragmenter.watch):
             watch.stop()
 
     def not_ready(self) -> str | None:
@@ -157,7 +183,9 @@ class Service:
             self._api.try_event("Pod", pod.metadata, "SchedulerReplaced", text, SOURCE)
 
     @contextlib.contextmanager
-    def _within_resource_quotas(self, pod: objects.Pod) -> Iterator[None]:
+    def _within_resource_quotas(
+        self, pod: objects.Pod, grown: records.Placement | None = None
+    ) -> Iterator[None]:
         """The webhook has checked too, but pods that are created at once do not see each other there."""
         namespace, uid = pod.metadata.namespace, pod.metadata.uid
         with contextlib.ExitStack() as held:
@@ -171,6 +199,8 @@ class Service:
                     for live in pods:
                         if live.metadata.uid == uid and not live.spec.node_name:
                             resource_quotas.check(live, quotas, lambda: bound, dict(renamed))
+                        elif live.metadata.uid == uid and grown:
+                            resource_quotas.check_growth(live, grown, quotas, pods, dict(renamed))
             except kube.ApiError as error:
                 raise resource_quotas.Exceeded(
                     f"its namespace's quotas cannot be counted: {error}"

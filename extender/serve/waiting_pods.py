@@ -6,6 +6,7 @@ from collections.abc import Callable, MutableMapping
 
 import cachetools
 
+from extender.controllers import defragmenter
 from extender.scheduler import cycle, pod_groups
 from extender.serve import evictor, pending_metrics, related_objects
 from gpuslice.api import gangs, objects
@@ -26,7 +27,9 @@ class Controller:
         scheduler: cycle.Scheduler,
         preemptor: evictor.Preemptor,
         active: Callable[[], bool],
+        moving: defragmenter.Defragmenter,
     ) -> None:
+        self._defragmenter = moving
         self._api, self._scheduler, self._preemptor = api, scheduler, preemptor
         self._active = cachetools.cached(cachetools.TTLCache[object, bool](1, _LEADS_SECONDS))(active)
         self._was_active = False
@@ -57,7 +60,7 @@ class Controller:
 
     def step(self) -> float:
         """Returns the seconds until the next."""
-        if not (self._refused or self._scheduler.has_waiting_pods()):
+        if not (self._refused or self._scheduler.has_waiting_pods() or self._defragmenter.is_asked):
             return _TICK_SECONDS
         active, was_active = self._active(), self._was_active
         self._was_active = active
@@ -72,11 +75,10 @@ class Controller:
             return _TICK_SECONDS
         self._read_related_objects()
         began = time.thread_time()
-        return (
-            0
-            if self._preemptor.make_room()
-            else max(_TICK_SECONDS, _IDLE_FACTOR * (time.thread_time() - began))
-        )
+        if self._preemptor.make_room():
+            return 0
+        self._defragmenter.step()
+        return max(_TICK_SECONDS, _IDLE_FACTOR * (time.thread_time() - began))
 
     def _read_related_objects(self) -> None:
         members, with_volumes = self._scheduler.unread()

@@ -65,6 +65,12 @@ class Evictor:
         self.check(pods)
         self._count(len(pods), keep=not dry_run)
 
+    def uncount(self) -> None:
+        """For a pod that was admitted, and then stayed."""
+        with self._lock:
+            if self._optional:
+                self._optional.pop()
+
     def evict(self, eviction: Eviction) -> None:
         """Raises `ApiError`."""
         pod = eviction.pod

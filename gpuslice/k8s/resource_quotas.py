@@ -7,6 +7,7 @@ know that memory, percents and cards are the same thing.
 import collections
 import contextlib
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
@@ -25,6 +26,9 @@ _IN_MIB, _IN_PERCENT = (
     {_REQUESTS + names.MEMORY},
     {_REQUESTS + names.MEMORY_PERCENT, _REQUESTS + names.PERCENT},
 )
+
+# The keys that stand for memory and are counted from the request, so that they do not follow a resize.
+_MEMORY_AS_WRITTEN = re.compile(r"mem|percent|koordinator[.]sh/gpu$")
 
 Usage = collections.Counter[str]  # by a quota's key, such as requests.nvidia.com/gpu
 
@@ -127,6 +131,29 @@ def check(
                     f"used: {key}={_show(key, used[key])}, limited: {key}={quota.spec.hard[key]}; "
                     "request less, or wait for another pod of the namespace to end"
                 )
+
+
+def check_growth(
+    pod: Pod,
+    grown: records.Placement,
+    quotas: Sequence[Quota],
+    pods: Sequence[Pod],
+    renamed: Mapping[str, str],
+) -> None:
+    """Like `check`, for a running pod that is to get more memory. Kubernetes would not notice that."""
+    usual = {own: name for name, own in renamed.items()}
+    annotations = {**pod.metadata.annotations, names.PLACEMENT: records.encode(grown)}
+    pod = msgspec.structs.replace(
+        pod, metadata=msgspec.structs.replace(pod.metadata, annotations=annotations)
+    )
+    counted = {key for key in usage(pod, usual).keys() - _IN_MIB if _MEMORY_AS_WRITTEN.search(key)}
+    for quota in (_with_usual_names(quota, usual) for quota in quotas if quota.covers(pod)):
+        for key in sorted(counted & quota.spec.hard.keys()):
+            raise Exceeded(
+                f"quota {quota.metadata.name} limits {key}, and growth cannot be counted in that; "
+                "change the request, and create the pod again"
+            )
+    check(pod, quotas, lambda: (other for other in pods if other.metadata.uid != pod.metadata.uid), renamed)
 
 
 def _with_usual_names(quota: Quota, usual: Mapping[str, str]) -> Quota:

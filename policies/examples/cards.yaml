@@ -8,6 +8,7 @@ match:
 reserve: 512Mi
 overcommit: {memory: 1.25, core: 2.0}
 maxContainers: 16
+onUnhealthy: evict
 ---
 # One card is never shared between tenants.
 apiVersion: gpuslice.io/v1

@@ -13,5 +13,7 @@ resourceNames:
 takeOverNvidiaGpu: true
 tolerateTaints: [nvidia.com/gpu, sku]  # without this line, nvidia.com/gpu alone
 reserveAfter: 12h  # without this line, 48h
+defragment: true
+maxEvictionsPerHour: 20  # without this line, 60
 exempt:
   - namespaces: [gpu-operator]

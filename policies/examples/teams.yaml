@@ -13,6 +13,7 @@ require:
   maxMemory: 48Gi
   excludeUuids: [GPU-5f1c2a9e-7b34-4d60-9c1a-2e8f0b6d4a71]
 cpuOnlyPods: true
+idle: {below: 10%, for: 2h, action: evict}
 ---
 # Benchmarks get the cards that are kept for them, with no two containers on one card.
 apiVersion: gpuslice.io/v1

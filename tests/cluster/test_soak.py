@@ -19,6 +19,7 @@ def test_the_ledger_stays_right_under_faults():
     assert result["faults"] == 38
     assert result["teams"]["killsBetweenBindings"] == 2
     assert result["teams"]["evictions"] > 0
+    assert all(result["upkeep"][kind] >= 3 for kind in ("grown", "shrunk", "drained", "moved"))
 
 
 def test_an_upgrade_from_the_first_release_under_load_loses_no_pod():

@@ -43,7 +43,7 @@ class Meter:
         # The handle is kept only if it works, since a reset of the card may end it.
         handle = self._handles.pop(uuid, None) or pynvml.nvmlDeviceGetHandleByUUID(uuid)
         used: dict[int, int] = {}
-        through_mps = set()  # the driver counts their kernels as the MPS server's
+        through_mps = set()  # the driver may count their kernels as the MPS server's
         for kind in ("Compute", "Graphics", "MPSCompute"):
             for process in _listed(handle, kind):
                 if process.usedGpuMemory is None:
@@ -55,26 +55,28 @@ class Meter:
         if not uuid.startswith(f"{records.MIG}-"):  # an instance's handle may come to mean another
             self._handles[uuid] = handle
         core = self._core(uuid, handle) if used else {}
+        core = dict.fromkeys(used if core is None else through_mps) | (core or {})
         return [
-            cards.Process(pid, size // units.MIB, core.get(pid, 0))
-            if core is not None and pid not in through_mps
-            else cards.Process(pid, size // units.MIB, core_known=False)
+            cards.Unsampled(pid, size // units.MIB)
+            if (percent := core.get(pid, 0)) is None
+            else cards.Process(pid, size // units.MIB, percent)
             for pid, size in used.items()
         ]
 
-    def _core(self, uuid: str, handle: Any) -> dict[int, int] | None:
+    def _core(self, uuid: str, handle: Any) -> dict[int, int | None] | None:
         """None if the card cannot say, as under MIG. Its memory figures still count."""
         since = min(self._sampled_at.get(uuid, 0), time.time_ns() // 1000)  # the clock may have been set back
         try:
             samples = pynvml.nvmlDeviceGetProcessUtilization(handle, since)
         except pynvml.NVMLError as error:
             return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None  # the first is an idle card
-        by_pid = collections.defaultdict(list)
+        by_pid, garbled = collections.defaultdict(list), {its.pid for its in samples if its.smUtil > 100}
         for sample in samples:
             if sample.timeStamp > since and sample.smUtil <= 100:
                 by_pid[sample.pid].append(sample.smUtil)
         self._sampled_at[uuid] = max([since, *(sample.timeStamp for sample in samples)])
-        return {pid: round(sum(percents) / len(percents)) for pid, percents in by_pid.items()}
+        means = {pid: round(sum(percents) / len(percents)) for pid, percents in by_pid.items()}
+        return {**dict.fromkeys(garbled), **means}
 
 
 def _listed(handle: Any, kind: str) -> list[Any]:

@@ -6,6 +6,7 @@ import threading
 import msgspec
 import pynvml
 
+from agent.model import cards
 from agent.vendors.nvidia import nvml_usage
 
 
@@ -15,7 +16,10 @@ def main():
     for line in sys.stdin:
         pynvml.nvmlDeviceGetCount()  # makes the stand-in read its cards again
         found = meter.processes(line.split())
-        print(msgspec.json.encode([found, threading.active_count()]).decode(), flush=True)
+        unsampled = [
+            its.pid for on_card in found.values() for its in on_card if isinstance(its, cards.Unsampled)
+        ]
+        print(msgspec.json.encode([found, threading.active_count(), unsampled]).decode(), flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from agent.model.cards import Process
 from tests.agent import helpers
 from tests.agent.vendors.nvidia import standin_nvml
 
-REPLY = tuple[dict[str, list[Process]], int]
+REPLY = tuple[dict[str, list[Process]], int, list[int]]
 NOT_SUPPORTED, NO_FUNCTION, LOST = 3, 13, 15
 ONE_EACH = ("a C 1 100 10", "b C 2 200 20")
 A, B = {"a": [Process(1, 100, 10)]}, {"b": [Process(2, 200, 20)]}
@@ -43,7 +43,7 @@ class Machine:
             listed.write_text("\n".join(processes))
         self._process = self._process or self._start()
         print(ask, file=self._process.stdin, flush=True)
-        found, self.threads = msgspec.json.decode(self._process.stdout.readline(), type=REPLY)
+        found, self.threads, self.unsampled = msgspec.json.decode(self._process.stdout.readline(), type=REPLY)
         return found
 
     def _start(self):
@@ -93,7 +93,15 @@ def test_samples_go_on_after_the_clock_is_set_back(machine):
 
 def test_memory_is_metered_without_usable_samples(machine):
     assert machine.meter(*ONE_EACH, samples=NOT_SUPPORTED)["a"] == [Process(1, 100, 0)]
+    assert machine.unsampled == [1]
     assert machine.meter("a C 1 100 4294967295")["a"] == [Process(1, 100, 0)]
+    assert machine.unsampled == [1]
+
+
+def test_a_process_without_a_new_sample_is_idle_unless_it_is_a_client_of_mps(machine):
+    for _ in range(2):
+        machine.meter("a C 1 100 10", "a M 2 100 10", sampled=5)
+    assert machine.unsampled == [2]
 
 
 def test_an_old_driver_is_asked_in_the_older_way(machine):

@@ -1,0 +1,1 @@
+"""What the leading replica does to running pods: it moves, resizes and evicts them on request."""
