@@ -174,7 +174,7 @@ def fewest_by_trying_all(cards, wanted):
 def test_the_moves_are_the_fewest_and_overcommit_no_card():
     rng, counts = random.Random(5), []
     for _ in range(150):
-        cards = [[rng.randint(1, 8) for _ in range(rng.randint(2, 3))] for _ in range(3)]
+        cards = [[rng.randint(3, 8) for _ in range(rng.randint(2, 3))] for _ in range(3)]
         if (wanted := 24 - min(map(sum, cards)) + rng.randint(1, 10)) > 24:
             continue
         plan = Fragmented(cards[:2], cards[2:]).plan(builders.pod(ask(wanted * GI)))

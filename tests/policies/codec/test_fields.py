@@ -75,8 +75,9 @@ def test_a_boolean_may_be_in_capitals():
 
 def paths(kind, prefix=""):
     for field in msgspec.structs.fields(kind):
-        if isinstance(field.default, msgspec.Struct):
-            yield from paths(type(field.default), f"{prefix}{field.encode_name}.")
+        section = schema.Idle if field.name == "idle" else type(field.default)
+        if issubclass(section, msgspec.Struct):
+            yield from paths(section, f"{prefix}{field.encode_name}.")
         elif field.name != "name":
             yield prefix + field.encode_name
 
