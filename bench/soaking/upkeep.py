@@ -82,7 +82,10 @@ class Upkeep:
         ]
         if not on_those:
             return
-        metadata, mib = self._rng.choice(on_those)["metadata"], self._rng.randint(1, self._card_mib)
+        metadata, mib = (
+            self._rng.choice(on_those)["metadata"],
+            self._rng.randint(1, self._card_mib // self._rng.choice((1, 4))),
+        )
         pod = self._api.read(f"{scale.PODS}/{metadata['name']}", objects.Pod)
         with self._load.lock:
             self._checker.sizes_asked[pod.metadata.uid].add(mib)

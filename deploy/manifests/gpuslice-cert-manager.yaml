@@ -353,6 +353,7 @@ rules:
     - ""
     resourceNames:
     - gpuslice-last-good-policies
+    - gpuslice-defrag
     resources:
     - configmaps
     verbs:
@@ -363,6 +364,8 @@ rules:
     - leases
     verbs:
     - create
+    - get
+    - list
   - apiGroups:
     - coordination.k8s.io
     resourceNames:
@@ -1092,7 +1095,9 @@ spec:
   validations:
     - expression: >-
         size(variables.records) == 0 || (
-          (request.operation == 'CREATE' || variables.records == ['gpuslice.io/nomination']) &&
+          (request.operation == 'CREATE' || variables.records == ['gpuslice.io/nomination'] ||
+            (variables.records == ['gpuslice.io/placement'] && 'gpuslice.io/placement' in variables.before &&
+              'gpuslice.io/resize' in variables.before)) &&
           authorizer.group('gpuslice.io').resource('placements').check('write').allowed())
       messageExpression: >-
         'annotation ' + variables.records[0] + ' is written only by gpuslice; to change a request, create the pod again'
