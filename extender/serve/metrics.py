@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from extender.allocator import queues
+from extender.allocator import queues, snapshots
 from extender.scheduler import coscheduling, cycle, standings
 from extender.serve import fragmentation_metrics, pending_metrics
 from gpuslice.api import pod_allocations, reasons
@@ -42,10 +42,12 @@ def page(
         yield metrics.gauge("extender_leader", meaning, (), {(): leading})
         yield from metrics.of_policies(problems())
         if leading:
-            fleet = scheduler.snapshot().ledger.fleet()
+            snapshot = scheduler.snapshot()
+            fleet = snapshot.ledger.fleet()
             view, kinds = fleet.view(np.arange(len(fleet.nodes))), list(fleet.kinds)
             yield from _of_fleet(fragmentation_metrics.by_model(view, kinds))
             yield from _of_queues(scheduler.queue_statuses())
+            yield _of_namespaces(snapshot)
             yield from _of_waiting(
                 unbound.waiting(scheduler.waiting_reasons(), any_cards=fleet.card_count > 0)
             )
@@ -106,6 +108,16 @@ def _of_queues(statuses: Sequence[standings.QueueStatus]) -> Iterator[metrics.Fa
     counts: dict[metrics.Labels, float] = {(status.queue.name,): status.waiting_pods for status in statuses}
     yield metrics.gauge(
         "queue_waiting_pods", "A queue's GPU pods that have found no room.", ("queue",), counts
+    )
+
+
+def _of_namespaces(snapshot: snapshots.Snapshot) -> metrics.Family:
+    accounts = snapshot.accounts
+    return metrics.gauge(
+        "namespace_queue_info",
+        "The queue of a namespace that holds cards.",
+        ("namespace", "queue"),
+        {(namespace, accounts.queue_of(namespace).name): 1 for namespace in snapshot.ledger.cards_held()},
     )
 
 

@@ -3,12 +3,13 @@ import pytest
 
 from agent import metrics
 from agent.model import cards
-from gpuslice.api import names, records, usage_reports
+from extender.framework import pod_info
+from gpuslice.api import names, objects, records, usage_reports
 from tests.agent import helpers
 from tests.agent.controllers import test_watchdog
 from tests.scraping import values
 
-MIB = 2**20
+MIB, CARD_MIB = 2**20, helpers.CARD.memory_mib
 READING = cards.Reading((helpers.CARD, helpers.OTHER_CARD))
 
 
@@ -91,3 +92,69 @@ def test_holders_add_up_under_their_target_and_a_lingering_one_still_counts(node
     assert values(node.page, "container_memory_granted_bytes", "pod", "container") == {"book/lab": 2000 * MIB}
     assert values(node.page, "container_memory_used_bytes", "pod", "container") == {"book/lab": 700 * MIB}
     assert values(node.page, "card_memory_granted_bytes", "uuid")["GPU-a"] == 2000 * MIB
+    assert sorted(values(node.page, "pod_granted_cards", "pod", "uid").values()) == [1000 / CARD_MIB] * 2
+    assert list(values(node.page, "pod_used_cards", "uid").values()) == [350 / CARD_MIB] * 2
+
+
+def test_compute_that_the_driver_cannot_measure_is_absent_and_not_zero(node):
+    pod = node.pods.put(helpers.pod("a", main=1000))
+    use = usage_reports.Use("GPU-a", pod.key, pod.metadata.uid, "main", 1000, 0, 700, core_known=False)
+    node.usage = usage_reports.Usage(("GPU-a", "GPU-b"), (use,))
+    assert values(node.page, "container_memory_used_bytes", "pod") == {"a": 700 * MIB}
+    assert values(node.page, "card_compute_used_ratio", "uuid") == {"GPU-b": 0}
+    assert values(node.page, "container_compute_used_ratio") == values(node.page, "pod_used_cards") == {}
+
+
+@pytest.mark.parametrize("mig", [None, records.Mig("GPU-parent", 2)])
+@pytest.mark.parametrize(
+    ("containers", "exclusive"),
+    [
+        ({"main": [helpers.share(1000, 5)]}, ()),
+        ({"main": [helpers.share(100, 60)]}, ()),
+        ({"main": [helpers.share(100, 60)], "side": [helpers.share(1000)]}, ()),
+        ({"init": 3000, "main": 1000}, ()),
+        ({"main": 100}, ("GPU-a",)),
+    ],
+)
+def test_a_pod_counts_as_its_queue_counts_it(node, containers, exclusive, mig):
+    card, pod = msgspec.structs.replace(helpers.CARD, mig=mig), helpers.pod("a", **containers)
+    parts = {card.uuid: card.part} if mig else {}
+    placement = msgspec.structs.replace(pod.record(records.Placement), exclusive=exclusive, parts=parts)
+    pod.metadata.annotations[names.PLACEMENT] = records.encode(placement)
+    node.reading = cards.Reading((card,))
+    node.pods.put(pod)
+    held = pod_info.of_placed(pod, "n", placement).cards_held({card.uuid: card.memory_mib})
+    assert values(node.page, "pod_granted_cards", "model") == {card.model: pytest.approx(held)}
+
+
+@pytest.mark.parametrize(
+    ("state", "measured", "used"), [("waiting", 1, [0]), ("running", 1, []), ("waiting", 0, [])]
+)
+def test_without_a_reading_only_a_container_that_does_not_run_uses_nothing(node, state, measured, used):
+    live = msgspec.to_builtins(helpers.pod("a"))
+    live["status"]["containerStatuses"] = [{"name": "main", "state": {state: {}}}]
+    node.pods.put(live)
+    node.usage = usage_reports.Usage(("GPU-a",) * measured)
+    assert list(values(node.page, "pod_used_cards").values()) == used
+
+
+@pytest.mark.parametrize(
+    ("owner", "labels", "wanted"),
+    [
+        ((), {"b.io/x": "1", "a": "", "z": "v" * 2000}, "Pod/a/a=,b.io/x=1"),
+        (("ReplicaSet", "web-5d"), {"pod-template-hash": "5d", "app": "web"}, "Deployment/web/app=web"),
+        (("ReplicaSet", "web-5d"), {}, "ReplicaSet/web-5d/"),
+        (("StatefulSet", "db"), {"statefulset.kubernetes.io/pod-name": "a"}, "StatefulSet/db/"),
+    ],
+)
+def test_a_share_has_the_workload_and_labels_of_the_pod_that_uses_it(node, owner, labels, wanted):
+    target, attach_pod = helpers.pod("a"), helpers.pod("holder")
+    target.metadata.labels = labels
+    target.metadata.owner_references = (objects.Owner(*owner, controller=True),) if owner else ()
+    attachment = records.Attachment("a", target.metadata.uid, "main")
+    attach_pod.metadata.labels = {names.HOLDER: attachment.uid}
+    intent = records.Intent({"main": (records.Ask(1),)}, attach=attachment)
+    attach_pod.metadata.annotations[names.INTENT] = records.encode(intent)
+    uids = [node.pods.put(pod).metadata.uid for pod in (target, attach_pod)]
+    found = values(node.page, "pod_granted_cards", "uid", "workload", "labels")
+    assert found.keys() == {f"{uid}/{wanted}" for uid in uids}

@@ -149,3 +149,9 @@ def test_a_queue_shows_its_guarantee_and_what_it_uses_borrows_and_waits_for():
     cards = nonzero(page(world), "queue_cards", "queue", "state")
     assert cards == {"a/guarantee": 2, "a/used": 3, "a/borrowed": 1, "a/waiting": 1}
     assert nonzero(page(world), "queue_waiting_pods", "queue") == {"a": 1}
+
+
+def test_each_namespace_that_holds_cards_names_its_queue():
+    world = teams.Teams(*teams.nodes(1, 3), policy=teams.queue("a", 2))
+    world.create(*teams.pods("a/x", 1), *teams.pods("b/x", 1))
+    assert values(page(world), "namespace_queue_info", "namespace", "queue") == {"a/a": 1, "b/": 1}
