@@ -23,6 +23,7 @@ _RENAMED = {"sourceLabels": "source_labels", "targetLabel": "target_label"}
 class Server:
     def __init__(self, port: int) -> None:
         self._port = port
+        self.url = f"http://127.0.0.1:{port}"
 
     def query(self, expression: str) -> list[tuple[dict[str, str], float]]:
         found = self.get(f"query?{urllib.parse.urlencode({'query': expression})}")["result"]
@@ -47,9 +48,9 @@ def running(local: cluster.Cluster, interval: str = "1s") -> Iterator[Server]:
     values = f"podMonitor.enabled=true,podMonitor.interval={interval},alerts.enabled=true".split(",")
     rendered = local.render_chart(*(f"--set=monitoring.{value}" for value in values))
     by_kind = {document["kind"]: document for document in rendered}
-    rules = state.write("prometheus/rules.yaml", yaml.safe_dump(by_kind["PrometheusRule"]["spec"]))
+    groups = [group | {"interval": interval} for group in by_kind["PrometheusRule"]["spec"]["groups"]]
+    rules = state.write("prometheus/rules.yaml", yaml.safe_dump({"groups": groups}))
     config = {
-        "global": {"evaluation_interval": interval},
         "rule_files": [str(rules)],
         "scrape_configs": [_scrape_config(by_kind["PodMonitor"], str(state.inner_kubeconfig))],
     }

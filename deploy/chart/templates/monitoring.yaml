@@ -34,7 +34,11 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "gpuslice.monitoring" (list . "gpuslice" $alerts.labels) | nindent 2 }}
-spec: {{- .Files.Get "alerts.yaml" | nindent 2 }}
+{{- $groups := list }}
+{{- range list "alerts.yaml" "recording-rules.yaml" }}
+{{- $groups = concat $groups ($.Files.Get . | fromYaml).groups }}
+{{- end }}
+spec: {{- dict "groups" $groups | toYaml | nindent 2 }}
 {{- end }}
 {{- if $dashboard.enabled }}
 ---

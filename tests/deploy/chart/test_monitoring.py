@@ -1,4 +1,4 @@
-"""The optional PodMonitor, alerts and dashboard. `promtool` runs the alerts."""
+"""The optional PodMonitor, rules and dashboard. `promtool` runs the rules."""
 
 import json
 import shutil
@@ -77,13 +77,43 @@ def case(changes, *firing):
 
 
 def test_each_alert_fires_for_its_own_fault_and_no_other(render, tmp_path):
-    rules = render(monitoring=ON)["PrometheusRule", "gpuslice"]["spec"]
-    alerts = [rule for group in rules["groups"] for rule in group["rules"]]
+    group, _ = render(monitoring=ON)["PrometheusRule", "gpuslice"]["spec"]["groups"]
+    alerts = group["rules"]
     assert {rule["alert"] for rule in alerts} == {f"Gpuslice{name}" for name in FAULTS}
     assert all(rule["annotations"].keys() == {"summary", "description"} for rule in alerts)
     cases = [case(changes, name) for name, changes in FAULTS.items()]
     cases += [case({}), case(FAULTS["CapacityStranded"] | {WAITING: "0x60"})]
-    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
+    run_rules(tmp_path, group, cases)
+
+
+def test_the_recording_rules_count_a_gap_once_and_a_replaced_agent_not_twice(render, tmp_path):
+    _, group = render(monitoring=ON)["PrometheusRule", "gpuslice"]["spec"]["groups"]
+    pod = (
+        'gpuslice_pod_granted_cards{{node="n", uuid="u", uid="{0}", namespace="{0}", instance="{1}"}}'.format
+    )
+    card = 'gpuslice_card_memory_granted_bytes{{node="n", instance="{}"}}'.format
+    series = {  # No marker ends the old agent's series.
+        card("old"): "0x10",
+        card("new"): "_x14 0x16",
+        pod("stays", "old"): "0.5x10",
+        pod("stays", "new"): "_x14 0.5x16",
+        pod("ends", "old"): "1x10",
+        pod("begins", "new"): "_x14 1x16",
+        # This is left from before a restart of Prometheus, which writes no marker either.
+        'gpuslice:pod_granted:cards{node="n", uuid="u", uid="gone", namespace="gone"}': "1",
+    }
+    minutes = {"stays": 15, "ends": 10, "begins": 17}
+    check = {
+        "expr": "sum by (namespace) (sum_over_time(gpuslice:workload_granted:card_seconds[1h])) / 60",
+        "eval_time": "40m",
+        "exp_samples": [{"labels": f'{{namespace="{name}"}}', "value": n} for name, n in minutes.items()],
+    }
+    given = [{"series": name, "values": values} for name, values in series.items()]
+    run_rules(tmp_path, group, [{"interval": "1m", "input_series": given, "promql_expr_test": [check]}])
+
+
+def run_rules(tmp_path, group, cases):
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": [group]}))
     (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": cases}))
     result = subprocess.run(
         [tools.promtool(), "test", "rules", "test.yaml"], cwd=tmp_path, capture_output=True, text=True
