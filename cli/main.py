@@ -21,6 +21,7 @@ _FOR_PEOPLE = (
     "pods",
     "policy",
     "queues",
+    "report",
     "resize",
     "simulate",
     "top",

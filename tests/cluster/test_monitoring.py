@@ -61,6 +61,26 @@ def logged(space, part, live):
     return " ".join(line["message"] for line in lines if (line["part"], line.get("pod")) == about)
 
 
+def check_report(space, server):
+    ours = f'{{namespace="{space.name}", workload="Pod/busy"}}'
+    used = f"sum(sum_over_time(gpuslice:workload_used:card_seconds{ours}[1h])) > 1"
+    until(lambda: server.query(used), "the rules to record some use")
+    expect(server, "workload", f"gpuslice:workload_memory_used_bytes:max{ours}", {"Pod/busy": 3 * GI})
+    report = json.loads(
+        space.cluster.kubectl("gpuslice", "report", "-ojson", "--prometheus", server.url).stdout
+    )
+    (hours,) = (row for row in report["cardHours"] if row["group"] == space.name)
+    assert 0 < hours["usedCardHours"] < hours["grantedCardHours"]
+    (busy,) = (
+        row for row in report["workloads"] if (row["namespace"], row["workload"]) == (space.name, "Pod/busy")
+    )
+    assert (busy["memoryRequestMiB"], busy["memoryPeakMiB"], busy["computeRequestPercent"]) == (
+        4096,
+        3072,
+        100,
+    )
+
+
 def test_prometheus_and_the_logs_follow_pods_from_creation_to_deletion(space, server):
     space.use_cards("8Gi")
     space.run(pod("busy", container(script="exec use-gpu 3072 9999 40", memory="4Gi", core=100)))
@@ -92,11 +112,11 @@ def test_prometheus_and_the_logs_follow_pods_from_creation_to_deletion(space, se
         assert server.query(metric), variable
 
     def health():
-        (group,) = server.get("rules")["groups"]
-        return {rule["health"] for rule in group["rules"]}
+        return {rule["health"] for group in server.get("rules")["groups"] for rule in group["rules"]}
 
     until(lambda: "unknown" not in health(), "each rule's first evaluation")
     assert health() == {"ok"}
+    check_report(space, server)
 
     until(lambda: "admitted with" in logged(space, "extender", late), "the extender to log the admission")
     assert "bound to node-1" in logged(space, "extender", late)
