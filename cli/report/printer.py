@@ -13,7 +13,7 @@ from cli.printers import cells, table, text
 from cli.report import model
 from gpuslice.text import units
 
-_NO_GROUP = "<none>"
+_NO_GROUP = "(none)"
 _NEGLIGIBLE = 0.01  # of the granted card-hours; the first second of a container is never measured
 _MONTHS = "|".join((*calendar.month_name[1:], *calendar.month_abbr[1:], "sept"))
 # A spreadsheet takes these for a formula, a number, a truth value or a date, even between quotes.
