@@ -163,7 +163,7 @@ def _of_pods(
 
 
 def _cards(card: records.Card, memory_mib: int, core: int) -> float:
-    return card.part * min(max(memory_mib / max(card.memory_mib, 1), core / pod_allocations.WHOLE_CORE), 1)
+    return card.part * pod_allocations.part_of_card(memory_mib, core, card.memory_mib)
 
 
 def _used(

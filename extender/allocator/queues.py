@@ -186,7 +186,7 @@ def _needs(demand: pod_requests.Demand, kinds: tuple[node_arrays.Kind, ...]) -> 
 
     def of(ask: records.Ask, kind: node_arrays.Kind) -> Usage:
         memory_mib = pod_requests.memory_on([ask], kind.size_mib)
-        cards = 1 if ask.exclusive else pod_info.part_of_card(memory_mib, ask.core, kind.size_mib)
+        cards = 1 if ask.exclusive else pod_allocations.part_of_card(memory_mib, ask.core, kind.size_mib)
         return Usage(cards * kind.part, memory_mib, pod_info.core_of_card(ask.core, kind.part))
 
     by_stage = {

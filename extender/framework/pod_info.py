@@ -68,7 +68,7 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
             * (
                 1
                 if load.containers == pod_allocations.ALL_CONTAINERS
-                else part_of_card(*load[:2], sizes[uuid])
+                else pod_allocations.part_of_card(*load[:2], sizes[uuid])
             )
             for uuid, load in (self.cards or {}).items()
             if uuid in sizes
@@ -77,14 +77,11 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
         return max(
             held,
             sum(
-                parts.get(share.uuid, 1) * part_of_card(share.memory_mib, share.core, sizes[share.uuid])
+                parts.get(share.uuid, 1)
+                * pod_allocations.part_of_card(share.memory_mib, share.core, sizes[share.uuid])
                 for share in shares
             ),
         )
-
-
-def part_of_card(memory_mib: int, core: int, card_mib: int) -> float:
-    return min(max(memory_mib / max(card_mib, 1), core / pod_allocations.WHOLE_CORE), 1)
 
 
 def core_of_card(core: int, part: float) -> int:

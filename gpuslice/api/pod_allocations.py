@@ -68,6 +68,11 @@ def host_request(spec: objects.PodSpec) -> HostAmount:
     return HostAmount(*map(sum, zip(*amounts, host_amounts(spec.overhead), strict=True)))
 
 
+def part_of_card(memory_mib: int, core: int, card_mib: int) -> float:
+    """As queues and reports count a share: the larger of its two parts."""
+    return min(max(memory_mib / max(card_mib, 1), core / WHOLE_CORE), 1)
+
+
 def total(loads: Iterable[CardAmount]) -> CardAmount:
     return CardAmount(*map(sum, zip(*loads, strict=True)))
 

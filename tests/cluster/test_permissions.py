@@ -74,7 +74,7 @@ def exercise(space):
     space.delete("urgent", force=True)
     space.wait("waiting")
     space.api.patch(space.root, {"metadata": {"labels": {"audited": "yes"}}})
-    space.set_policy("match: {namespaceLabels: {audited: 'yes'}}\nenforce: evict\ngrace: 0")
+    space.set_policy("match: {namespaceLabels: {audited: 'yes'}}\nenforce: evict\ngrace: 0\nidle: {for: 1s}")
     space.create(pod("hog", container(script="exec use-gpu 2048", memory="1Gi")))
     workspace.until(lambda: space.events(reason="EvictedOverShare"), "the eviction")
     space.run(pod("notebook", container(), annotations={names.ATTACHABLE: "true"}))

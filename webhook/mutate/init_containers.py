@@ -17,6 +17,7 @@ _FROM_BINDING = {
     names.MEMORY_VARIABLE: names.MEMORY_PREFIX,
     names.CORE_VARIABLE: names.CORE_PREFIX,
 }
+_FRACTIONS = (names.FRACTION_VARIABLE, names.FREE_FRACTION_VARIABLE)
 
 
 def asking(request: pod_request.Request) -> list[pod_request.ContainerRequest]:
@@ -34,7 +35,7 @@ def without_slot(request: pod_request.Request) -> tuple[pod_request.Request, set
     chosen = {
         demand.member.container.name
         for demand in asking(request)
-        if names.FRACTION_VARIABLE not in " ".join(demand.member.container.command_line)
+        if not any(name in word for word in demand.member.container.command_line for name in _FRACTIONS)
     } - intent.variables.keys()
     replace = msgspec.structs.replace
     narrowed = {

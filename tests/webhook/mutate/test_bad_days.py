@@ -91,3 +91,10 @@ def test_annotations_that_leave_no_room_for_the_placement_are_refused():
     assert "gpuslice needs the rest" in helpers.refusal(pod({"note": "x" * (256 * 1024 - 130)}))
     assert helpers.admit(pod({"note": "x" * 250_000}))
     assert helpers.admit({"metadata": {"annotations": {"note": "x" * 262_000}}, "spec": {"containers": [{}]}})
+
+
+@pytest.mark.parametrize("variable", [names.FRACTION_VARIABLE, names.FREE_FRACTION_VARIABLE])
+def test_an_init_container_that_names_a_fraction_keeps_its_slot(variable):
+    subject = pod()
+    subject["spec"]["initContainers"][0]["args"] = [f"--part=$({variable})"]
+    assert typed(admit(subject, True)[0]).spec.init_containers[0].has_slot
