@@ -1,5 +1,5 @@
-# Every target sets up what it needs. KUBERNETES_VERSION, KUBELET, NODE, CARDS, IP_FAMILY and KEEP_LOGS
-# change the local cluster: see docs/development/local-cluster.md.
+# Every target sets up what it needs. KUBERNETES_VERSION, KUBELET, NODE, CARDS, CLAIMS, IP_FAMILY
+# and KEEP_LOGS change the local cluster: see docs/development/local-cluster.md.
 PYTHON ?= python3
 BIN := .venv/bin
 
@@ -34,6 +34,7 @@ help:
 	@echo "make shell [CMD=...]   run CMD, or a shell, against a local cluster"
 	@echo
 	@echo "NODE=operator|cdi|hardened|gke|legacy makes the local cluster imitate that kind of GPU node"
+	@echo "CLAIMS=true makes it serve ResourceClaims"
 
 demo: .venv/.has-cluster
 	@exec $(BIN)/python -m deploy.local demo

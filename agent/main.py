@@ -20,6 +20,8 @@ from agent.controllers import (
     watchdog,
 )
 from agent.deviceplugin import allocate, plugin, shutdown
+from agent.dra import plugin as dra_plugin
+from agent.dra import slices
 from agent.handover import injector
 from agent.model import cards, vendor
 from agent.model.limiters import Limiter
@@ -62,6 +64,7 @@ def run(
     handover: injector.Handover | None = None,
     by_variable: Callable[[], bool] = lambda: False,
     preload_library: pathlib.Path | None = None,
+    claims: bool = False,
 ) -> None:
     """With `totals_under`, the node's status shows the capacity that its cards have under those policies."""
     state = NodeState(pod_cache.NodePods(api, node), policies)
@@ -81,7 +84,11 @@ def run(
         make_means(state.rules_for, reporter), state_dir, preload_library, state, reporter
     )
     levels = enforcement.Levels(limiters, state.is_watched, warn=reporter.warn, by_variable=by_variable)
-    state.card_filters = [others.withhold, *([handover.withhold] if handover else []), levels.label]
+    published = slices.Slices(api, node, state) if claims else None
+    state.card_filters = [*(part.withhold for part in (others, published, handover) if part), levels.label]
+
+    def unread() -> str | None:
+        return operator.not_ready() or (published.not_ready() if published else None)
 
     # What the kubelet calls.
     def read_again() -> None:
@@ -101,7 +108,7 @@ def run(
 
     # The loops.
     def takes_pods() -> bool:
-        return not (stopped.is_set() or plugins.not_ready() or operator.not_ready())
+        return not (stopped.is_set() or plugins.not_ready() or unread())
 
     publisher: inventory.Publisher = inventory.Publisher(
         api, node, source, takes_pods, attaches=bool(attaching), handover=handover, state=state
@@ -124,7 +131,7 @@ def run(
         starts.append(attacher.start)
 
     def not_ready() -> str | None:
-        return plugins.not_ready() or operator.not_ready() or publisher.not_ready()
+        return plugins.not_ready() or unread() or publisher.not_ready()
 
     # Start in order, and undo it in reverse. The loops outlast `stopped`, since draining needs them.
     _require_sockets(paths, stopped)
@@ -138,6 +145,8 @@ def run(
         stack.callback(state.pods.watch.start().stop)
         for stop in (levels.stop, ended.set, publisher.watch.stop, operator.stop, plugins.stop):
             stack.callback(stop)
+        if published:
+            _serve_claims(stack, published, dra_plugin.Plugin(api, paths, state.pods), ended)
         monitor.start(limiters, ended)
         for start in starts:
             start(ended)
@@ -148,6 +157,18 @@ def run(
             time.sleep(_TICK_SECONDS)
         if state.node:
             shutdown.drain(lambda: publisher.published_draining, state.pods.starting, lambda: _check(plugins))
+
+
+def _serve_claims(
+    stack: contextlib.ExitStack,
+    published: slices.Slices,
+    preparing: dra_plugin.Plugin,
+    ended: threading.Event,
+) -> None:
+    stack.callback(published.watch.stop)
+    stack.callback(preparing.stop)
+    published.start(ended)
+    preparing.start(ended)
 
 
 def _plugins(

@@ -56,6 +56,9 @@ namespace = click.option(
 )
 
 
+claims = click.option("--claims", is_flag=True, help="Serve ResourceClaims of the DeviceClass gpuslice.io.")
+
+
 def pod_name(text: str) -> str:
     """`web` or, as kubectl prints it, `pod/web`."""
     kind, _, name = text.rpartition("/")

@@ -85,6 +85,7 @@ def serve(
     pod: str | None,
     groups: str = "[]",
     placeholder_image: str = "",
+    claims: bool = False,
 ) -> None:
     """Runs the extender until it is stopped."""
     from extender.serve import main, routes  # Flask is slow to load, and no other command needs it.
@@ -96,7 +97,7 @@ def serve(
     api = kube.connect(kubeconfig)
 
     def build() -> WSGIApplication:
-        service = main.Service(api, namespace, pod, parsed, placeholder_image, worker.step_aside)
+        service = main.Service(api, namespace, pod, parsed, placeholder_image, worker.step_aside, claims)
         pages = {"/ledger": service.ledger_page}
         healthz.serve(
             health_listen, lambda: service.not_ready() or worker.stalled(), pages, service.metrics_page

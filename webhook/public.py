@@ -33,6 +33,7 @@ per_card = requested_amounts.to_asks
 to_resources = native_resources.resources
 same_quantity = native_resources.same
 describe_decision = describe.describe
+describe_requests = describe.describe_requests
 describe_intent = describe.describe_intent
 describe_policy = describe.describe_policy
 kueue_configuration = transformations.configuration

@@ -35,6 +35,10 @@ class Paths(NamedTuple):
         return self.plugins / "kubelet_internal_checkpoint"
 
     @property
+    def plugin_registry(self) -> pathlib.Path:
+        return self.root / "plugins_registry"
+
+    @property
     def pod_resources(self) -> pathlib.Path:
         return self.root / "pod-resources" / "kubelet.sock"
 

@@ -1,6 +1,6 @@
-"""The messages of the kubelet's device plugin and pod-resources APIs, as far as gpuslice uses them.
+"""The messages of the kubelet's device plugin, DRA and pod-resources APIs, as far as gpuslice uses them.
 
-Names and field numbers are those of the two api.proto files in k8s.io/kubelet. They are declared here
+Names and field numbers are those of the api.proto files in k8s.io/kubelet. They are declared here
 because the code that protoc generates refuses to load under a protobuf release older than its own.
 """
 
@@ -15,6 +15,8 @@ API_VERSION = "v1beta1"
 REGISTRATION = "v1beta1.Registration"
 DEVICE_PLUGIN = "v1beta1.DevicePlugin"
 POD_RESOURCES = "v1.PodResourcesLister"
+PLUGIN_REGISTRATION = "pluginregistration.Registration"
+DRA_PLUGIN = "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
 HEALTHY = "Healthy"
 
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -148,3 +150,48 @@ class PodResources(Message):
 
 class ListPodResourcesResponse(Message):
     pod_resources: Sequence[PodResources] = _number(1)
+
+
+class PluginInfo(Message):
+    type: str = _number(1)
+    name: str = _number(2)
+    supported_versions: Sequence[str] = _number(4)
+
+
+class RegistrationStatus(Message):
+    plugin_registered: bool = _number(1)
+    error: str = _number(2)
+
+
+class Claim(Message):
+    namespace: str = _number(1)
+    uid: str = _number(2)
+    name: str = _number(3)
+
+
+class ClaimsRequest(Message):
+    """For NodePrepareResources and NodeUnprepareResources alike."""
+
+    claims: Sequence[Claim] = _number(1)
+
+
+class PreparedDevice(Message):
+    request_names: Sequence[str] = _number(1)
+    pool_name: str = _number(2)
+    device_name: str = _number(3)
+
+
+class NodePrepareResourceResponse(Message):
+    devices: Sequence[PreparedDevice] = _number(1)
+    error: str = _number(2)
+
+
+class ClaimResponse(Message):
+    """An entry of a map. An empty value is also the answer to NodeUnprepareResources."""
+
+    key: str = _number(1)
+    value: NodePrepareResourceResponse = _number(2)
+
+
+class ClaimsResponse(Message):
+    claims: Sequence[ClaimResponse] = _number(1)

@@ -41,6 +41,9 @@ class Stream(NamedTuple):
     handle: Callable[[Any, threading.Event], Iterator[Any]]
 
 
+Methods = Mapping[str, Unary | Stream]
+
+
 def _serialize(message: Any) -> bytes:
     return bytes(message.SerializeToString())
 
@@ -102,11 +105,18 @@ def _handler(method: Unary | Stream) -> "grpc.RpcMethodHandler[Any, Any]":
 class Server:
     """Serves from the moment it is made, in place of whatever was at `socket`."""
 
-    def __init__(self, socket: pathlib.Path, service: str, methods: Mapping[str, Unary | Stream]) -> None:
+    def __init__(
+        self, socket: pathlib.Path, service: str, methods: Methods, *more: tuple[str, Methods]
+    ) -> None:
         _check_length(socket)
-        handlers = {name: _handler(method) for name, method in methods.items()}
+        handlers = [
+            grpc.method_handlers_generic_handler(
+                its, {name: _handler(method) for name, method in served.items()}
+            )
+            for its, served in ((service, methods), *more)
+        ]
         self._threads = futures.ThreadPoolExecutor(_THREADS)
-        self._server = grpc.server(self._threads, [grpc.method_handlers_generic_handler(service, handlers)])
+        self._server = grpc.server(self._threads, handlers)
         try:
             socket.unlink(missing_ok=True)
             self._server.add_insecure_port(f"unix:{socket}")

@@ -1,14 +1,18 @@
 """Reads from the API server all that the checks need. It changes nothing in the cluster."""
 
 import datetime
+import functools
 import urllib.parse
 from collections.abc import Callable
 from concurrent import futures
 
-from cli.checks import facts, node_groups
+from cli.checks import claims, facts, node_groups
 from cli.cluster import own_pods
 from gpuslice.api import names
+from gpuslice.dra import resource_claims, resource_slices
 from gpuslice.k8s import kube
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
 def gather(api: kube.Client, namespace: str, probe_namespace: str = facts.PROBE_NAMESPACE) -> facts.Facts:
@@ -44,6 +48,8 @@ def gather(api: kube.Client, namespace: str, probe_namespace: str = facts.PROBE_
         "quotas": get("/api/v1/resourcequotas"),
         "autoscaler status": get("/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"),
         "runtime classes": get("/apis/node.k8s.io/v1/runtimeclasses"),
+        "slices": get(resource_slices.PATH),
+        "device class": get(f"{resource_claims.API}/deviceclasses/{names.DRA_DRIVER}"),
         "self-signed": certificate(names.SELF_SIGNED_SECRET),
         "cert-manager": certificate("gpuslice-webhook-tls"),
         "probe": lambda: api.create(kube.namespaced(probe_namespace, "pods"), pod, {"dryRun": "All"}),
@@ -51,7 +57,17 @@ def gather(api: kube.Client, namespace: str, probe_namespace: str = facts.PROBE_
     now = datetime.datetime.now(datetime.UTC)  # before the calls, so that a slow one does not age the lease
     with futures.ThreadPoolExecutor(4) as pool:
         answers |= zip(calls, pool.map(_answer, calls.values()), strict=True)
-    return facts.Facts(namespace, now, answers, probe_namespace)
+        known = facts.Facts(namespace, now, answers, probe_namespace)
+        if not isinstance(answers["mutating"], facts.Failed) and claims.is_on(known):
+            reviews = {
+                f"{account} {right}": functools.partial(
+                    api.create, _REVIEWS, claims.review(namespace, account, right)
+                )
+                for account, rights in claims.RIGHTS.items()
+                for right in rights
+            }
+            answers |= zip(reviews, pool.map(_answer, reviews.values()), strict=True)
+    return known
 
 
 def _answer(call: Callable[[], facts.Object]) -> facts.Object | facts.Failed:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from cli.checks import admission, autoscaling, control_plane, facts, migration, nodes
+from cli.checks import admission, autoscaling, claims, control_plane, facts, migration, nodes
 from cli.printers import text
 
 Results = Mapping[str, list[facts.Finding]]
@@ -22,6 +22,7 @@ CHECKS: dict[str, Check] = {
     "other tools": migration.other_tools,
     "quotas": migration.old_quotas,
     "policies": control_plane.policies,
+    "claims": claims.claims,
     "admission": admission.dry_run,
 }
 _WORST_FIRST = ("FAULT", "unknown", "warning", "ok")

@@ -26,7 +26,8 @@ _NAME_LABEL = "kubernetes.io/metadata.name"  # the API server puts it on every n
 def command(file: str, policy_file: str | None, namespace_labels: tuple[str, ...], output: str) -> None:
     """Show what admission does to a manifest, without a cluster.
 
-    FILE holds Pods or workloads as YAML or JSON; - is standard input. A refusal exits 1.
+    FILE holds Pods or workloads, with their ResourceClaims or templates, as YAML or JSON;
+    - is standard input. A refusal exits 1.
     """
     from policies.api import policy_set
     from policies.codec import loader
@@ -42,10 +43,12 @@ def command(file: str, policy_file: str | None, namespace_labels: tuple[str, ...
     policies = policy_set.PolicySet(
         loaded, look_up=lambda name: {_NAME_LABEL: name, **declared.get(name, {}), **given}
     )
+    claims = webhook.manifests.find_claims(*manifest)
+    served = [_explain_claim(claim, shown=output == "text") for claim in claims]
     admitted = []
     for pod in found:
         try:
-            decision = webhook.manifests.decide(pod, policies)
+            decision = webhook.manifests.decide(pod, policies, claims)
         except webhook.Refusal as refusal:
             click.echo(f"{pod} is refused: {refusal}", err=True)
             continue
@@ -55,10 +58,24 @@ def command(file: str, policy_file: str | None, namespace_labels: tuple[str, ...
             click.echo("\n  ".join([str(pod), *lines]))
         for warning in decision.warnings:
             click.echo(f"Warning: {pod}: {warning}", err=True)
-    if len(admitted) < len(found):
+    if len(admitted) < len(found) or not all(served):
         sys.exit(1)
     if output == "json":
         click.echo(json.dumps(_one_object(admitted), indent=2))
+
+
+def _explain_claim(claim: Any, *, shown: bool) -> bool:
+    """False if it is refused."""
+    from webhook import public as webhook
+
+    try:
+        lines = webhook.describe_requests(claim.requests()) or ["it is left to its DRA driver"]
+    except webhook.Refusal as refusal:
+        click.echo(f"{claim} is refused: {str(refusal).partition(': ')[2]}", err=True)
+        return False
+    if shown:
+        click.echo("\n  ".join([str(claim), *lines]))
+    return True
 
 
 def _label(text: str) -> tuple[str, str]:

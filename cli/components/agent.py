@@ -54,6 +54,7 @@ _directory = functools.partial(click.option, type=_PATH, metavar="DIR")
 @click.option("--pod", metavar="NAME", help="The agent's pod, which owns its usage report.")
 @options.namespace
 @options.health_listen(default=":8082")
+@options.claims
 @options.kubeconfig
 def command(node: str, **others: Any) -> None:
     """Publish a node's cards, hand each container its share, and keep it within that share."""

@@ -20,6 +20,7 @@ from cli import options
 @click.option(
     "--placeholder-image", default="gpuslice", metavar="IMAGE", help="For placeholder pods. It never runs."
 )
+@options.claims
 @options.kubeconfig
 @options.namespace
 def command(**given: Any) -> None:

@@ -35,6 +35,7 @@ from cli import options
     "--migration", is_flag=True, help="Leave other tools' pods alone, except in namespaces labelled as moved."
 )
 @options.health_listen(default=":8080")
+@options.claims
 @options.kubeconfig
 @options.namespace
 def command(**given: Any) -> None:

@@ -68,8 +68,8 @@ def _if_created_again(
         if not isinstance(was, str):
             yield Effect(key, "refused", now)
         return
-    if not isinstance(was, str) and (was.typed.spec.scheduler_name == names.SCHEDULER) != (
-        now.typed.spec.scheduler_name == names.SCHEDULER
+    if not isinstance(was, str) and (was.typed.spec.scheduler_name in names.SCHEDULERS) != (
+        now.typed.spec.scheduler_name in names.SCHEDULERS
     ):
         yield Effect(key, "scheduler", now.typed.spec.scheduler_name)
     if now.typed.gpu_containers and pod.typed.spec.node_name and not isinstance(was, str):

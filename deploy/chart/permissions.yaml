@@ -1,10 +1,14 @@
 # What each component may do. The scheduler's account also has Kubernetes' own roles for a scheduler.
 {{- $selfSigned := not (include "gpuslice.certManager" .) }}
+{{- $claims := include "gpuslice.claims" . }}
 {{- $attach := include "gpuslice.attach" . }}
 webhook:
   ClusterRole:
     {{- if $attach }}
     - {apiGroups: [""], resources: [pods], verbs: [get]}
+    {{- end }}
+    {{- if $claims }}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [get]}
     {{- end }}
     - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
     # To count a namespace's GPU pods against its ResourceQuotas.
@@ -26,6 +30,12 @@ scheduler:
     - {apiGroups: [""], resources: [pods], verbs: [patch]}
     - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+    {{- if $claims }}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+    # From Kubernetes 1.36, writing an allocation needs this too.
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [update, patch]}
+    {{- end }}
     # For the size of a gang, and for when its members are made.
     - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [get]}
     - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
@@ -49,6 +59,10 @@ agent:
     - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
     - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+    {{- if $claims }}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [get, list, watch, create, patch]}
+    {{- end }}
     # To see whether the GPU Operator runs its device plugin.
     - {apiGroups: [apps], resources: [daemonsets], resourceNames: [nvidia-device-plugin-daemonset], verbs: [list, watch]}
     {{- if $attach }}

@@ -13,8 +13,14 @@ percentageOfNodesToScore: 100
 podInitialBackoffSeconds: 1
 podMaxBackoffSeconds: 2
 profiles:
-  - schedulerName: gpuslice
+  {{- range $profile := ternary (list "gpuslice" "gpuslice-claims") (list "gpuslice") (not (empty (include "gpuslice.claims" .))) }}
+  - schedulerName: {{ $profile }}
     plugins:
+      {{- if eq $profile "gpuslice-claims" }}
+      multiPoint:
+        # The extender allocates these pods' ResourceClaims.
+        disabled: [{name: DynamicResources}]
+      {{- end }}
       score:
         # These spread pods over nodes, against the extender's packing.
         disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
@@ -23,6 +29,7 @@ profiles:
       # when the slot came back, because its check of a changed node does not skip ignored resources.
       - name: NodeResourcesFit
         args: {ignoredResourceGroups: [gpuslice.io, init.gpuslice.io]}
+  {{- end }}
 extenders:
   # Without managedResources it is asked about every pod of this scheduler, also those without a GPU.
   - urlPrefix: http://127.0.0.1:8900

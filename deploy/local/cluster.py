@@ -21,6 +21,7 @@ from gpuslice.api import names, records
 from gpuslice.k8s import kube
 
 DEFAULT_VERSION = "1.34"
+CLAIMS_GATE = "--feature-gates=DRAConsumableCapacity=true"
 STANDIN_ENVIRONMENT = "standin.gpuslice.io/env"
 _ADMITTED = "Starting kubelet main sync loop"
 _AGENT_POD_SECONDS = 2  # the least that the agent's pod takes to start
@@ -36,7 +37,7 @@ def _kept_logs_from_environment() -> Path | None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """What is left out comes from KUBERNETES_VERSION, CARDS, KUBELET, NODE and KEEP_LOGS."""
+    """What is left out comes from KUBERNETES_VERSION, CARDS, KUBELET, NODE, CLAIMS and KEEP_LOGS."""
 
     version: str = dataclasses.field(
         default_factory=lambda: os.environ.get("KUBERNETES_VERSION") or DEFAULT_VERSION
@@ -45,6 +46,8 @@ class Options:
     kubelet: str = dataclasses.field(default_factory=lambda: os.environ.get("KUBELET") or "auto")
     node_kind: str = dataclasses.field(default_factory=lambda: os.environ.get("NODE", ""))
     keep_logs: Path | None = dataclasses.field(default_factory=_kept_logs_from_environment)
+    claims: bool = dataclasses.field(default_factory=lambda: os.environ.get("CLAIMS") == "true")
+    claims_gate: bool = True  # With `claims`, DRAConsumableCapacity is on too, unless this is off.
     bare: bool = False  # Kubernetes alone, without gpuslice.
     chart: bool = True  # Without it the components are always plain processes, which restart sooner.
     node: bool = True  # Without a node there is no kubelet, and so no need for root or namespaces.
@@ -64,12 +67,15 @@ class Cluster:
         kind = self.provisioner.kind if self.provisioner else None
         if runtime:
             containerd.start(processes, prefix, kind, self.provisioner.runtime if self.provisioner else None)
-        self.api = control_plane.start(processes)
+        gates = [CLAIMS_GATE] if options.claims and options.claims_gate else []
+        self.api = control_plane.start(processes, gates)
         if kind and kind.has_operator:
             runtime_class = {"metadata": {"name": kinds.HANDLER}, "handler": kinds.HANDLER}
             self.api.create("/apis/node.k8s.io/v1/runtimeclasses", runtime_class)
-        self._components = None if options.bare else as_processes.Components(processes, self.api)
-        self._nodes = nodes.Nodes(processes, self.api, self._components)
+        self._components = (
+            None if options.bare else as_processes.Components(processes, self.api, claims=options.claims)
+        )
+        self._nodes = nodes.Nodes(processes, self.api, self._components, gates)
         self.release: helm_release.Release | None = None  # set where gpuslice runs as the chart's pods
         as_pods = options.chart and runtime is not None
         if self._components and not as_pods:
@@ -83,7 +89,7 @@ class Cluster:
         )
         if self._components and as_pods and node:
             self.release = helm_release.Release(processes, self.api, self.shell_environment(), self._programs)
-            self.release.install(node, kind)
+            self.release.install(node, kind, claims=options.claims)
 
     def wait_ready(self) -> None:
         """Wait until a GPU pod would run."""

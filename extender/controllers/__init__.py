@@ -1,1 +1,1 @@
-"""What the leading replica does to running pods: it moves, resizes and evicts them on request."""
+"""What the leading replica writes besides Bindings: claims' allocations, new sizes, and evictions."""

@@ -91,4 +91,4 @@ class Cache:
 
 def _seconds_until_bind(pod: objects.Pod) -> float:
     has_volumes = any(volume.persistent_volume_claim or volume.ephemeral for volume in pod.spec.volumes)
-    return HOLD_SECONDS + PRE_BIND_SECONDS * (has_volumes + bool(pod.spec.resource_claims))
+    return HOLD_SECONDS + PRE_BIND_SECONDS * (has_volumes + pod.spec.has_other_claims)

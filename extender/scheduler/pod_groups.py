@@ -8,7 +8,7 @@ from typing import NamedTuple
 from extender.scheduler import assumed
 from gpuslice.api import gangs, names, objects, records
 
-_DEFAULT_SCHEDULERS = ("", "default-scheduler", names.SCHEDULER)
+_DEFAULT_SCHEDULERS = ("", "default-scheduler", *names.SCHEDULERS)
 
 
 class Details(NamedTuple):

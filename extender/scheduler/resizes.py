@@ -72,6 +72,8 @@ def _placement(pod: objects.Pod, request: records.Resize) -> records.Placement:
         raise Refusal(
             f"it has no running container {spelling.quote(request.container)} with a share of its own"
         )
+    if pod.spec.has_our_claims:
+        raise Refusal("its share is a ResourceClaim's, whose allocation cannot change; create both again")
     if pod.metadata.deletion_timestamp:
         raise Refusal("it is ending")
     try:

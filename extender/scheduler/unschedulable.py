@@ -70,7 +70,7 @@ class WaitingPod:
             terms -= sum(1 for kind in kinds for _ in gang_placement.terms_about_itself(pod, kind))
         return not (
             terms
-            or spec.resource_claims
+            or spec.has_other_claims
             or any(
                 rule.get("whenUnsatisfiable") == "DoNotSchedule" for rule in spec.topology_spread_constraints
             )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from extender.cache import reservations
-from extender.controllers import defragmenter, idle_shares, resizer, unhealthy_cards
+from extender.controllers import claim_allocator, defragmenter, idle_shares, resizer, unhealthy_cards
 from extender.framework import pod_info, pod_requests
 from extender.scheduler import coscheduling, cycle, pod_groups
 from extender.serve import (
@@ -49,6 +49,7 @@ class Service:
         groups: Sequence[node_groups.NodeGroup] = (),
         placeholder_image: str = "",
         step_aside: Callable[[], None] = lambda: None,
+        claims: bool = False,
     ) -> None:
         """`step_aside` is called by a request that will wait, so that the server takes on another."""
         self._step_aside, self._gang_writers = step_aside, threading.Semaphore(_GANG_WRITERS)
@@ -85,11 +86,15 @@ class Service:
             "pods": informer.Watch(api, "/api/v1/pods", pending_metrics.Pod, pods, objects.UNFINISHED),
             "attach pods": informer.Watch(api, "/api/v1/pods", objects.Pod, attach_pods, attachments.HOLDERS),
         }
+        self._claims = claim_allocator.Allocator(api, step_aside) if claims else None
+        if self._claims:
+            self._watches["ResourceClaims"] = self._claims.watch
         self._pods_were_listed = False
         self._stopped = threading.Event()
         for watch in self._watches.values():
             watch.start()
-        self._rejected = rejected_pods.Handler(api).watch.start()
+        profiles = names.SCHEDULERS if claims else [names.SCHEDULER]
+        self._rejected = [rejected_pods.Handler(api, profile).watch.start() for profile in profiles]
         self.preemptor.start(self._stopped)
         self._waiting.start(self._stopped)
         self._defragmenter.watch.start()
@@ -112,7 +117,7 @@ class Service:
     def stop(self) -> None:
         self._stopped.set()
         self._policies.stop()
-        for watch in (*self._watches.values(), self._rejected, self._defragmenter.watch):
+        for watch in (*self._watches.values(), *self._rejected, self._defragmenter.watch):
             watch.stop()
 
     def not_ready(self) -> str | None:
@@ -131,6 +136,12 @@ class Service:
         except kube.ApiError as error:
             return f"gpuslice cannot read the labels of namespace {name}, which choose the policy: {error}"
         return None
+
+    def claim_obstacle(self, pod: objects.Pod) -> str | None:
+        """Why the pod's ResourceClaims cannot be allocated, or None."""
+        if not pod.spec.has_our_claims:
+            return None
+        return self._claims.obstacle(pod) if self._claims else "ResourceClaims are off; set claims.enabled"
 
     def bind(self, uid: str, node: str, namespace: str = "", name: str = "") -> None:
         """Given its name, a pod whose reservation has expired is still bound if the node has room."""
@@ -168,10 +179,15 @@ class Service:
                 "with its placement, the pod's annotations would be over 256 KiB; shorten them"
             )
         self._pending.begin_bind(uid)
+        claims = self._claims if pod.spec.has_our_claims else None
         try:
+            if claims:
+                claims.wait_for_claims(pod)
             with self._within_resource_quotas(pod):
+                if claims:
+                    claims.allocate(pod, choice)
                 self._api.bind(pod.metadata, node, annotations if choice.placement.containers else {})
-        except (kube.ApiError, resource_quotas.Exceeded) as error:
+        except (kube.ApiError, resource_quotas.Exceeded, cycle.Refusal) as error:
             self.scheduler.end_bind(uid, rejected=not isinstance(error, kube.ApiError) or error.definite)
             self._pending.fail_bind(uid)
             log.warning("cannot bind to %s: %s", node, error, extra=logs.about(pod))
@@ -273,6 +289,8 @@ class Service:
         self.scheduler.expire(time.time(), reservations.Kind.NOMINATED)
         self._for_each(self.scheduler.expire(now), self._settle, "check whether the pod was bound")
         self._for_each(self.scheduler.pods_to_wake(now), self._wake, "wake the pod")
+        if self._claims:
+            self._for_each(self._claims.pods_to_wake(), self._wake, "wake the pod")
         if not self.not_ready():
             self.scheduler.recount()
             self._for_each(self.scheduler.orphaned_attach_pods(), self._release, "release the attach pod")

@@ -38,7 +38,7 @@ class Pods:
 
     def put(self, pod: Pod, now: float) -> float | None:
         """For a pod that this replica has just bound, the seconds since it was created."""
-        if pod.spec.scheduler_name != names.SCHEDULER:
+        if pod.spec.scheduler_name not in names.SCHEDULERS:
             return None
         uid = pod.metadata.uid
         with self._lock:
@@ -92,7 +92,7 @@ def _state(pod: Pod) -> str:
 
 def refusal(pod: Pod) -> str | None:
     """The message of our kube-scheduler, if it has found no node."""
-    if pod.spec.scheduler_name != names.SCHEDULER:
+    if pod.spec.scheduler_name not in names.SCHEDULERS:
         return None
     return condition.message if (condition := _scheduled(pod)).reason == "Unschedulable" else None
 

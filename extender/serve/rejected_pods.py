@@ -13,7 +13,6 @@ from gpuslice.server import logs
 log = logging.getLogger(__name__)
 
 REASON = "AgentUnavailable"
-_FAILED = {"fieldSelector": f"status.phase=Failed,spec.schedulerName={names.SCHEDULER}"}
 _NO_PLUGIN = re.compile(r"code = (Unavailable|Canceled)|endpoint .* has been stopped")  # it names none
 _REPLACE_AND_KEEP = ("ReplicaSet", "ReplicationController")  # other controllers delete or count failed pods
 
@@ -47,9 +46,10 @@ class Pod(objects.Pod):
 class Handler:
     """The first replica to mark a pod explains it. After an error, the watch brings the pod again."""
 
-    def __init__(self, api: kube.Client) -> None:
+    def __init__(self, api: kube.Client, scheduler: str = names.SCHEDULER) -> None:
         self._api = api
-        self.watch = informer.Watch(api, "/api/v1/pods", Pod, self, _FAILED)
+        failed = {"fieldSelector": f"status.phase=Failed,spec.schedulerName={scheduler}"}
+        self.watch = informer.Watch(api, "/api/v1/pods", Pod, self, failed)
 
     def put(self, pod: Pod, /) -> None:
         if not pod.lacked_agent:

@@ -61,13 +61,14 @@ def create_app(extender: main.Service) -> flask.Flask:
                 request = _resolve(extender, asked.pod)
             except exceptions.ServiceUnavailable as error:
                 return _reply({"Error": error.description})
+            if obstacle := extender.claim_obstacle(asked.pod):
+                return _reply(_verdict([], dict.fromkeys(asked.node_names, obstacle)))
             nodes, refused = extender.scheduler.filter(asked.pod, asked.node_names, time.monotonic(), request)
             if not nodes:
                 extender.preemptor.consider(asked.pod, asked.node_names)
             if refused and flask.request.args.get("detail") == "true":
                 details.add(asked.pod, refused, request)
-            failed = {node: f"gpuslice: {why}" for node, why in refused.items()}
-            return _reply({"NodeNames": nodes, "FailedAndUnresolvableNodes": failed})
+            return _reply(_verdict(nodes, refused))
 
     @app.post("/prioritize")
     def prioritize() -> flask.Response:
@@ -91,6 +92,11 @@ def create_app(extender: main.Service) -> flask.Flask:
 
     app.register_error_handler(exceptions.HTTPException, _error)
     return app
+
+
+def _verdict(nodes: list[str], refused: dict[str, str]) -> dict[str, object]:
+    failed = {node: f"gpuslice: {why}" for node, why in refused.items()}
+    return {"NodeNames": nodes, "FailedAndUnresolvableNodes": failed}
 
 
 def _resolve(extender: main.Service, pod: objects.Pod) -> pod_requests.Request | None:

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 _ROUND_SECONDS = 5.0
 _PLACEHOLDERS = kube.namespaced(names.PLACEHOLDER_NAMESPACE, "pods")
-_UNSCHEDULED = {"fieldSelector": f"spec.nodeName=,spec.schedulerName={names.SCHEDULER},status.phase=Pending"}
+_UNSCHEDULED = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
 # Marks the pods of a DaemonSet, which Cluster Autoscaler copies to the nodes that it imagines.
 _OF_DAEMON_SET = "pod-template-generation"
 

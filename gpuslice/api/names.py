@@ -2,6 +2,9 @@
 
 PREFIX = "gpuslice.io/"
 SCHEDULER = "gpuslice"
+CLAIMS_SCHEDULER = "gpuslice-claims"  # the same scheduler, with Kubernetes' own allocator of claims off
+SCHEDULERS = (SCHEDULER, CLAIMS_SCHEDULER)
+DRA_DRIVER = "gpuslice.io"  # also the name of the DeviceClass
 NAMESPACE = "gpuslice-system"
 PLACEHOLDER_NAMESPACE = "gpuslice-placeholders"
 EXTENDER = "gpuslice-extender"  # the source of its Events
@@ -55,6 +58,8 @@ IN_USE = PREFIX + "in-use"  # a finalizer, from before the grant until the last 
 # Annotations that gpuslice writes
 INTENT = PREFIX + "intent"
 ASKED = PREFIX + "asked"  # the request as it was before admission rewrote it
+SELECTORS = PREFIX + "selectors"  # by container, the cards that its ResourceClaim allows
+CAPACITY = PREFIX + "capacity"  # on a ResourceClaim: its amounts, which the API server may drop
 PLACEMENT = PREFIX + "placement"
 INVENTORY = PREFIX + "inventory"
 DEVICES_PREFIX = "devices." + PREFIX  # then a container's name: its cards, for a fieldRef to read

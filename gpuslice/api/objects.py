@@ -62,9 +62,21 @@ class Object(Fields):
             return None
 
 
+class ContainerClaim(Fields, gc=False):
+    name: str = ""
+    request: str = ""
+
+
+class PodClaim(Fields, gc=False, omit_defaults=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class Resources(Fields):
     limits: dict[str, str] = {}
     requests: dict[str, str] = {}
+    claims: tuple[ContainerClaim, ...] = ()
 
 
 class Port(Fields, gc=False):
@@ -121,7 +133,7 @@ class PodSpec(Fields):
     topology_spread_constraints: list[dict[str, Any]] = []
     resources: Resources = msgspec.field(default_factory=Resources)
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[_Present, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
     node_selector: dict[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()
     scheduling_gates: tuple[dict[str, str], ...] = ()
@@ -131,6 +143,15 @@ class PodSpec(Fields):
     def all_containers(self) -> list[Container]:
         """In the order in which the kubelet serves them: init containers and sidecars first."""
         return self.init_containers + self.containers
+
+    @property
+    def has_our_claims(self) -> bool:
+        """The webhook leaves a pod with claims of gpuslice's alone, or with other drivers' alone."""
+        return bool(self.resource_claims) and self.scheduler_name == names.CLAIMS_SCHEDULER
+
+    @property
+    def has_other_claims(self) -> bool:
+        return bool(self.resource_claims) and not self.has_our_claims
 
 
 class Condition(Fields):

@@ -17,6 +17,7 @@ Quantities = dict[str, str | int | float]
 
 class Claim(objects.Fields):
     name: str = ""
+    request: str | None = None
 
 
 class Resources(objects.Fields):
@@ -101,6 +102,7 @@ class Spec(objects.Fields):
     runtime_class_name: str | None = None
     affinity: dict[str, Any] | None = None
     tolerations: list[dict[str, Any]] | None = None
+    resource_claims: list[objects.PodClaim] | None = None
 
 
 class Pod(objects.Fields):

@@ -43,10 +43,12 @@ def decide(
     attaching: bool = False,
     by_variable: Callable[[], bool] | None = None,
     largest_card: model_servers.LargestCard = lambda _: 0,
+    allocates: bool = False,
 ) -> Decision:
     """Raises `Refusal` for a bad request, and never for a pod that requests no GPU.
 
     `by_variable` says whether this pod could get every card of the cluster by NVIDIA's variable alone.
+    `allocates` says that the extender is to allocate its ResourceClaims.
     """
     # Only these two can call the API server, for the namespace's labels.
     policy = policies.placement_for(namespace, attach.labels if attach else pod.labels)
@@ -67,7 +69,7 @@ def decide(
     )
     attachable = isolation.is_attachable(pod, request)
     with_driver = attaching and attachable
-    scheduler = _scheduler(pod, request, settings)
+    scheduler = names.CLAIMS_SCHEDULER if allocates and request.intent else _scheduler(pod, request, settings)
     # Only the default scheduler looks for a node that has the driver, or another plugin's resource.
     needs_default = with_driver or any(demand.served_elsewhere for demand in request.demands)
     # A pinned pod has no node to choose, and our scheduler cannot place itself.
@@ -77,7 +79,11 @@ def decide(
         scheduler = names.SCHEDULER
     record = records.encode(request.intent) if request.intent else None
     annotations = {**request.annotations, **edits.annotations, names.INTENT: record}
-    if request.intent and pod.spec.scheduler_name not in (*_NO_CHOICE, names.SCHEDULER, *dialects.SCHEDULERS):
+    if request.intent and pod.spec.scheduler_name not in (
+        *_NO_CHOICE,
+        *names.SCHEDULERS,
+        *dialects.SCHEDULERS,
+    ):
         annotations[names.REPLACED_SCHEDULER] = pod.spec.scheduler_name
     _check_size(request, pod.annotations | annotations)
     flags, of_servers = model_servers.fit(request, policy, largest_card)
@@ -186,7 +192,7 @@ def _scheduler(pod: pods.Pod, request: pod_request.Request, settings: schema.Set
     if request.intent:
         return names.SCHEDULER
     # A copy of a GPU pod with the request taken out must not depend on our scheduler.
-    was_ours = named == names.SCHEDULER and names.INTENT in pod.annotations
+    was_ours = named in names.SCHEDULERS and names.INTENT in pod.annotations
     tool = dialects.SCHEDULERS.get(named or "")
     replaced = tool and (settings.dialects is None or tool in settings.dialects)
     return _DEFAULT_SCHEDULER if was_ours or replaced else named
@@ -208,5 +214,5 @@ def _warn_of_replicas(intent: records.Intent | None, *, bare: bool) -> Iterator[
 
 
 def _warn_of_scheduler(named: str | None, chosen: str | None) -> Iterator[str]:
-    if named not in (*_NO_CHOICE, chosen, names.SCHEDULER):
+    if named not in (*_NO_CHOICE, chosen, *names.SCHEDULERS):
         yield f"schedulerName {spelling.quote(named)} is replaced by {chosen}, as gpuslice assigns the cards"

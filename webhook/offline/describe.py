@@ -1,9 +1,10 @@
 """Describes an admission decision for people, as `gpuslice explain` prints it."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpuslice.api import names, records
+from gpuslice.dra import device_requests
 from gpuslice.text import spelling, units
 from policies.api import schema
 from policies.codec import printer
@@ -26,11 +27,22 @@ def describe(decision: admission.Decision, *, with_policy: bool) -> list[str]:
         rows += _choices(decision.intent)
         if with_policy:
             rows.append(("policy", describe_policy(decision.policy)))
-        rows.append(("scheduler", names.SCHEDULER))
+        rows.append(("scheduler", decision.scheduler or names.SCHEDULER))
     elif decision.policy.cpu_only_pods and decision.scheduler == names.SCHEDULER:
         rows += [("policy", f"{decision.policy.name} (cpuOnlyPods)"), ("scheduler", names.SCHEDULER)]
     width = max(len(label) for label, _ in rows)
     return [f"{label:{width}}  {text}" for label, text in rows]
+
+
+def describe_requests(requests: Mapping[str, device_requests.Request]) -> list[str]:
+    """For a ResourceClaim or a template."""
+
+    def shares(request: device_requests.Request) -> str:
+        core = requested_amounts.WHOLE_CARD if request.is_whole else request.core or 0
+        percent = 0 if request.memory_mib else requested_amounts.WHOLE_CARD
+        return _shares([records.Ask(request.memory_mib, percent, core, request.select)] * request.cards)
+
+    return [f"request {spelling.quote(name)}  {shares(request)}" for name, request in requests.items()]
 
 
 def describe_intent(intent: records.Intent) -> list[tuple[str, str]]:

@@ -1,21 +1,28 @@
 """Finds the pods in a YAML or JSON file, and fills them in as the API server would before admission."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jsonpatch
 import msgspec
 
+from gpuslice.api import objects
+from gpuslice.dra import device_requests, resource_claims
 from gpuslice.text import spelling, yaml_reader
 from policies.api import policy_set
 from webhook.kueue import miscounts
 from webhook.model import pod_templates, pods
-from webhook.mutate import admission
+from webhook.mutate import admission, claim_objects, claim_pods
 from webhook.offline import custom_resources
 from webhook.parse import misplaced
 
 _RESOURCE_FIELDS = {"limits", "requests", "claims"}
+_CLAIM_FIELDS = (
+    ("name", "exactly", "firstAvailable"),
+    ("deviceClassName", "count", "capacity", "selectors", "allocationMode", "adminAccess", "tolerations"),
+    ("requests",),
+)
 _PATH_TO_POD = {"Pod": (), **pod_templates.PATH_TO_TEMPLATE}
 
 
@@ -35,6 +42,58 @@ class FoundPod(NamedTuple):
         return f"{self.kind} {self.namespace}/{self.name}" + f" at {self.path}" * bool(self.path)
 
 
+class FoundClaim(NamedTuple):
+    """A ResourceClaim or a template."""
+
+    kind: str
+    name: str
+    namespace: str
+    body: dict[str, Any]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+    def requests(self) -> dict[str, device_requests.Request]:
+        """None if it is another driver's. Raises `Refusal`."""
+        return claim_objects.check(self.kind, self.body)
+
+
+def find_claims(content: bytes, source: str) -> list[FoundClaim]:
+    found = []
+    for item in _objects(content, source):
+        if (kind := str(item.get("kind"))) not in claim_objects.KINDS:
+            continue
+        try:
+            owner = msgspec.convert(item.get("metadata", {}), pods.Metadata)
+            claim = claim_objects.claim_in(kind, item)
+        except msgspec.ValidationError as error:
+            raise yaml_reader.DocumentError(
+                source, None, f"not a valid {kind}: {error}; check the indentation"
+            ) from error
+        devices = (
+            (item if kind == claim_objects.CLAIM else item.get("spec", {})).get("spec", {}).get("devices", {})
+        )
+        _check_claim_fields(devices, f"{kind} {owner.name!r}", source)
+        if not claim.spec.devices.requests:
+            where = "spec.devices.requests" if kind == claim_objects.CLAIM else "spec.spec.devices.requests"
+            raise yaml_reader.DocumentError(
+                source, None, f"{kind} {owner.name!r} has no requests; add {where}"
+            )
+        found.append(FoundClaim(kind, owner.name or "", owner.namespace or "default", item))
+    return found
+
+
+def _check_claim_fields(devices: dict[str, Any], about: str, source: str) -> None:
+    """kubectl refuses a misplaced `capacity`, and here it would read as a whole card."""
+    for request in devices.get("requests", ()):
+        exactly = request.get("exactly", {})
+        places = {"the request": request, "exactly": exactly, "capacity": exactly.get("capacity", {})}
+        for (place, fields), known in zip(places.items(), _CLAIM_FIELDS, strict=True):
+            for key in sorted(fields.keys() - known):
+                problem = f"{about}: {place} has no field {key!r}; {spelling.advice(key, known)}"
+                raise yaml_reader.DocumentError(source, None, problem)
+
+
 def find(content: bytes, source: str) -> list[FoundPod]:
     """Objects without a pod, such as Services, are skipped."""
     found = []
@@ -43,7 +102,7 @@ def find(content: bytes, source: str) -> list[FoundPod]:
             found.append(_found_pod(item, source))
         elif _is_custom(item):
             found += _pods_of_custom(item, source)
-    if not found:
+    if not found and not find_claims(content, source):
         problem = f"it holds no pod; give an object with containers, such as a {', '.join(_PATH_TO_POD)}"
         raise yaml_reader.DocumentError(source, None, problem)
     return found
@@ -65,11 +124,25 @@ def namespace_labels(content: bytes, source: str) -> dict[str, dict[str, str]]:
     return {metadata.name: metadata.labels or {} for metadata in found if metadata.name}
 
 
-def decide(subject: FoundPod, policies: policy_set.PolicySet) -> admission.Decision:
+def decide(
+    subject: FoundPod, policies: policy_set.PolicySet, claims: Sequence[FoundClaim] = ()
+) -> admission.Decision:
+    def look_up(entry: objects.PodClaim) -> resource_claims.Claim | None:
+        named = {
+            (claim_objects.CLAIM, entry.resource_claim_name),
+            (claim_objects.TEMPLATE, entry.resource_claim_template_name),
+        }
+        found = (
+            its for its in claims if (its.kind, its.name) in named and its.namespace == subject.namespace
+        )
+        return next((claim_objects.claim_in(its.kind, its.body) for its in found), None)
+
+    claimed = claim_pods.prepare(subject.body, look_up, stored=False)
     if subject.kind == "Pod" or subject.path:  # Kubernetes does not check another project's templates
-        decision = admission.decide(subject.pod, subject.namespace, policies)
+        decision = admission.decide(claimed.pod, subject.namespace, policies, allocates=claimed.allocates)
     else:
-        decision = admission.decide_template(subject.kind, subject.pod, subject.namespace, policies)
+        decision = admission.decide_template(subject.kind, claimed.pod, subject.namespace, policies)
+    decision = claimed.completed(decision)
     miscounted = miscounts.warnings(subject.pod, decision, policies.settings, subject.queued)
     return decision._replace(warnings=[*subject.warnings, *decision.warnings, *miscounted])
 

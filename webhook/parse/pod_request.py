@@ -13,6 +13,7 @@ from webhook import dialects
 from webhook.model import pods, refusals
 from webhook.parse import (
     card_selectors,
+    claim_selectors,
     container_request,
     dialect_defaults,
     misplaced,
@@ -83,6 +84,7 @@ def read(pod: pods.Pod, settings: schema.Settings, default_core: int | None = No
     warnings += _warn_of_split(pod, whole)
     own_first = [*(container.dialect for container in translated), *enabled.dialects]
     intent = card_selectors.to_intent(asks, pod.annotations, own_first, warnings)
+    intent = claim_selectors.apply(intent, pod.annotations)
     _check_one_instance(demands, intent)
     if whole and whole.together and not intent.arrangement:
         intent = msgspec.structs.replace(intent, arrangement="together")

@@ -26,6 +26,7 @@ _RECORDS = (
     names.RETRY,
     names.NOMINATION,
     names.ASKED,
+    names.SELECTORS,
     names.REPLACED_SCHEDULER,
     names.EXPLAINED,
     names.RESIZE,

@@ -11,7 +11,7 @@ from gpuslice.k8s import informer, kube, resource_quotas
 from gpuslice.server import addresses, healthz, worker, wsgi
 from policies.cache import policy_informer
 from webhook.mutate import attach_pods
-from webhook.serve import attach_targets, card_cache, metrics, routes
+from webhook.serve import attach_targets, card_cache, claim_reader, metrics, routes
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,7 @@ def run(
     holder_arguments: tuple[str, ...] = (),
     block_scale_down: bool = False,
     migration: bool = False,
+    claims: bool = False,
 ) -> None:
     """Serves until SIGTERM. Without a `holder_image`, attaching is off."""
     certificates = rotation.Rotation(tls_dir)
@@ -62,6 +63,7 @@ def run(
             block_scale_down=block_scale_down,
             migration=migration,
             quotas=quotas,
+            claims=functools.partial(claim_reader.read, api) if claims else None,
         )
         page = metrics.page(lambda: policies.problems, certificates.expiry)
         healthz.serve(health_listen, not_ready, metrics_page=page)

@@ -14,6 +14,7 @@ import jsonpatch
 import msgspec
 
 from gpuslice.api import disruptions, names, objects, records
+from gpuslice.dra import resource_claims
 from gpuslice.k8s import resource_quotas
 from gpuslice.text import yaml_reader
 from policies.api import policy_set
@@ -22,7 +23,7 @@ from policies.codec import loader
 from webhook import dialects
 from webhook.kueue import miscounts
 from webhook.model import patches, pod_templates, pods, refusals
-from webhook.mutate import admission, attach_pods, isolation
+from webhook.mutate import admission, attach_pods, claim_objects, claim_pods, isolation
 from webhook.parse import misplaced, native_resources, other_tools, pod_request
 from webhook.serve import card_cache, metrics
 
@@ -35,6 +36,7 @@ _OUR_NAMES = (*native_resources.RESOURCES, names.SLOT, names.REQUEST)
 
 Verdict = dict[str, Any]  # an AdmissionResponse
 Note = Callable[[str, str, str, str], None]  # takes an admitted pod's namespace, name, intent and policy
+ReadClaim = Callable[..., resource_claims.Claim | None]  # as `claim_reader.read`, without its client
 Check = Callable[[store.ConfigMap], None]  # raises `DocumentError` for bad policies
 
 
@@ -77,6 +79,7 @@ class Mutator:
     block_scale_down: bool = False
     migration: bool = False
     quotas: resource_quotas.Quotas | None = None
+    claims: ReadClaim | None = None  # without it, ResourceClaims are left alone
 
     def __call__(self, request: _Request) -> Verdict:
         kind, about = request.kind.kind, {"pod": f"{request.namespace}/{request.name}"}
@@ -88,6 +91,10 @@ class Mutator:
                     return self._debugged_pod(request)
                 case _, "", "CREATE" | "UPDATE" if kind in pod_templates.PATH_TO_TEMPLATE:
                     return self._workload(request)
+                case _, "", "CREATE" | "UPDATE" if kind in claim_objects.KINDS:
+                    raws = (request.object, request.old_object)
+                    new, old = (msgspec.json.decode(raw, type=dict[str, Any] | None) for raw in raws)
+                    return _allowed(claim_objects.admit(kind, new or {}, old))
             return _allowed()
         except (refusals.Refusal, resource_quotas.Exceeded) as refusal:
             log.info("refused a %s: %s", kind, refusal, extra=about)
@@ -103,6 +110,8 @@ class Mutator:
         pod, namespace = _pod_decoder.decode(request.object), request.namespace
         if verdict := self._leave_alone(pod, namespace):
             return verdict
+        claimed = self._with_claims(pod, lambda: msgspec.json.decode(request.object), namespace, patient=True)
+        pod = claimed.pod
         if names.ATTACH_TO in pod.annotations and pod_request.read(pod, self.policies.settings).intent:
             decision = self._attach_pod(msgspec.json.decode(request.object), namespace)
         else:
@@ -113,7 +122,9 @@ class Mutator:
                 attaching=self.attaching is not None,
                 by_variable=self._by_variable(pod),
                 largest_card=self._largest_card,
+                allocates=claimed.allocates,
             )
+        decision = claimed.completed(decision)
         if self.quotas and decision.intent and (quotas := self.quotas.of(namespace)):
             admitted = jsonpatch.apply_patch(
                 msgspec.json.decode(request.object), copy.deepcopy(decision.patch)
@@ -139,6 +150,13 @@ class Mutator:
             decision.patch.extend(patches.fields("/metadata/annotations", {}, missing))
         decision.warnings.extend(miscounts.warnings(pod, decision, self.policies.settings))
         return _allowed(decision.patch, self._warnings(decision))
+
+    def _with_claims(
+        self, pod: pods.Pod, body: Callable[[], dict[str, Any]], namespace: str, *, patient: bool
+    ) -> claim_pods.Prepared:
+        if not (self.claims and pod.spec.resource_claims):
+            return claim_pods.Prepared(pod, [], [])
+        return claim_pods.prepare(body(), functools.partial(self.claims, namespace, patient=patient))
 
     def _leave_alone(self, pod: pods.Pod, namespace: str) -> Verdict | None:
         """The verdict for a pod that stays with another tool."""
@@ -190,7 +208,10 @@ class Mutator:
             return _allowed(warnings=warnings)
         if verdict := self._leave_alone(pod, request.namespace):
             return verdict
-        decision = admission.decide_template(kind, pod, request.namespace, self.policies, self._largest_card)
+        claimed = self._with_claims(pod, lambda: new, request.namespace, patient=False)
+        decision = claimed.completed(
+            admission.decide_template(kind, claimed.pod, request.namespace, self.policies, self._largest_card)
+        )
         queued = miscounts.queued_as(kind, workload)
         warnings += miscounts.warnings(pod, decision, self.policies.settings, queued)
         return _allowed(warnings=[*warnings, *self._warnings(decision)])
@@ -214,7 +235,8 @@ class Mutator:
         # Only as a key: many pods without a GPU tolerate the taint nvidia.com/gpu.
         wants_gpu = any(f'"{name}":'.encode() in text for name in gpu_names)
         wants_gpu |= self.policies.settings.take_over_nvidia_gpu and b'"nvidia.com/mig-' in text
-        if wants_gpu and (request.kind.kind, request.operation) == ("Pod", "CREATE"):
+        is_claim = request.kind.kind in claim_objects.KINDS  # its rule lets only ours come here
+        if request.operation == "CREATE" and (is_claim or (wants_gpu and request.kind.kind == "Pod")):
             return refused(problem)
         return _allowed(warnings=[problem])
 

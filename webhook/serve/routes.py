@@ -27,6 +27,7 @@ def create(
     block_scale_down: bool = False,
     migration: bool = False,
     quotas: resource_quotas.Quotas | None = None,
+    claims: reviews.ReadClaim | None = None,
 ) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = reviews.MAX_BYTES
@@ -34,7 +35,15 @@ def create(
     @app.post(PATH)
     def mutate() -> flask.Response:
         mutator = reviews.Mutator(
-            current_policies(), catalog, runtime_class, note, attaching, block_scale_down, migration, quotas
+            current_policies(),
+            catalog,
+            runtime_class,
+            note,
+            attaching,
+            block_scale_down,
+            migration,
+            quotas,
+            claims,
         )
         return _respond(mutator, metrics.MUTATE)
 

@@ -48,6 +48,14 @@ cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpuslice-webhook
 {{- if (.Values.attach).enabled }}true{{ end }}
 {{- end }}
 
+{{- define "gpuslice.claims" -}}
+{{- if (.Values.claims).enabled }}
+{{- if semverCompare "<1.34.0" (include "gpuslice.kubernetes" .) }}
+{{- fail (printf "claims.enabled needs Kubernetes 1.34 or newer, and this cluster is %s. Upgrade the cluster, or leave the value off." (include "gpuslice.kubernetes" .)) }}
+{{- end }}true
+{{- end }}
+{{- end }}
+
 {{- define "gpuslice.image" -}}
 {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- end }}

@@ -66,6 +66,9 @@ webhooks:
       # Skips GPU pods that the first rule admitted. One whose GPU container was injected has no intent yet, and matches.
       - name: not-admitted-by-the-first-rule
         expression: >-
+          {{- if include "gpuslice.claims" . }}{{/* The first rule did not see it, so it would not be called again. */}}
+          has(object.spec.resourceClaims) ||
+          {{- end }}
           !(has(object.metadata.annotations) && 'gpuslice.io/intent' in object.metadata.annotations &&
             ['initContainers', 'containers'].exists(group,
               group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
@@ -82,6 +85,23 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
 
+  {{- if include "gpuslice.claims" . }}
+  # A new claim fails closed, or the API server could drop its amounts unseen. An edit must pass, so that it can be deleted.
+  {{- range $operation, $failure := dict "CREATE" "Fail" "UPDATE" "Ignore" }}
+  - name: {{ lower $operation }}-claims.gpuslice.io
+    failurePolicy: {{ $failure }}
+    timeoutSeconds: {{ ternary 10 2 (eq $failure "Fail") }}
+    {{- include "gpuslice.hook" (list $ "/mutate") | nindent 4 }}
+    rules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [{{ $operation }}], resources: [resourceclaims, resourceclaimtemplates]}
+    matchConditions:
+      - name: asks-gpuslice
+        expression: >-
+          (request.resource.resource == 'resourceclaims' ? object.?spec : object.?spec.?spec).?devices.?requests.orValue([]).exists(asked,
+            asked.?exactly.?deviceClassName.orValue('') == 'gpuslice.io' ||
+            asked.?firstAvailable.orValue([]).exists(choice, choice.?deviceClassName.orValue('') == 'gpuslice.io'))
+  {{- end }}
+  {{- end }}
   # It changes nothing. It is a mutating rule so that it runs before the API server's own validation,
   # whose error for a fractional amount does not say how to fix it.
   - name: workloads.gpuslice.io

@@ -2,6 +2,7 @@
 {{- /* On unless turned off, also for values that an earlier release stored. */}}
 {{- $limits := ne (toString $agent.driverLimits) "false" }}
 {{- $attach := include "gpuslice.attach" . }}
+{{- $claims := include "gpuslice.claims" . }}
 {{- $cdiDirs := $agent.cdiDirs | default (list "/etc/cdi" "/var/run/cdi") }}
 {{- $preload := .Values.preload | default dict }}
 {{- $preloads := or $preload.image $preload.hostPath }}
@@ -72,6 +73,9 @@ spec:
             {{- if $attach }}
             - --attach
             {{- end }}
+            {{- if $claims }}
+            - --claims
+            {{- end }}
             {{- if $preloads }}
             - --preload-library=/run/gpuslice-preload/libvgpu.so
             {{- end }}
@@ -104,6 +108,9 @@ spec:
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            {{- if $claims }}
+            - {name: plugins-registry, mountPath: /var/lib/kubelet/plugins_registry}
+            {{- end }}
             - {name: state, mountPath: /var/lib/gpuslice}
             - {name: probe, mountPath: /run/gpuslice-probe, readOnly: true}
             {{- if $preloads }}
@@ -124,6 +131,9 @@ spec:
       volumes:
         - {name: device-plugins, hostPath: {path: {{ $agent.devicePluginsDir | default (printf "%s/device-plugins" (clean $agent.kubeletDir)) | quote }}, type: Directory}}
         - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" (clean $agent.kubeletDir) | quote }}, type: Directory}}
+        {{- if $claims }}
+        - {name: plugins-registry, hostPath: {path: {{ printf "%s/plugins_registry" (clean $agent.kubeletDir) | quote }}, type: Directory}}
+        {{- end }}
         - {name: probe, emptyDir: {medium: Memory}}
         - {name: state, hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}}
         {{- if $preload.hostPath }}

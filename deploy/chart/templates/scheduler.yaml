@@ -30,6 +30,9 @@ spec:
             - extender
             - --namespace={{ .Release.Namespace }}
             - --pod=$(POD_NAME)
+            {{- if include "gpuslice.claims" . }}
+            - --claims
+            {{- end }}
             {{- with (.Values.autoscaling).nodeGroups }}
             - {{ printf "--node-groups=%s" (toJson .) | quote }}
             - {{ printf "--placeholder-image=%s" (include "gpuslice.image" $) | quote }}

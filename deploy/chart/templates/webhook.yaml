@@ -38,6 +38,9 @@ spec:
             - --listen=:{{ .Values.webhook.port }}
             - --health-listen=:{{ $statusPort }}
             - --namespace={{ .Release.Namespace }}
+            {{- if include "gpuslice.claims" . }}
+            - --claims
+            {{- end }}
             {{- if (.Values.migration).enabled }}
             - --migration
             {{- end }}

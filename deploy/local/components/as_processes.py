@@ -20,11 +20,12 @@ from gpuslice.k8s import kube
 SERVERS = ("webhook", "extender")
 HTTP_SECONDS = 10
 # Of the chart's objects, those that mean the same without its pods.
-_APPLIED = re.compile(r"ConfigMap|.*WebhookConfiguration|ValidatingAdmissionPolicy(Binding)?")
+_APPLIED = re.compile(r"ConfigMap|DeviceClass|.*WebhookConfiguration|ValidatingAdmissionPolicy(Binding)?")
 
 
 class Components:
-    def __init__(self, processes: runner.Runner, api: kube.Client) -> None:
+    def __init__(self, processes: runner.Runner, api: kube.Client, *, claims: bool = False) -> None:
+        self._claims = claims
         self._processes = processes
         self._api = api
         self._health_ports: dict[str, int] = {}
@@ -33,7 +34,11 @@ class Components:
 
     def install(self, environment: Mapping[str, str]) -> None:
         self._api.create("/api/v1/namespaces", {"metadata": {"name": names.NAMESPACE}})
-        rendered = charts.render(environment, self._api.get("/version")["gitVersion"])
+        rendered = charts.render(
+            environment,
+            self._api.get("/version")["gitVersion"],
+            *["--set=claims.enabled=true"] * self._claims,
+        )
         address, certificate = self._start_webhook()
         for document in rendered:
             if _APPLIED.fullmatch(document["kind"]):
@@ -71,6 +76,7 @@ class Components:
             [
                 Path(sys.executable).with_name("gpuslice"),
                 *arguments,
+                *["--claims"] * self._claims,
                 *("--health-listen", f"127.0.0.1:{self._health_ports[name]}"),
                 *("--kubeconfig", self._processes.state.parts_kubeconfig),
             ],
@@ -128,7 +134,7 @@ def call_by_url(configuration: dict[str, Any], address: str, certificate: bytes)
 
 
 def _collection(document: dict[str, Any]) -> str:
-    plural = re.sub("y$", "ie", document["kind"].lower()) + "s"
+    plural = re.sub("s$", "se", re.sub("y$", "ie", document["kind"].lower())) + "s"
     if namespace := document["metadata"].get("namespace"):
         return f"/api/v1/namespaces/{namespace}/{plural}"
     return f"/apis/{document['apiVersion']}/{plural}"

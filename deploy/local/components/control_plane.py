@@ -2,7 +2,7 @@
 
 import functools
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ ACCOUNTS = {
 }
 
 
-def start(processes: runner.Runner) -> kube.Client:
+def start(processes: runner.Runner, gates: Sequence[str] = ()) -> kube.Client:
     """Return once the API server is ready."""
     state = processes.state
     signing_key = state.write("service-accounts.key", _new_key())
@@ -42,6 +42,7 @@ def start(processes: runner.Runner) -> kube.Client:
         "apiserver",
         [
             "kube-apiserver",
+            *gates,
             f"--etcd-servers={_start_etcd(processes)}",
             f"--secure-port={inside}",
             *_address_flags(isolated=processes.isolated),
@@ -66,7 +67,7 @@ def start(processes: runner.Runner) -> kube.Client:
     )
     api = kube.connect(state.kubeconfig)
     _wait_for_api_server(processes, api)
-    _start_controllers(processes, signing_key, certificate)
+    _start_controllers(processes, signing_key, certificate, gates)
     return api
 
 
@@ -132,8 +133,11 @@ def _address_flags(*, isolated: bool) -> list[str]:
     return ["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]
 
 
-def _start_controllers(processes: runner.Runner, signing_key: Path, certificate: Path) -> None:
+def _start_controllers(
+    processes: runner.Runner, signing_key: Path, certificate: Path, gates: Sequence[str]
+) -> None:
     common = [
+        *gates,
         f"--kubeconfig={processes.state.inner_kubeconfig}",
         "--leader-elect=false",
         "--secure-port=0",

@@ -44,7 +44,7 @@ class Release:
             processes, lambda target: component_images.write_scheduler(target, scheduler, version)
         )
 
-    def install(self, node: kubelets.Node, kind: kinds.Kind | None = None) -> None:
+    def install(self, node: kubelets.Node, kind: kinds.Kind | None = None, *, claims: bool = False) -> None:
         self.cards_file = node.cards_file
         # The only node that runs containers.
         here: dict[str, object] = {"nodeSelector": {"kubernetes.io/hostname": node.name}}
@@ -54,6 +54,7 @@ class Release:
         values = {
             "image": {"repository": component_images.GPUSLICE, "tag": _TAG},
             "attach": {"enabled": True},
+            **({"claims": {"enabled": True}} if claims else {}),
             "webhook": here,
             "scheduler": {**here, "image": {"repository": component_images.SCHEDULER}},
             # On a platform's node, the chart has to find it by the platform's labels.

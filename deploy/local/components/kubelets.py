@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
@@ -54,7 +55,11 @@ def start_standin(processes: runner.Runner, node: Node) -> None:
 
 
 def start_real(
-    processes: runner.Runner, runtime: tools.Runtime, minor: int = 34, kind: kinds.Kind | None = None
+    processes: runner.Runner,
+    runtime: tools.Runtime,
+    minor: int = 34,
+    kind: kinds.Kind | None = None,
+    gates: Sequence[str] = (),
 ) -> None:
     state = processes.state
     for name in images.VARIANTS:
@@ -71,6 +76,7 @@ def start_real(
             f"--kubeconfig={state.inner_kubeconfig}",
             f"--node-ip={layout.NODE_ADDRESS}",
             *labels,
+            *gates,
         ],
     )
 

@@ -3,6 +3,7 @@
 import functools
 import http
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from deploy.local import layout, messages
@@ -16,8 +17,13 @@ from gpuslice.k8s import kube
 
 class Nodes:
     def __init__(
-        self, processes: runner.Runner, api: kube.Client, installed: as_processes.Components | None
+        self,
+        processes: runner.Runner,
+        api: kube.Client,
+        installed: as_processes.Components | None,
+        gates: Sequence[str] = (),
     ) -> None:
+        self._gates = gates
         self._processes = processes
         self._api = api
         self._components = installed
@@ -48,7 +54,9 @@ class Nodes:
         (files / "agent").mkdir()
         if runtime:
             minor = int(self._api.get("/version")["minor"].rstrip("+"))
-            kubelets.start_real(self._processes, runtime, minor, provisioner.kind if provisioner else None)
+            kubelets.start_real(
+                self._processes, runtime, minor, provisioner.kind if provisioner else None, self._gates
+            )
         else:
             kubelets.start_standin(self._processes, node)
         if self._components and own_agent:
