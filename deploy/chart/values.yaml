@@ -138,6 +138,13 @@ monitoring:
     enabled: false
     labels: {}  # empty means grafana_dashboard: "1", which Grafana's sidecar looks for
 
+# Adds reading nodes and Leases to Kubernetes' role `view`, for `kubectl gpuslice ui`, `nodes` and `top`.
+tenantRole:
+  enabled: false
+  # Groups that have `view` only in their own namespaces. They may then read nodes, policies and usage reports,
+  # which name the GPU pods of all namespaces.
+  groups: []
+
 # Lets `kubectl gpuslice attach` give a running container a card. It makes the agent privileged.
 attach:
   enabled: false

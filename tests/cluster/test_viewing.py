@@ -11,6 +11,7 @@ import yaml
 from click import testing
 
 from cli import main
+from deploy.local.components import charts
 from tests.cluster.workspace import container, pod, until
 
 pytestmark = pytest.mark.long
@@ -68,6 +69,22 @@ def test_grants_use_and_reasons_are_shown_as_far_as_the_rights_go(space, tmp_pat
     result = run(user, "nodes")
     assert f"{space.name}/hog (1Gi), ?" in result.stdout
     assert result.stderr.count("needs the right to list and watch") == 4
+
+
+def test_the_charts_role_lets_a_tenant_read_cards_and_usage_but_no_other_pods(space, tmp_path):
+    cluster, user = space.cluster, confined(space, tmp_path / "kubeconfig")
+    values = f"--set=tenantRole.enabled=true,tenantRole.groups={{system:serviceaccounts:{space.name}}}"
+    rendered = charts.render(cluster.shell_environment(), cluster.api.get("/version")["gitVersion"], values)
+    roles = tmp_path / "roles.yaml"
+    roles.write_text(yaml.safe_dump_all(each for each in rendered if "-view-" in each["metadata"]["name"]))
+    cluster.kubectl("create", "-f", str(roles))
+    try:
+        until(lambda: run(user, "nodes").stderr.count("needs the right") == 1, "the rights")
+        assert "pods in all namespaces" in run(user, "nodes").stderr
+        view = "/apis/rbac.authorization.k8s.io/v1/clusterroles/view"
+        until(lambda: ["nodes"] in [rule["resources"] for rule in cluster.api.get(view)["rules"]], "`view`")
+    finally:
+        cluster.kubectl("delete", "-f", str(roles))
 
 
 def test_a_watch_in_a_pipe_appends_a_pod_as_it_comes_and_goes(space, tmp_path):

@@ -266,3 +266,21 @@ def test_the_agent_sees_mig_instances_only_with_the_capability_that_the_toolkit_
     (agent,) = pod_of(render(agent={"mig": True, "driverLimits": False}), "agent")["containers"]
     assert {"name": "NVIDIA_MIG_MONITOR_DEVICES", "value": "all"} in agent["env"]
     assert agent["securityContext"]["capabilities"]["add"] == ["SYS_ADMIN"]
+
+
+def test_the_tenants_role_only_reads_and_gives_a_group_nothing_but_nodes_in_the_whole_cluster(render):
+    def added(*options, **values):
+        return {key: each for key, each in render(*options, **values).items() if "-view-" in key[1]}
+
+    assert added() == added("--set=tenantRole=null") == {}  # the values of an earlier release lack the key
+    roles = added(tenantRole={"enabled": True})
+    assert {kind for kind, _ in roles} == {"ClusterRole"}
+    for role in roles.values():
+        assert role["metadata"]["labels"] == {"rbac.authorization.k8s.io/aggregate-to-view": "true"}
+        assert {verb for rule in role["rules"] for verb in rule["verbs"]} == {"get", "list", "watch"}
+    bound = added(tenantRole={"enabled": True, "groups": ["a: b"]})
+    (everywhere,) = (each for (kind, _), each in bound.items() if kind == "ClusterRoleBinding")
+    assert [subject["name"] for subject in everywhere["subjects"]] == ["a: b"]
+    assert [rule["resources"] for rule in roles["ClusterRole", everywhere["roleRef"]["name"]]["rules"]] == [
+        ["nodes"]
+    ]
