@@ -26,6 +26,7 @@ class Address(objects.Fields):
 
 class NodeStatus(objects.NodeStatus):
     addresses: tuple[Address, ...] = ()
+    conditions: tuple[objects.Condition, ...] = ()
 
 
 class Node(objects.Node):

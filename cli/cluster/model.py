@@ -50,6 +50,9 @@ class Card(Shown, kw_only=True):
     granted_core: int
     granted_known: bool = True  # if not, at least that much is granted, and the rest may not be free
     limit_known: bool = True  # if not, the policies could not be read, and the limits are the card's own
+    free_mib: int | None = None  # all that new pods could still get; 0 if it takes none
+    largest_share_mib: int | None = None  # the most of that which one container could get
+    kept_for: str = ""  # the only namespace whose pods it takes for now
     used_mib: int | None = None
     used_core: int | None = None
     healthy: bool = True
@@ -91,10 +94,30 @@ class Policy(Shown, kw_only=True):
     fields: list[str]  # such as `limits.memory: 20Gi`
 
 
+class Queue(Shown, kw_only=True):
+    name: str
+    namespaces: list[str]  # those that have a GPU pod
+
+
+class Blocked(Shown, kw_only=True):
+    """A workload whose pods a ResourceQuota refuses, so that they never exist."""
+
+    namespace: str
+    kind: str
+    name: str
+    reason: str
+    refused: str  # when it last was
+    lacking: int | None = None  # pods
+
+
 class Overview(Shown, kw_only=True):
     nodes: list[Node] = msgspec.field(default_factory=list)
     pods: list[Pod] = msgspec.field(default_factory=list)
     policies: list[Policy] = msgspec.field(default_factory=list)
     nodes_known: bool = True  # if not, no node is listed because none may be read
     pods_known: bool = True
+    only_namespace: str = ""  # the pods of the others may not be read
+    stale: bool = False  # the API server is away or fails, so this is what was last seen
+    queues: list[Queue] = msgspec.field(default_factory=list)  # like `blocked`, only for the page
+    blocked: list[Blocked] = msgspec.field(default_factory=list)
     missing: list[str] = msgspec.field(default_factory=list)  # what could not be read, each with the fix

@@ -1,7 +1,7 @@
 """Makes the overview from nodes, pods, usage reports and policies. Grants are the extender's count."""
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cli.cluster import attached_shares, fields, model, status_text
 from extender import public as extender
@@ -145,16 +145,39 @@ def _node(
             _from_other_tool(name, index, counted, other) for other in counted.others
         )
     _add_usage(name, cards, usage)
+    fault = "; ".join([*_closures(node), *([state.fault.value] if state.fault else [])])
+    for card_state in state.cards:
+        _add_room(cards[card_state.card.uuid], card_state, node_open=not fault)
     addresses = sorted(node.status.addresses, key=lambda address: address.type != "InternalIP")
     inventory = node.record(records.Inventory) or records.Inventory(())
     return model.Node(
         name=name,
         address=addresses[0].address if addresses else "",
-        fault=state.fault.value if state.fault else "",
+        fault=fault,
         cards=list(cards.values()),
         left_out=inventory.left_out,
         handover=inventory.handover,
     )
+
+
+def _closures(node: fields.Node) -> Iterator[str]:
+    """kube-scheduler never offers such a node to the extender, which therefore sees no fault in it."""
+    if any(each.type == "Ready" and each.status != "True" for each in node.status.conditions):
+        yield "the node is NotReady"
+    if node.spec.unschedulable:
+        yield "the node is cordoned"
+
+
+def _add_room(card: model.Card, state: extender.CardState, *, node_open: bool) -> None:
+    # A card that several namespaces had before `oneNamespace` was set takes the pods of none.
+    contested = state.owner and len({tenant.namespace for tenant in card.tenants}) > 1
+    crowded = state.used.containers >= state.limit.containers
+    card.kept_for = "" if contested else state.owner
+    if not (node_open and card.healthy) or card.withdrawn or contested or crowded:
+        card.free_mib = card.largest_share_mib = 0
+    elif card.granted_known and card.limit_known:
+        card.free_mib = max(card.limit_mib - card.granted_mib, 0)
+        card.largest_share_mib = min(card.free_mib, state.size_mib)
 
 
 def _from_other_tool(node: str, index: int, card: records.Card, share: records.OtherShare) -> model.Tenant:

@@ -63,9 +63,7 @@ def _amounts(cards: Sequence[model.Card], look: cells.Look) -> tuple[str, str, s
 
 
 def _free(cards: Sequence[model.Card]) -> str:
-    if not (cards[0].granted_known and cards[0].limit_known):
-        return cells.UNKNOWN
-    return cells.size(sum(max(card.limit_mib - card.granted_mib, 0) for card in cards))
+    return cells.size(cells.total(card.free_mib for card in cards))
 
 
 def _status(node: model.Node, card: model.Card) -> tuple[str, str]:

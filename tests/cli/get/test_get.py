@@ -128,6 +128,35 @@ def test_a_card_policy_changes_the_limit(api):
     assert [(policy.name, policy.fields) for policy in overview.policies] == [("kept", ["reserve: 1Gi"])]
 
 
+@pytest.mark.parametrize(
+    ("patch", "said"),
+    [
+        ({"spec": {"unschedulable": True}}, "the node is cordoned"),
+        ({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}, "the node is NotReady"),
+    ],
+)
+def test_the_cards_of_a_node_that_takes_no_pod_are_neither_ready_nor_free(api, patch, said):
+    api.patch(f"{NODES}/n1", patch)
+    found = rows("nodes", "-o", "wide")
+    assert found[2].endswith(f"Unavailable,watched 192.0.2.1 n1-1 0 ? - {said}")
+    assert "Taking no new pods: 2 cards with 16Gi." in found
+
+
+def test_a_card_that_two_namespaces_had_before_it_was_kept_to_one_is_not_free(api):
+    document = "apiVersion: gpuslice.io/v1\nkind: CardPolicy\nname: apart\noneNamespace: true\n"
+    api.put(
+        POLICIES, {"metadata": {"name": "p", "labels": {names.POLICY: "true"}}, "data": {"p.yaml": document}}
+    )
+
+    def room():
+        card = json.loads(run("nodes", "-o", "json").stdout)["items"][0]["cards"][0]
+        return card["freeMiB"], card["keptFor"]
+
+    assert room() == (0, "")
+    api.remove("/api/v1/namespaces/other/pods/large")
+    assert room() == (7168, "team")
+
+
 def test_pods_are_of_one_namespace_unless_all_are_asked_for(api):
     _, waiting, running = rows("pods")
     assert waiting.startswith("huge Waiting")
