@@ -10,6 +10,7 @@ from gpuslice.k8s import informer, kube
 T = TypeVar("T", bound=objects.Object)
 
 FORBIDDEN = 403
+AWAY = "The API server does not answer, so this may be out of date or incomplete."
 _GONE = 410
 _RETRY_SECONDS = 1.0
 _FORBIDDEN_RETRY_SECONDS = 10.0
@@ -18,6 +19,10 @@ _FORBIDDEN_RETRY_SECONDS = 10.0
 class Route(NamedTuple):
     path: str
     refusal: str  # what is lacking without the right to it, and which right that is
+
+
+def lacking(effect: str, resource: str) -> str:
+    return f"{effect}: that needs the right to list and watch {resource}."
 
 
 class Source(Generic[T]):
@@ -53,15 +58,17 @@ class Source(Generic[T]):
         return len(self.refusals) == len(self._routes)
 
     @property
+    def listed(self) -> bool:
+        """Whether any route has been listed, however long ago."""
+        return self.whole or (bool(self.refusals) and not self.refused)
+
+    @property
     def missing(self) -> list[str]:
         if self.error is None:
             return self.refusals
         # Without an answer the text is the same for every source, so that it is said once.
         if not self.error.status:
-            return [
-                *self.refusals,
-                "The API server does not answer, so this may be out of date or incomplete.",
-            ]
+            return [*self.refusals, AWAY]
         return [*self.refusals, f"The {self._what} may be out of date or incomplete: {self.error}"]
 
     def put(self, item: T) -> None:

@@ -35,17 +35,18 @@ class Live:
     ) -> None:
         self.ready = threading.Event()
         self.version = 0
-        self._scope = scope
+        self._scope, self._own_namespace = scope, own_namespace
         self._change = threading.Condition()
         self._stopped = threading.Event()
         self._assembling = threading.Lock()
         self._latest = (-1, model.Overview())
         home = f"in namespace {gpuslice_namespace}"
+        refusal = list_watch.lacking("Nodes and their cards are not shown", "nodes")
         self._nodes = list_watch.Source(
             api,
             "nodes",
             fields.Node,
-            [list_watch.Route("/api/v1/nodes", _lacking("Nodes and their cards are not shown", "nodes"))],
+            [list_watch.Route("/api/v1/nodes", refusal)],
             {"labelSelector": scope.node_labels},
             self._changed,
         )
@@ -73,7 +74,7 @@ class Live:
             self._changed,
             lambda pod: not pod.released and attachments.of(pod) is not None,
         )
-        refusal = _lacking("What is in use is unknown", f"leases.coordination.k8s.io {home}")
+        refusal = list_watch.lacking("What is in use is unknown", f"leases.coordination.k8s.io {home}")
         self._leases = list_watch.Source(
             api,
             "amounts in use",
@@ -82,7 +83,9 @@ class Live:
             {"labelSelector": names.USAGE},
             self._changed,
         )
-        refusal = _lacking("Policies are unknown, with any reserve or overcommit", f"configmaps {home}")
+        refusal = list_watch.lacking(
+            "Policies are unknown, with any reserve or overcommit", f"configmaps {home}"
+        )
         routes = [list_watch.Route(kube.namespaced(gpuslice_namespace, "configmaps"), refusal)]
         self._policies, self._archive = (
             list_watch.Source(api, "policies", store.ConfigMap, routes, query, self._changed)
@@ -152,10 +155,18 @@ class Live:
             policies if known else None,
             all_pods=all_pods,
         )
-        overview.nodes_known, overview.pods_known = self._nodes.whole, not self._pods.refused
+        overview.nodes_known, overview.pods_known = self._nodes.whole, self._pods.listed
+        overview.only_namespace = self._scope.namespace or (
+            self._own_namespace if self._pods.refusals else ""
+        )
+        overview.stale = any(source.error for source in self._sources)
         missing = [text for source in self._sources for text in source.missing]
         overview.missing = list(dict.fromkeys([*missing, *problems]))
+        self._add_to(overview, policies)
         return overview
+
+    def _add_to(self, overview: model.Overview, policies: policy_set.PolicySet) -> None:
+        """For a view that follows more."""
 
     def _policies_in_force(self) -> tuple[policy_set.PolicySet, list[str]]:
         archived = last_good.decode(next(iter(self._archive.items), None))
@@ -194,17 +205,13 @@ def read(
     return once.overview()
 
 
-def _lacking(effect: str, resource: str) -> str:
-    return f"{effect}: that needs the right to list and watch {resource}."
-
-
 def _pod_routes(chosen: str, own: str) -> list[list_watch.Route]:
     namespace = chosen or own
-    refusal = _lacking(f"The pods of namespace {namespace} are not shown", "pods there")
+    refusal = list_watch.lacking(f"The pods of namespace {namespace} are not shown", "pods there")
     one = list_watch.Route(kube.namespaced(namespace, "pods"), refusal)
     effect = f"Pods outside namespace {own} are not shown, so what is free of a card is unknown"
     return (
         [one]
         if chosen
-        else [list_watch.Route("/api/v1/pods", _lacking(effect, "pods in all namespaces")), one]
+        else [list_watch.Route("/api/v1/pods", list_watch.lacking(effect, "pods in all namespaces")), one]
     )

@@ -1,14 +1,19 @@
 """`gpuslice ui`"""
 
 import contextlib
+import functools
 import gc
 import pathlib
 import sys
 import threading
+from typing import TYPE_CHECKING
 
 import click
 
 from cli.cluster import connect
+
+if TYPE_CHECKING:
+    from gpuslice.k8s import kube
 
 _ALLOCATIONS_PER_COLLECTION = 200_000  # a large cluster is many objects and no cycle
 
@@ -38,13 +43,14 @@ def command(
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     import webbrowser
 
-    from cli.cluster import live
+    from cli.cluster import page_view
     from cli.page import feed, server
     from gpuslice.k8s import kube
 
     api = kube.connect(kubeconfig, context)
-    view = live.Live(api, gpuslice_namespace, connect.namespace(namespace, kubeconfig, context))
-    with server.Server(port, feed.Feed(view)) as serving, contextlib.suppress(KeyboardInterrupt):
+    view = page_view.PageView(api, gpuslice_namespace, connect.namespace(namespace, kubeconfig, context))
+    ask = functools.partial(why, api, gpuslice_namespace)
+    with server.Server(port, feed.Feed(view), ask) as serving, contextlib.suppress(KeyboardInterrupt):
         view.start()
         try:
             click.echo(serving.url)
@@ -55,3 +61,10 @@ def command(
             serving.serve_forever()
         finally:
             view.stop()
+
+
+def why(api: "kube.Client", gpuslice_namespace: str, namespace: str, pod: str) -> object:
+    """What `gpuslice why -o json` prints. Its code is loaded late, so as not to delay the first view."""
+    from cli.diagnose import answers, facts
+
+    return answers.answer(facts.gather(api, namespace, pod, gpuslice_namespace))

@@ -84,7 +84,13 @@ def _encode(version: int, overview: model.Overview) -> _Snapshot:
         "waiting": waiting,
         "unmapped": unmapped,
         "policies": overview.policies,
+        "queues": overview.queues,
+        "blocked": overview.blocked,
         "missing": overview.missing,
+        "nodesKnown": overview.nodes_known,
+        "podsKnown": overview.pods_known,
+        "onlyNamespace": overview.only_namespace,
+        "stale": overview.stale,
     }
     return _Snapshot(version, nodes, msgspec.json.encode(rest))
 

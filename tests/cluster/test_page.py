@@ -13,49 +13,20 @@ from playwright.sync_api import expect
 from bench import page as browsing
 from cli.cluster import model
 from cli.page import feed, server
+from deploy.local.gpu_node import devices
 from gpuslice.api import names, records
-from tests.cluster.workspace import TIMEOUT_SECONDS, container, pod
+from tests.cli.page import browsers
+from tests.cli.page.browsers import MARKUP, expect_rows, figure
+from tests.cluster.workspace import container, pod, until, workload
 
 pytestmark = pytest.mark.long
-
-MARKUP = "<img src=x onerror=alert(1)><b id=injected>"
-
-expect.set_options(timeout=TIMEOUT_SECONDS * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if problem := browsing.lacking():
-        pytest.skip(problem)
-    with browsing.browser() as chromium:
-        yield chromium
+browser, page = browsers.browser, browsers.page
 
 
 @pytest.fixture(scope="module")
 def url(browser, cluster):
     with browsing.serving(cluster.kubeconfig) as address:
         yield address
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on any error in the console, any dialog, and any request to a second origin."""
-    errors, origins = [], set()
-    made = browser.new_page(viewport={"width": 1440, "height": 900}, color_scheme="light")
-    made.set_default_timeout(TIMEOUT_SECONDS * 1000)
-    made.on(
-        "console",
-        lambda message: message.type == "error" and errors.append((message.text, message.location["url"])),
-    )
-    made.on("pageerror", lambda error: errors.append((str(error), "")))
-    made.on("dialog", lambda dialog: (errors.append((dialog.message, "")), dialog.dismiss()))
-    made.on("request", lambda request: origins.add(urllib.parse.urlsplit(request.url).netloc))
-    yield made
-    own = urllib.parse.urlsplit(made.url).netloc
-    made.close()
-    # The browser itself reports a feed whose server has stopped.
-    assert not [text for text, source in errors if not ("net::" in text and source.endswith("/events"))]
-    assert origins == {own}
 
 
 def focused(page):
@@ -90,6 +61,42 @@ def test_pods_come_and_go_without_a_reload_and_are_filtered(page, url, space):
     expect(page.locator(".card")).to_have_count(0)
 
 
+@pytest.mark.usefixtures("real_kubelet")
+@pytest.mark.skipif(not devices.are_available(), reason="the cards' device nodes need virtual consoles")
+def test_a_team_sees_what_it_uses_with_an_attached_share_and_what_holds_it_back(page, url, space):
+    space.use_cards("8Gi")
+    space.run(
+        pod("notebook", container(), annotations={names.ATTACHABLE: "true"}),
+        pod("trainer", container(script="exec use-gpu 2048 9999 40", memory="3Gi")),
+    )
+    space.cluster.kubectl("gpuslice", "attach", "notebook", "-n", space.name, "--memory=2Gi")
+    use = f"use-gpu 1024 9999 5 {space.cluster.inventory().cards[0].uuid} >/dev/null 2>&1 &"
+    space.cluster.kubectl("exec", "-n", space.name, "notebook", "--", "sh", "-c", use)
+    space.create(pod("late", container(memory="4Gi")))
+    space.why_waiting("late")
+
+    quota = {"metadata": {"name": "gpus"}, "spec": {"hard": {f"requests.{names.MEMORY}": "1Gi"}}}
+    space.api.create(f"{space.root}/resourcequotas", quota)
+    until(lambda: space.api.get(f"{space.root}/resourcequotas/gpus")["status"], "the quota to be counted")
+    space.apply(workload("Deployment", pod("serve", container(memory="2Gi"))))
+
+    page.goto(f"{url}?namespace={space.name}")
+    page.get_by_role("button", name="What to change").click()
+    expect(page.locator(".advice")).to_contain_text("Smallest change, to run on node-1")
+    expect(page.locator("#blocked li")).to_contain_text(
+        re.compile("serve.*This Deployment cannot create 1 pod.*exceeded quota: gpus")
+    )
+    expect_rows(
+        page,
+        "pods",
+        re.compile(r"trainer.*\s3Gi\s+2Gi\s+0", re.DOTALL),
+        re.compile(r"notebook.*attached\s+2Gi\s+1Gi\s+0", re.DOTALL),
+    )
+    expect_rows(page, "teams", f"{space.name} 5Gi 3Gi 0")
+    expect(figure(page, "Granted")).to_have_text(["5Gi", "to 2 pods"])
+    expect(page.locator(".card .compute")).to_contain_text("45% busy")
+
+
 def test_markup_stays_text(page, url, space):
     space.use_cards({"model": MARKUP, "memory": "8Gi"})
     marked = {names.MODELS: MARKUP}
@@ -119,7 +126,7 @@ def test_with_a_namespaces_rights_it_says_what_is_missing_and_outlives_its_serve
     with browsing.serving(tmp_path / "kubeconfig", "-n", space.name) as address:
         page.goto(address)
         expect(page.locator("#missing")).to_contain_text("the right to list and watch nodes")
-        expect(page.locator("#unmapped")).to_contain_text(re.compile("mine.*2Gi granted"))
+        expect_rows(page, "pods", re.compile(r"mine.*2Gi\s+unknown\s+unknown", re.DOTALL))
     expect(page.locator("#lost")).to_be_visible()
     with browsing.serving(space.cluster.kubeconfig, f"--port={urllib.parse.urlsplit(address).port}"):
         expect(page.locator(".card", has_text="mine")).to_be_visible()
@@ -152,14 +159,10 @@ class MadeUp:
 @contextlib.contextmanager
 def showing(page, nodes):
     view = MadeUp(nodes)
-    with server.Server(0, feed.Feed(view, pause_seconds=0)) as made:
-        threading.Thread(target=made.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            page.goto(made.url)
-            expect(page.locator("#status")).to_have_text("Live")
-            yield view
-        finally:
-            made.shutdown()
+    with browsers.serving(server.Server(0, feed.Feed(view, pause_seconds=0))) as address:
+        page.goto(address)
+        expect(page.locator("#status")).to_have_text("Live")
+        yield view
 
 
 def card(index, **fields):
@@ -176,6 +179,7 @@ def test_every_state_is_said_in_words(page):
         "use unknown": {},
         "unhealthy": {"healthy": False},
         "withdrawn": {"withdrawn": True},
+        "cordoned": {"withdrawn": True, "cordoned": True},
         "1 over": {"tenants": [tenant(granted_mib=1024, used_mib=2048, over=True)]},
         "1 stray": {"strays": [tenant(used_mib=100)]},
         "overcommit": {"limit_mib": 9000},
@@ -190,7 +194,7 @@ def test_every_state_is_said_in_words(page):
         expect(page.locator(".fault")).to_have_text("takes no GPU pod ill")
         expect(page.locator("#policies")).to_contain_text("reserve: 1Gi")
         page.check("#problems")
-        expect(page.locator(".card")).to_have_count(5)
+        expect(page.locator(".card")).to_have_count(6)
 
         light = page.evaluate("getComputedStyle(document.body).backgroundColor")
         page.emulate_media(color_scheme="dark")
@@ -244,7 +248,8 @@ def test_waiting_pods_are_one_tab_stop_whose_focus_outlives_an_update(page):
         expect(page.locator("#waiting li")).to_have_count(3)
         page.focus("#theme")
         page.keyboard.press("Tab")
-        page.keyboard.press("ArrowDown")
+        for _ in ("a's command", "b's change", "b's command"):
+            page.keyboard.press("ArrowDown")
         view.pods[1].reason = f"0/3 nodes are available: 1 {MARKUP} (of a, 2 more), 2 too small."
         view.changed()
         expect(page.locator(".cause")).to_contain_text([f"{MARKUP} (of a, 2 more)", "too small"])

@@ -2,6 +2,7 @@
 
 import { hue } from "./colours.js";
 import { attributes, el } from "./dom.js";
+import { sharesOf } from "./holdings.js";
 import { size, sum, tenantName } from "./words.js";
 
 export const tenantKey = (tenant) => `${tenant.namespace}/${tenant.pod}/${tenant.container}`;
@@ -20,20 +21,8 @@ export function usage(tenant) {
 export const strip = (tenant) =>
   tenant.usedMiB === null ? el("i.use.unknown") : wide(el("i.use"), tenant.usedMiB, tenant.grantedMiB);
 
-/** A plain init container runs beside those before it, and gets only what that needs beyond its pod's room. */
 function widths(card) {
-  const running = new Map();
-  const peaks = new Map();
-  for (const tenant of card.tenants) {
-    const name = tenantName(tenant);
-    const mib = (running.get(name) ?? 0) + tenant.grantedMiB;
-    if (!tenant.init) running.set(name, mib);
-    else if (mib > (peaks.get(name)?.mib ?? 0)) peaks.set(name, { tenant, mib });
-  }
-  const shares = [
-    ...card.tenants.filter((each) => !each.init).map((tenant) => ({ tenant, mib: tenant.grantedMiB })),
-    ...[...peaks].map(([name, { tenant, mib }]) => ({ tenant, mib: mib - (running.get(name) ?? 0) })),
-  ].filter((each) => each.mib > 0);
+  const shares = sharesOf(card.tenants).filter((each) => each.mib > 0);
   // A whole card stays whole where others are overcommitted.
   if (shares.length === 1 && card.grantedKnown) shares[0].mib = Math.max(shares[0].mib, card.grantedMiB);
   return shares;

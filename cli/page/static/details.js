@@ -1,15 +1,17 @@
 // All that is known of the chosen card and its tenants.
 
+import * as address from "./address.js";
 import { strip, tenantKey, usage } from "./bar.js";
 import { hue, swatch } from "./colours.js";
 import { byId, el, refresh } from "./dom.js";
 import { flags } from "./flags.js";
+import { isIdle } from "./holdings.js";
 import * as map from "./map.js";
-import { badge, fault, granted } from "./tiles.js";
-import { size, tenantName } from "./words.js";
+import { badge, fault, granted, grantedCore } from "./tiles.js";
+import { age, size, tenantName } from "./words.js";
 
 const panel = byId("details");
-let open = false;
+let revealed = ""; // the card that the map was last scrolled to
 let picked = ""; // the tenant whose slice was clicked
 
 const facts = (pairs) =>
@@ -26,6 +28,7 @@ function tenantItem(node, tenant, stray) {
     tenant.attachment && `${tenant.attachment} (${tenant.holders.join(", ")})`,
     tenant.grantedCore && `${tenant.grantedCore}% compute granted`,
     tenant.usedCore !== null && `${tenant.usedCore}% compute in use`,
+    isIdle(tenant) && `idle for ${age(new Date(tenant.idleSince * 1000).toISOString())}`,
     policy && `policy ${policy}`,
     phase !== "Running" && phase,
   ];
@@ -40,6 +43,11 @@ function tenantItem(node, tenant, stray) {
       notes.filter(Boolean).join(" · "),
     ),
   );
+}
+
+function free({ freeMiB, largestShareMiB }) {
+  if (freeMiB === null) return "unknown";
+  return size(freeMiB) + (largestShareMiB < freeMiB ? `, at most ${size(largestShareMiB)} in one share` : "");
 }
 
 function ofCard(node, card) {
@@ -58,8 +66,9 @@ function ofCard(node, card) {
       ],
       [
         "Compute",
-        `${card.grantedCore}% of ${card.limitCore}% granted${used(card.usedCore, `${card.usedCore}%`)}`,
+        `${grantedCore(card)} of ${card.limitCore}% granted${used(card.usedCore, `${card.usedCore}%`)}`,
       ],
+      ["Free", free(card)],
       ["Enforcement", card.level],
       ["Address", node.address],
       ["UUID", el("code", card.uuid)],
@@ -79,33 +88,52 @@ const ofLeftOut = (node, card) => [
   flagLine({ tone: "warn", label: "left out", meaning: card.reason }),
 ];
 
+/** The card that the URL names, if it passes the filters. */
+function chosen() {
+  const [, name, uuid] = address.chosen.card.match(/^([^/]+)\/(.+)$/) ?? [];
+  const box = map.find(name);
+  const card = box && map.cardsOf(box).find((each) => each.uuid === uuid);
+  return { box, card };
+}
+
 export function show() {
-  const { box, uuid } = map.position() ?? {};
-  panel.hidden = !(open && box);
+  const { box, card } = chosen();
+  panel.hidden = !card;
   byId("map").classList.toggle("inspecting", !panel.hidden);
-  if (panel.hidden) return;
-  const card = map.cardsOf(box).find((each) => each.uuid === uuid);
-  refresh(byId("facts"), (box.row.leftOut.includes(card) ? ofLeftOut : ofCard)(box.row.node, card));
+  if (card) {
+    map.moveTo(box, card.uuid);
+    if (revealed !== address.chosen.card) map.currentTile().scrollIntoView({ block: "center" });
+    refresh(byId("facts"), (box.row.leftOut.includes(card) ? ofLeftOut : ofCard)(box.row.node, card));
+  }
+  revealed = card ? address.chosen.card : "";
+}
+
+/** Opens the card that the map is at, which is in view already. */
+export function open(tenant = "") {
+  const { box, uuid } = map.position();
+  picked = tenant;
+  revealed = `${box.row.node.name}/${uuid}`;
+  address.go({ card: revealed });
+  show();
+  panel.parentElement.scrollTop = 0;
 }
 
 function choose({ target }) {
   const tile = target.closest(".card");
   if (!tile) return;
   map.moveToTile(tile);
-  open = true;
-  picked = target.closest(".slice")?.dataset.tenant ?? "";
-  show();
-  panel.parentElement.scrollTop = 0;
+  open(target.closest(".slice")?.dataset.tenant);
 }
 
 function close() {
   if (panel.contains(document.activeElement)) map.currentTile()?.focus();
-  open = false;
-  show();
+  address.go({ card: "" });
 }
 
 export function watch() {
-  byId("map").addEventListener("focusin", choose);
+  address.watch(["card"], show);
+  // A focus that comes from nowhere was put back after an update, and must add no step to the history.
+  byId("map").addEventListener("focusin", (event) => event.relatedTarget && choose(event));
   byId("map").addEventListener("click", (event) => {
     choose(event);
     if (!event.detail) panel.focus({ preventScroll: true }); // by Enter or Space

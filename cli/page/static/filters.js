@@ -1,25 +1,22 @@
-// The filters: their controls, their place in the URL, and what passes them.
+// The filters: their controls, and what passes them.
 
+import * as address from "./address.js";
 import { byId, el, refresh } from "./dom.js";
 import { hasProblem } from "./flags.js";
+import { sharesOf } from "./holdings.js";
+import * as search from "./search.js";
 
 const NAMES = ["q", "namespace", "model", "problems"];
-const query = new URLSearchParams(location.search);
-const chosen = Object.fromEntries(NAMES.map((name) => [name, query.get(name) ?? ""]));
-let terms = [];
+const { chosen } = address;
+let found;
 
 const active = () => NAMES.some((name) => chosen[name]);
 const inNamespace = (each) => !chosen.namespace || each.namespace === chosen.namespace;
 const ofModel = (each) => !chosen.model || each.model === chosen.model;
-const tenantText = (each) => `${each.namespace}/${each.pod} ${each.container}`;
-
-function found(text) {
-  const lower = terms.length ? text().toLowerCase() : "";
-  return terms.every((term) => lower.includes(term));
-}
+const tenantText = (each) => `${each.node} ${each.namespace}/${each.pod} ${each.container}`;
 
 function showControls() {
-  terms = chosen.q.toLowerCase().split(/\s+/).filter(Boolean);
+  found = search.parse(chosen.q);
   for (const name of ["q", "namespace", "model"]) {
     if (byId(name).value !== chosen[name]) byId(name).value = chosen[name];
   }
@@ -29,12 +26,13 @@ function showControls() {
 
 export function watch(onChange) {
   function choose(values) {
-    Object.assign(chosen, values);
-    const search = new URLSearchParams(Object.entries(chosen).filter(([, value]) => value)).toString();
-    history.replaceState(null, "", search ? `?${search}` : location.pathname);
+    address.go(values);
+    scrollTo(0, 0);
+  }
+  address.watch(NAMES, () => {
     showControls();
     onChange();
-  }
+  });
   byId("filters").addEventListener("input", ({ target }) =>
     choose({ [target.id]: target.type === "checkbox" ? (target.checked ? "1" : "") : target.value }),
   );
@@ -53,7 +51,8 @@ export function watch(onChange) {
 
 /** Offers what the cluster has, and also the chosen value, which may have gone. Returns the namespaces. */
 export function offer(cluster) {
-  const namespaces = new Set([...cluster.waiting, ...cluster.unmapped].map((each) => each.namespace));
+  const listed = [...cluster.waiting, ...cluster.blocked, ...cluster.unmapped];
+  const namespaces = new Set(listed.map((each) => each.namespace));
   const models = new Set();
   for (const node of cluster.nodes) {
     for (const card of node.leftOut) models.add(card.model);
@@ -76,34 +75,47 @@ export function offer(cluster) {
 }
 
 /** Whether a tenant is what was looked for. The others on its card are drawn faintly. */
-export const wanted = (card, tenant) =>
-  inNamespace(tenant) && found(() => `${tenant.node} ${card.model} ${card.uuid} ${tenantText(tenant)}`);
+export const wanted = (card, tenant) => inNamespace(tenant) && (!chosen.q || found(tenantText(tenant), card));
 
 function passes(node, card) {
   if (!ofModel(card) || (chosen.problems && !node.fault && !hasProblem(card))) return false;
-  if (!chosen.namespace && found(() => `${node.name} ${card.model} ${card.uuid}`)) return true;
+  if (!chosen.namespace && found(node.name, card)) return true;
   return [...card.tenants, ...card.strays].some((each) => wanted(card, each));
 }
 
 function row(node) {
   const cards = node.cards.filter((card) => passes(node, card));
-  const leftOut = node.leftOut.filter(
-    (card) => !chosen.namespace && ofModel(card) && found(() => `${node.name} ${card.model} ${card.uuid}`),
-  );
-  const bare =
-    !chosen.namespace && !chosen.model && (node.fault || !chosen.problems) && found(() => node.name);
+  const leftOut = node.leftOut.filter((card) => !chosen.namespace && ofModel(card) && found(node.name, card));
+  const bare = !chosen.namespace && !chosen.model && (node.fault || !chosen.problems) && found(node.name);
   return (cards.length || leftOut.length || bare) && { node, cards, leftOut };
 }
 
+function shares(rows, unmapped) {
+  const passing = [];
+  for (const card of rows.flatMap((each) => each.cards)) {
+    passing.push(...sharesOf(card.tenants).filter(({ tenant }) => wanted(card, tenant)));
+  }
+  const isWanted = ({ tenant }) =>
+    tenant.index === null && ofModel(tenant) && (!chosen.problems || tenant.over) && wanted(tenant, tenant);
+  return passing.concat(unmapped.flatMap((pod) => sharesOf(pod.shares).filter(isWanted)));
+}
+
 export function apply(cluster) {
-  const pod = (each) =>
-    inNamespace(each) &&
-    found(() => `${each.namespace}/${each.name} ${each.node} ${each.asks} ${each.reason}`);
+  const named = (each, ...more) =>
+    inNamespace(each) && found(`${each.namespace}/${each.name} ${more.join(" ")}`);
+  const pod = (each) => named(each, each.node, each.asks, each.reason);
+  const rows = cluster.nodes.map(row).filter(Boolean);
+  const { onlyNamespace } = cluster;
   return {
     active: active(),
-    key: JSON.stringify(chosen),
-    rows: cluster.nodes.map(row).filter(Boolean),
+    key: JSON.stringify(NAMES.map((name) => chosen[name])),
+    // Whether the figures are of some pods, and not of whole cards.
+    byPod: Boolean(chosen.namespace || chosen.q) || !cluster.nodesKnown,
+    podsKnown: cluster.podsKnown && (!onlyNamespace || inNamespace({ namespace: onlyNamespace })),
+    rows,
+    shares: shares(rows, cluster.unmapped),
     waiting: cluster.waiting.filter(pod),
+    blocked: cluster.blocked.filter((each) => named(each, each.kind, each.reason)),
     unmapped: cluster.unmapped.filter(pod),
   };
 }

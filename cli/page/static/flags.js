@@ -14,7 +14,8 @@ export function flags(card) {
   const flag = (tone, label, meaning) => ({ tone, label, meaning });
   return [
     !card.healthy && flag("bad", "unhealthy", card.problem || "It takes no new pod."),
-    card.withdrawn && flag("warn", "withdrawn", "A policy keeps new pods off it."),
+    card.cordoned && flag("warn", "cordoned", "It takes no new pod until kubectl gpuslice uncordon."),
+    card.withdrawn && !card.cordoned && flag("warn", "withdrawn", "A policy keeps new pods off it."),
     over && flag("bad", `▲ ${over} over`, `Using more memory than granted: ${count(over, "container")}.`),
     strays && flag("warn", count(strays, "stray"), "It is used by something that has no share of it."),
     most > card.memoryMiB &&
@@ -25,6 +26,7 @@ export function flags(card) {
         `compute ×${number(card.limitCore / 100)}`,
         `Up to ${card.limitCore}% of compute is granted.`,
       ),
+    card.keptFor && flag("info", "one namespace", `For now it takes only the pods of ${card.keptFor}.`),
     !card.grantedKnown && flag("info", "partial", "Not every share is known, so the rest may not be free."),
     !card.limitKnown && flag("info", "limit unknown", "A policy may reserve or overcommit some of it."),
   ].filter(Boolean);

@@ -1,5 +1,6 @@
 // Moving through the map by keyboard. It goes by the data, as most cards are not drawn.
 
+import * as details from "./details.js";
 import { byId } from "./dom.js";
 import * as map from "./map.js";
 
@@ -45,5 +46,6 @@ export function watch() {
     map.moveTo(to.box, to.uuid);
     map.currentTile().focus({ preventScroll: true });
     map.currentTile().scrollIntoView({ block: "nearest" });
+    details.open();
   });
 }

@@ -29,6 +29,7 @@ new ResizeObserver(([{ contentRect }]) => {
 
 export const cardsOf = (box) => [...box.row.cards, ...box.row.leftOut];
 export const all = () => order;
+export const find = (name) => boxes.get(name);
 export const columns = () => Number(map.style.getPropertyValue("--columns")) || 1;
 export const position = () => current;
 export const currentTile = () => current?.box.tiles.get(current.uuid);

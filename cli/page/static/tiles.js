@@ -7,7 +7,9 @@ import { flags, takesPods } from "./flags.js";
 import { count, shortModel, size, sum } from "./words.js";
 
 export const badge = ({ tone, label }) => el(`span.badge.${tone}`, label);
-export const granted = (card) => `${card.grantedKnown ? "" : "≥ "}${size(card.grantedMiB)}`;
+const atLeast = (card, value, text) => (card.grantedKnown ? text : value ? `≥ ${text}` : "?");
+export const granted = (card) => atLeast(card, card.grantedMiB, size(card.grantedMiB));
+export const grantedCore = (card) => atLeast(card, card.grantedCore, `${card.grantedCore}%`);
 
 export function heading(node) {
   const memory = sum(node.cards, (each) => each.memoryMiB);
@@ -22,12 +24,17 @@ export function drawCard(tile, node, card) {
   const notable = flags(card);
   const measured = card.usedMiB ? `${size(card.usedMiB)} in use` : "none in use";
   const use = card.usedMiB === null ? "use unknown" : measured;
-  const free = card.grantedKnown && takesPods(node, card) && Math.max(0, card.limitMiB - card.grantedMiB);
+  const free =
+    takesPods(node, card) && card.freeMiB !== null && (card.freeMiB ? `${size(card.freeMiB)} free` : "full");
+  const compute = `compute ${grantedCore(card)} granted`;
+  const busy = card.usedCore === null ? "? busy" : `${card.usedCore}% busy`;
   const spoken = [
     `${node.name} card ${card.index}`,
     card.model,
     `${granted(card)} of ${size(card.limitMiB)} granted`,
     use,
+    compute,
+    busy,
     count(card.tenants.length, "tenant"),
     ...notable.map((each) => each.label),
   ];
@@ -41,12 +48,8 @@ export function drawCard(tile, node, card) {
       el("span.amount", el("b", granted(card)), ` / ${size(card.limitMiB)}`),
     ),
     bar(card, wanted),
-    el(
-      "span.foot",
-      el("span.using", use),
-      notable.map(badge),
-      !notable.length && free !== false && el("span", free ? `${size(free)} free` : "full"),
-    ),
+    el("span.foot", el("span.using", use), notable.map(badge), !notable.length && free && el("span", free)),
+    el("span.foot.compute", el("span.using", compute), el("span", busy)),
   );
 }
 

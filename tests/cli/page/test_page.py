@@ -15,6 +15,7 @@ from click import testing
 from cli import main
 from cli.cluster import model
 from cli.page import feed, server
+from gpuslice.k8s import kube
 from tests.webhook import servers
 
 
@@ -37,11 +38,17 @@ def nodes(**faults):
     return model.Overview(nodes=[model.Node(name=name, fault=fault) for name, fault in faults.items()])
 
 
+def why(namespace, pod):
+    if pod == "gone":
+        raise kube.ApiError(404, "no such pod")
+    return [namespace, pod]
+
+
 @pytest.fixture(scope="module")
 def running():
     view = View(nodes(a=""))
     view.wait = lambda *_: threading.Event().wait()
-    with server.Server(0, feed.Feed(view)) as made:
+    with server.Server(0, feed.Feed(view), why) as made:
         threading.Thread(target=made.serve_forever, args=[0.01], daemon=True).start()
         yield made
         made.shutdown()
@@ -65,7 +72,7 @@ def test_the_page_is_on_loopback_and_locked_to_its_origin(running):
         assert not [name for name in response.headers if name.lower().startswith("access-control")]
 
 
-@pytest.mark.parametrize("path", ["/", "/events"])
+@pytest.mark.parametrize("path", ["/", "/events", "/why?pod=a/b"])
 @pytest.mark.parametrize(
     ("host", "status"),
     [
@@ -92,6 +99,22 @@ def test_only_get_is_answered(running, method):
 def test_no_other_file_is_served(running, path):
     with ask(running, path) as response:
         assert response.status == 404
+
+
+@pytest.mark.parametrize(
+    ("pod", "site", "status", "said"),
+    [
+        ("a/b.c", "same-origin", 200, b'["a","b.c"]'),
+        ("a/gone", "same-origin", 502, b"no such pod"),
+        ("a/..", "same-origin", 400, b"NAMESPACE/NAME"),
+        ("a/b/log", "same-origin", 400, b"NAMESPACE/NAME"),
+        ("a/b", "same-site", 403, b"Only the page"),
+    ],
+)
+def test_why_is_answered_for_a_pods_name_and_only_to_the_page(running, pod, site, status, said):
+    with ask(running, f"/why?pod={pod}", **{"Sec-Fetch-Site": site}) as response:
+        assert response.status == status
+        assert said in response.read()
 
 
 def test_the_feed_sends_everything_and_then_only_changes():
