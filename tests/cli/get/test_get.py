@@ -281,7 +281,7 @@ def test_live_follows_changes_and_says_when_the_api_server_is_away(api):
     [
         (["no"], ["nodes"]),
         (["nodes", ""], ["n1"]),
-        (["pods", "--no"], ["--no-headers"]),
+        (["pods", "--no"], ["--node", "--no-headers"]),
         (["pods", "-o", ""], ["wide", "json", "yaml"]),
         (["pods", ""], ["huge", "small"]),
         (["pods", "-n", "other", ""], ["large"]),
