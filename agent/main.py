@@ -86,9 +86,7 @@ def run(
     levels = enforcement.Levels(limiters, state.is_watched, warn=reporter.warn, by_variable=by_variable)
     published = slices.Slices(api, node, state) if claims else None
     state.card_filters = [*(part.withhold for part in (others, published, handover) if part), levels.label]
-
-    def unread() -> str | None:
-        return operator.not_ready() or (published.not_ready() if published else None)
+    unread = functools.partial(_unread, operator, published)
 
     # What the kubelet calls.
     def read_again() -> None:
@@ -145,8 +143,7 @@ def run(
         stack.callback(state.pods.watch.start().stop)
         for stop in (levels.stop, ended.set, publisher.watch.stop, operator.stop, plugins.stop):
             stack.callback(stop)
-        if published:
-            _serve_claims(stack, published, dra_plugin.Plugin(api, paths, state.pods), ended)
+        _serve_claims(stack, published, dra_plugin.Plugin(api, paths, state.pods), ended)
         monitor.start(limiters, ended)
         for start in starts:
             start(ended)
@@ -159,12 +156,18 @@ def run(
             shutdown.drain(lambda: publisher.published_draining, state.pods.starting, lambda: _check(plugins))
 
 
+def _unread(operator: other_plugins.OperatorPlugin, published: slices.Slices | None) -> str | None:
+    return operator.not_ready() or (published.not_ready() if published else None)
+
+
 def _serve_claims(
     stack: contextlib.ExitStack,
-    published: slices.Slices,
+    published: slices.Slices | None,
     preparing: dra_plugin.Plugin,
     ended: threading.Event,
 ) -> None:
+    if not published:
+        return
     stack.callback(published.watch.stop)
     stack.callback(preparing.stop)
     published.start(ended)

@@ -77,7 +77,7 @@ def _published(known: facts.Facts, slices: list[resource_slices.Slice]) -> Itera
         healthy = {resource_claims.device_name(card.uuid) for card in node.inventory.cards if card.healthy}
         if devices.get(node.name, set()) != healthy:
             yield facts.fault(
-                f"The ResourceSlice of {node.name} {'is out of date' if node.name in devices else 'is missing'}.",
+                f"The ResourceSlice of {node.name} is {'stale' if node.name in devices else 'missing'}.",
                 "If this lasts, read the log of that node's agent. Pods with claims may not start there.",
             )
 

@@ -42,6 +42,7 @@ class Tenant(Shown, kw_only=True):
 class Card(Shown, kw_only=True):
     index: int
     uuid: str
+    parent: str = ""  # for a MIG instance, the UUID of its card
     model: str
     memory_mib: int
     limit_mib: int  # all that may be granted, after the policies' reserve and overcommit

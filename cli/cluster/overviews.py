@@ -201,6 +201,7 @@ def _card(index: int, state: extender.CardState) -> model.Card:
     return model.Card(
         index=index,
         uuid=card.uuid,
+        parent=card.mig.parent if card.mig else "",
         model=card.model,
         memory_mib=card.memory_mib,
         limit_mib=state.limit.memory_mib,

@@ -41,8 +41,11 @@ def nodes(overview: model.Overview, wanted: Wanted) -> Choice:
 def pods(overview: model.Overview, wanted: Wanted, *, node: str = "", card: str = "") -> Choice:
     """`card` is an index or a UUID."""
 
+    key, cards = selection.uuid_key(card), (its for one in overview.nodes for its in one.cards)
+    keys = {key, *(selection.uuid_key(its.uuid) for its in cards if selection.uuid_key(its.parent) == key)}
+
     def is_there(share: model.Tenant) -> bool:
-        return card == str(share.index) or selection.uuid_key(card) == selection.uuid_key(share.uuid)
+        return card == str(share.index) or selection.uuid_key(share.uuid) in keys
 
     chosen = [
         pod

@@ -13,6 +13,7 @@ SOURCE = "gpuslice-drain"
 
 _NAMED = 5
 _RETRY_SECONDS = 5.0
+_MOST_LATE = 2  # pods that may have been on their way when the cordon came
 # The extender must hear of the cordon before replacements come, and a pod may have been on its way.
 _SETTLE_SECONDS = 1.0
 
@@ -58,11 +59,18 @@ def drain(
     message = f"evicted, as an administrator drains card {which} of {node}"
     refused_at: dict[str, float] = {}
     pods: Sequence[objects.Pod] = pods_on(api, node, cards)
+    first, late = {pod.metadata.uid for pod in pods}, set[str]()
     for elapsed in own_pods.poll(seconds + _SETTLE_SECONDS):
         if elapsed < _SETTLE_SECONDS:
             continue
         if not (pods := pods_on(api, node, cards)):
             return
+        late |= {pod.metadata.uid for pod in pods} - first
+        if len(late) > _MOST_LATE:
+            raise click.ClickException(
+                f"new pods keep getting card {which}, so the cordon does not hold; another tool may hand it "
+                "out, or gpuslice is in another namespace; run `gpuslice doctor`"
+            )
         if not force:
             check_replaced(pods)
         for pod in pods:

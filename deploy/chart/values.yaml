@@ -131,6 +131,7 @@ monitoring:
     enabled: false
     labels: {}
     interval: ""  # Prometheus's own
+  # Also the recording rules that `kubectl gpuslice report` reads.
   alerts:
     enabled: false
     labels: {}
@@ -144,6 +145,10 @@ tenantRole:
   # Groups that have `view` only in their own namespaces. They may then read nodes, policies and usage reports,
   # which name the GPU pods of all namespaces.
   groups: []
+
+# Serves ResourceClaims of the DeviceClass gpuslice.io. It needs Kubernetes 1.34 or newer.
+claims:
+  enabled: false
 
 # Lets `kubectl gpuslice attach` give a running container a card. It makes the agent privileged.
 attach:

@@ -3,11 +3,11 @@
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from extender.framework import pod_info
+from extender.framework import pod_info, pod_requests
 from extender.preemption import defragmenting, planning
 from extender.scheduler import cycle, replacements
 from gpuslice.api import defrag_requests, objects
@@ -92,19 +92,17 @@ class Defragmenter:
         replacement, problems = replacements.finder(cluster.snapshot, self._reader()), dict[object, str]()
         for job in (job for job in jobs if not request.pod or request.pod in job.uids):
             if job.likeness not in problems:
-                plan = defragmenting.plan(cluster, job, replacement, budgets, moved)
+                try:
+                    plan = defragmenting.plan(cluster, job, replacement, budgets, moved)
+                    if not plan:
+                        problem = "" if unasked else _why_not(cluster, job, replacement, budgets, moved)
+                except kube.ApiError as error:  # earlier jobs may have had pods moved, which must be told
+                    plan, problem = None, f"the pods that might be moved cannot be read: {error}"
                 if plan and not (problem := self._act(plan, request, len(moved), unasked=unasked)):
                     moved += [move.claim for move in plan.moves]
                     cluster.assume(plan.after)
                     yield defrag_requests.Outcome(job.name, tuple(map(_described, plan.moves)))
                     continue
-                if not plan:
-                    blocking = (
-                        ()
-                        if unasked
-                        else defragmenting.blocking_budgets(cluster, job, replacement, budgets, moved)
-                    )
-                    problem = next((f"pods could be moved, but {its.obstacle}" for its in blocking), _NO_PLAN)
                 problems[job.likeness] = problem
             yield defrag_requests.Outcome(job.name, problem=problems[job.likeness])
 
@@ -158,6 +156,21 @@ class Defragmenter:
             }
 
         return lambda uid, claim: on_node(claim.node).get(uid)
+
+
+def _why_not(
+    cluster: planning.Cluster,
+    job: planning.Job,
+    replacement: defragmenting.Replacement,
+    budgets: planning.Budgets,
+    moved: Sequence[pod_info.Claim],
+) -> str:
+    try:
+        cluster.snapshot.within_quota(job.members[0].request)
+    except pod_requests.Unplaceable as error:
+        return f"moving pods would not help: {error}"
+    blocking = defragmenting.blocking_budgets(cluster, job, replacement, budgets, moved)
+    return next((f"pods could be moved, but {its.obstacle}" for its in blocking), _NO_PLAN)
 
 
 def _described(move: defragmenting.Move) -> defrag_requests.Move:

@@ -12,6 +12,7 @@ import msgspec
 
 from extender.cache import reservations
 from extender.framework import pod_info
+from extender.preemption import disruption_budgets, planning
 from extender.scheduler import cycle
 from gpuslice.api import disruptions, names, objects, usage_reports
 from gpuslice.k8s import evictions, informer, kube
@@ -34,6 +35,7 @@ class _Idle(NamedTuple):
     since: int
     policy: str
     rule: schema.Idle
+    reported: float  # when its agent last said so
 
     @property
     def notice_seconds(self) -> int:
@@ -66,8 +68,9 @@ class Controller:
         policies: Callable[[], policy_set.PolicySet],
         evictor: evictions.Evictor,
         active: Callable[[], bool],
+        budgets: Callable[[], planning.Budgets],
     ) -> None:
-        self._api, self._scheduler, self._policies = api, scheduler, policies
+        self._api, self._scheduler, self._policies, self._budgets = api, scheduler, policies, budgets
         self._evictor, self._active, self._leases = evictor, active, usage_reports.leases(namespace)
         self._warned: dict[tuple[str, int, schema.Idle], float] = {}  # when
         self._last_round = 0.0
@@ -93,7 +96,7 @@ class Controller:
             elif (
                 one.rule.action == "evict"
                 and key in self._warned
-                and now >= self._warned[key] + one.notice_seconds
+                and min(now, one.reported) >= self._warned[key] + one.notice_seconds
             ):
                 due[one.claim.gang or one.uid].append(one)
         sizes = collections.Counter(claim.gang or uid for uid, claim in held.items())
@@ -112,12 +115,13 @@ class Controller:
 
     def _idle(self, held: Mapping[str, pod_info.Claim], now: float) -> Iterator[_Idle]:
         moment, policies = datetime.datetime.fromtimestamp(now, datetime.UTC), self._policies()
-        measured, uses = set[tuple[str, str]](), collections.defaultdict(list)
+        measured, uses = dict[tuple[str, str], float](), collections.defaultdict(list)
         for lease in informer.list_all(
             self._api, self._leases, usage_reports.Lease, {"labelSelector": names.USAGE}
         ):
             usage, node = lease.usage(moment, _FRESH_SECONDS) or usage_reports.Usage(), lease.metadata.name
-            measured.update((node, uuid) for uuid in usage.cards)
+            renewed = (lease.spec.renew_time or moment).timestamp()
+            measured.update({(node, uuid): renewed for uuid in usage.cards})
             for use in usage.containers:
                 uses[node, use.uid].append(use)  # an agent speaks only for its own node
         for uid, claim in held.items():
@@ -135,7 +139,10 @@ class Controller:
             except policy_set.UnknownNamespace:
                 continue
             if policy.idle:
-                yield _Idle(uid, claim, max(use.idle_since for use in its), policy.name, policy.idle)
+                reported = min((measured[claim.node, uuid] for uuid in cards), default=0)
+                yield _Idle(
+                    uid, claim, max(use.idle_since for use in its), policy.name, policy.idle, reported
+                )
 
     def _warn(self, one: _Idle, now: float) -> None:
         fate = "detaches it" if one.claim.attachment else "evicts the pod"
@@ -150,21 +157,30 @@ class Controller:
             self._warned[_key(one)] = now
 
     def _evict(self, members: Sequence[_Idle], now: float) -> None:
+        counted = 0
         try:
+            # A dry run judges each pod alone, and a gang must not lose only some.
+            claims = [one.claim for one in members]
+            for budget in disruption_budgets.blocking(self._budgets(), claims) if claims[1:] else ():
+                raise evictions.Withheld(budget.obstacle)
             # An attach pod is protected by its target's annotations.
             pods = [
                 msgspec.structs.replace(self._read(one), name=one.claim.name, uid=one.uid) for one in members
             ]
             self._evictor.admit(pods)
+            counted = len(pods)
             for one, pod in zip(members, pods, strict=True):
                 fate, reason = (
                     ("detaches it", DETACHED) if one.claim.attachment else ("evicts the pod", EVICTED)
                 )
                 message = f"{one.text(now)}, so policy {one.policy!r} {fate}"
                 self._evictor.evict(evictions.Eviction(pod, reason, message))
+                counted -= 1
                 if one.claim.attachment:
                     self._api.try_event("Pod", one.user, reason, message, names.EXTENDER)
         except (evictions.Withheld, kube.ApiError) as error:
+            for _ in range(counted):
+                self._evictor.uncount()
             if _key(members[0]) not in self._stuck:
                 self._stuck.add(_key(members[0]))
                 log.warning("an idle pod stays for now: %s", error, extra={"uid": members[0].uid})

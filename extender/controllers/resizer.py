@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 REASON = "Resized"
 
 _TICK_SECONDS = 0.25
-_AGENT_SECONDS = 30.0
+_AGENT_SECONDS, _RETRY_SECONDS = 30.0, 2.0
 
 # Raises `Exceeded` unless the pod may have this placement, and lets no other pod in until it is left.
 WithinQuotas = Callable[[objects.Pod, records.Placement], contextlib.AbstractContextManager[None]]
@@ -37,6 +37,8 @@ class Resizer:
         self._api, self._scheduler, self._within_quotas, self._active = api, scheduler, within_quotas, active
         self._leases = usage_reports.leases(namespace)
         self._first_seen: dict[tuple[str, str], float] = {}
+        self._failed: dict[tuple[str, str], float] = {}  # when
+        self._in_doubt: set[tuple[str, str]] = set()  # an unanswered write may still take effect
 
     def start(self, stopped: threading.Event) -> None:
         loops.Loop("resizing", self.step, stopped, _TICK_SECONDS).start()
@@ -47,17 +49,29 @@ class Resizer:
             self._first_seen = {}
             return
         self._first_seen = {key: self._first_seen.get(key, now) for key in map(_request_key, pods)}
+        self._failed = {key: at for key, at in self._failed.items() if key in self._first_seen}
+        self._in_doubt &= self._first_seen.keys()
         for pod in pods:
-            request = pod.record(records.Resize)
-            # It has changed or gone, which the watch will say, or someone's rule keeps it from being written.
-            with kube.ignoring(400, 403, 404, 409, 422):
-                try:
-                    if not request:
-                        raise cycle.Refusal(f"{names.RESIZE} is unreadable; use `gpuslice resize`")
-                    if self._agent_agrees(pod, request, now - self._first_seen[_request_key(pod)]):
-                        self._resize(pod, request, now)
-                except (cycle.Refusal, resource_quotas.Exceeded) as refusal:
-                    self._refuse(pod, request.id if request else "", str(refusal))
+            if now < self._failed.get(_request_key(pod), -_RETRY_SECONDS) + _RETRY_SECONDS:
+                continue
+            try:
+                self._answer(pod, now)
+            except kube.ApiError as error:  # one pod that cannot be written must not hold up the others
+                if error.status not in (404, 409):  # it has changed or gone, which the watch will say
+                    self._failed[_request_key(pod)] = now
+                    log.warning("cannot resize now: %s", error, extra=logs.about(pod))
+
+    def _answer(self, pod: objects.Pod, now: float) -> None:
+        request = pod.record(records.Resize)
+        try:
+            if not request:
+                raise cycle.Refusal(f"{names.RESIZE} is unreadable; use `gpuslice resize`")
+            if self._agent_agrees(pod, request, now - self._first_seen[_request_key(pod)]):
+                self._resize(pod, request, now)
+        except (cycle.Refusal, resource_quotas.Exceeded) as refusal:
+            if _request_key(pod) not in self._in_doubt:
+                self._scheduler.cancel_resize(pod)
+            self._refuse(pod, request.id if request else "", str(refusal))
 
     def _agent_agrees(self, pod: objects.Pod, request: records.Resize, waited: float) -> bool:
         """False while it has not answered. Raises `Refusal`."""
@@ -88,6 +102,8 @@ class Resizer:
             except kube.ApiError as error:
                 if error.definite and error.status not in (404, 409, 429):
                     raise cycle.Refusal(f"its placement cannot be written: {error}") from error
+                if not error.definite:
+                    self._in_doubt.add(_request_key(pod))
                 raise
         message = (
             f"Container {request.container} now has {units.format_mib(request.memory_mib)} of GPU memory"

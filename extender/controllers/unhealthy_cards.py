@@ -12,9 +12,8 @@ from gpuslice.server import loops
 from policies.api import policy_set
 
 EVICTED, BLOCKED = "EvictedCardUnhealthy", "EvictionBlocked"
-GRACE_SECONDS = 10.0  # a card that only failed to answer once is back by then
-
-_ROUND_SECONDS = 2.0
+GRACE_SECONDS = 60.0  # the agent keeps a card unhealthy for half of this after it only failed to answer once
+_ROUND_SECONDS, _RETRY_SECONDS = 2.0, 10.0
 
 
 class Controller:
@@ -59,7 +58,7 @@ class Controller:
                 self._evict(objects.Metadata(claim.name, claim.namespace, uid), state, now)
 
     def _evict(self, pod: objects.Metadata, state: str, now: float) -> None:
-        if now < self._blocked.get(pod.uid, -GRACE_SECONDS) + GRACE_SECONDS:
+        if now < self._blocked.get(pod.uid, -_RETRY_SECONDS) + _RETRY_SECONDS:
             return
         try:
             self._evictor.evict(evictions.Eviction(pod, EVICTED, f"{state}, so a CardPolicy evicts the pod"))

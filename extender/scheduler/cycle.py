@@ -380,6 +380,13 @@ class Scheduler:
             self._queue.serve(now)  # freed room goes first to those that wait
             return self._resizes.decide(pod, request) if self._resizes.is_current(pod) else None
 
+    def cancel_resize(self, pod: objects.Pod) -> None:
+        """No write of its new placement can have taken effect."""
+        with self._lock:
+            if self._resizes.is_current(pod):
+                self._resizes.forget(pod.metadata.uid)
+                self.put_pod(pod)
+
     # Housekeeping
 
     def expire(self, now: float, kind: Kind = Kind.ASSUMED) -> list[objects.Pod]:
@@ -587,7 +594,8 @@ class Scheduler:
     ) -> pod_info.Choice:
         """With what a later run must know to evict the pod rightly."""
         live, kept = self._live, self._live.kept
-        if not (next_member or kept or live.policies().queues):
+        by_kueue = names.KUEUE_ADMITTED in pod.metadata.labels
+        if not (next_member or kept or by_kueue or live.policies().queues):
             return choice
         cards = self._ledger.claims[pod.metadata.uid].cards or {}
         on_kept = bool(
@@ -600,7 +608,7 @@ class Scheduler:
         lent = on_kept and kept_room.is_safe_to_evict(pod) and not next_member
         bound_at = math.ceil(now + self._epoch) if live.policies().queues or lent else 0
         placement = msgspec.structs.replace(
-            choice.placement, bound_at=bound_at, next_member=next_member, lent=lent
+            choice.placement, bound_at=bound_at, next_member=next_member, lent=lent, by_kueue=by_kueue
         )
         return choice._replace(placement=placement)
 

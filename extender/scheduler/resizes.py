@@ -106,7 +106,7 @@ def _grown(
     """Checks it as a new pod of that size would be checked. Raises `Refusal` or `Unplaceable`."""
     uid, node, ledger = pod.metadata.uid, pod.spec.node_name, trial.ledger
     request, claim = trial.resolve(pod), pod_info.of_placed(pod, node, new)
-    if names.KUEUE_ADMITTED in pod.metadata.labels:
+    if new.by_kueue or names.KUEUE_ADMITTED in pod.metadata.labels:
         raise Refusal("Kueue admitted it, and its quota would not see the growth; submit the job again")
     shares = list(new.containers[container])
     for other in ledger.pods_on(node).values():

@@ -106,7 +106,7 @@ class Service:
                 self._within_resource_quotas,
                 lambda: is_active() and not self.behind(),
             ),
-            idle_shares.Controller(api, namespace, scheduler, in_force, careful, is_active),
+            idle_shares.Controller(api, namespace, scheduler, in_force, careful, is_active, budgets),
             unhealthy_cards.Controller(api, scheduler, in_force, careful, is_active),
         ):
             controller.start(self._stopped)
@@ -139,8 +139,6 @@ class Service:
 
     def claim_obstacle(self, pod: objects.Pod) -> str | None:
         """Why the pod's ResourceClaims cannot be allocated, or None."""
-        if not pod.spec.has_our_claims:
-            return None
         return self._claims.obstacle(pod) if self._claims else "ResourceClaims are off; set claims.enabled"
 
     def bind(self, uid: str, node: str, namespace: str = "", name: str = "") -> None:

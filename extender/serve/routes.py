@@ -61,7 +61,7 @@ def create_app(extender: main.Service) -> flask.Flask:
                 request = _resolve(extender, asked.pod)
             except exceptions.ServiceUnavailable as error:
                 return _reply({"Error": error.description})
-            if obstacle := extender.claim_obstacle(asked.pod):
+            if asked.pod.spec.has_our_claims and (obstacle := extender.claim_obstacle(asked.pod)):
                 return _reply(_verdict([], dict.fromkeys(asked.node_names, obstacle)))
             nodes, refused = extender.scheduler.filter(asked.pod, asked.node_names, time.monotonic(), request)
             if not nodes:

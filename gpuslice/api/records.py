@@ -153,6 +153,7 @@ class Placement(Value, frozen=True):
     lent: bool = False  # its cards were kept for a waiting pod or gang, which may evict it
     parts: dict[str, float] = {}  # by the UUID of a MIG instance, its part of its card
     resized: bool = False  # its memory is no longer what its containers were started with
+    by_kueue: bool = False  # Kueue admitted it; the label that says so can be removed
 
 
 class Resize(Value, frozen=True):

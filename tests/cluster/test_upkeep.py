@@ -1,5 +1,6 @@
 """Defragmenting, draining, resizing and idle shares, with the commands, the controllers and the kubelet."""
 
+import itertools
 import json
 
 import pytest
@@ -128,7 +129,9 @@ def test_a_resize_outlasts_a_restart_and_an_idle_share_is_won_back(space):
 
     until(lambda: idle() == ["idle"], lambda: f"one idle share, not {idle()}")
     space.set_policy(f"match: {{namespaces: [{space.name}]}}\nidle: {{for: 4s, action: evict}}", wait=False)
-    until(lambda: "idle" not in space.pods(), "the eviction")
+    # An eviction waits for the agent's next report, which a resize brings forward.
+    sizes = itertools.cycle(["7Gi", "8Gi"])
+    until(lambda: resize(next(sizes)) and "idle" not in space.pods(), "the eviction")
     for reason in ("ShareIdle", "EvictedIdle"):
         assert "idle" in [event["involvedObject"]["name"] for event in space.events(reason=reason)]
     assert space.pods().keys() == {"nb"}

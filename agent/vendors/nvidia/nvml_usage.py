@@ -73,7 +73,9 @@ class Meter:
         by_pid, garbled = collections.defaultdict(list), {its.pid for its in samples if its.smUtil > 100}
         for sample in samples:
             if sample.timeStamp > since and sample.smUtil <= 100:
-                by_pid[sample.pid].append(sample.smUtil)
+                # A transcoder keeps only the video engines busy, and is not idle.
+                video = [percent for percent in (sample.encUtil, sample.decUtil) if percent <= 100]
+                by_pid[sample.pid].append(max([sample.smUtil, *video]))
         self._sampled_at[uuid] = max([since, *(sample.timeStamp for sample in samples)])
         means = {pid: round(sum(percents) / len(percents)) for pid, percents in by_pid.items()}
         return {**dict.fromkeys(garbled), **means}

@@ -14,8 +14,10 @@ from tests.extender.controllers import upkeep
 LONG_AGO = "2020-01-01T00:00:00Z"
 
 
-def fragmented(*waiting, cards=4, settings="", budget=None):
-    api = upkeep.server(builders.node("n", *[24 * GI] * cards), policy=settings and f"Settings\n{settings}")
+def fragmented(*waiting, cards=4, settings="", budget=None, policy=""):
+    api = upkeep.server(
+        builders.node("n", *[24 * GI] * cards), policy=f"Settings\n{settings}" if settings else policy
+    )
     for card in range(cards):
         upkeep.running(api, upkeep.owned(builders.pod(ask(10 * GI), name=f"web-{card}")), f"n-{card}")
     if budget is not None:
@@ -124,3 +126,14 @@ def test_neither_an_annotation_nor_the_rate_limit_stops_preemption():
     api.put(served.PODS, urgent := builders.pod(whole(), priority=1))
     served.Served(api).filter(urgent)
     served.until(lambda: upkeep.evicted(api) == ["low"])
+
+
+def test_a_failed_read_is_the_answer():
+    api = fragmented("a")
+    api.fail(500, "list", "/api/v1/pods")
+    assert "cannot be read" in run(api)["default/a"]
+
+
+def test_a_quota_is_named_where_no_move_would_help():
+    policy = "PlacementPolicy\nquota: {memory: 50Gi}"
+    assert "over the quota of policy" in run(fragmented("a", policy=policy), "a")["default/a"]

@@ -1,8 +1,11 @@
 """Idle shares and failed cards, with the clock in the test's hands."""
 
+import msgspec
 import pytest
 
+from agent.vendors.nvidia import card_health
 from extender.controllers import idle_shares, unhealthy_cards
+from extender.preemption import disruption_budgets
 from gpuslice.api import names, records, usage_reports
 from gpuslice.k8s import evictions
 from tests import builders
@@ -17,10 +20,10 @@ class Idle(World):
     def __init__(self, action="evict", per_hour=60):
         node = builders.node("n", 24 * GI)
         super().__init__(node, policy=f"idle: {{for: 2h, action: {action}}}")
-        self.api, self.uses = upkeep.server(node), {}
+        self.api, self.uses, self.budgets = upkeep.server(node), {}, []
         evictor = evictions.Evictor(self.api.client, "test", lambda: per_hour, lambda: self.now)
         arguments = self.scheduler, lambda: self.policies, evictor, lambda: True
-        self.controller = idle_shares.Controller(self.api.client, "system", *arguments)
+        self.controller = idle_shares.Controller(self.api.client, "system", *arguments, lambda: self.budgets)
 
     def add(self, name, since=START, annotations=None, **options):
         pod = builders.pod(ask(GI), name=name, **options)
@@ -81,6 +84,51 @@ def test_an_old_report_evicts_nobody():
     assert world.at(2, report=False)[1] == []
 
 
+def test_a_report_from_before_the_notice_ended_evicts_nobody():
+    world = Idle()
+    world.add("idle")
+    world.at(1.75)
+    world.at(1.99)
+    assert world.at(2, report=False)[1] == []
+    assert world.at(2)[1] == ["idle"]
+
+
+def test_a_gang_stays_whole_if_its_budget_lets_only_one_member_go():
+    world = Idle()
+    for name in ("a", "b"):
+        world.add(name, annotations={names.GANG: "g", names.GANG_SIZE: "2"})
+    budget = {
+        "metadata": {"namespace": "default"},
+        "spec": {"selector": {}},
+        "status": {"disruptionsAllowed": 1},
+    }
+    world.budgets = [msgspec.convert(budget, disruption_budgets.Budget)]
+    world.at(1.75)
+    assert world.at(2)[1] == []
+    world.budgets = []
+    assert world.at(2.1)[1] == ["a", "b"]
+
+
+def test_an_eviction_that_failed_does_not_count_against_the_rate_limit():
+    world = Idle(per_hour=1)
+    world.add("idle")
+    world.at(1.75)
+
+    def fail_after_the_dry_run(request):
+        if request.path.endswith("/eviction"):
+            world.api.before = lambda _: world.api.fail(500, path="*/eviction")
+
+    world.api.before = fail_after_the_dry_run
+    assert world.at(2)[1] == []
+    world.api.before = lambda _: None
+    world.api.recover()
+    assert world.at(2.1)[1] == ["idle"]
+
+
+def test_a_card_that_failed_to_answer_once_is_healthy_again_before_its_pods_are_evicted():
+    assert 2 * card_health.Timing().settle <= unhealthy_cards.GRACE_SECONDS
+
+
 def test_report_only_warns():
     world = Idle("report")
     world.add("idle")
@@ -133,11 +181,11 @@ def test_the_pods_of_a_failed_card_are_evicted_only_where_a_policy_says_so(choic
     step = unhealthy_cards.Controller(
         api.client, world.scheduler, lambda: world.policies, evictor, lambda: True
     ).step
-    for now, healthy in ((0, False), (9, True), (10, False), (19, False)):
+    for now, healthy in ((0, False), (9, True), (10, False), (69, False)):
         world.scheduler.put_node(node(healthy))
         step(now)
     assert upkeep.evicted(api) == []
-    for now in (20, 30, 40):
+    for now in (70, 80, 90):
         step(now)
     acts = choice == "evict"
     assert upkeep.evicted(api) == ["protected", "budgeted"] * acts

@@ -6,11 +6,12 @@ import click
 import pytest
 
 from cli.maintenance import resize
+from extender.scheduler import cycle
 from gpuslice.api import names, records, usage_reports
 from gpuslice.k8s import resource_quotas
 from tests import builders, fake_api
 from tests.builders import GI, ask
-from tests.extender import served
+from tests.extender import helpers, served
 from tests.extender.controllers import upkeep
 
 POD = "/api/v1/namespaces/default/pods/nb"
@@ -146,3 +147,43 @@ def test_a_request_that_was_written_by_hand_gets_an_answer(text):
 def test_a_size_needs_its_unit(text):
     with pytest.raises(click.BadParameter, match="such as 16Gi"):
         resize.mib_of(text)
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_pod_that_cannot_be_written_holds_up_no_other_and_a_refused_write_keeps_no_room(status):
+    api = cluster()
+    neighbour, agent = POD.replace("nb", "neighbour"), api.before
+    uid = upkeep.read(api, "neighbour").metadata.uid
+
+    def agrees(request):
+        agent(request)
+        if request.path.startswith(upkeep.LEASES) and not upkeep.read(api, "nb").record(records.Resize):
+            upkeep.report(
+                api, "n", usage_reports.Usage(resizes=(usage_reports.ResizeCheck(uid, "1", ""),)), time.time()
+            )
+
+    api.before = agrees
+    api.fail(status, "patch", neighbour)
+    asked = records.encode(records.Resize("1", "main", 16 * GI))
+    api.patch(neighbour, {"metadata": {"annotations": {names.RESIZE: asked}}})
+    served.until(lambda: len(api.sent("patch", neighbour)) > (status == 403))
+    assert "Resized" in to(api, 7)
+    assert ("Resized" in to(api, 20)) == (status == 403)
+
+
+def test_kueues_admission_is_remembered_when_its_label_has_gone():
+    api = upkeep.server(builders.node("n", 24 * GI))
+    pod = builders.pod(ask(8 * GI), name="nb", labels={names.KUEUE_ADMITTED: "main"})
+    world = helpers.World(builders.node("n", 24 * GI))
+    world.scheduler.filter(pod, ["n"], 0)
+    placement = world.scheduler.begin_bind(pod.metadata.uid, "n", 0)[1].placement
+    pod.metadata.labels.clear()
+    pod = upkeep.running(api, pod, "n-0")
+    request = records.Resize("1", "main", 9 * GI)
+    pod.metadata.annotations |= {
+        names.PLACEMENT: records.encode(placement),
+        names.RESIZE: records.encode(request),
+    }
+    world.scheduler.put_pod(pod)
+    with pytest.raises(cycle.Refusal, match="Kueue"):
+        world.scheduler.begin_resize(pod, request, 0)

@@ -80,6 +80,11 @@ def test_an_unused_card_is_empty_and_an_unknown_one_is_missing(machine):
     assert machine.meter() == {"a": [], "b": []}
 
 
+@pytest.mark.parametrize("engine", ["encoder", "decoder"])
+def test_video_work_counts_as_use(machine, engine):
+    assert machine.meter("a C 1 100 1", **{engine: 70})["a"] == [Process(1, 100, 70)]
+
+
 def test_a_sample_counts_once(machine):
     assert machine.meter(*ONE_EACH, sampled=5) == A | B
     assert machine.meter(*ONE_EACH, sampled=5)["a"] == [Process(1, 100, 0)]
