@@ -101,7 +101,7 @@ class _Soak:
                 for card in _cards(node)
             }
         )
-        self.load = load.Load(local.api, self.checker, seed)
+        self.load = load.Load(local.api, self.checker, seed, with_claims=True)
         self.faults = faults.Faults(local, self.load, {node: _cards(node) for node in _NODES}, port, seed)
         for node in _NODES:
             self.faults.label(node)
@@ -160,6 +160,7 @@ class _Soak:
         began = time.monotonic()
         self.stuck |= _remaining(self._stuck)
         self.seconds_to_settle.append(round(time.monotonic() - began, 1))
+        self.leaked |= _remaining(self.load.check_claims)
         self._check_order()
         self.waiting_when_settled.append(len(self.load.waiting()))
         for component in faults.OUR_COMPONENTS:
@@ -262,7 +263,7 @@ class _Soak:
 
         self.checker.deleted_by_load.update(pod["metadata"]["uid"] for pod in self.load.pods())
         self._local.processes.wait("the pods to go", is_empty)
-        self.leaked |= _remaining(self._leaked)
+        self.leaked |= _remaining(self._leaked) | _remaining(self.load.check_claims)
 
 
 def run_upgrade(seed: int) -> dict[str, Any]:
@@ -287,7 +288,7 @@ def run_upgrade(seed: int) -> dict[str, Any]:
 
 
 def run(seed: int, pods: int, fault_count: int, *, plant_lost_pods: bool = False) -> dict[str, Any]:
-    options = cluster.Options(cards=_cards(layout.NODE), chart=False)
+    options = cluster.Options(cards=_cards(layout.NODE), chart=False, claims=True)
     with cluster.running(options) as local, contextlib.closing((soak := _Soak(local, seed)).load):
         began, rounds = time.monotonic(), -(-pods // _PODS_PER_ROUND)
         for number in range(1, rounds + 1):
@@ -310,6 +311,8 @@ def run(seed: int, pods: int, fault_count: int, *, plant_lost_pods: bool = False
         "seconds": round(time.monotonic() - began),
         "pods": soak.load.created.total(),
         "realPods": soak.load.created[load.REAL] * local.real_kubelet,
+        "podsWithClaims": soak.load.created_with_claims,
+        "claimsVerified": len(soak.checker.claims_verified),
         "podsVerified": soak.checker.verified,
         "faults": soak.faults.done.total(),
         "faultsByKind": soak.faults.done,

@@ -269,7 +269,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def _handle(self):
         _, _, path, query, _ = urllib.parse.urlsplit(self.path)  # a call to a proxy has a whole URL
         query = dict(urllib.parse.parse_qsl(query))
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+        length = int(self.headers.get("Content-Length", 0))
+        if len(content := self.rfile.read(length)) < length:
+            raise ConnectionError("the server was closed between a request's head and its body")
+        body = json.loads(content or "null")
         try:
             reading = "watch" if "watch" in query else "get" if _key(path)[2] else "list"
             verb = {"GET": reading, "POST": "create"}.get(self.command, self.command.lower())

@@ -40,6 +40,7 @@ class Checker:
         self.deleted_by_load: set[str] = set()
         self.rebooted: set[str] = set()  # the pods that were on a node when it went down
         self.sizes_asked: dict[str, set[int]] = collections.defaultdict(set)  # by UID, in MiB
+        self.claims_verified: set[str] = set()
         self._running: set[str] = set()
         self._arrival: dict[str, int] = {}
         self._serial = itertools.count()
@@ -94,6 +95,48 @@ class Checker:
             for uid in in_ledger.keys() | self._allocated.keys()
             if in_ledger.get(uid) != self._allocated.get(uid)
         }
+
+    def placements(self) -> dict[str, dict[str, list[dict[str, Any]]]]:
+        """Of the pods with claims that hold cards now."""
+        return {
+            uid: self._shares[uid] for uid in self._allocated if "resourceClaims" in self.pods[uid]["spec"]
+        }
+
+    def check_claims(
+        self, placements: Mapping[str, Mapping[str, list[dict[str, Any]]]], claims: Iterable[Pod]
+    ) -> set[str]:
+        """`placements` are from before the claims were listed. Returns what only one of the two has."""
+        unmatched = {f"{uid}/{name}" for uid, containers in placements.items() for name in containers}
+        for claim in claims:
+            if not (allocation := claim["status"].get("allocation")):
+                continue
+            uid = claim["metadata"]["ownerReferences"][0]["uid"]
+            name = claim["metadata"]["annotations"]["resource.kubernetes.io/pod-claim-name"]
+            unmatched ^= {f"{uid}/{name}"}
+            for share in placements.get(uid, {}).get(name, ()):
+                (result,) = allocation["devices"]["results"]
+                memory, core = (result["consumedCapacity"][key] for key in ("memory", "core"))
+                mib = int(memory[:-2]) * {"Mi": 1, "Gi": 1024}[memory[-2:]]
+                placed = (
+                    self._cards[share["uuid"]][0],
+                    share["uuid"].lower(),
+                    share["memoryMiB"],
+                    share["core"],
+                )
+                self.claims_verified.add(claim["metadata"]["uid"])
+                if (
+                    result["pool"],
+                    result["device"],
+                    mib,
+                    int(core),
+                ) != placed and uid not in self.wrong_card:
+                    self.wrong_card.add(uid)
+                    self.evidence.append(
+                        f"claim {claim['metadata']['name']} has {result}, and its pod {share}"
+                    )
+        # A pod whose Binding was lost keeps the allocation while it waits, and nothing counts that.
+        waiting = {uid for uid, pod in self.pods.items() if not pod["spec"].get("nodeName")}
+        return {key for key in unmatched if key.partition("/")[0] not in waiting}
 
     def stuck(self) -> set[str]:
         """Pods that are bound and do not start, or that wait though a node has room and nothing is broken."""

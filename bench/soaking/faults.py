@@ -10,6 +10,7 @@ import socket
 import time
 import urllib.parse
 from collections.abc import Callable, Iterator, Mapping
+from concurrent import futures
 
 from bench.soaking import checker, load
 from bench.support import scale
@@ -20,6 +21,7 @@ from gpuslice.k8s import kube
 
 OUR_COMPONENTS = ("webhook", "extender", "agent")
 BETWEEN_BINDINGS = "extender killed between a gang's Bindings"
+BETWEEN_WRITES = "extender killed between an allocation and its Binding"
 _LONG_PAUSE_SECONDS = 12  # longer than the API server waits for the webhook, or the agent for the kubelet
 _SLOW_AGENT_SECONDS = 3
 _POLICIES = f"/api/v1/namespaces/{names.NAMESPACE}/configmaps"
@@ -88,16 +90,21 @@ class Faults:
                 *(self._slow_kinds if self._local.real_kubelet else ()),
                 *(f"{component} {how}" for component in components for how in ("killed", "paused")),
             ]
-            self._upcoming.append("extender killed")
+            self._upcoming.append(BETWEEN_WRITES)
             self._rng.shuffle(self._upcoming)
         kind = self._upcoming.pop()
-        kills_ours = kind in ("node rebooted", *(f"{component} killed" for component in OUR_COMPONENTS))
+        kills_ours = kind in (
+            "node rebooted",
+            BETWEEN_WRITES,
+            *(f"{component} killed" for component in OUR_COMPONENTS),
+        )
         if not (self.spare_our_components and kills_ours):
             self.cause(kind)
 
     def cause(self, kind: str) -> None:
         """Returns once the cluster has recovered, or the next fault would trip over what this one left."""
-        kinds = self._kinds | self._slow_kinds | {BETWEEN_BINDINGS: self._kill_between_bindings}
+        kinds = self._kinds | self._slow_kinds | {BETWEEN_BINDINGS: lambda: self._kill_between("sever")}
+        kinds[BETWEEN_WRITES] = self._kill_between_writes
         act = kinds.get(kind) or functools.partial(self._interrupt, *kind.split())
         happened = act() is not False
         self._retry(self._local.wait_ready)
@@ -117,12 +124,20 @@ class Faults:
         # A pod that the kubelet has refused is ended before a new one has started.
         self._load.remove([*kept, *self._load.start_lasting(1)])
 
-    def _kill_between_bindings(self) -> bool:
-        happened = self._tell_proxy("sever")
+    def _kill_between(self, fault: str) -> bool:
+        happened = self._tell_proxy(fault)
         self._local.kill("extender")
         self._tell_proxy("mend")
         self._local.start("extender")
         return happened
+
+    def _kill_between_writes(self) -> bool:
+        with futures.ThreadPoolExecutor(1) as pool:
+            killing = pool.submit(self._kill_between, "strand")
+            while not killing.done():  # the load may be waiting for the real node
+                self._load.add_claim_pod()
+                time.sleep(0.5)
+        return killing.result()
 
     def _reboot(self) -> None:
         self._local.reboot(while_down=self._load.expect_reboot)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import itertools
 import json
 import random
 import threading
@@ -12,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from typing import Any
 
-from bench.soaking import checker
+from bench.soaking import checker, claims
 from bench.support import scale
 from deploy.local import messages
 from deploy.local.artifacts import images
@@ -32,6 +33,8 @@ _REPORT = f'echo "saw {_VARIABLES}" >/dev/termination-log'
 _TICK_SECONDS = 0.05
 _WAITING_WHEN_FULL = 20
 _BATCH = 8
+_SIZES, _CORES, _INIT_SHARE = (1024, 2048, 4096, 8192), (0, 0, 10, 30), (512, 0)
+_ODD_MIB = 4  # sizes differ by less, so that a pod's amounts tell it from its neighbours
 _LEAD = 100  # pods by which one group may be ahead, so that it goes on while the other is down
 _TIMEOUT_SECONDS = 300
 
@@ -46,10 +49,17 @@ def _wait(goal: str, reached: Callable[[], bool]) -> None:
 
 class Load:
     def __init__(
-        self, api: kube.Client, judge: checker.Checker, seed: int, *, only_real: bool = False
+        self,
+        api: kube.Client,
+        judge: checker.Checker,
+        seed: int,
+        *,
+        only_real: bool = False,
+        with_claims: bool = False,
     ) -> None:
         self.lock = threading.Lock()  # guards the checker
         self.created: collections.Counter[str] = collections.Counter()
+        self.created_with_claims = 0
         self.failure: BaseException | None = None
         self._api = api
         self.only_real = only_real
@@ -62,6 +72,10 @@ class Load:
         urgent = {"metadata": {"name": URGENT}, "value": 900, "preemptionPolicy": "Never"}
         with kube.ignoring(409):
             api.create("/apis/scheduling.k8s.io/v1/priorityclasses", urgent)
+        self._with_claims, self._next_check = with_claims, 0.0
+        if with_claims:
+            sizes = [size + odd for size in _SIZES for odd in range(_ODD_MIB)]
+            claims.create_templates(api, [_INIT_SHARE, *itertools.product(sizes, set(_CORES))])
         threading.Thread(target=self._follow, daemon=True).start()
 
     def close(self) -> None:
@@ -76,6 +90,7 @@ class Load:
 
     def fill(self) -> None:
         """Adds lasting pods until some must wait, and then makes room for a few of those."""
+        self.remove(list(filter(claims.was_missed, self.pods())))
         while len(self.waiting()) < _WAITING_WHEN_FULL or not self._all_tried():
             self._add_batch()
             _wait("the scheduler to have tried every pod", self._all_tried)
@@ -105,6 +120,10 @@ class Load:
 
     def step(self) -> None:
         pods, now = self.pods(), time.monotonic()
+        if self._with_claims and now > self._next_check:
+            self._next_check = now + 1
+            with contextlib.suppress(kube.ApiError):
+                self.check_claims()
         work: list[futures.Future[Any]] = [
             self._pool.submit(self.delete, pod, self._rng.random() < 0.5)
             for pod in pods
@@ -148,16 +167,31 @@ class Load:
 
     def manifest(self, name: str, group: str, rng: random.Random) -> scale.Manifest:
         wants = {
-            f"c{n}": [rng.choice([1024, 2048, 4096, 8192]) + rng.randrange(4), rng.choice([0, 0, 10, 30])]
+            f"c{n}": [rng.choice(_SIZES) + rng.randrange(_ODD_MIB), rng.choice(_CORES)]
             for n in range(rng.choice([1, 1, 1, 2]))
         }
         ending = rng.choice(["exit 0", "exit 1", *[_LASTING] * (1 if group == REAL else 4)])
         if rng.random() < 0.1:
-            wants[checker.INIT] = [512, 0]
+            wants[checker.INIT] = list(_INIT_SHARE)
         pod = _manifest(name, group, wants, ending)
         if rng.random() < 0.15:
             pod["spec"]["priorityClassName"] = URGENT
+        if self._with_claims and rng.random() < 0.5:
+            claims.convert(pod)
         return pod
+
+    def add_claim_pod(self) -> None:
+        pod = _manifest(f"claimer-{uuid.uuid4().hex[:8]}", STANDIN, {"c0": [_SIZES[0], 0]}, "exit 0")
+        claims.convert(pod)
+        self.create(pod)
+
+    def check_claims(self) -> set[str]:
+        """Returns the allocations that have no live pod, and the bound pods that lack one."""
+        with self.lock:
+            bound = self._checker.placements()
+        listed = self._api.get(claims.PATH)["items"]
+        with self.lock:
+            return self._checker.check_claims(bound, listed)
 
     def create(self, pod: scale.Manifest) -> bool:
         try:
@@ -167,6 +201,7 @@ class Load:
             return False
         with self.lock:
             self.created[pod["spec"]["nodeSelector"][checker.GROUP]] += 1
+            self.created_with_claims += "resourceClaims" in pod["spec"]
         return True
 
     def delete(self, pod: checker.Pod, force: bool) -> None:
@@ -202,7 +237,9 @@ class Load:
             return False
         if uid not in self._due:
             self._due[uid] = now + self._rng.uniform(0, 0.3) if self._rng.random() < 0.05 else float("inf")
-        if pod["status"].get("phase") != "Pending" and self._due[uid] == float("inf"):
+        if (pod["status"].get("phase") != "Pending" or claims.was_missed(pod)) and self._due[uid] == float(
+            "inf"
+        ):
             self._due[uid] = now + self._rng.uniform(0, 2)
         if self._due[uid] > now:
             return False

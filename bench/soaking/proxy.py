@@ -5,7 +5,8 @@ POST /fault/expire    ends every watch with 410, which forces a new list
 POST /fault/throttle  ends every watch, and answers all calls with 429 for a few seconds
 POST /fault/lose      lets the next Binding land and time out, while the watches lag; answers whether one came
 POST /fault/sever     lets one Binding of a gang land, and drops all after it; answers once one was dropped
-POST /fault/mend      ends that
+POST /fault/strand    drops the Bindings of pods whose claims are allocated from now; answers once one was
+POST /fault/mend      ends both
 """
 
 import contextlib
@@ -48,7 +49,8 @@ class _Server(http.server.ThreadingHTTPServer):
         self.watches: set[_Handler] = set()
         self.answers_to_lose = threading.Semaphore(0)
         self.lost = threading.Event()
-        self.severing = False
+        self.severing = self.stranding = False
+        self.stranded: set[str] = set()  # the UIDs of pods
         self.last_binding = threading.Semaphore(0)
         self.dropped = threading.Event()
         self.lagging_until = self.throttled_until = 0.0
@@ -78,11 +80,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if time.monotonic() < self.server.throttled_until:
             self.wfile.write(b"HTTP/1.1 429 -\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n")
             return
-        if (
-            self.server.severing
-            and b"nextMember" in body
-            and not self.server.last_binding.acquire(blocking=False)
-        ):
+        if self._drops(body):
             self.server.dropped.set()
             self.close_connection = True
             return
@@ -109,6 +107,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """One line for each call would cost more than the call."""
 
+    def _drops(self, body: bytes) -> bool:
+        server = self.server
+        if server.stranding and b'"reservedFor":[' in body:
+            server.stranded.add(json.loads(body)["status"]["reservedFor"][0]["uid"])
+        if server.stranding and self.path.endswith("/binding"):
+            return json.loads(body)["metadata"]["uid"] in server.stranded
+        return server.severing and b"nextMember" in body and not server.last_binding.acquire(blocking=False)
+
     def _inject(self, fault: str) -> bool:
         if fault == "lose":
             self.server.lost.clear()
@@ -116,10 +122,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             happened = self.server.lost.wait(3)
             self.server.answers_to_lose.acquire(blocking=False)
             return happened
-        if fault in ("sever", "mend"):
+        if fault in ("sever", "strand", "mend"):
             self.server.dropped.clear()
             self.server.last_binding, self.server.severing = threading.Semaphore(1), fault == "sever"
-            return self.server.severing and self.server.dropped.wait(20)
+            self.server.stranded, self.server.stranding = set(), fault == "strand"
+            return fault != "mend" and self.server.dropped.wait(20)
         if fault == "throttle":
             self.server.throttled_until = time.monotonic() + _THROTTLE_SECONDS
         watches = list(self.server.watches)

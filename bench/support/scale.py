@@ -66,6 +66,12 @@ def mixed_pod(rng: random.Random, name: str, *, shares_only: bool = False) -> Ma
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": containers}}
 
 
+def claim_spec(memory: str, core: int) -> Manifest:
+    capacity = {"requests": {"memory": memory, "core": str(core)}}
+    request = {"name": "gpu", "exactly": {"deviceClassName": names.DRA_DRIVER, "capacity": capacity}}
+    return {"devices": {"requests": [request]}}
+
+
 def for_each(act: Callable[[T], object], items: Iterable[T]) -> None:
     with futures.ThreadPoolExecutor(_CLIENTS) as pool:
         for _ in pool.map(act, items):

@@ -3,6 +3,7 @@
 import pytest
 
 from bench import soak
+from bench.soaking import faults
 
 pytestmark = pytest.mark.long
 
@@ -16,7 +17,9 @@ def test_the_ledger_stays_right_under_faults():
     assert all(loss.startswith("planted-") for loss in result["losses"])
     assert result["realPods"] >= result["pods"] / 5 - 1
     assert result["podsVerified"].keys() == {"node-1", "others"}
-    assert result["faults"] == 38
+    assert result["podsWithClaims"] > 0.4 * result["pods"]
+    assert result["claimsVerified"] > 100
+    assert (result["faults"], result["faultsByKind"][faults.BETWEEN_WRITES]) == (38, 1)
     assert result["teams"]["killsBetweenBindings"] == 2
     assert result["teams"]["evictions"] > 0
     assert all(result["upkeep"][kind] >= 3 for kind in ("grown", "shrunk", "drained", "moved"))

@@ -26,9 +26,9 @@ def policy_map(body, name="policies"):
 
 
 class Served:
-    def __init__(self, api, *, wait=True):
+    def __init__(self, api, *, wait=True, **options):
         self.api = api
-        self.service = main.Service(api.client, "system")
+        self.service = main.Service(api.client, "system", **options)
         running.append(self.service)
         self.app = routes.create_app(self.service)
         if wait:

@@ -59,6 +59,26 @@ CASES = [
         ),
         b"\x0a\x13\x0a\x01p\x12\x01n\x1a\x0b\x0a\x01c\x12\x06\x0a\x01r\x12\x01i",
     ),
+    (api.PluginInfo(type="t", name="n", supported_versions=["v"]), b"\x0a\x01t\x12\x01n\x22\x01v"),
+    (api.RegistrationStatus(plugin_registered=True, error="e"), b"\x08\x01\x12\x01e"),
+    (
+        api.ClaimsRequest(claims=[api.Claim(namespace="s", uid="u", name="n")]),
+        b"\x0a\x09\x0a\x01s\x12\x01u\x1a\x01n",
+    ),
+    (
+        api.ClaimsResponse(
+            claims=[
+                api.ClaimResponse(
+                    key="u",
+                    value=api.NodePrepareResourceResponse(
+                        devices=[api.PreparedDevice(request_names=["r"], pool_name="p", device_name="d")],
+                        error="e",
+                    ),
+                )
+            ]
+        ),
+        b"\x0a\x13\x0a\x01u\x12\x0e\x0a\x09\x0a\x01r\x12\x01p\x1a\x01d\x12\x01e",
+    ),
 ]
 
 

@@ -26,7 +26,7 @@ def items(*objects):
 def rules(issuer=CA, namespace=names.NAMESPACE, **client):
     client = client or {"service": {"namespace": namespace}}
     bundle = {"caBundle": base64.b64encode(issuer.certificate).decode()} if issuer else {}
-    return {"metadata": {}, "webhooks": [{"clientConfig": client | bundle}]}
+    return {"metadata": {}, "webhooks": [{"name": "pods.gpuslice.io", "clientConfig": client | bundle}]}
 
 
 def secret(issuer=CA, host=HOST, age=0):
@@ -97,6 +97,7 @@ HEALTHY = {
     "policies": items(config_map()),
     "nodes": items(node()),
     "runtime classes": items(),
+    "slices": items(),
     "self-signed": secret(),
     "cert-manager": ABSENT,
     "probe": admitted(),

@@ -130,7 +130,8 @@ def test_every_example_is_counted_rightly_or_warned_of(path, kind):
         if asks(subject, SETTINGS):
             check(kind, subject)
         else:
-            assert path.parent.name == "attach" or path.stem == "ray-serve"  # cards later, or Ray's head
+            # It gets cards later, or by a claim, which Kueue counts by rules of its own; or it is Ray's head.
+            assert path.parent.name in ("attach", "claims") or path.stem == "ray-serve"
 
 
 @pytest.mark.parametrize(
