@@ -119,8 +119,6 @@ def _as_any_pod(known: facts.Facts) -> Answer:
     summary = _apart_from_nodes(pod, said) or (f"is waiting: {standing.gang}" if standing.gang else summary)
     notes = list(cluster.left_out()) if not fitting and request != _NO_GPU else []
     plans = _plans(ranked)
-    if pod.spec.has_our_claims and any(change.patch for plan in plans for change in plan.changes):
-        notes.append("its request comes from its ResourceClaim, so make a change of the amounts there")
     if standing.gang and standing.members_missing != 1:  # a plan makes room for one member
         plans = list(map(_unchecked, plans))
     if standing.moves:

@@ -141,7 +141,10 @@ def _asking(case: cases.Case, edit: Wanted) -> cases.Case | None:
             {name: text for name, text in side.items() if not _is_request(name)} | ours
             for side in (container.resources.limits, container.resources.requests)
         )
-        return msgspec.structs.replace(container, resources=objects.Resources(limits, requests))
+        return msgspec.structs.replace(
+            container,
+            resources=msgspec.structs.replace(container.resources, limits=limits, requests=requests),
+        )
 
     spec = case.pod.spec
     return case.with_intent(msgspec.structs.replace(case.intent, containers=asks)).with_spec(
@@ -149,7 +152,24 @@ def _asking(case: cases.Case, edit: Wanted) -> cases.Case | None:
     )
 
 
+def _in_claim(case: cases.Case, container: str, amounts: webhook.Amounts) -> str:
+    """A claim has no percent of memory, so that is given for the node's smallest card."""
+    asks = webhook.per_card(amounts)
+    sizes = [card.memory_mib for card in case.inventory.cards] if case.inventory else []
+    mib = asks[0].memory_mib or min(sizes, default=0) * (asks[0].memory_percent % 100) // 100
+    fields = [
+        f"count: {len(asks)}",
+        *[f"memory: {units.format_mib(mib)}"] * bool(mib),
+        f"core: {asks[0].core}",
+    ]
+    return f"give container {spelling.quote(container)} a claim with {', '.join(fields)}"
+
+
 def _remedy(kind: str, cost: float, case: cases.Case, edit: Wanted) -> changes.Remedy:
+    claimed = {its.name for its in case.pod.spec.all_containers if its.resources.claims}
+    if case.pod.spec.has_our_claims and not claimed.isdisjoint(edit):
+        text = "; ".join(_in_claim(case, name, amounts) for name, amounts in edit.items())
+        return changes.Remedy(_KIND + kind, cost, changes.Change(text), _asking(case, edit))
     earlier = webhook.original_request_of(case.pod)
     # A request for the pod as a whole gives way to one on each container.
     written = {**_wanted(case), **edit} if earlier.annotations else edit

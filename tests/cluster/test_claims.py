@@ -54,7 +54,7 @@ def is_in_pod_resources(cluster, claim_name):
     """The kubelet's answer is searched undecoded, since gpuslice declares no field for claims in it."""
     script = (
         "import grpc; socket = grpc.insecure_channel('unix:/var/lib/kubelet/pod-resources/kubelet.sock');"
-        f"assert {claim_name.encode()!r} in socket.unary_unary('/v1.PodResourcesLister/List')(b'', timeout=30)"
+        f"assert {claim_name.encode()!r} in socket.unary_unary('/v1.PodResourcesLister/List')(b'')"
     )
     return cluster.processes.succeeds("pod-resources", [sys.executable, "-c", script])
 
@@ -83,10 +83,7 @@ def test_claims_and_native_requests_share_the_cards_and_a_deleted_pod_frees_its_
     add(space, large := template(request(memory="8Gi"), name="large"))
     space.create(user("claimer", large), pod("twin", container(memory="8Gi")), user("next", named))
     assert "is in use by pod first" in space.why_waiting("next")
-    assert (
-        space.why_waiting("claimer").split("preemption")[0]
-        == space.why_waiting("twin").split("preemption")[0]
-    )
+    assert space.why_waiting("claimer").split("). ")[0] == space.why_waiting("twin").split("). ")[0]
     whys = [gpuslice(space, "why", name, "-n", space.name).replace(name, "") for name in ("claimer", "twin")]
     assert whys[0].splitlines()[:2] == whys[1].splitlines()[:2]
     assert "is in use by pod first" in gpuslice(space, "why", "next", "-n", space.name)

@@ -119,7 +119,7 @@ def test_a_claim_and_its_native_twin_get_the_same_cards_verdict_and_why(
             return cluster.world.place(found)
         known = facts.Facts(found, test_why.REFUSED, nodes, cluster.pods, cluster.world.policies)
         answer = answers.answer(known)
-        plans = [[change.text for change in plan.changes] for plan in answer.plans]
+        plans = [[change.policy or change.command for change in plan.changes] for plan in answer.plans]
         return verdict.refused, answer.summary, answer.nearest, plans
 
     assert outcome(claims.using(PLAIN, asked), claims.store(asked, gate=gate)) == outcome(twin)
@@ -134,6 +134,18 @@ def test_a_second_admission_changes_nothing(asked, policy):
     once = admitted(template(asked), policies=rules)
     assert once["spec"]["schedulerName"] == names.CLAIMS_SCHEDULER
     assert claims.admit(once, stored, policies=rules) == once
+
+
+def test_why_says_what_to_write_in_the_claim():
+    cluster = test_why.Cluster(test_why.node(card("a")))
+    cluster.run("neighbour", memory="8Gi")
+    made = msgspec.convert(admitted(template(request(memory="20Gi", core=30))), facts.Pod)
+    known = facts.Facts(made, test_why.REFUSED, cluster.nodes, cluster.pods, cluster.world.policies)
+    (change,) = answers.answer(known).plans[0].changes
+    assert (change.text, change.patch) == (
+        "give container 'app' a claim with count: 1, memory: 16Gi, core: 30",
+        None,
+    )
 
 
 def test_a_claim_that_the_webhook_never_saw_does_not_become_a_whole_card():
