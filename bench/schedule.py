@@ -3,12 +3,11 @@
 import json
 import random
 import statistics
-import time
 
 import click
 import yaml
 
-from bench.support import idle, scale
+from bench.support import backlog, idle, scale
 from deploy.local import cluster
 
 
@@ -25,17 +24,10 @@ def _rate(local: cluster.Cluster, pods: int, extender_port: int | None, config: 
         settings["extenders"][0]["urlPrefix"] = f"http://127.0.0.1:{extender_port}"
     local.processes.state.write("scheduler.yaml", yaml.safe_dump(settings))
     local.start("scheduler")
-    query = {"watch": "true", "fieldSelector": "spec.nodeName!="}
-    moments = []
-    for line in local.api.lines(scale.PODS, query, silence_seconds=60):
-        moments += [time.monotonic()] if line.startswith(b'{"type":"ADDED"') else []
-        if len(moments) == pods:
-            break
-    else:
-        raise click.ClickException("the watch ended before every pod was bound")
+    rate = backlog.bind_rate(local, pods)
     local.stop("scheduler")
     local.api.text(scale.PODS, {"gracePeriodSeconds": "0"}, method="DELETE")
-    return (pods - 1) / (moments[-1] - moments[0])
+    return rate
 
 
 @click.command(help=__doc__)

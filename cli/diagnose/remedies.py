@@ -114,7 +114,17 @@ def _of_the_choices(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterat
     if obstacle is not case.card_obstacle:
         return
     intent, annotations = case.intent, case.pod.metadata.annotations
+    asks = [ask for its in intent.containers.values() for ask in its]
     for field, key in _CHOICES.items():
+        if case.pod.spec.has_our_claims and any(getattr(ask.select, field) for ask in asks):
+            change = Change(f"remove the claim's selector on the {field.removeprefix('exclude_')[:-1]}")
+            containers = {
+                name: tuple(replace(ask, select=replace(ask.select, **{field: ()})) for ask in its)
+                for name, its in intent.containers.items()
+            }
+            yield Remedy(
+                f"claim {field}", 0.5, change, case.with_intent(replace(intent, containers=containers))
+            )
         if getattr(intent.select, field):
             written = sorted(webhook.synonyms(key) & annotations.keys())
             text = "remove the annotation " + " and ".join(
@@ -136,6 +146,8 @@ def _of_the_choices(case: cases.Case, obstacle: node_filters.Obstacle) -> Iterat
         change = Change(
             f"remove the annotation {names.LINKS}", {"metadata": {"annotations": {names.LINKS: None}}}
         )
+        if names.LINKS not in annotations:
+            change = Change("remove the claim's constraint on nvlink")
         yield Remedy("links", 0.5, change, case.with_intent(replace(intent, linked=False)))
     if intent.arrangement in ("together", "apart"):
         change = Change(

@@ -73,7 +73,9 @@ class Cluster:
             runtime_class = {"metadata": {"name": kinds.HANDLER}, "handler": kinds.HANDLER}
             self.api.create("/apis/node.k8s.io/v1/runtimeclasses", runtime_class)
         self._components = (
-            None if options.bare else as_processes.Components(processes, self.api, claims=options.claims)
+            None
+            if options.bare
+            else as_processes.Components(processes, self.api, claims=options.claims, gates=gates)
         )
         self._nodes = nodes.Nodes(processes, self.api, self._components, gates)
         self.release: helm_release.Release | None = None  # set where gpuslice runs as the chart's pods

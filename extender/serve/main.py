@@ -313,9 +313,12 @@ class Service:
         )
 
     def _wake(self, pod: objects.Pod) -> None:
-        with kube.ignoring(404, 409, 422):  # gone, or its name now belongs to another pod
-            mark = {names.RETRY: f"{time.time():.3f}"}
-            self._api.annotate(kube.pod_path(pod.metadata), mark, uid=pod.metadata.uid)
+        with kube.ignoring(409, 422):  # its name now belongs to another pod
+            with kube.ignoring(404):
+                mark = {names.RETRY: f"{time.time():.3f}"}
+                self._api.annotate(kube.pod_path(pod.metadata), mark, uid=pod.metadata.uid)
+                return
+            self.scheduler.remove_pod(pod)  # its last filter came after the watch had reported its end
 
 
 def _for_variables(pod: objects.Pod, placement: records.Placement) -> dict[str, str]:

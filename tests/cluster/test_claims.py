@@ -95,7 +95,7 @@ def test_claims_and_native_requests_share_the_cards_and_a_deleted_pod_frees_its_
         lambda: stored(space).keys() == {"share"} and not results(stored(space)["share"]),
         "the claims to be free",
     )
-    assert [its["pod"] for its in space.ledger()] == [f"{space.name}/native"]
+    until(lambda: [its["pod"] for its in space.ledger()] == [f"{space.name}/native"], "the ledger")
 
     space.api.delete(resource_claims.path(space.name, "share"))
     until(lambda: not stored(space), "the claim to go")

@@ -4,7 +4,7 @@ import base64
 import functools
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,10 @@ _APPLIED = re.compile(r"ConfigMap|DeviceClass|.*WebhookConfiguration|ValidatingA
 
 
 class Components:
-    def __init__(self, processes: runner.Runner, api: kube.Client, *, claims: bool = False) -> None:
-        self._claims = claims
+    def __init__(
+        self, processes: runner.Runner, api: kube.Client, *, claims: bool = False, gates: Sequence[str] = ()
+    ) -> None:
+        self._claims, self._gates = claims, gates
         self._processes = processes
         self._api = api
         self._health_ports: dict[str, int] = {}
@@ -110,7 +112,8 @@ class Components:
         config["leaderElection"] = {"leaderElect": False}
         config_file = state.write("scheduler.yaml", yaml.safe_dump(config))
         self._processes.launch(
-            "scheduler", [*pod["containers"][0]["command"], f"--config={config_file}", "--secure-port=0"]
+            "scheduler",
+            [*pod["containers"][0]["command"], f"--config={config_file}", "--secure-port=0", *self._gates],
         )
 
     def is_ready(self, part: str) -> bool:
