@@ -1,4 +1,4 @@
-"""The same ResourceClaims on the same nodes: allocated by our extender, and by kube-scheduler's own allocator.
+"""The same ResourceClaims on the same nodes: allocated by our extender, and by kube-scheduler itself.
 
 Kubernetes 1.34 checks each card of a ResourceSlice against the room on the slice's first card
 (kubernetes/kubernetes issue 133705), so here each card has a slice of its own.
@@ -74,7 +74,7 @@ class _Contest:
         while sum(gib for gib, _ in shares) * 1024 < total:
             shares.append(next(offered))
         self._begin(who, shares)
-        states, since = [], time.monotonic()
+        states, since = list[object](), time.monotonic()
         while time.monotonic() < since + _QUIET_SECONDS:
             time.sleep(0.5)
             pods = self._api.get(scale.PODS)["items"]
@@ -89,7 +89,7 @@ class _Contest:
         return 100 * granted.total() / units.MIB / total
 
     def _begin(self, who: str, shares: list[Share]) -> None:
-        """Under the stock allocator nothing of gpuslice runs, and no claim needs a write for its finalizer."""
+        """For the stock allocator nothing of gpuslice runs, and each claim has its finalizer already."""
         api, ours = self._api, who == "ours"
         api.patch(names.WEBHOOK_CONFIGURATIONS[0], {"webhooks": self._hooks["webhooks"] if ours else []})
         api.patch(_GUARD, {"spec": {"policyName": self._guard["spec"]["policyName"] if ours else "none"}})
