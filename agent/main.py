@@ -84,7 +84,7 @@ def run(
         make_means(state.rules_for, reporter), state_dir, preload_library, state, reporter
     )
     levels = enforcement.Levels(limiters, state.is_watched, warn=reporter.warn, by_variable=by_variable)
-    published = slices.Slices(api, node, state) if claims else None
+    published = slices.Slices(api, node, state, state_dir / "dra-drivers.json") if claims else None
     state.card_filters = [*(part.withhold for part in (others, published, handover) if part), levels.label]
     unread = functools.partial(_unread, operator, published)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from bench.support import idle, scale
+from bench.support import idle, processes, scale
 from deploy.local import cluster
 from gpuslice.api import names
 
@@ -28,9 +28,14 @@ def _rate(local: cluster.Cluster, rules: list[dict[str, Any]], count: int, *, ad
         if (names.INTENT in local.api.create(scale.PODS, pod)["metadata"].get("annotations", {})) != admitted:
             raise click.ClickException("a pod went through the wrong webhook")
 
-    began = time.monotonic()
+    before, began = processes.cpu_seconds(local), time.monotonic()
     scale.for_each(create, pods)
-    return count / (time.monotonic() - began)
+    rate = count / (time.monotonic() - began)
+    click.echo(
+        f"{rate:.0f} pods a second; ms of CPU for each: {processes.cpu_ms_each(local, before, count)}",
+        err=True,
+    )
+    return rate
 
 
 @click.command(help=__doc__)

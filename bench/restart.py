@@ -6,7 +6,7 @@ import time
 
 import click
 
-from bench.support import memory, scale, tenants
+from bench.support import processes, scale, tenants
 from deploy.local import cluster
 from gpuslice.api import names
 
@@ -28,7 +28,7 @@ def command(nodes: int, pods: int) -> None:
         local.start("extender")
         local.processes.wait("the extender", lambda: local.is_ready("extender"), "extender", seconds=600)
         seconds = time.monotonic() - began
-        peak_mib = memory.resident_mib(local, "extender", "VmHWM")
+        peak_mib = processes.resident_mib(local, "extender", "VmHWM")
         counted = len(json.loads(local.get("extender", "/ledger"))["claims"])
     result = {"benchmark": "restart", "nodes": nodes, "pods": counted}
     click.echo(json.dumps(result | {"readySeconds": round(seconds, 1), "peakMiB": peak_mib}))

@@ -17,7 +17,7 @@ import click
 import yaml
 
 from bench.soaking import checker, faults, load, teams, upgrade, upkeep
-from bench.support import memory, scale
+from bench.support import processes, scale
 from deploy.local import cluster, layout
 from deploy.local.gpu_node import card_files
 from gpuslice.api import names
@@ -164,7 +164,7 @@ class _Soak:
         self._check_order()
         self.waiting_when_settled.append(len(self.load.waiting()))
         for component in faults.OUR_COMPONENTS:
-            self.memory_mib[component].append(memory.resident_mib(self._local, component))
+            self.memory_mib[component].append(processes.resident_mib(self._local, component))
         click.echo(f"{self.load.created.total()} pods, {self.faults.done.total()} faults", err=True)
 
     def _check_order(self) -> None:

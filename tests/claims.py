@@ -53,7 +53,7 @@ def using(pod, *claims):
 
 
 def respond(subject, *stored, policies=helpers.NO_POLICIES, **fields):
-    def read(_, entry, *, patient):
+    def read(_, entry, **_options):
         for its in stored:
             if its["metadata"]["name"] in (entry.resource_claim_name, entry.resource_claim_template_name):
                 return msgspec.convert(

@@ -1,10 +1,15 @@
 """Publishes the node's ResourceSlice, and leaves out the cards that another DRA driver publishes."""
 
+import contextlib
+import pathlib
 import threading
 import time
 from collections.abc import Callable
 
+import msgspec
+
 from agent.model import cards
+from agent.node import files
 from agent.node.state import NodeState
 from gpuslice.api import names, objects, records
 from gpuslice.dra import resource_slices
@@ -18,14 +23,23 @@ _CHECK_SECONDS = 0.5
 
 class Slices:
     def __init__(
-        self, api: kube.Client, node: str, state: NodeState, clock: Callable[[], float] = time.monotonic
+        self,
+        api: kube.Client,
+        node: str,
+        state: NodeState,
+        memory: pathlib.Path,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        """`memory` is a file, so that a restart does not hand out the cards of a driver that is away."""
         self._api, self._state, self._clock = api, state, clock
         self._path = f"{resource_slices.PATH}/{resource_slices.name_for(node)}"
         self._known: dict[str, resource_slices.Slice] = {}  # by UID; replaced whole, for the readers
-        self._theirs: dict[
-            str, tuple[str, float]
-        ] = {}  # by a card's UUID: the driver, and when it was last seen
+        # By a card's UUID: the driver, and when it was last seen.
+        self._theirs: dict[str, tuple[str, float]] = {}
+        self._memory = memory
+        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+            drivers = msgspec.json.decode(memory.read_bytes(), type=dict[str, str])
+            self._theirs = {uuid: (driver, clock()) for uuid, driver in drivers.items()}
         self._written: object = None
         self._removals = 0  # the kubelet deletes all slices as it starts
         self._listed = False
@@ -70,6 +84,10 @@ class Slices:
             for its in others
             if its.names_card(card)
         }
+        if theirs.keys() != self._theirs.keys():
+            with contextlib.suppress(OSError):  # Allocate comes through here, and must not fail for this
+                drivers = {uuid: driver for uuid, (driver, _) in theirs.items()}
+                files.write_atomically(self._memory, msgspec.json.encode(drivers))
         self._theirs = theirs
         taken = (
             records.LeftOut(card.uuid, card.model, _reason(theirs[card.uuid][0]))

@@ -17,6 +17,7 @@ from gpuslice.text import spelling
 # A claim from a template comes a moment after its pod. Refusing the pod for that would cost it a backoff.
 _PATIENCE_SECONDS = 5.0
 _MOST_WAITING, _WAITING_SECONDS = 20_000, 600
+_MEMBER_SECONDS = 60
 _AS_US = {"fieldManager": resource_claims.FIELD_MANAGER}
 
 Claim = resource_claims.Claim
@@ -36,6 +37,10 @@ class Allocator:
         self._claims: dict[_Key, Claim] = {}
         self._keys: dict[str, list[_Key]] = {}  # by the claim's UID
         self._waiting: MutableMapping[str, objects.Pod] = cachetools.TTLCache(_MOST_WAITING, _WAITING_SECONDS)
+        # By a claim's UID, the member of a gang that asked for it first.
+        self._members: MutableMapping[str, objects.Metadata] = cachetools.TTLCache(
+            _MOST_WAITING, _MEMBER_SECONDS
+        )
         self._version = self._woken_at = 0
         self.watch = informer.Watch(api, f"{resource_claims.API}/resourceclaims", Claim, self)
 
@@ -63,7 +68,7 @@ class Allocator:
         uid = pod.metadata.uid
         with self._changed:
             try:
-                self._claims_of(pod)
+                self._check_alone_in_gang(pod, self._claims_of(pod))
             except cycle.Refusal as refusal:
                 age = time.time() - objects.seconds(pod.metadata.creation_timestamp or "")
                 is_coming = isinstance(refusal, _Missing) and age < _PATIENCE_SECONDS
@@ -128,6 +133,17 @@ class Allocator:
         if resource_claims.FINALIZER not in claim.metadata.finalizers:
             patch("", {"finalizers": [*claim.metadata.finalizers, resource_claims.FINALIZER]})
         patch("/status", {}, status=resource_claims.status(pod.metadata, choice.node, wanted))
+
+    def _check_alone_in_gang(self, pod: objects.Pod, claims: dict[str, Claim]) -> None:
+        """Only one member's bind could succeed, and the gang would be bound in part."""
+        for claim in claims.values() if gangs.of(pod.metadata) else ():
+            first = self._members.setdefault(claim.metadata.uid, pod.metadata)
+            if first.name != pod.metadata.name:
+                raise cycle.Refusal(
+                    f"{_label(claim)} is also named by pod {first.name}, and serves one pod at a time; "
+                    "give a gang a ResourceClaimTemplate"
+                )
+            self._members[claim.metadata.uid] = first
 
     def _check_unbound(self, pod: objects.Pod) -> None:
         live = self._api.find(kube.pod_path(pod.metadata), objects.Pod)

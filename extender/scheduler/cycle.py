@@ -428,6 +428,11 @@ class Scheduler:
                 if self._queue.to_wake.get(uid) is pod:
                     del self._queue.to_wake[uid]
 
+    def stop_waiting(self, uid: str) -> None:
+        """Room would not help the pod now, so none is made for it."""
+        with self._lock:
+            self._queue.take(uid)
+
     def has_waiting_pods(self) -> bool:
         return bool(self._queue.waiting or self._live.kept or self._cache.evicted)
 

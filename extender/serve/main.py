@@ -111,7 +111,9 @@ class Service:
         ):
             controller.start(self._stopped)
         if groups:
-            scale_up.Controller(api, scheduler, groups, placeholder_image, is_active).start(self._stopped)
+            scale_up.Controller(
+                api, scheduler, groups, placeholder_image, is_active, self.claim_obstacle
+            ).start(self._stopped)
         loops.Loop("housekeeping", self._keep_house, self._stopped, every=_TICK_SECONDS).start()
 
     def stop(self) -> None:

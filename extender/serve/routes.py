@@ -62,6 +62,7 @@ def create_app(extender: main.Service) -> flask.Flask:
             except exceptions.ServiceUnavailable as error:
                 return _reply({"Error": error.description})
             if asked.pod.spec.has_our_claims and (obstacle := extender.claim_obstacle(asked.pod)):
+                extender.scheduler.stop_waiting(asked.pod.metadata.uid)
                 return _reply(_verdict([], dict.fromkeys(asked.node_names, obstacle)))
             nodes, refused = extender.scheduler.filter(asked.pod, asked.node_names, time.monotonic(), request)
             if not nodes:

@@ -28,8 +28,9 @@ class Controller:
         groups: Sequence[node_groups.NodeGroup],
         image: str,
         active: Callable[[], bool] = lambda: True,
+        claim_obstacle: Callable[[objects.Pod], str | None] = lambda _: None,
     ) -> None:
-        self._api = api
+        self._api, self._claim_obstacle = api, claim_obstacle
         self._scheduler = scheduler
         self._groups = groups
         self._image = image
@@ -65,6 +66,9 @@ class Controller:
         reasons = self._scheduler.waiting_reasons()
         skipped = cluster.ledger.claims.keys() | {
             uid for uid, code in reasons.items() if code == coscheduling.INCOMPLETE
+        }
+        skipped |= {
+            pod.metadata.uid for pod in waiting if pod.spec.has_our_claims and self._claim_obstacle(pod)
         }
         nodes = planning.plan(
             cluster, (pod for pod in waiting if pod.metadata.uid not in skipped), self._groups

@@ -78,7 +78,13 @@ def read(claim: resource_claims.Claim, *, stored: bool = True) -> dict[str, Requ
     for request in devices.requests:
         try:
             exactly = _checked(request)
-            if stored and not exactly.capacity and request.name not in (_noted(claim) or {}):
+            lacks_amounts = not exactly.capacity and request.name not in (_noted(claim) or {})
+            if lacks_amounts and not stored and _noted(claim):
+                raise ClaimError(
+                    f"the annotation {names.CAPACITY} has amounts only for other requests; "
+                    "remove it, and write them under exactly.capacity.requests"
+                )
+            if lacks_amounts and stored:
                 raise ClaimError(
                     "it has no amounts, and the API server may have dropped them, "
                     "as gpuslice's webhook has not seen it; create it again"
@@ -110,6 +116,8 @@ def _checked(request: resource_claims.DeviceRequest) -> resource_claims.Exactly:
         raise ClaimError(
             f"allocationMode: {spelling.quote(exactly.allocation_mode)} is not served; write a count"
         )
+    if exactly.capacity and not exactly.capacity.requests:
+        raise ClaimError("capacity has no requests; write the amounts under exactly.capacity.requests")
     if exactly.admin_access:
         raise ClaimError(
             "adminAccess is not served; for a monitoring pod, use `exempt` in gpuslice's Settings"

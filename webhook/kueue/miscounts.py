@@ -36,6 +36,8 @@ def warnings(
     """`queued` is the answer of `queued_as` for the pod's workload."""
     if not (decision.intent and (queued or pod.labels.get(QUEUE_LABEL))):
         return []
+    if queued == "template" and decision.scheduler == names.CLAIMS_SCHEDULER:
+        return [f"Kueue counts no {names.MEMORY} or {names.CORE} for a ResourceClaim; request those instead"]
     rules = transformations.rules(settings)
     demands = decision.demands
     seen = [_requests(demand, rules, as_written=queued == "template") for demand in demands]

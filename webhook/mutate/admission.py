@@ -192,7 +192,9 @@ def _scheduler(pod: pods.Pod, request: pod_request.Request, settings: schema.Set
     if request.intent:
         return names.SCHEDULER
     # A copy of a GPU pod with the request taken out must not depend on our scheduler.
-    was_ours = named in names.SCHEDULERS and names.INTENT in pod.annotations
+    was_ours = named == names.CLAIMS_SCHEDULER or (
+        named == names.SCHEDULER and names.INTENT in pod.annotations
+    )
     tool = dialects.SCHEDULERS.get(named or "")
     replaced = tool and (settings.dialects is None or tool in settings.dialects)
     return _DEFAULT_SCHEDULER if was_ours or replaced else named

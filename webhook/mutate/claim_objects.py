@@ -1,6 +1,6 @@
 """Checks a ResourceClaim or a template as it is applied, and notes the amounts that it may lose."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -47,6 +47,14 @@ def admit(kind: str, body: Mapping[str, Any], old: Mapping[str, Any] | None) -> 
             patches.add(f"{root}/finalizers", [*claim.metadata.finalizers, resource_claims.FINALIZER])
         )
     return patch
+
+
+def warn_of_note(kind: str, body: Mapping[str, Any]) -> Iterator[str]:
+    """For a new object that was copied from a stored one. Kubernetes' own copies of a template are meant."""
+    claim = claim_in(kind, body)
+    for request in () if claim.metadata.controller else claim.spec.devices.requests:
+        if request.exactly and not request.exactly.capacity and device_requests.amounts(claim)[request.name]:
+            yield f"request {spelling.quote(request.name)} has amounts from the annotation {names.CAPACITY}"
 
 
 def _kept_note(kind: str, body: Mapping[str, Any], old: resource_claims.Claim) -> str | None:

@@ -10,20 +10,24 @@ from gpuslice.k8s import kube
 log = logging.getLogger(__name__)
 
 # A controller may make its pods while `kubectl apply` is still on its way to the template.
-_PAUSES = (0.1, 0.2, 0.3, 0)
+_PATIENCE_SECONDS, _PAUSE_SECONDS = 0.6, 0.15
+# For all of a pod's claims together. After 2 s the API server would let the pod in without its isolation.
+_MOST_SECONDS = 1.0
 
 
 def read(
-    api: kube.Client, namespace: str, entry: objects.PodClaim, *, patient: bool
+    api: kube.Client, namespace: str, entry: objects.PodClaim, *, began: float, patient: bool
 ) -> resource_claims.Claim | None:
-    for pause in _PAUSES if patient else (0,):
+    """`began` is when the first of the pod's claims was asked for."""
+    while time.monotonic() < began + _MOST_SECONDS:
         try:
-            if found := _find(api, namespace, entry):
-                return found
+            found = _find(api, namespace, entry)
         except kube.ApiError as error:  # it may be another driver's, whose pod must not be refused
             log.warning("cannot read claim %s of a new pod in %s: %s", entry.name, namespace, error)
             return None
-        time.sleep(pause)
+        if found or not patient or time.monotonic() > began + _PATIENCE_SECONDS:
+            return found
+        time.sleep(_PAUSE_SECONDS)
     return None
 
 

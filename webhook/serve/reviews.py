@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import functools
 import logging
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -94,7 +95,8 @@ class Mutator:
                 case _, "", "CREATE" | "UPDATE" if kind in claim_objects.KINDS:
                     raws = (request.object, request.old_object)
                     new, old = (msgspec.json.decode(raw, type=dict[str, Any] | None) for raw in raws)
-                    return _allowed(claim_objects.admit(kind, new or {}, old))
+                    copied = [] if old else list(claim_objects.warn_of_note(kind, new or {}))
+                    return _allowed(claim_objects.admit(kind, new or {}, old), copied)
             return _allowed()
         except (refusals.Refusal, resource_quotas.Exceeded) as refusal:
             log.info("refused a %s: %s", kind, refusal, extra=about)
@@ -108,10 +110,10 @@ class Mutator:
 
     def _new_pod(self, request: _Request) -> Verdict:
         pod, namespace = _pod_decoder.decode(request.object), request.namespace
-        if verdict := self._leave_alone(pod, namespace):
-            return verdict
         claimed = self._with_claims(pod, lambda: msgspec.json.decode(request.object), namespace, patient=True)
         pod = claimed.pod
+        if verdict := self._leave_alone(pod, namespace):
+            return verdict
         if names.ATTACH_TO in pod.annotations and pod_request.read(pod, self.policies.settings).intent:
             decision = self._attach_pod(msgspec.json.decode(request.object), namespace)
         else:
@@ -156,7 +158,8 @@ class Mutator:
     ) -> claim_pods.Prepared:
         if not (self.claims and pod.spec.resource_claims):
             return claim_pods.Prepared(pod, [], [])
-        return claim_pods.prepare(body(), functools.partial(self.claims, namespace, patient=patient))
+        look_up = functools.partial(self.claims, namespace, began=time.monotonic(), patient=patient)
+        return claim_pods.prepare(body(), look_up)
 
     def _leave_alone(self, pod: pods.Pod, namespace: str) -> Verdict | None:
         """The verdict for a pod that stays with another tool."""
@@ -206,9 +209,9 @@ class Mutator:
         warnings = list(misplaced.on_workload(kind, own.metadata, pod))
         if new == old:  # scaling or deleting a workload must work, even if its template is now refused
             return _allowed(warnings=warnings)
-        if verdict := self._leave_alone(pod, request.namespace):
-            return verdict
         claimed = self._with_claims(pod, lambda: new, request.namespace, patient=False)
+        if verdict := self._leave_alone(claimed.pod, request.namespace):
+            return verdict
         decision = claimed.completed(
             admission.decide_template(kind, claimed.pod, request.namespace, self.policies, self._largest_card)
         )

@@ -114,3 +114,13 @@ def test_an_extender_without_the_flag_binds_no_such_pod():
     api = cluster()
     api.extender = served.Served(api)
     assert "set claims.enabled" in place(api, user(api))
+
+
+def test_a_gang_whose_members_name_one_claim_does_not_start():
+    api = cluster()
+    members = [user(api, name) for name in "ab"]
+    for member in members:
+        member.metadata.annotations |= {names.GANG: "g", names.GANG_SIZE: "2"}
+    verdicts = [api.extender.filter(member) for member in members * 2]
+    assert not any(verdict["NodeNames"] for verdict in verdicts)
+    assert "is also named by pod a" in str(verdicts[-1])

@@ -1,6 +1,7 @@
 """ResourceClaims as one more way of asking: what is refused, and that the rest equals its native twin."""
 
 import json
+import types
 
 import hypothesis
 import msgspec
@@ -10,8 +11,8 @@ from hypothesis import strategies
 
 from cli import main
 from cli.diagnose import answers, facts
-from gpuslice.api import names, records
-from tests import claims
+from gpuslice.api import names, objects, records
+from tests import claims, fake_api
 from tests.builders import GI, card
 from tests.claims import MEMORY, MODEL, claim, request, template
 from tests.cli.diagnose import test_why
@@ -19,6 +20,8 @@ from tests.docs import pages
 from tests.extender.helpers import policies
 from tests.webhook import helpers
 from tests.webhook.helpers import container, pod
+from tests.webhook.kueue import test_counting
+from webhook.serve import claim_reader
 
 NIC = {"name": "nic", "exactly": {"deviceClassName": "nic.example.com"}}
 PLAIN = pod(container())
@@ -41,6 +44,7 @@ def refusal(subject, *stored, **fields):
     [
         ([request(memory=4096)], {}, "capacity.requests.memory: '4096' is not a size"),
         ([request(memory="4GB")], {}, "capacity.requests.memory"),
+        ([request(exactly={"capacity": {}})], {}, "capacity has no requests"),
         ([request(core=150)], {}, "use `count` for more cards"),
         ([request(core="500m")], {}, "not a whole percent"),
         ([request(cores=30)], {}, "'core'"),
@@ -161,10 +165,36 @@ def test_an_edit_of_the_amounts_is_refused_also_where_the_api_server_would_drop_
     assert again["spec"]["metadata"] == old["spec"]["metadata"]
 
 
+def test_a_copy_of_a_stored_template_does_not_change_its_amounts_in_silence():
+    copied = claims.store(template(request(memory="4Gi")), gate=False)
+    assert "from the annotation" in claims.respond(copied)["warnings"][0]
+    copied["spec"]["spec"]["devices"]["requests"][0]["name"] = "renamed"
+    assert "amounts only for other requests" in refusal(copied)
+
+
+def test_missing_claims_share_one_deadline(monkeypatch):
+    api, now = fake_api.Server(), [0.0]
+    clock = types.SimpleNamespace(monotonic=lambda: now[0], sleep=lambda pause: now.append(now.pop() + pause))
+    monkeypatch.setattr(claim_reader, "time", clock)
+    for name in "abcdefgh":
+        entry = objects.PodClaim(name, resource_claim_name=name)
+        assert claim_reader.read(api.client, "team", entry, began=0, patient=True) is None
+    assert 0.5 < now[0] < 1
+
+
+def test_a_job_in_a_queue_of_kueue_is_warned():
+    stored = claims.store(template(request(memory="4Gi")))
+    job = test_counting.workload("Job", claims.using(PLAIN, stored))
+    assert "Kueue counts no" in str(claims.respond(job, stored)["warnings"])
+
+
 def test_another_drivers_claim_is_left_alone():
     nic = claim(NIC, name="nic")
     assert claims.admit(nic) == nic
     assert admitted(nic)["spec"]["schedulerName"] == "default-scheduler"
+
+    copied = pod(container(), scheduler=names.CLAIMS_SCHEDULER)
+    assert admitted(nic, subject=copied)["spec"]["schedulerName"] == "default-scheduler"
 
     both = admitted(template(request(memory="4Gi")), nic)
     assert both["spec"]["resourceClaims"] == [{"name": "nic", "resourceClaimName": "nic"}]
