@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from typing import TypeVar
 
 import flask
@@ -13,12 +14,14 @@ from extender.scheduler import cycle
 from extender.serve import main, metrics, refusal_details
 from gpuslice.api import objects
 from gpuslice.k8s import kube
+from gpuslice.server import worker
 
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 * 2**20
+_UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
 
 
 class _Candidates(msgspec.Struct, rename="pascal"):
@@ -53,23 +56,30 @@ def create_app(extender: main.Service) -> flask.Flask:
 
     details = refusal_details.Details(extender.scheduler)
 
-    @app.post("/filter")
-    def filter_nodes() -> flask.Response:
+    def filter_nodes(asked: _Candidates, query: str) -> object:
         with metrics.FILTER.time():
-            asked = _body(_Candidates)
             try:
                 request = _resolve(extender, asked.pod)
             except exceptions.ServiceUnavailable as error:
-                return _reply({"Error": error.description})
+                return {"Error": error.description}
             if asked.pod.spec.has_our_claims and (obstacle := extender.claim_obstacle(asked.pod)):
                 extender.scheduler.stop_waiting(asked.pod.metadata.uid)
-                return _reply(_verdict([], dict.fromkeys(asked.node_names, obstacle)))
+                return _verdict([], dict.fromkeys(asked.node_names, obstacle))
             nodes, refused = extender.scheduler.filter(asked.pod, asked.node_names, time.monotonic(), request)
             if not nodes:
                 extender.preemptor.consider(asked.pod, asked.node_names)
-            if refused and flask.request.args.get("detail") == "true":
+            if refused and "detail=true" in query.split("&"):
                 details.add(asked.pod, refused, request)
-            return _reply(_verdict(nodes, refused))
+            return _verdict(nodes, refused)
+
+    def bind(asked: _Binding, _query: str) -> object:
+        start = time.perf_counter()
+        problem = _bind(extender, asked)
+        (metrics.NOT_BOUND if problem else metrics.BOUND).observe(time.perf_counter() - start)
+        return {"Error": problem} if problem else {}
+
+    _add_plain_route(app, "/filter", _Candidates, filter_nodes)
+    _add_plain_route(app, "/bind", _Binding, bind)
 
     @app.post("/prioritize")
     def prioritize() -> flask.Response:
@@ -80,19 +90,30 @@ def create_app(extender: main.Service) -> flask.Flask:
                 [{"Host": node, "Score": n} for node, n in zip(asked.node_names, scores, strict=True)]
             )
 
-    @app.post("/bind")
-    def bind() -> flask.Response:
-        start = time.perf_counter()
-        problem = _bind(extender, _body(_Binding))
-        (metrics.NOT_BOUND if problem else metrics.BOUND).observe(time.perf_counter() - start)
-        return _reply({"Error": problem} if problem else {})
-
     @app.post("/preempt")
     def preempt() -> flask.Response:
         return _reply({"NodeNameToMetaVictims": _amended(extender, _body(_Preemption))})
 
     app.register_error_handler(exceptions.HTTPException, _error)
     return app
+
+
+def _add_plain_route(app: flask.Flask, path: str, kind: type[T], answer: Callable[[T, str], object]) -> None:
+    """For the calls that each pod makes. Flask gets only those that the worker does not answer itself."""
+    decoder = msgspec.json.Decoder(kind)
+
+    def plainly(body: bytes, query: str) -> bytes | None:
+        try:
+            asked = decoder.decode(body)
+        except _UNREADABLE:
+            return None
+        return msgspec.json.encode(answer(asked, query))
+
+    def view() -> flask.Response:
+        return _reply(answer(_body(kind), flask.request.query_string.decode(errors="replace")))
+
+    app.extensions.setdefault(worker.PLAIN_HANDLERS, {})[path] = plainly
+    app.add_url_rule(path, answer.__name__, view, methods=["POST"])
 
 
 def _verdict(nodes: list[str], refused: dict[str, str]) -> dict[str, object]:
@@ -146,7 +167,7 @@ def _amended(extender: main.Service, asked: _Preemption) -> dict[str, _Victims]:
 def _body(kind: type[T]) -> T:
     try:
         return msgspec.json.decode(flask.request.get_data(), type=kind)
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+    except _UNREADABLE as error:
         problem = f"the body is not what a kube-scheduler with nodeCacheCapable sends: {error}"
         raise exceptions.BadRequest(problem) from error
 

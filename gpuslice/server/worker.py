@@ -1,6 +1,7 @@
 """gunicorn's threaded worker, changed so that a connection gets a thread only once its request has arrived.
 
 The stock one shakes hands and reads in a thread, with no deadline, so a few stalled clients take all threads.
+It also calls an app's plain handlers directly, as WSGI and Flask cost more than the work of those routes.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import socket
 import ssl
 import threading
 import time
+from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
@@ -25,6 +27,18 @@ _MOST_BUFFERED = 17 * 2**20  # more than either server accepts, so the applicati
 _SMALL, _MOST_IN_ALL = 2**16, 64 * 2**20
 _LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*0*(\d{1,18})", re.IGNORECASE)
 _CHUNKED = re.compile(rb"\r\ntransfer-encoding:", re.IGNORECASE)
+
+# Of a plain request, as Go's client sends it. Any other goes through gunicorn's parser and the app.
+_PLAIN = re.compile(rb"POST (/[\w-]+)\??([\w=&]*) HTTP/1\.1\r\n")
+_NOT_PLAIN = re.compile(rb"\r\n(?:transfer-encoding|connection|expect):", re.IGNORECASE)
+_MOST_PLAIN = 2**20
+_LINGER_SECONDS = 0.3  # for which a thread waits for its connection's next plain request
+_ANSWER = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
+
+# The key, in a Flask app's `extensions`, of the handlers by path.
+PLAIN_HANDLERS = "plain_handlers"
+# From a body and a query to JSON. None passes the request on to the app, so it must have changed nothing.
+Handler = Callable[[bytes, str], bytes | None]
 
 _queued_at: dict[object, float] = {}  # by connection, oldest first: requests that wait for a thread
 _thread = threading.local()
@@ -64,11 +78,14 @@ class Worker(gthread.ThreadWorker):  # type: ignore[misc]
         self._receive(conn, _Arrival(bytearray(ahead), time.monotonic() + self.cfg.keepalive))
 
     def handle(self, conn: Any) -> object:
-        self._at_work.acquire()
-        _thread.permit = self._at_work
-        _queued_at.pop(conn, None)
         try:
-            return super().handle(conn)
+            self._take_turn(conn)
+            return self._serve_plain(conn) or super().handle(conn)
+        except OSError:
+            return False
+        except Exception as error:
+            self.handle_error(None, conn.sock, conn.client, error)
+            return False
         finally:
             step_aside()
 
@@ -89,6 +106,29 @@ class Worker(gthread.ThreadWorker):  # type: ignore[misc]
                 self.poller.unregister(conn.sock)
                 del self._arriving[conn]
                 self._drop(conn)
+
+    def _take_turn(self, conn: Any) -> None:
+        self._at_work.acquire()
+        _thread.permit = self._at_work
+        _queued_at.pop(conn, None)
+
+    def _serve_plain(self, conn: Any) -> bool:
+        """Answers plain requests while they keep coming. False if the first is not one. Raises `OSError`."""
+        if not (handlers := getattr(self.wsgi, "extensions", {}).get(PLAIN_HANDLERS)):
+            return False
+        data, served = conn.parser.unreader.take_buffered(), False
+        while self.alive and (found := _plain(data)) and found[0] in handlers:
+            if served:
+                _queued_at[conn] = time.monotonic()
+                self._take_turn(conn)
+            if (answer := handlers[found[0]](*found[1:])) is None:
+                break
+            conn.sock.settimeout(DEADLINE_SECONDS)
+            conn.sock.sendall(_ANSWER % (len(answer), answer))
+            step_aside()
+            data, served = _next_request(conn.sock), True
+        conn.parser.unreader.unread(data)  # for the main loop, or for gunicorn's parser
+        return served
 
     def _resume(self, conn: Any, _socket: object) -> None:
         self.poller.unregister(conn.sock)
@@ -144,7 +184,30 @@ class Worker(gthread.ThreadWorker):  # type: ignore[misc]
             conn.sock.close()
 
 
-def _is_whole(data: bytearray) -> bool:
+def _plain(data: bytes) -> tuple[str, bytes, str] | None:
+    """The path, the body and the query, if this is exactly one plain request."""
+    end = data.find(b"\r\n\r\n")
+    if end < 0 or len(data) > _MOST_PLAIN or _NOT_PLAIN.search(data, 0, end):
+        return None
+    line, lengths = _PLAIN.match(data), _LENGTH.findall(data, 0, end)
+    if not line or list(map(int, lengths)) != [len(data) - end - 4]:
+        return None
+    return line[1].decode(), data[end + 4 :], line[2].decode()
+
+
+def _next_request(client: socket.socket) -> bytes:
+    """What arrives within a moment. Handing the connection back and forth would wake two more threads."""
+    data, deadline = b"", time.monotonic() + _LINGER_SECONDS
+    client.settimeout(_LINGER_SECONDS)
+    with contextlib.suppress(TimeoutError):
+        while len(data) < _MOST_PLAIN and not _is_whole(data) and time.monotonic() < deadline:
+            if not (chunk := client.recv(2**16)):
+                raise ConnectionResetError
+            data += chunk
+    return data
+
+
+def _is_whole(data: bytes | bytearray) -> bool:
     """Whether a request has arrived, or enough of one to refuse it. gunicorn's parser judges its form."""
     if len(data) >= _MOST_BUFFERED:
         return True

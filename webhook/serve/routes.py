@@ -9,6 +9,7 @@ import prometheus_client
 from werkzeug import exceptions
 
 from gpuslice.k8s import resource_quotas
+from gpuslice.server import worker
 from policies.api import policy_set
 from webhook.mutate import attach_pods
 from webhook.serve import card_cache, metrics, reviews
@@ -32,9 +33,8 @@ def create(
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = reviews.MAX_BYTES
 
-    @app.post(PATH)
-    def mutate() -> flask.Response:
-        mutator = reviews.Mutator(
+    def mutator() -> reviews.Mutator:
+        return reviews.Mutator(
             current_policies(),
             catalog,
             runtime_class,
@@ -45,7 +45,14 @@ def create(
             quotas,
             claims,
         )
-        return _respond(mutator, metrics.MUTATE)
+
+    @app.post(PATH)
+    def mutate() -> flask.Response:
+        return _respond(mutator(), metrics.MUTATE)
+
+    app.extensions[worker.PLAIN_HANDLERS] = {
+        PATH: lambda body, _: _answer(lambda: body, mutator(), metrics.MUTATE)
+    }
 
     if check_policy:
 
@@ -60,11 +67,18 @@ def create(
 
 
 def _respond(reviewer: reviews.Reviewer, timers: Mapping[str, prometheus_client.Histogram]) -> flask.Response:
+    answer = _answer(lambda: flask.request.get_data(cache=False), reviewer, timers)
+    return flask.Response(answer, content_type="application/json")
+
+
+def _answer(
+    read: Callable[[], bytes], reviewer: reviews.Reviewer, timers: Mapping[str, prometheus_client.Histogram]
+) -> bytes:
     start = time.perf_counter()
     try:
-        verdict = reviews.review(flask.request.get_data(cache=False), reviewer)
+        verdict = reviews.review(read(), reviewer)
     except exceptions.RequestEntityTooLarge:
         verdict = reviews.refused(f"the review is larger than the limit of {reviews.MAX_BYTES >> 20} MiB")
     answer = reviews.encode(verdict)
     timers[reviews.outcome_of(verdict)].observe(time.perf_counter() - start)
-    return flask.Response(answer, content_type="application/json")
+    return answer
