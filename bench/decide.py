@@ -8,6 +8,7 @@ import random
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 
@@ -78,9 +79,9 @@ def _measure(nodes: int, calls: int) -> dict[str, float]:
     return {name: round(figure, 2) for name, figure in figures.items()} | {"placed": placed}
 
 
-def _sixteen_containers(rng: random.Random) -> tuple[float, bool]:
-    """The time for 16 unequal containers that only just fit, or just do not fit, 16 used cards, and
-    whether the search gave up."""
+def _sixteen_containers(rng: random.Random) -> tuple[float, float, float, bool]:
+    """For 16 unequal containers that only just fit, or just do not fit, 16 used cards: the time of its
+    filter, of its whole search, and of another pod's slowest filter meanwhile, and whether it gave up."""
     sizes = [rng.randint(3000, 12_000) for _ in range(16)]
     rooms = [size + rng.randint(-300, 900) for size in sizes]
     if rng.random() < 0.5:  # two to a card, beside eight cards that are nearly full
@@ -89,7 +90,7 @@ def _sixteen_containers(rng: random.Random) -> tuple[float, bool]:
     node = scale.node(0)
     node["metadata"]["annotations"][names.INVENTORY] = records.encode(records.Inventory(cards))
     policies = policy_set.PolicySet()
-    scheduler = cycle.Scheduler(lambda: policies)
+    scheduler = cycle.Scheduler(lambda: policies, defer_searches=True)
     scheduler.put_node(msgspec.convert(node, objects.Node))
     slot = objects.Resources(limits={names.SLOT: "1"})
     taken = zip(cards, rng.sample(rooms, 16), strict=True)
@@ -102,9 +103,25 @@ def _sixteen_containers(rng: random.Random) -> tuple[float, bool]:
         objects.Metadata(uid="large", annotations={names.INTENT: records.encode(intent)}),
         objects.PodSpec([objects.Container(name, slot) for name in intent.containers]),
     )
-    began = time.perf_counter()
-    verdict = scheduler.filter(pod, [scale.node_name(0)], 0)
-    return (time.perf_counter() - began) * 1000, reasons.Reason.TOO_COMPLEX.value in verdict.refused.values()
+    other = msgspec.convert(tenants.admitted(random.Random(0), "other"), objects.Pod)
+    scheduler.put_node(msgspec.convert(scale.node(1), objects.Node))
+
+    def filtered(subject: objects.Pod, node: int) -> tuple[float, cycle.Verdict]:
+        began = time.perf_counter()
+        verdict = scheduler.filter(subject, [scale.node_name(node)], 0)
+        return (time.perf_counter() - began) * 1000, verdict
+
+    began, meanwhile = time.perf_counter(), [0.0]
+    first, _ = filtered(pod, 0)
+    searching = threading.Thread(target=scheduler.search, args=(0,))
+    searching.start()
+    while searching.is_alive():
+        meanwhile.append(filtered(other, 1)[0])
+        searching.join(0.01)
+    whole = (time.perf_counter() - began) * 1000
+    last, verdict = filtered(pod, 0)
+    gave_up = reasons.Reason.TOO_COMPLEX.value in verdict.refused.values()
+    return max(first, last), whole, max(meanwhile), gave_up
 
 
 @click.command(help=__doc__)
@@ -114,7 +131,7 @@ def command(nodes: int, calls: int) -> None:
     gc.freeze()  # a collection in this client would count for whichever server it was waiting on
     large, small = _measure(nodes, calls), _measure(nodes // 10, calls)
     rng = random.Random(4)
-    times, gave_up = zip(*(_sixteen_containers(rng) for _ in range(100)), strict=True)
+    times, wholes, others, gave_up = zip(*(_sixteen_containers(rng) for _ in range(100)), strict=True)
     result = {
         "benchmark": "decide",
         "nodes": nodes,
@@ -122,6 +139,8 @@ def command(nodes: int, calls: int) -> None:
         "milliseconds": large,
         "atATenth": small,
         "sixteenContainersWorstMs": round(max(times), 1),
+        "sixteenContainersSearchMs": round(max(wholes), 1),
+        "othersMeanwhileWorstMs": round(max(others), 1),
         "sixteenContainersUndecided": sum(gave_up),
         "scaling": round(large["p99"] / small["p99"], 2),
         "ratio": round(large["p99"] / large["baselineP99"], 2),

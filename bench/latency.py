@@ -15,7 +15,8 @@ from gpuslice.api import names
 from gpuslice.k8s import kube
 
 _PER_SECOND = 5
-_WARM_UP_SECONDS = 15  # until the waiting pods have been tried often enough to have their longest backoff
+# Until the waiting pods have their longest backoff. The stock scheduler does not try its own again.
+_WARM_UP_SECONDS = {"ours": 50, "baseline": 5}
 _PARTS = {"ours": ("extender", "scheduler"), "baseline": ("default-scheduler",)}
 
 
@@ -69,11 +70,10 @@ def _milliseconds(local: cluster.Cluster, waiting: int, count: int, *, plain: bo
 @click.command(help=__doc__)
 @click.option("--nodes", type=click.IntRange(min=1), default=1000)
 @click.option("--waiting", type=click.IntRange(min=0), default=500)
-@click.option("--pods", type=click.IntRange(min=2), default=200, help="That are measured in each round.")
+@click.option("--pods", type=click.IntRange(min=2), default=150, help="That are measured in each round.")
 @click.option("--rounds", type=click.IntRange(min=1), default=3)
 def command(nodes: int, waiting: int, pods: int, rounds: int) -> None:
     figures: dict[str, list[dict[str, float]]] = {name: [] for name in _PARTS}
-    early = _WARM_UP_SECONDS * _PER_SECOND
     with cluster.running(cluster.Options(node=False)) as local:
         scale.for_each(lambda number: local.api.create("/api/v1/nodes", scale.node(number)), range(nodes))
         hooks = local.api.get(names.WEBHOOK_CONFIGURATIONS[0])["webhooks"]
@@ -85,6 +85,7 @@ def command(nodes: int, waiting: int, pods: int, rounds: int) -> None:
             for part in _PARTS[name]:
                 local.start(part)
             time.sleep(3)  # for the extender to have read the nodes, and the API server the rules
+            early = _WARM_UP_SECONDS[name if waiting else "baseline"] * _PER_SECOND
             times = _milliseconds(local, waiting, early + pods, plain=name != "ours")
             found = {"p50": statistics.median(times[early:]), "p99": scale.percentile(times[early:], 99)}
             figures[name].append(found | {"warmUpMax": max(times[:early])})

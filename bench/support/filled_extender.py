@@ -35,7 +35,7 @@ class _Filled:
 
     def __init__(self, nodes: int, pods: int) -> None:
         policies = policy_set.PolicySet()
-        self.scheduler = _Scheduler(lambda: policies)
+        self.scheduler = _Scheduler(lambda: policies, defer_searches=True)
         self.preemptor = evictor.Preemptor(cast(kube.Client, None), self.scheduler, "bench")
         self._rng = random.Random(2)
         for number in range(nodes):

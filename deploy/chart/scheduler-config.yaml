@@ -11,7 +11,8 @@ clientConnection: {qps: 500, burst: 1000}
 # Sampling happens before the extender is asked, and could hide the only node that fits.
 percentageOfNodesToScore: 100
 podInitialBackoffSeconds: 1
-podMaxBackoffSeconds: 2
+# Any event has it try again each pod that an extender refused. While those back off, new pods go first.
+podMaxBackoffSeconds: 16
 profiles:
   {{- range $profile := ternary (list "gpuslice" "gpuslice-claims") (list "gpuslice") (not (empty (include "gpuslice.claims" .))) }}
   - schedulerName: {{ $profile }}

@@ -115,7 +115,8 @@ data:
     # Sampling happens before the extender is asked, and could hide the only node that fits.
     percentageOfNodesToScore: 100
     podInitialBackoffSeconds: 1
-    podMaxBackoffSeconds: 2
+    # Any event has it try again each pod that an extender refused. While those back off, new pods go first.
+    podMaxBackoffSeconds: 16
     profiles:
       - schedulerName: gpuslice
         plugins:
@@ -658,7 +659,7 @@ spec:
       labels:
         app.kubernetes.io/component: scheduler
         app.kubernetes.io/name: gpuslice
-      annotations: {"checksum/config":"57f85912f9d45ba6bf3327babc7c693a0c17608eccb7708879026e4e0ed68a9b"}
+      annotations: {"checksum/config":"d59a3f365888a51ccec5191705bfee8cf69777110870f8338283e8d95c9fd523"}
     spec:
       serviceAccountName: gpuslice-scheduler
       priorityClassName: "gpuslice"
@@ -856,6 +857,7 @@ webhooks:
       # An error here would refuse a pod without a GPU, so each field is checked before it is read.
       - name: asks-for-a-gpu
         expression: >-
+          has(object.metadata.labels) && 'gpuslice.io/gpu-pod' in object.metadata.labels ||
           ['initContainers', 'containers'].exists(group,
             group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
               has(container.resources) && has(container.resources.limits) &&
@@ -890,17 +892,10 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["gpuslice-system","kube-system","gpu-operator","nvidia-device-plugin"]}
-    matchConditions:
-      # Skips GPU pods that the first rule admitted. One whose GPU container was injected has no intent yet, and matches.
-      - name: not-admitted-by-the-first-rule
-        expression: >-
-          !(has(object.metadata.annotations) && 'gpuslice.io/intent' in object.metadata.annotations &&
-            ['initContainers', 'containers'].exists(group,
-              group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
-                has(container.resources) && has(container.resources.limits) &&
-                container.resources.limits.exists(name,
-                  (name.startsWith('gpuslice.io/') || name == 'init.gpuslice.io/slot') && name != 'gpuslice.io/driver' &&
-                  container.resources.limits[name] != '0'))))
+    # Skips GPU pods that the first rule admitted, at less cost than a condition. That rule takes any pod with this label.
+    objectSelector:
+      matchExpressions:
+        - {key: gpuslice.io/gpu-pod, operator: DoesNotExist}
   - name: debuggers.gpuslice.io
     failurePolicy: Ignore
     timeoutSeconds: 2

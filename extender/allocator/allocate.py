@@ -19,6 +19,13 @@ _WORTH_GROUPING = 200
 _MOST_CACHED = 1024
 
 
+_MOST_SEARCHED = 64
+
+# What full searches have found, by demand and node: the cards as they were, and an assignment or None.
+# It holds for every copy of the fleet, so one thread can search for another.
+Searches = dict[pod_requests.Demand, dict[str, tuple[tuple[node_arrays.CardState, ...], list[int] | None]]]
+
+
 class _Scores:
     """One demand's answers by row. Most nodes do not change between two pods of the same demand."""
 
@@ -40,8 +47,10 @@ class _Scores:
 
 
 class Placer:
-    def __init__(self, fleet: node_arrays.Fleet, forecast: forecasts.Forecast) -> None:
-        self._fleet = fleet
+    def __init__(
+        self, fleet: node_arrays.Fleet, forecast: forecasts.Forecast, searches: Searches | None = None
+    ) -> None:
+        self._fleet, self._searches = fleet, searches
         self._strategies: dict[records.Strategy, strategies.Strategy] = {
             "least-waste": least_waste.LeastWaste(fleet, forecast),
             "binpack": strategies.Binpack(),
@@ -126,6 +135,7 @@ class Placer:
         self, scores: _Scores, demand: pod_requests.Demand, rows: node_arrays.Indexes, *, quick: bool
     ) -> None:
         """Settles undecided nodes, as far as one pod's share of the time allows."""
+        self._recall(scores, demand, rows)
         cost = scores.cost[rows]
         undecided = rows[np.isnan(cost)].tolist()
         found = bool(np.isfinite(cost).any())
@@ -138,22 +148,47 @@ class Placer:
                     return
                 if np.isnan(scores.cost[row]) and scores.searched[row] < steps:
                     budget = backtracking.Budget(steps)
-                    found |= self._search_node(scores, demand, row, budget)
+                    found |= self._search_node(scores, demand, row, budget, remember=not quick)
                     spent += _SETUP_STEPS + steps - budget.steps
 
     def _search_node(
-        self, scores: _Scores, demand: pod_requests.Demand, row: int, budget: backtracking.Budget
+        self,
+        scores: _Scores,
+        demand: pod_requests.Demand,
+        row: int,
+        budget: backtracking.Budget,
+        *,
+        remember: bool,
     ) -> bool:
-        rows = np.array([row])
-        view = self._fleet.view(rows)
+        view = self._fleet.view(np.array([row]))
         scores.searched[row] = budget.steps
         try:
             cards = backtracking.search(view, demand, budget)
         except backtracking.OutOfSteps:
             return False
+        if remember and self._searches is not None:
+            if demand not in self._searches and len(self._searches) >= _MOST_SEARCHED:
+                self._searches.clear()
+            self._searches.setdefault(demand, {})[self._fleet.names[row]] = (
+                self._fleet.nodes[row].cards,
+                cards,
+            )
+        return self._settle(scores, demand, row, cards)
+
+    def _recall(self, scores: _Scores, demand: pod_requests.Demand, rows: node_arrays.Indexes) -> None:
+        known = self._searches.get(demand) if self._searches else None
+        for row in rows[np.isnan(scores.cost[rows])].tolist() if known else ():
+            found = known.get(self._fleet.names[row]) if known else None
+            if found and found[0] == self._fleet.nodes[row].cards:
+                self._settle(scores, demand, row, found[1])
+
+    def _settle(
+        self, scores: _Scores, demand: pod_requests.Demand, row: int, cards: list[int] | None
+    ) -> bool:
         if cards is None:
             scores.cost[row] = greedy.NO_FIT
             return False
+        view = self._fleet.view(rows := np.array([row]))
         fit = greedy.fit(view, demand, self._strategies[demand.strategy], np.array(cards)[:, None])
         scores.enter(rows, fit, self._fleet.version)
         return True

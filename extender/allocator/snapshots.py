@@ -53,6 +53,7 @@ class Snapshot:
         self.ledger = ledgers.Ledger(policies)
         self.forecast = forecasts.Forecast()
         self.kept: kept_room.Kept | None = None
+        self.searches: allocate.Searches | None = None  # set it before the first question, or never
         self._accounts: queues.Accounts | None = None
 
     @property
@@ -75,7 +76,7 @@ class Snapshot:
         fixed = policies or self.policies()
         fork = Snapshot(lambda: fixed)
         fork.ledger = self.ledger.fork(fork.policies, nodes)
-        fork.kept = self.kept
+        fork.kept, fork.searches = self.kept, self.searches
         if nodes is None:
             fork.forecast = self.forecast.copy()
         return fork
@@ -254,7 +255,7 @@ class Snapshot:
 
     @functools.cached_property
     def _placer(self) -> allocate.Placer:
-        return allocate.Placer(self.ledger.fleet(), self.forecast)
+        return allocate.Placer(self.ledger.fleet(), self.forecast, self.searches)
 
     @functools.cached_property
     def _scratch(self) -> tuple[node_arrays.Fleet, allocate.Placer]:

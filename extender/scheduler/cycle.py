@@ -19,6 +19,7 @@ from extender.preemption import defragmenting, disruption_budgets, eligibility, 
 from extender.scheduler import (
     assumed,
     coscheduling,
+    long_searches,
     node_choice,
     pod_groups,
     post_filter,
@@ -40,8 +41,7 @@ HOLD_SECONDS, PRE_BIND_SECONDS = assumed.HOLD_SECONDS, assumed.PRE_BIND_SECONDS
 TURN_SECONDS = scheduling_queue.TURN_SECONDS
 # The API server gives up on a request after 60 s. Until then an unanswered Binding may still take effect.
 DOUBT_SECONDS = 70.0
-# A pod whose search gave up gets only short ones for this long, since other pods wait while it is searched.
-SEARCH_PAUSE_SECONDS = 300.0
+SEARCH_PAUSE_SECONDS = long_searches.PAUSE_SECONDS
 TOP_SCORE = 10
 MOST_LEARNED = scheduling_queue.MOST_REMEMBERED
 KUBE_SCHEDULER = "kube_scheduler"  # the code of a pod that it refuses before filter is asked
@@ -50,10 +50,13 @@ KUBE_SCHEDULER = "kube_scheduler"  # the code of a pod that it refuses before fi
 class Scheduler:
     """Methods that take a `request` use it in place of resolving the pod's policy again.
 
-    `epoch` is the time, in seconds since 1970, at which `now` was 0.
+    `epoch` is the time, in seconds since 1970, at which `now` was 0. With `defer_searches`, some thread
+    must keep calling `search`.
     """
 
-    def __init__(self, policies: Callable[[], policy_set.PolicySet], epoch: float = 0) -> None:
+    def __init__(
+        self, policies: Callable[[], policy_set.PolicySet], epoch: float = 0, *, defer_searches: bool = False
+    ) -> None:
         self._lock, self._epoch = threading.RLock(), epoch
         self._cache = cache = assumed.Cache(policies)
         self._live, self._ledger, self._reservations = cache.live, cache.ledger, cache.reservations
@@ -63,7 +66,7 @@ class Scheduler:
         self._held, self._resizes = replacements.Held(cache), resizes.Resizes(cache)
         # Unbound pods that the forecast has counted. No watch event ends one that was gone before its filter.
         self._learned = cachetools.FIFOCache[str, bool](MOST_LEARNED)
-        self._gave_up = cachetools.FIFOCache[str, float](MOST_LEARNED)  # by UID, when a search last did
+        self._searches = long_searches.LongSearches(cache.live, deferred=defer_searches)
         # The first release's names for these. gpuslice's own code uses the methods below.
         self.lock, self.planner, self.ledger = self._lock, self._live, self._ledger
 
@@ -180,7 +183,9 @@ class Scheduler:
                 verdict, code = Verdict([], dict.fromkeys(nodes, str(error))), error.code
             # 5. A pod that was refused waits until there is room.
             if not verdict.nodes:
-                self._queue.add(pod, code, nodes, now, waited)
+                history = self._queue.add(pod, code, nodes, now, waited).history
+                if uid in self._searches.due:  # it may fit as things are, so nobody is evicted for it yet
+                    history.plan_after = now + TURN_SECONDS
             return verdict
 
     def explain(
@@ -245,6 +250,7 @@ class Scheduler:
                 min(self._ledger.priorities, default=pod.spec.priority) < pod.spec.priority
                 and pod.spec.preemption_policy != "Never"
                 and uid in self._queue.waiting
+                and uid not in self._searches.due
                 and not (self._live.policies().queues or self._groups.together(uid))  # see `make_room`
                 and (not self._cache.counts_as_nominated(uid) or self._ledger.is_sound(uid))
             )
@@ -411,6 +417,22 @@ class Scheduler:
             else:
                 self._reservations.end(uid, Kind.ASSUMED)
 
+    def search(self, now: float) -> bool:
+        """Runs one deferred search, without the lock. False if there was none."""
+        with self._lock:
+            if not (uid := next(iter(self._searches.due), "")):
+                return False
+            run, decided = self._searches.begin(uid, self._cache.snapshot_for(uid)), False
+        try:
+            decided = run()
+        finally:
+            with self._lock:
+                self._searches.end(uid, now, decided=decided)
+                if waiting := self._queue.waiting.get(uid):
+                    waiting.tried_under, waiting.history.plan_after = None, now
+                    self._queue.to_wake[uid] = waiting.pod
+        return True
+
     def recount(self) -> None:
         """Counts the nodes that have changed, so that the next filter need not."""
         with self._lock:
@@ -539,7 +561,7 @@ class Scheduler:
             set() if queue.is_plain or not request.demand.parts else self._lacking_host(snapshot, request)
         )
         open_nodes = [node for node in nodes if node not in promised] if promised else nodes
-        quick = now < self._gave_up.get(uid, -math.inf) + SEARCH_PAUSE_SECONDS
+        quick = self._searches.only_short(uid, now)
         # Nothing is reserved while kube-scheduler picks among nodes, which could cost the turn.
         pick = bool(waited and (queue.waiting or queue.turns))
         verdict, code = node_choice.choose(snapshot, request, open_nodes, quick=quick, pick=pick)
@@ -550,8 +572,8 @@ class Scheduler:
             )
             open_nodes = [node for node in nodes if node not in promised]
             verdict, code = node_choice.choose(snapshot, request, open_nodes, quick=quick, pick=True)
-        if code == reasons.Reason.TOO_COMPLEX.code and not quick:
-            self._gave_up[uid] = now
+        if code == reasons.Reason.TOO_COMPLEX.code:
+            self._searches.note_undecided(request, open_nodes, now)
         if verdict.nodes:
             self._cache.assume(snapshot, request, verdict.nodes, now)
         elif kept := promised.intersection(nodes):
@@ -640,5 +662,5 @@ class Scheduler:
         """The pod is bound or gone."""
         self._reservations.forget(uid)
         self._queue.forget(uid)
-        for known in (self._learned, self._gave_up):
-            known.pop(uid, None)
+        self._learned.pop(uid, None)
+        self._searches.forget(uid)

@@ -7,6 +7,8 @@ from extender.allocator import snapshots
 from extender.framework import pod_requests
 from gpuslice.api import objects, reasons
 
+_TEXTS = {reason: reason.value for reason in reasons.Reason}  # for thousands of nodes, `value` is slow
+
 
 class Verdict(NamedTuple):
     nodes: list[str]
@@ -31,11 +33,11 @@ def choose(
     demand, tainted = request.demand, snapshot.ledger.discouraged
     has_preferences = _has_preferences(request.pod) or bool(tainted and not tainted.isdisjoint(nodes))
     has_preferences &= not pick
-    if not (has_preferences or quick) and (node := snapshot.best_if_offered(demand, nodes)):
+    if not has_preferences and (node := snapshot.best_if_offered(demand, nodes)):
         return Verdict([node], {}), ""
     evaluation = snapshot.evaluate(demand, nodes, quick=quick)
     if (best := evaluation.best()) is None:
-        refused = {node: reason.value for node, reason in evaluation.explain().items()}
+        refused = {node: _TEXTS[reason] for node, reason in evaluation.explain().items()}
         nearest = reasons.nearest(refused.values())
         return Verdict([], refused), nearest.code if nearest else "other"
     if has_preferences or not (demand.parts or evaluation.all_have_cards()):

@@ -17,7 +17,8 @@ from policies.api import policy_set
 Kind = assumed.Kind
 WaitingPod = unschedulable.WaitingPod
 
-TURN_SECONDS = 10.0  # for which freed room is kept for the waiting pod whose turn it is
+# For which freed room is kept for the waiting pod whose turn it is. It outlasts kube-scheduler's backoff.
+TURN_SECONDS = 20.0
 MOST_REMEMBERED = 20_000
 _MISSED_TURN_SECONDS = 60.0
 

@@ -57,7 +57,9 @@ class Service:
         self._barrier = cache_sync.Barrier(api, objects.Metadata(own_pod, namespace)) if own_pod else None
         self._started = datetime.datetime.now(datetime.UTC)
         self._policies = policies = policy_informer.follow(api, namespace, event_source=SOURCE)
-        self.scheduler = scheduler = cycle.Scheduler(lambda: policies.cached, time.time() - time.monotonic())
+        self.scheduler = scheduler = cycle.Scheduler(
+            lambda: policies.cached, time.time() - time.monotonic(), defer_searches=True
+        )
 
         def in_force() -> policy_set.PolicySet:
             return policies.cached
@@ -114,6 +116,7 @@ class Service:
             scale_up.Controller(
                 api, scheduler, groups, placeholder_image, is_active, self.claim_obstacle
             ).start(self._stopped)
+        loops.Loop("searching", self._search, self._stopped, every=_TICK_SECONDS).start()
         loops.Loop("housekeeping", self._keep_house, self._stopped, every=_TICK_SECONDS).start()
 
     def stop(self) -> None:
@@ -283,6 +286,10 @@ class Service:
         """A pod's demand is learned under its policy. An endless wait would look like a dead watch."""
         if not self._policies.synced.wait(_POLICY_WAIT_SECONDS):
             raise errors.UserError("the policies have not been read yet")
+
+    def _search(self) -> None:
+        while self.scheduler.search(time.monotonic()) and not self._stopped.is_set():
+            pass
 
     def _keep_house(self) -> None:
         now = time.monotonic()

@@ -117,7 +117,8 @@ def _add_plain_route(app: flask.Flask, path: str, kind: type[T], answer: Callabl
 
 
 def _verdict(nodes: list[str], refused: dict[str, str]) -> dict[str, object]:
-    failed = {node: f"gpuslice: {why}" for node, why in refused.items()}
+    texts = {why: f"gpuslice: {why}" for why in set(refused.values())}
+    failed = {node: texts[why] for node, why in refused.items()}
     return {"NodeNames": nodes, "FailedAndUnresolvableNodes": failed}
 
 

@@ -84,6 +84,7 @@ CLIQUE = "nvidia.com/gpu.clique"  # a label, equal on nodes that NVLink joins
 # What other tools put on a pod, and gpuslice reads
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"  # an annotation
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"  # likewise
+GPU_POD = PREFIX + "gpu-pod"  # a label, by which the second webhook rule skips what the first has admitted
 KUEUE_ADMITTED = "kueue.x-k8s.io/podset"  # a label
 
 # Pod labels for autoscaling

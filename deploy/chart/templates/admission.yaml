@@ -26,6 +26,7 @@ webhooks:
       # An error here would refuse a pod without a GPU, so each field is checked before it is read.
       - name: asks-for-a-gpu
         expression: >-
+          has(object.metadata.labels) && 'gpuslice.io/gpu-pod' in object.metadata.labels ||
           ['initContainers', 'containers'].exists(group,
             group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
               has(container.resources) && has(container.resources.limits) &&
@@ -62,21 +63,10 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ prepend .Values.webhook.skipNamespaces .Release.Namespace | toJson }}}
-    matchConditions:
-      # Skips GPU pods that the first rule admitted. One whose GPU container was injected has no intent yet, and matches.
-      - name: not-admitted-by-the-first-rule
-        expression: >-
-          {{- if include "gpuslice.claims" . }}{{/* The first rule did not see it, so it would not be called again. */}}
-          has(object.spec.resourceClaims) ||
-          {{- end }}
-          !(has(object.metadata.annotations) && 'gpuslice.io/intent' in object.metadata.annotations &&
-            ['initContainers', 'containers'].exists(group,
-              group in object.spec && object.spec[group] != null && object.spec[group].exists(container,
-                has(container.resources) && has(container.resources.limits) &&
-                container.resources.limits.exists(name,
-                  (name.startsWith('gpuslice.io/') || name == 'init.gpuslice.io/slot') && name != 'gpuslice.io/driver' &&
-                  container.resources.limits[name] != '0'))))
-
+    # Skips GPU pods that the first rule admitted, at less cost than a condition. That rule takes any pod with this label.
+    objectSelector:
+      matchExpressions:
+        - {key: gpuslice.io/gpu-pod, operator: DoesNotExist}
   - name: debuggers.gpuslice.io
     failurePolicy: Ignore
     timeoutSeconds: 2
