@@ -17,7 +17,7 @@ import msgspec
 
 from bench.support import idle, scale, tenants
 from deploy.local.sandbox import ports
-from extender.scheduler import cycle
+from extender.scheduler import cycle, long_searches
 from gpuslice.api import names, objects, reasons, records
 from policies.api import policy_set
 
@@ -111,6 +111,7 @@ def _sixteen_containers(rng: random.Random) -> tuple[float, float, float, bool]:
         verdict = scheduler.filter(subject, [scale.node_name(node)], 0)
         return (time.perf_counter() - began) * 1000, verdict
 
+    filtered(other, 1)
     began, meanwhile = time.perf_counter(), [0.0]
     first, _ = filtered(pod, 0)
     searching = threading.Thread(target=scheduler.search, args=(0,))
@@ -131,6 +132,7 @@ def command(nodes: int, calls: int) -> None:
     gc.freeze()  # a collection in this client would count for whichever server it was waiting on
     large, small = _measure(nodes, calls), _measure(nodes // 10, calls)
     rng = random.Random(4)
+    sys.setswitchinterval(long_searches.SWITCH_SECONDS)
     times, wholes, others, gave_up = zip(*(_sixteen_containers(rng) for _ in range(100)), strict=True)
     result = {
         "benchmark": "decide",

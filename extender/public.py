@@ -1,6 +1,7 @@
 """What the command line uses of the extender. It imports no other module of this package."""
 
 import pathlib
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from wsgiref.types import WSGIApplication
@@ -9,7 +10,7 @@ from extender.allocator import messages, queues, snapshots
 from extender.cache import reservations
 from extender.framework import node_arrays, node_info, pod_info, pod_requests
 from extender.preemption import disruption_budgets
-from extender.scheduler import cycle, pod_groups, standings
+from extender.scheduler import cycle, long_searches, pod_groups, standings
 from extender.serve import related_objects
 from gpuslice.api import gangs, node_groups, objects
 from gpuslice.k8s import kube
@@ -104,4 +105,5 @@ def serve(
         )
         return routes.create_app(service)
 
+    sys.setswitchinterval(long_searches.SWITCH_SECONDS)
     wsgi.serve(build, listen, waiting=gangs.MOST_MEMBERS)

@@ -12,6 +12,8 @@ from gpuslice.api import reasons
 
 # A pod whose search gave up gets only short ones for this long.
 PAUSE_SECONDS = 300.0
+# For `sys.setswitchinterval`. Beside a search, a filter waits this long at each of its many array operations.
+SWITCH_SECONDS = 0.001
 
 
 class LongSearches:

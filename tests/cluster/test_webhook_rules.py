@@ -58,6 +58,13 @@ def test_a_plain_pod_has_the_cards_hidden(control_plane, pod):
     assert names.INTENT not in admitted["metadata"].get("annotations", {})
 
 
+def test_the_label_of_a_gpu_pod_does_not_get_a_plain_one_past_the_webhook(control_plane):
+    assert create(control_plane, GPU_PODS["app container"])["metadata"]["labels"] == {names.GPU_POD: "true"}
+    admitted = create(control_plane, helpers.pod(helpers.container(), labels={names.GPU_POD: "no"}))
+    assert admitted["spec"]["containers"][0]["env"] == [helpers.VOID]
+    assert "labels" not in admitted["metadata"]
+
+
 def test_our_own_plain_pods_are_left_alone(control_plane):
     assert "env" not in create(control_plane, PLAIN_PODS["zeros"], names.NAMESPACE)["spec"]["containers"][0]
 

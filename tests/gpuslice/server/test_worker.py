@@ -6,6 +6,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -35,6 +36,10 @@ def app(environ, start):
     start("200 OK", [("Content-Length", str(len(body)))])
     return [body]
 
+def plain(body, query):
+    return None if body == b"declined" else b"plain " + body[:9] + query.encode() * (1 // len(body))
+
+app.extensions = {worker.PLAIN_HANDLERS: {"/plain": plain}}
 tls = rotation.Rotation(pathlib.Path(sys.argv[2])).gunicorn_settings()
 wsgi.serve(lambda: app, addresses.parse(sys.argv[1]), worker_connections=200, **tls)
 """
@@ -141,6 +146,37 @@ def test_requests_of_any_size_follow_each_other_on_one_connection(patient, size)
             client.request("POST", "/", body)
             expected = body if isinstance(body, bytes) else b"b" * size + b"c"
             assert client.getresponse().read() == expected
+
+
+def test_plain_requests_and_others_follow_each_other_on_one_connection(patient):
+    cases = [
+        ("/plain?a=b", b"x", b"plain xa=b"),
+        ("/plain", b"y" * 70_000, b"plain yyyyyyyyy"),
+        ("/plain", b"declined", b"declined"),
+        ("/plain", b"xy", b"plain xy"),
+        ("/", b"other", b"other"),
+        ("/plain", b"xy", b"plain xy"),
+        ("/plain", iter([b"chunked"]), b"chunked"),
+        ("/plain", b"z" * 2**21, b"z" * 2**21),
+    ]
+    with patient.client() as client:
+        for path, body, expected in cases:
+            client.request("POST", path, body)
+            assert client.getresponse().read() == expected
+        client.request("POST", "/plain", b"")
+        assert client.getresponse().status == 500
+
+
+def test_a_request_that_stalls_after_a_plain_one_is_still_answered(patient):
+    with patient.client() as client:
+        client.request("POST", "/plain", b"xy")
+        client.getresponse().read()
+        client.putrequest("POST", "/plain")
+        client.putheader("Content-Length", "4")
+        client.endheaders(b"ab")
+        time.sleep(0.8)  # longer than a thread stays with the connection
+        client.send(b"cd")
+        assert client.getresponse().read() == b"plain abcd"
 
 
 def test_no_answer_waits_for_a_delayed_acknowledgement(patient):
