@@ -16,6 +16,7 @@ _SETTLE_SECONDS = 3  # for the kubelet to clear up after the last round
 
 def _seconds(local: cluster.Cluster, count: int, limits: dict[str, str]) -> float:
     spec = {"containers": [{"name": "main", "image": images.NAME, "resources": {"limits": limits}}]}
+    spec["tolerations"] = [{"operator": "Exists", "effect": "NoSchedule"}]  # some kinds of node are tainted
     began = time.monotonic()
     scale.for_each(
         lambda n: local.api.create(scale.PODS, {"metadata": {"name": f"p{n}"}, "spec": spec}), range(count)

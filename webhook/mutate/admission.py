@@ -87,8 +87,11 @@ def decide(
         annotations[names.REPLACED_SCHEDULER] = pod.spec.scheduler_name
     _check_size(request, pod.annotations | annotations)
     flags, of_servers = model_servers.fit(request, policy, largest_card)
+    # A pod with claims may have come by the second webhook rule, which must see it again after an injection.
+    label = {names.GPU_POD: "true" if request.intent and not pod.spec.resource_claims else None}
     patch = [
         *patches.annotations(pod, annotations),
+        *patches.labels(pod, label),
         *(patches.scheduler(pod, scheduler) if scheduler else ()),
         *(
             operation

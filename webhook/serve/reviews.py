@@ -151,10 +151,7 @@ class Mutator:
             missing |= {names.BLOCKS_SCALE_DOWN: ",".join(missing)} if missing else {}
             decision.patch.extend(patches.fields("/metadata/annotations", {}, missing))
         decision.warnings.extend(miscounts.warnings(pod, decision, self.policies.settings))
-        # A pod with our claims came by the second rule, which must see it again if a container is injected.
-        mark = {names.GPU_POD: "true" if decision.intent and not claimed.patch else None}
-        marking = list(patches.labels(pod, mark)) if pod.metadata else []
-        return _allowed([*marking, *decision.patch], self._warnings(decision))
+        return _allowed(decision.patch, self._warnings(decision))
 
     def _with_claims(
         self, pod: pods.Pod, body: Callable[[], dict[str, Any]], namespace: str, *, patient: bool

@@ -23,7 +23,10 @@ def world(monkeypatch):
 
 def hard(*gib, **options):
     return builders.pod(
-        name="hard", containers={f"c{n}": [ask(size * GI)] for n, size in enumerate(gib)}, **options
+        name="hard",
+        strategy="binpack",
+        containers={f"c{n}": [ask(size * GI)] for n, size in enumerate(gib)},
+        **options,
     )
 
 

@@ -95,7 +95,7 @@ def test_a_holder_is_owned_pinned_and_has_no_card_itself():
         "sample", "target-uid", "first", {"app": "lab"}
     )
     assert (metadata["labels"], metadata["ownerReferences"][0]["uid"]) == (
-        {names.HOLDER: "target-uid"},
+        {names.HOLDER: "target-uid", names.GPU_POD: "true"},
         "target-uid",
     )
     assert '"values": ["node-1"]' in json.dumps(spec["affinity"])

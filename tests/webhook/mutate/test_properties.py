@@ -97,6 +97,7 @@ def test_nothing_else_is_touched(pod):
     def not_ours(subject):
         subject = copy.deepcopy(subject)
         subject["metadata"].pop("annotations", None)
+        subject["metadata"].setdefault("labels", {}).pop(names.GPU_POD, None)
         subject["spec"].pop("schedulerName", None)
         subject["spec"]["tolerations"] = [
             toleration
