@@ -24,10 +24,15 @@ SECOND_LANE = (
     "test_attach",
     "test_bad_days",
     "test_churn",
+    "test_claims",
+    "test_force_delete",
+    "test_ipv6",
     "test_leftover_pods",
     "test_manifests",
     "test_migration",
     "test_nodes",
+    "test_page",
+    "test_upkeep",
 )
 WITHOUT_KUBELET = ("test_gangs", "test_waiting_binds", "test_webhook_rules")
 _LANES = dict.fromkeys(SECOND_LANE, "second") | dict.fromkeys(WITHOUT_KUBELET, "third")

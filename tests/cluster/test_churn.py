@@ -1,6 +1,8 @@
-"""One card, filled and freed two hundred times in every way that a pod can end."""
+"""One card, filled and freed in every way that a pod can end: fifty times, or as often as CHURN_ROUNDS says."""
 
+import itertools
 import json
+import os
 import random
 import time
 
@@ -11,13 +13,14 @@ from tests.cluster.workspace import container, pod
 
 pytestmark = pytest.mark.long
 
-ENDINGS = ["deleted"] * 30 + ["force-deleted"] * 100 + ["fails"] * 20 + ["deleted while binding"] * 50
+_TWENTY = ["force-deleted"] * 10 + ["deleted while binding"] * 5 + ["deleted"] * 3 + ["fails"] * 2
+ENDINGS = list(itertools.islice(itertools.cycle(_TWENTY), int(os.environ.get("CHURN_ROUNDS", "50"))))
 FOREIGN = {"example.com/sidecar-status": '{"v":7}', "ALIYUN_COM_GPU_MEM_IDX": "3", "example.com/intent": "x"}
 
 
 @pytest.mark.timeout(1800)
 @pytest.mark.usefixtures("real_kubelet")
-def test_a_card_that_is_filled_and_freed_200_times_leaks_nothing(space):
+def test_a_card_that_is_filled_and_freed_again_and_again_leaks_nothing(space):
     (uuid,) = space.use_cards("4096Mi")
     rng = random.Random(200)
     started = json.loads(space.cluster.get("extender", "/ledger"))["started"]

@@ -68,6 +68,7 @@ def not_ours(pod):
     pod["metadata"]["annotations"] = {
         k: v for k, v in pod["metadata"]["annotations"].items() if not k.startswith(ours)
     }
+    pod["metadata"].setdefault("labels", {}).pop(names.GPU_POD, None)
     for key in ("schedulerName", "nodeName", "affinity", "tolerations"):
         pod["spec"].pop(key, None)
     for member in containers_of(pod):
