@@ -1,4 +1,4 @@
-"""One card, filled and freed in every way that a pod can end: fifty times, or as often as CHURN_ROUNDS says."""
+"""One card, filled and freed in every way that a pod can end: fifty times, or CHURN_ROUNDS times."""
 
 import itertools
 import json
