@@ -17,8 +17,6 @@ _SETUP_STEPS = 250
 _CACHE_BYTES = 96 * 2**20
 _WORTH_GROUPING = 200
 _MOST_CACHED = 1024
-
-
 _MOST_SEARCHED = 64
 
 # What full searches have found, by demand and node: the cards as they were, and an assignment or None.
@@ -176,9 +174,10 @@ class Placer:
         return self._settle(scores, demand, row, cards)
 
     def _recall(self, scores: _Scores, demand: pod_requests.Demand, rows: node_arrays.Indexes) -> None:
-        known = self._searches.get(demand) if self._searches else None
-        for row in rows[np.isnan(scores.cost[rows])].tolist() if known else ():
-            found = known.get(self._fleet.names[row]) if known else None
+        if not (self._searches and (known := self._searches.get(demand))):
+            return
+        for row in rows[np.isnan(scores.cost[rows])].tolist():
+            found = known.get(self._fleet.names[row])
             if found and found[0] == self._fleet.nodes[row].cards:
                 self._settle(scores, demand, row, found[1])
 

@@ -42,6 +42,27 @@ class Cache:
         found = snapshot.allocation(request, nodes[0]) if len(nodes) == 1 else None
         return self.reserve(request, found, now + _seconds_until_bind(request.pod))
 
+    def assume_again(
+        self,
+        snapshot: snapshots.Snapshot,
+        request: pod_requests.Request,
+        earlier: reservations.Reservation,
+        nodes: Sequence[str],
+        now: float,
+    ) -> str | None:
+        """Takes the same cards if they still have room, and gives their node. Raises `Unplaceable`."""
+        choice, claim, uid = earlier.choice, earlier.claim, request.pod.metadata.uid
+        if not (choice and claim and choice.node in nodes):
+            return None
+        if earlier.basis != self._basis(choice.node, request.policies):
+            return None
+        snapshot.check_quota(claim, request)
+        self.reserve(request, (choice, claim), now + _seconds_until_bind(request.pod))
+        if self.ledger.is_sound(uid):
+            return choice.node
+        self.reservations.end(uid, Kind.ASSUMED)
+        return None
+
     def reserve(
         self,
         request: pod_requests.Request,

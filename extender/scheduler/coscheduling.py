@@ -15,7 +15,7 @@ from gpuslice.text import spelling
 
 Kind = assumed.Kind
 
-WAIT_SECONDS = 20.0  # well within the httpTimeout of kube-scheduler's calls
+WAIT_SECONDS = 25.0  # well over kube-scheduler's backoff, and well within the httpTimeout of its calls
 UNDO_SECONDS = 60.0  # for which a gang may be bound in part
 INCOMPLETE, NO_ROOM, BINDING = "gang_incomplete", "gang_no_room", "gang_binding"
 _LONGEST_BACKOFF = 60.0

@@ -144,6 +144,7 @@ class Scheduler:
     def remove_node(self, node: objects.Object) -> None:
         with self._lock:
             self._ledger.remove_node(node)
+            self._searches.forget_node(node.metadata.name)
 
     # What kube-scheduler asks
 
@@ -171,6 +172,7 @@ class Scheduler:
             if group := self._groups.together(uid):
                 return self._filter_member(pod, group, nodes, now)
             # 2. Undo the pod's last cycle.
+            earlier = self._reservations.get(uid, Kind.ASSUMED)
             self._reservations.end(uid, Kind.ASSUMED)
             waited = self._queue.take(uid)
             self._held.hand_over(pod)
@@ -178,13 +180,14 @@ class Scheduler:
             self._queue.serve(now, pod, waited)
             try:
                 # 4. Choose the node, and reserve cards there until bind.
-                verdict, code = self._assume_best(self._live.resolve(pod, request), nodes, now, waited)
+                request = self._live.resolve(pod, request)
+                verdict, code = self._assume_best(request, nodes, now, waited, earlier)
             except pod_requests.Unplaceable as error:
                 verdict, code = Verdict([], dict.fromkeys(nodes, str(error))), error.code
             # 5. A pod that was refused waits until there is room.
             if not verdict.nodes:
                 history = self._queue.add(pod, code, nodes, now, waited).history
-                if uid in self._searches.due:  # it may fit as things are, so nobody is evicted for it yet
+                if self._searches.awaits_first(uid):  # it may fit as things are, so nobody is evicted yet
                     history.plan_after = now + TURN_SECONDS
             return verdict
 
@@ -250,7 +253,7 @@ class Scheduler:
                 min(self._ledger.priorities, default=pod.spec.priority) < pod.spec.priority
                 and pod.spec.preemption_policy != "Never"
                 and uid in self._queue.waiting
-                and uid not in self._searches.due
+                and not self._searches.awaits_first(uid)
                 and not (self._live.policies().queues or self._groups.together(uid))  # see `make_room`
                 and (not self._cache.counts_as_nominated(uid) or self._ledger.is_sound(uid))
             )
@@ -427,10 +430,13 @@ class Scheduler:
             decided = run()
         finally:
             with self._lock:
+                is_first = self._searches.awaits_first(uid)
                 self._searches.end(uid, now, decided=decided)
                 if waiting := self._queue.waiting.get(uid):
-                    waiting.tried_under, waiting.history.plan_after = None, now
-                    self._queue.to_wake[uid] = waiting.pod
+                    waiting.tried_under = None
+                    if is_first:  # even if it does not fit, since it may now preempt, or be told the reason
+                        waiting.history.plan_after, self._queue.to_wake[uid] = now, waiting.pod
+                    self._queue.serve(now)
         return True
 
     def recount(self) -> None:
@@ -551,6 +557,7 @@ class Scheduler:
         nodes: Sequence[str],
         now: float,
         waited: unschedulable.WaitingPod | None,
+        earlier: reservations.Reservation | None,
     ) -> tuple[Verdict, str]:
         """A refusal comes with its code. Raises `Unplaceable`."""
         uid, queue = request.pod.metadata.uid, self._queue
@@ -573,6 +580,8 @@ class Scheduler:
             open_nodes = [node for node in nodes if node not in promised]
             verdict, code = node_choice.choose(snapshot, request, open_nodes, quick=quick, pick=True)
         if code == reasons.Reason.TOO_COMPLEX.code:
+            if earlier and (node := self._cache.assume_again(snapshot, request, earlier, open_nodes, now)):
+                return Verdict([node], {}), ""
             self._searches.note_undecided(request, open_nodes, now)
         if verdict.nodes:
             self._cache.assume(snapshot, request, verdict.nodes, now)

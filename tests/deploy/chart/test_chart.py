@@ -10,6 +10,7 @@ from cli.checks import control_plane
 from deploy import manifests
 from deploy.local import messages
 from deploy.local.components import charts
+from extender.scheduler import coscheduling, scheduling_queue
 from gpuslice.api import names
 from policies.api import schema
 from policies.codec import loader
@@ -32,6 +33,13 @@ def pod_of(objects, part):
 def test_a_typo_in_the_values_is_refused(render, option, named):
     with pytest.raises(messages.ClusterError, match=f"(?s)specifications of the schema.*{named}"):
         render(f"--set={option}")
+
+
+def test_room_is_kept_for_longer_than_a_pod_backs_off_and_no_bind_waits_until_it_times_out(render):
+    config = yaml.safe_load(render()["ConfigMap", "gpuslice-scheduler"]["data"]["config.yaml"])
+    timeout = int(config["extenders"][0]["httpTimeout"].removesuffix("s"))
+    waits = scheduling_queue.TURN_SECONDS, coscheduling.WAIT_SECONDS
+    assert config["podMaxBackoffSeconds"] + 2 < min(waits) <= max(waits) < timeout - 5
 
 
 def test_the_chart_and_doctor_have_one_floor_and_the_chart_says_why(render):

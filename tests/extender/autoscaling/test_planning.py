@@ -90,6 +90,25 @@ def test_one_placeholder_is_kept_and_a_pod_that_no_daemon_set_owns_repels_it():
     assert {request.path.rpartition("/")[2] for request in api.sent("patch")} == {"app"}
 
 
+@pytest.mark.parametrize(("obstacle", "placeholders_made"), [(None, 1), ("its claim is missing", 0)])
+def test_no_node_is_asked_for_a_pod_that_its_claim_holds_up(obstacle, placeholders_made):
+    api, body = (
+        fake_api.Server(),
+        waiting(
+            ask(GI),
+            spec={
+                "schedulerName": names.CLAIMS_SCHEDULER,
+                "resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}],
+            },
+        ),
+    )
+    api.put("/api/v1/pods", body)
+    scale_up.Controller(
+        api.client, World().scheduler, [T4], "image", claim_obstacle=lambda _: obstacle
+    ).step()
+    assert len(api.sent("create", PLACEHOLDERS)) == placeholders_made
+
+
 @pytest.mark.parametrize(
     ("field", "value"), [("memory", "24"), ("memory", "lots"), ("cards", 0), ("gpus", 1)]
 )

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from extender.serve import evictor, routes
+from gpuslice.server import worker
 from tests.builders import GI, ask, node, pod
 from tests.extender.helpers import World
 
@@ -43,3 +44,15 @@ def test_a_malformed_body_gets_a_clear_error(route, body):
     answer = client()[0].post(route, data=body)
     assert answer.status_code == 400
     assert "not what a kube-scheduler" in answer.json["Error"]
+
+
+def test_the_plain_handlers_answer_as_the_routes_do_and_leave_a_malformed_body_to_them():
+    http, _ = client()
+    plain = http.application.extensions[worker.PLAIN_HANDLERS]
+    for mib, query in ((GI, ""), (5 * GI, ""), (5 * GI, "detail=true")):
+        body = candidates(pod(ask(mib)))
+        assert (
+            plain["/filter"](msgspec.json.encode(body), query)
+            == http.post(f"/filter?{query}", json=body).data
+        )
+    assert [plain[path](b'{"Pod":7}', "") for path in ("/filter", "/bind")] == [None, None]
