@@ -1,4 +1,4 @@
-"""The baselines: a Flask extender and a Flask webhook that decide nothing, served as ours are."""
+"""The baselines: a Flask extender and a Flask webhook that decide nothing, on our server, as Flask routes."""
 
 import pathlib
 import random

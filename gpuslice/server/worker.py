@@ -33,7 +33,8 @@ _PLAIN = re.compile(rb"POST (/[\w-]+)\??([\w=&]*) HTTP/1\.1\r\n")
 _NOT_PLAIN = re.compile(rb"\r\n(?:transfer-encoding|connection|expect):", re.IGNORECASE)
 _MOST_PLAIN = 2**20
 _LINGER_SECONDS = 0.3  # for which a thread waits for its connection's next plain request
-_ANSWER = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
+_ANSWER = b"HTTP/1.1 %b\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
+_FAILED = b"500 Internal Server Error", b'{"Error":"an internal error; the server\'s log has the details"}'
 
 # The key, in a Flask app's `extensions`, of the handlers by path.
 PLAIN_HANDLERS = "plain_handlers"
@@ -83,9 +84,6 @@ class Worker(gthread.ThreadWorker):  # type: ignore[misc]
             return self._serve_plain(conn) or super().handle(conn)
         except OSError:
             return False
-        except Exception as error:
-            self.handle_error(None, conn.sock, conn.client, error)
-            return False
         finally:
             step_aside()
 
@@ -117,14 +115,22 @@ class Worker(gthread.ThreadWorker):  # type: ignore[misc]
         if not (handlers := getattr(self.wsgi, "extensions", {}).get(PLAIN_HANDLERS)):
             return False
         data, served = conn.parser.unreader.take_buffered(), False
-        while self.alive and (found := _plain(data)) and found[0] in handlers:
+        # With too many connections gunicorn answers, since it then closes them.
+        while self.alive and self.nr_conns <= self.max_keepalived:
+            if not (found := _plain(data)) or found[0] not in handlers:
+                break
             if served:
                 _queued_at[conn] = time.monotonic()
                 self._take_turn(conn)
-            if (answer := handlers[found[0]](*found[1:])) is None:
+            try:
+                status, answer = b"200 OK", handlers[found[0]](*found[1:])
+            except Exception:
+                self.log.exception("cannot answer %s", found[0])
+                status, answer = _FAILED
+            if answer is None:
                 break
             conn.sock.settimeout(DEADLINE_SECONDS)
-            conn.sock.sendall(_ANSWER % (len(answer), answer))
+            conn.sock.sendall(_ANSWER % (status, len(answer), answer))
             step_aside()
             data, served = _next_request(conn.sock), True
         conn.parser.unreader.unread(data)  # for the main loop, or for gunicorn's parser

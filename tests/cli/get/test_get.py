@@ -165,6 +165,21 @@ def test_pods_are_of_one_namespace_unless_all_are_asked_for(api):
     assert rows("pods", "-A", "--no-headers")[0].startswith("other large Running")
 
 
+@pytest.mark.parametrize(
+    ("card", "expected"),
+    [("0", ["small"]), ("n1-0", ["small"]), ("MIG-1", ["part"]), ("GPU-1", ["part"]), ("GPU-2", [])],
+)
+def test_pods_on_a_card_are_chosen_by_its_index_or_by_any_uuid_that_names_it(api, card, expected):
+    cards = (
+        records.Card("n1-0", "A10", 8192, True),
+        records.Card("MIG-1", "A30", 8192, True, mig=records.Mig("GPU-1", 1)),
+    )
+    api.put(NODES, node("n1", inventory=records.encode(records.Inventory(cards))))
+    granted = records.Placement({"main": (records.Share("MIG-1", 1024, 0),)})
+    api.put(PODS, pod("part", 1024, placement=records.encode(granted)))
+    assert [row.split()[0] for row in rows("pods", "--card", card, "--no-headers")] == expected
+
+
 def test_top_puts_the_heaviest_first_and_marks_offenders_and_strays(api):
     found = [row.split() for row in rows("top", "-A", "--no-headers")]
     assert [(item[1], item[-1]) for item in found] == [("small", "OVER"), ("<none>", "STRAY"), ("large", "-")]

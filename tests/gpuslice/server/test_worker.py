@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import json
 import socket
 import ssl
 import subprocess
@@ -37,7 +38,9 @@ def app(environ, start):
     return [body]
 
 def plain(body, query):
-    return None if body == b"declined" else b"plain " + body[:9] + query.encode() * (1 // len(body))
+    if body == b"fails":
+        raise FileNotFoundError
+    return None if body == b"declined" else b"plain " + body[:9] + query.encode()
 
 app.extensions = {worker.PLAIN_HANDLERS: {"/plain": plain}}
 tls = rotation.Rotation(pathlib.Path(sys.argv[2])).gunicorn_settings()
@@ -163,8 +166,21 @@ def test_plain_requests_and_others_follow_each_other_on_one_connection(patient):
         for path, body, expected in cases:
             client.request("POST", path, body)
             assert client.getresponse().read() == expected
-        client.request("POST", "/plain", b"")
-        assert client.getresponse().status == 500
+        client.request("POST", "/plain", b"fails")
+        failed = client.getresponse()
+        assert (failed.status, list(json.load(failed))) == (500, ["Error"])
+
+
+def test_idle_connections_after_plain_requests_keep_out_no_one(tmp_path):
+    with serving(tmp_path, 3000) as server, contextlib.ExitStack() as stack:
+        for _ in range(220):  # more than it takes
+            client = stack.enter_context(server.client())
+            client.request("POST", "/plain", b"x")
+            answer = client.getresponse()
+            assert answer.read().endswith(b"x")
+            if answer.will_close:
+                return
+        pytest.fail("every connection was kept open")
 
 
 def test_a_request_that_stalls_after_a_plain_one_is_still_answered(patient):

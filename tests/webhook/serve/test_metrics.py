@@ -4,6 +4,7 @@ import pytest
 from cryptography import x509
 
 from certs import authority, rotation
+from gpuslice.server import worker
 from tests.certs import mounts
 from tests.scraping import values
 from tests.webhook import helpers
@@ -14,7 +15,9 @@ PAGE = metrics.page(lambda: {"team": "line 3: wrong"}, lambda: None)
 
 
 def post(pod):
-    routes.create(lambda: helpers.NO_POLICIES).test_client().post(routes.PATH, data=helpers.review(pod))
+    return (
+        routes.create(lambda: helpers.NO_POLICIES).test_client().post(routes.PATH, data=helpers.review(pod))
+    )
 
 
 @pytest.mark.parametrize(
@@ -30,8 +33,9 @@ def test_a_review_is_counted_by_its_outcome(pod, outcome):
         return values(PAGE, "admission_duration_seconds_count", "route", "outcome")
 
     expected = counts()
-    expected[f"mutate/{outcome}"] += 1
-    post(pod)
+    expected[f"mutate/{outcome}"] += 2
+    plain = routes.create(lambda: helpers.NO_POLICIES).extensions[worker.PLAIN_HANDLERS][routes.PATH]
+    assert plain(helpers.review(pod), "") == post(pod).data
     assert counts() == expected
 
 
