@@ -11,7 +11,7 @@ import flask
 import msgspec
 
 from bench.support import scale, tenants
-from extender.scheduler import cycle
+from extender.scheduler import cycle, long_searches
 from extender.serve import evictor, main, routes
 from gpuslice.api import names, objects, records
 from gpuslice.k8s import kube
@@ -65,6 +65,7 @@ class _Filled:
 
 
 def _build(nodes: int, pods: int) -> WSGIApplication:
+    sys.setswitchinterval(long_searches.SWITCH_SECONDS)
     filled = _Filled(nodes, pods)
     app = routes.create_app(cast(main.Service, filled))
     app.add_url_rule("/change", "change", lambda: flask.jsonify(filled.change()), methods=["POST"])
