@@ -6,7 +6,7 @@ import time
 
 import click
 
-from bench.support import scale
+from bench.support import processes, scale
 from deploy.local import cluster
 from deploy.local.artifacts import images
 from gpuslice.api import names
@@ -17,7 +17,7 @@ _SETTLE_SECONDS = 3  # for the kubelet to clear up after the last round
 def _seconds(local: cluster.Cluster, count: int, limits: dict[str, str]) -> float:
     spec = {"containers": [{"name": "main", "image": images.NAME, "resources": {"limits": limits}}]}
     spec["tolerations"] = [{"operator": "Exists", "effect": "NoSchedule"}]  # some kinds of node are tainted
-    began = time.monotonic()
+    before, began = processes.cpu_seconds(local), time.monotonic()
     scale.for_each(
         lambda n: local.api.create(scale.PODS, {"metadata": {"name": f"p{n}"}, "spec": spec}), range(count)
     )
@@ -30,6 +30,7 @@ def _seconds(local: cluster.Cluster, count: int, limits: dict[str, str]) -> floa
     else:
         raise click.ClickException("the watch ended before every pod ran")
     seconds = time.monotonic() - began
+    click.echo(f"{seconds:.1f} s; ms of CPU for each: {processes.cpu_ms_each(local, before, count)}", err=True)
     local.api.delete(scale.PODS)
     while local.api.get(scale.PODS)["items"]:
         time.sleep(0.5)
