@@ -619,6 +619,7 @@ class Scheduler:
                 and group.releases == self._ledger.releases
             )
             waiting.tried_under = earlier.tried_under if earlier and same else None
+            queue.add_alike(waiting, group, now)
             queue.serve(now, pod, waiting)
         queue.to_wake.pop(uid, None)
         if node := self._coscheduler.confirm(group, pod, nodes, now):

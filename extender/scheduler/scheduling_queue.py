@@ -109,6 +109,18 @@ class SchedulingQueue:
         self.version += 1
         return waiting
 
+    def add_alike(self, member: WaitingPod, group: pod_groups.Group, now: float) -> None:
+        """Equal members would be offered the same nodes, so none has to be refused to learn that.
+
+        A refused one goes to the back of kube-scheduler's queue, which may take longer than a bind waits.
+        """
+        count = self.groups.count(group)
+        unseen = [group.members[uid].pod for uid in count.together if uid not in self.waiting]
+        alike = len(count.unbound) >= count.need and all(pod.spec == member.pod.spec for pod in unseen)
+        for pod in unseen if alike and member.can_be_judged() else ():
+            waiting = self.waiting[pod.metadata.uid] = self._new(pod, now, None)
+            waiting.reason, waiting.rows, waiting.short = member.reason, member.rows, member.short
+
     def add_part_bound(self, now: float) -> None:
         """After a crash they go first, although kube-scheduler may ask about other pods before them."""
         for pod in self.groups.part_bound() if self.groups.newly_bound else ():

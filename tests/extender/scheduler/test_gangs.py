@@ -65,6 +65,28 @@ def test_a_replacement_in_a_gang_that_has_started_is_placed_alone():
     assert world.running() == ["a-2", "late"]
 
 
+def test_equal_members_that_all_exist_get_their_nodes_without_a_refusal():
+    world, members = Teams(*nodes(2, 2)), gang("a", 3)
+    for member in members:
+        world.scheduler.put_pod(member)
+    assert [len(world.filter(member).nodes) for member in members] == [1, 1, 1]
+    assert len(world.used()) == 3
+
+
+@pytest.mark.parametrize("unknown", ["another selector", "a host port"])
+def test_nothing_is_reserved_before_the_scheduler_has_tried_a_member_whose_nodes_are_unknown(unknown):
+    world, members = Teams(*nodes(2, 2)), gang("a", 2)
+    if unknown == "another selector":
+        members[1].spec.node_selector = {"zone": "b"}
+    for member in members:
+        member.spec.containers[0].ports = (objects.Port(80),) * (unknown == "a host port")
+        world.scheduler.put_pod(member)
+    assert set(world.filter(members[0]).refused.values()) == {
+        "gang 'a' waits for the scheduler to try all of its 2 members"
+    }
+    assert world.used() == {}
+
+
 def test_a_member_that_never_comes_to_bind_frees_the_room_of_all():
     world, members = Teams(*nodes(1, 2)), gang("a", 2)
     for member in members:
