@@ -30,7 +30,8 @@ def _seconds(local: cluster.Cluster, count: int, limits: dict[str, str]) -> floa
     else:
         raise click.ClickException("the watch ended before every pod ran")
     seconds = time.monotonic() - began
-    click.echo(f"{seconds:.1f} s; ms of CPU for each: {processes.cpu_ms_each(local, before, count)}", err=True)
+    used = processes.cpu_ms_each(local, before, count)
+    click.echo(f"{seconds:.1f} s; ms of CPU for each pod: {used}", err=True)
     local.api.delete(scale.PODS)
     while local.api.get(scale.PODS)["items"]:
         time.sleep(0.5)
