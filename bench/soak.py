@@ -212,6 +212,7 @@ class _Soak:
         cards = {node: count for node, count in _NODES.items() if node != layout.NODE}
         work = upkeep.Upkeep(self._local.api, self.load, self.checker, cards, _CARD_MIB, seed)
         faults_before, wait = self.faults.done.copy(), self._local.processes.wait
+        created_before = self.load.created.copy()
         work.start()
         wait("the replicas to run", work.is_running)
         with futures.ThreadPoolExecutor() as pool:
@@ -233,7 +234,9 @@ class _Soak:
         work.end()
         self.empty()
         done, self.faults.done = self.faults.done - faults_before, faults_before
-        return {**work.done, "faults": done.total()}
+        # Counted apart, since these never go to the real kubelet, and their number depends on timing.
+        created, self.load.created = self.load.created - created_before, created_before
+        return {**work.done, "pods": created.total(), "faults": done.total()}
 
     def _calm(self) -> None:
         def has_all_pods() -> bool:
