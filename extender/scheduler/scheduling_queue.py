@@ -115,9 +115,12 @@ class SchedulingQueue:
         A refused one goes to the back of kube-scheduler's queue, which may take longer than a bind waits.
         """
         count = self.groups.count(group)
+        if len(count.unbound) < count.need:
+            return
         unseen = [group.members[uid].pod for uid in count.together if uid not in self.waiting]
-        alike = len(count.unbound) >= count.need and all(pod.spec == member.pod.spec for pod in unseen)
-        for pod in unseen if alike and member.can_be_judged() else ():
+        if any(pod.spec != member.pod.spec for pod in unseen) or not member.can_be_judged():
+            return
+        for pod in unseen:
             waiting = self.waiting[pod.metadata.uid] = self._new(pod, now, None)
             waiting.reason, waiting.rows, waiting.short = member.reason, member.rows, member.short
 
