@@ -16,7 +16,6 @@ _PARTS = {
     "kube-scheduler": "scheduler",
     "kubelet": "kubelet",
     "containerd": "containerd",
-    "agent": "agent",
     "extender": "extender",
     "webhook": "webhook",
     "bench.support.idle": "idle",
